@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(doppio VERSION 0.1.0 LANGUAGES CXX)
+
+option(DOPPIO_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+                    $<$<BOOL:${DOPPIO_WERROR}>:-Werror>)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/library.cmake)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+if(cli_sources)
+  add_executable(doppio_cli ${cli_sources})
+  set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio
+                        INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+  target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
+endif()
+
+if(DOPPIO_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

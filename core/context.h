@@ -1,0 +1,19 @@
+#ifndef DOPPIO_CORE_CONTEXT_H_
+#define DOPPIO_CORE_CONTEXT_H_
+
+#include "doppio/core/device.h"
+
+namespace doppio {
+
+// Where a kernel runs.
+struct Context {
+  const Device* device = &CpuDevice();
+  int threads = 1;
+
+  // For a kernel called from the body of a parallel loop.
+  Context OneThread() const { return {device, 1}; }
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_CORE_CONTEXT_H_

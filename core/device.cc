@@ -1,0 +1,71 @@
+#include "doppio/core/device.h"
+
+#include <mutex>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+
+namespace doppio {
+namespace {
+
+std::vector<Device> DetectCpuDevices() {
+  std::vector<Device> found;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("x86-64-v4")) {
+    found.push_back({"cpu:avx512", "AVX-512", InstructionSet::kAvx512});
+  }
+  if (__builtin_cpu_supports("x86-64-v3")) {
+    found.push_back({"cpu:avx2", "AVX2 and FMA", InstructionSet::kAvx2});
+  }
+#endif
+  found.push_back({"cpu:baseline", "what every CPU of this architecture has"});
+  return found;
+}
+
+struct DeviceList {
+  DeviceList() : cpus(DetectCpuDevices()), best_name(cpus[0].name) {
+    cpus[0].name = "cpu";
+    for (const Device& device : cpus) all.push_back(&device);
+  }
+
+  std::vector<Device> cpus;
+  std::string best_name;  // Another name for "cpu".
+  std::mutex mutex;
+  std::vector<const Device*> all;
+};
+
+DeviceList& List() {
+  static DeviceList& list = *new DeviceList;
+  return list;
+}
+
+}  // namespace
+
+std::vector<const Device*> Devices() {
+  const std::lock_guard lock(List().mutex);
+  return List().all;
+}
+
+const Device& FindDevice(std::string_view name) {
+  if (name == List().best_name) return CpuDevice();
+  std::vector<std::string> names;
+  for (const Device* device : Devices()) {
+    if (device->name == name) return *device;
+    names.push_back(device->name);
+  }
+  Fail("there is no device \"{}\" here, only {}{}", name, Join(names),
+       Suggestion(name, names));
+}
+
+const Device& CpuDevice() { return List().cpus[0]; }
+
+void RegisterDevice(const Device& device) {
+  const std::lock_guard lock(List().mutex);
+  for (const Device* other : List().all) {
+    DOPPIO_ENFORCE(other->name != device.name,
+                   "there is already a device \"{}\"", device.name);
+  }
+  List().all.push_back(&device);
+}
+
+}  // namespace doppio

@@ -1,0 +1,35 @@
+#ifndef DOPPIO_CORE_SCRATCH_H_
+#define DOPPIO_CORE_SCRATCH_H_
+
+#include <cstdint>
+
+namespace doppio {
+
+namespace internal {
+void* PushScratch(int64_t count, int64_t element_size);
+void PopScratch();
+}  // namespace internal
+
+// Temporary host memory for a kernel: aligned and not initialised. Each thread
+// keeps what it has once needed, so that only a net's first run allocates; for
+// that, which thread asks for how much must not depend on timing or on data.
+// Only for local variables. Other threads may use the memory meanwhile.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count)
+      : data_(static_cast<T*>(internal::PushScratch(count, sizeof(T)))) {}
+  ~Scratch() { internal::PopScratch(); }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  T* data() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
+
+ private:
+  T* data_;
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_CORE_SCRATCH_H_

@@ -1,0 +1,77 @@
+#include "doppio/core/text.h"
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "doppio/core/error.h"
+
+namespace doppio {
+namespace {
+
+// Edits that turn a into b, ignoring case. Swapping neighbours is one edit.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  const auto same = [](unsigned char x, unsigned char y) {
+    return std::tolower(x) == std::tolower(y);
+  };
+  std::vector<size_t> before(b.size() + 1), above(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1);
+  for (size_t j = 0; j <= b.size(); ++j) row[j] = j;
+  for (size_t i = 1; i <= a.size(); ++i) {
+    before.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1,
+                         above[j - 1] + !same(a[i - 1], b[j - 1])});
+      if (i > 1 && j > 1 && same(a[i - 1], b[j - 2]) &&
+          same(a[i - 2], b[j - 1])) {
+        row[j] = std::min(row[j], before[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string Join(const std::vector<std::string>& parts,
+                 std::string_view separator) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i > 0) text += separator;
+    text += parts[i];
+  }
+  return text;
+}
+
+std::string Suggestion(std::string_view misspelt,
+                       const std::vector<std::string>& names) {
+  constexpr size_t kLongestCompared = 200;  // The distance is quadratic.
+  if (misspelt.size() > kLongestCompared) return "";
+  const std::string* nearest = nullptr;
+  size_t least = misspelt.size() / 3 + 1 + (misspelt.size() == 2);
+  for (const std::string& name : names) {
+    if (name.size() > misspelt.size() + least) continue;
+    const size_t distance = EditDistance(misspelt, name);
+    if (distance < least) {
+      least = distance;
+      nearest = &name;
+    }
+  }
+  return nearest ? fmt::format("; did you mean \"{}\"?", *nearest) : "";
+}
+
+void Mistakes::Add(std::string message) {
+  if (!full()) shown_.push_back(std::move(message));
+  ++count_;
+}
+
+void Mistakes::ThrowIfAny() const {
+  if (count_ == 0) return;
+  if (count_ == 1) throw Error(shown_[0]);
+  Fail("{} mistakes:\n  {}{}", count_, Join(shown_, "\n  "),
+       count_ > shown_.size() ? "\n  ..." : "");
+}
+
+}  // namespace doppio

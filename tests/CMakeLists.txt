@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+# Each NAME_test.cc is a program of its own, so that one can be built alone.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
+foreach(source ${test_sources})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  # The library does the arithmetic; unoptimised tests build twice as fast.
+  target_compile_options(${name} PRIVATE -O0)
+  target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  target_link_libraries(${name} PRIVATE doppio GTest::gmock GTest::gtest_main)
+  # Tests run side by side, where a spinning thread would starve its partner.
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endforeach()
