@@ -24,7 +24,8 @@ struct Matrix {
 
 enum class Activation { kNone, kRelu, kTanh, kSigmoid };
 
-// C = activation(alpha A B + beta C + bias). C is not read if beta is 0.
+// C = activation(alpha A B + beta C + bias). C is not read if beta is 0, and
+// shares no element with the rest.
 template <class T>
 struct Product {
   Matrix<const T> a, b;
@@ -32,11 +33,33 @@ struct Product {
   T alpha = 1, beta = 0;
   const T* bias = nullptr;  // One for each column.
   Activation activation = Activation::kNone;
+  const T* row_bias = nullptr;  // One for each row.
+  // What Pack made of B for this device. Then only B's size is read, and C must
+  // be row-major.
+  const T* packed_b = nullptr;
 };
 
-// For float and double.
+// Repeats a product, each time with the operands so many elements further on.
+// If C's step is 0, A B stands for the sum over the batch.
+struct Batch {
+  int64_t count;
+  int64_t a_step, b_step, c_step;
+};
+
+// All of these are for float and double.
+
 template <class T>
 void Gemm(const Context& ctx, const Product<T>& product);
+
+// B is not packed.
+template <class T>
+void BatchGemm(const Context& ctx, const Product<T>& first, const Batch& batch);
+
+// Rearranges a B that many products will use into PackedSize elements.
+template <class T>
+int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols);
+template <class T>
+void Pack(const Context& ctx, const Matrix<const T>& b, T* packed);
 
 }  // namespace doppio::kernels
 

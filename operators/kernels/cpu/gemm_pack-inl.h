@@ -1,0 +1,155 @@
+// Moves matrices between layouts: partial vectors, transposes in registers, and
+// the panels that the register tiles read.
+
+#if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PACK_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PACK_INL_H_
+#undef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PACK_INL_H_
+#else
+#define DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PACK_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "doppio/operators/kernels/gemm.h"
+
+// An array of vectors stays in registers only if its loops are unrolled early.
+#define DOPPIO_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE::gemm {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr int kLanes = hn::MaxLanes(Tag<T>());
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+// The first `count` lanes, of 0 to kLanes. The others load as zero, and their
+// memory is not touched.
+template <class T>
+class FirstLanes {
+ public:
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  HWY_INLINE explicit FirstLanes(int64_t count)
+      : mask_(hn::FirstN(Tag<T>(), count)) {}
+  HWY_INLINE Vector<T> Load(const T* from) const {
+    return hn::MaskedLoad(mask_, Tag<T>(), from);
+  }
+  HWY_INLINE void Store(Vector<T> v, T* to) const {
+    hn::BlendedStore(v, mask_, Tag<T>(), to);
+  }
+
+ private:
+  hn::Mask<Tag<T>> mask_;
+#else
+  HWY_INLINE explicit FirstLanes(int64_t count) : count_(count) {}
+  HWY_INLINE Vector<T> Load(const T* from) const {
+    if (count_ == kLanes<T>) return hn::LoadU(Tag<T>(), from);
+    T lanes[kLanes<T>] = {};
+    for (int i = 0; i < kLanes<T> - 1; ++i) {
+      if (i < count_) lanes[i] = from[i];
+    }
+    return hn::LoadU(Tag<T>(), lanes);
+  }
+  HWY_INLINE void Store(Vector<T> v, T* to) const {
+    if (count_ == kLanes<T>) return hn::StoreU(v, Tag<T>(), to);
+    T lanes[kLanes<T>];
+    hn::StoreU(v, Tag<T>(), lanes);
+    for (int i = 0; i < kLanes<T> - 1; ++i) {
+      if (i < count_) to[i] = lanes[i];
+    }
+  }
+
+ private:
+  int64_t count_;
+#endif
+};
+
+// Transposes a square of kLanes vectors. Each round rotates the bits of (row,
+// lane) by one place.
+template <class T>
+HWY_INLINE void TransposeSquare([[maybe_unused]] Vector<T> (&v)[kLanes<T>]) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int kHalf = kLanes<T> / 2;
+  DOPPIO_UNROLL
+  for (int round = 1; round < kLanes<T>; round *= 2) {
+    Vector<T> next[kLanes<T>];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      next[i] = hn::ConcatEven(Tag<T>(), v[2 * i + 1], v[2 * i]);
+      next[i + kHalf] = hn::ConcatOdd(Tag<T>(), v[2 * i + 1], v[2 * i]);
+    }
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) v[i] = next[i];
+  }
+#endif
+}
+
+template <class T>
+Matrix<T> Block(const Matrix<T>& m, int64_t row, int64_t col, int64_t rows,
+                int64_t cols) {
+  return {m.data + row * m.row_stride + col * m.col_stride, rows, cols,
+          m.row_stride, m.col_stride};
+}
+
+// Copies `from` into rows that lie `stride` apart, each padded with zeros to
+// whole vectors.
+template <class T>
+HWY_NOINLINE void PackRows(const Matrix<const T> from, T* HWY_RESTRICT to,
+                           int64_t stride) {
+  constexpr int64_t kStep = kLanes<T>;
+  const Tag<T> d;
+  if (from.col_stride == 1) {
+    const int64_t whole = from.cols / kStep * kStep;
+    const FirstLanes<T> rest(from.cols - whole);
+    for (int64_t i = 0; i < from.rows; ++i, to += stride) {
+      const T* row = from.data + i * from.row_stride;
+      for (int64_t j = 0; j < whole; j += kStep) {
+        hn::StoreU(hn::LoadU(d, row + j), d, to + j);
+      }
+      if (whole < from.cols) hn::StoreU(rest.Load(row + whole), d, to + whole);
+    }
+    return;
+  }
+  for (int64_t j = 0; j < from.cols; j += kStep) {
+    const int64_t cols = std::min(kStep, from.cols - j);
+    for (int64_t i = 0; i < from.rows; i += kStep) {
+      const int64_t rows = std::min(kStep, from.rows - i);
+      const T* in = from.data + j * from.col_stride + i;
+      T* out = to + i * stride + j;
+      Vector<T> v[kStep];
+      if (rows == kStep && cols == kStep) {
+        DOPPIO_UNROLL
+        for (int c = 0; c < kStep; ++c) {
+          v[c] = hn::LoadU(d, in + c * from.col_stride);
+        }
+      } else {
+        const FirstLanes<T> first(rows);
+        DOPPIO_UNROLL
+        for (int c = 0; c < kStep; ++c) {
+          v[c] = c < cols ? first.Load(in + c * from.col_stride) : hn::Zero(d);
+        }
+      }
+      TransposeSquare<T>(v);
+      DOPPIO_UNROLL
+      for (int r = 0; r < kStep; ++r) {
+        if (r < rows) hn::StoreU(v[r], d, out + r * stride);
+      }
+    }
+  }
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE::gemm
+HWY_AFTER_NAMESPACE();
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PACK_INL_H_
