@@ -1,0 +1,146 @@
+#include "doppio/core/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "doppio/core/error.h"
+#include "doppio/core/memory.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+void EnforceSuccess(bool success, std::string_view action) {
+  DOPPIO_ENFORCE(success, "cannot {} the file: {}", action,
+                 std::strerror(errno));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  ~Descriptor() {
+    if (is_open()) close(number_);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  bool is_open() const { return number_ >= 0; }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace
+
+std::string Extension(const std::string& path) {
+  std::string extension = fs::path(path).extension();
+  for (char& c : extension) c = std::tolower(static_cast<unsigned char>(c));
+  return extension;
+}
+
+int64_t FileSize(const std::string& path) {
+  return InContext(path, [&] {
+    struct stat status = {};
+    EnforceSuccess(stat(path.c_str(), &status) == 0, "read");
+    DOPPIO_ENFORCE(S_ISREG(status.st_mode), "this is {}",
+                   S_ISDIR(status.st_mode) ? "a folder, not a file"
+                                           : "not a regular file");
+    return status.st_size;
+  });
+}
+
+std::string ReadFile(const std::string& path, int64_t most_bytes) {
+  const int64_t size = FileSize(path);
+  return InContext(path, [&] {
+    DOPPIO_ENFORCE(size <= most_bytes,
+                   "the file has {} bytes, and its format's limit is {}", size,
+                   most_bytes);
+    EnforceFitsInMemory(size);
+    const Descriptor file(path, O_RDONLY);
+    EnforceSuccess(file.is_open(), "read");
+    std::string bytes(size, '\0');
+    for (int64_t done = 0; done < size;) {
+      const int64_t count = read(file.get(), &bytes[done], size - done);
+      EnforceSuccess(count >= 0, "read");
+      DOPPIO_ENFORCE(count > 0, "the file shrank while it was being read");
+      done += count;
+    }
+    return bytes;
+  });
+}
+
+std::string_view AsText(std::string_view bytes) {
+  DOPPIO_ENFORCE(bytes.find('\0') == std::string_view::npos,
+                 "the file is UTF-16 or binary; save it as UTF-8 text");
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  if (bytes.starts_with(kMark)) bytes.remove_prefix(kMark.size());
+  return bytes;
+}
+
+void ReplaceFile(const std::string& path,
+                 const std::function<void(const std::string&)>& write) {
+  InContext(path, [&] {
+    // A link stays a link: the file behind it is what is replaced.
+    std::error_code error;
+    const fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
+    DOPPIO_ENFORCE(!error, "cannot write the file: {}", error.message());
+    struct stat old = {};
+    const bool exists = stat(target.c_str(), &old) == 0;
+    if (exists) {
+      DOPPIO_ENFORCE(S_ISREG(old.st_mode), "this is not a regular file");
+      EnforceSuccess(access(target.c_str(), W_OK) == 0, "write");
+    }
+
+    const std::string temporary =
+        target.parent_path() /
+        fmt::format(".doppio-{}-{:08x}.tmp", getpid(), std::random_device()());
+    EnforceSuccess(Descriptor(temporary, O_WRONLY | O_CREAT | O_EXCL).is_open(),
+                   "write");
+    try {
+      // Before the writing, so that private contents are never on show.
+      if (exists) chmod(temporary.c_str(), (old.st_mode & 0777) | S_IWUSR);
+      write(temporary);
+      const Descriptor file(temporary, O_RDONLY);
+      EnforceSuccess(file.is_open() && fsync(file.get()) == 0, "write");
+      EnforceSuccess(rename(temporary.c_str(), target.c_str()) == 0, "write");
+    } catch (...) {
+      unlink(temporary.c_str());
+      throw;
+    }
+    // The file is in place by now, and not every folder can be synced.
+    const Descriptor folder(target.parent_path(), O_RDONLY);
+    if (folder.is_open()) fsync(folder.get());
+  });
+}
+
+void WriteFile(const std::string& path,
+               std::initializer_list<std::string_view> pieces) {
+  ReplaceFile(path, [&](const std::string& temporary) {
+    FillTemporary(temporary, pieces);
+  });
+}
+
+void FillTemporary(const std::string& temporary,
+                   std::initializer_list<std::string_view> pieces) {
+  const Descriptor file(temporary, O_WRONLY | O_TRUNC);
+  EnforceSuccess(file.is_open(), "write");
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const int64_t count = write(file.get(), piece.data(), piece.size());
+      EnforceSuccess(count >= 0, "write");
+      piece.remove_prefix(count);
+    }
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,29 @@
+// Nets and plans as files: text (.pbtxt, .prototxt) or binary (.pb), by the
+// path's extension. A file is written whole or not at all.
+
+#ifndef DOPPIO_PROTO_NET_FILE_H_
+#define DOPPIO_PROTO_NET_FILE_H_
+
+#include <string>
+#include <string_view>
+
+#include "doppio/proto/doppio.pb.h"
+
+namespace doppio {
+
+// Whether the extension is one of the three.
+bool IsNetFile(const std::string& path);
+
+// Refuses a file with no operators.
+NetDef ReadNet(const std::string& path);
+NetDef ParseNet(std::string_view text);
+void WriteNet(const std::string& path, const NetDef& net);
+
+// Refuses a file with no steps.
+PlanDef ReadPlan(const std::string& path);
+PlanDef ParsePlan(std::string_view text);
+void WritePlan(const std::string& path, const PlanDef& plan);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_PROTO_NET_FILE_H_

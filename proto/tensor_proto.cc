@@ -1,0 +1,123 @@
+#include "doppio/proto/tensor_proto.h"
+
+#include <cstring>
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/error.h"
+#include "doppio/core/stored_type.h"
+
+namespace doppio {
+namespace {
+
+using google::protobuf::RepeatedField;
+
+StoredType StoredTypeOf(const TensorProto& proto) {
+  // Parsing puts a number that the enum lacks among the unknown fields.
+  for (int i = 0; i < proto.unknown_fields().field_count(); ++i) {
+    DOPPIO_ENFORCE(proto.unknown_fields().field(i).number() !=
+                       TensorProto::kDataTypeFieldNumber,
+                   "the tensor's data_type is unknown");
+  }
+  switch (proto.data_type()) {  // clang-format off
+    case TensorProto::FLOAT: return {'f', 4};
+    case TensorProto::DOUBLE: return {'f', 8};
+    case TensorProto::FLOAT16: return {'f', 2};
+    case TensorProto::COMPLEX64: return {'c', 8};
+    case TensorProto::COMPLEX128: return {'c', 16};
+    case TensorProto::INT8: return {'i', 1};
+    case TensorProto::INT16: return {'i', 2};
+    case TensorProto::INT32: return {'i', 4};
+    case TensorProto::INT64: return {'i', 8};
+    case TensorProto::BYTE:
+    case TensorProto::UINT8: return {'u', 1};
+    case TensorProto::UINT16: return {'u', 2};
+    case TensorProto::BOOL: return {'b', 1};
+    default: break;
+  }  // clang-format on
+  Fail("a tensor cannot hold {}",
+       TensorProto::DataType_Name(proto.data_type()));
+}
+
+template <class T>
+std::string_view BytesOf(const RepeatedField<T>& field) {
+  return {reinterpret_cast<const char*>(field.data()),
+          field.size() * sizeof(T)};
+}
+
+// The low bytes of each number, which must be all that it has.
+std::string Narrowed(const RepeatedField<int32_t>& field, StoredType type) {
+  const int32_t range = 1 << 8 * type.bytes;
+  const int32_t least = type.kind == 'i' ? -range / 2 : 0;
+  std::string bytes;
+  for (const int32_t value : field) {
+    DOPPIO_ENFORCE(least <= value && value < least + range,
+                   "the tensor's data_type cannot hold the value {}", value);
+    bytes.append(reinterpret_cast<const char*>(&value), type.bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Tensor FromProto(const TensorProto& proto) {
+  const StoredType type = StoredTypeOf(proto);
+  const Shape shape(
+      std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
+  DOPPIO_ENFORCE(proto.data_format() == 0,
+                 "the tensor has data_format {}, and only 0 is read",
+                 proto.data_format());
+  DOPPIO_ENFORCE(
+      !proto.has_segment() || (proto.segment().begin() == 0 &&
+                               proto.segment().end() == shape.size()),
+      "the tensor {} holds only its elements from {} to {}", shape,
+      proto.segment().begin(), proto.segment().end());
+  std::string narrowed;
+  std::string_view stored;
+  const int word = type.kind == 'c' ? type.bytes / 2 : type.bytes;
+  if (word < 4) {
+    narrowed = Narrowed(proto.int32_data(), type);
+    stored = proto.has_byte_data() ? proto.byte_data() : narrowed;
+  } else if (type.kind == 'i') {
+    stored =
+        word == 4 ? BytesOf(proto.int32_data()) : BytesOf(proto.int64_data());
+  } else {
+    stored =
+        word == 4 ? BytesOf(proto.float_data()) : BytesOf(proto.double_data());
+  }
+  DOPPIO_ENFORCE(std::ssize(stored) == shape.size() * type.bytes,
+                 "a {} tensor of shape {} takes {} values, got {}",
+                 type.Widened(), shape, shape.size(),
+                 static_cast<double>(stored.size()) / type.bytes);
+  return DecodeElements(type, shape, [&](void* to) {
+    stored.copy(static_cast<char*>(to), stored.size());
+  });
+}
+
+TensorProto ToProto(const Tensor& tensor) {
+  DOPPIO_ENFORCE(tensor.bytes() <= std::numeric_limits<int>::max(),
+                 "a TensorProto holds less than 2 GiB, and {} is more",
+                 tensor.type().ToString());
+  TensorProto proto;
+  proto.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
+  proto.set_data_type(
+      static_cast<TensorProto::DataType>(ToDataType(tensor.dtype())));
+  VisitDType(tensor.dtype(), [&]<class T>(T) {
+    using Real = RealOf<T>;
+    const Real* begin = reinterpret_cast<const Real*>(tensor.data<T>());
+    const Real* end = begin + tensor.bytes() / sizeof(Real);
+    if constexpr (std::is_same_v<Real, float>) {
+      proto.mutable_float_data()->Add(begin, end);
+    } else if constexpr (std::is_same_v<Real, double>) {
+      proto.mutable_double_data()->Add(begin, end);
+    } else if constexpr (std::is_same_v<Real, int64_t>) {
+      proto.mutable_int64_data()->Add(begin, end);
+    } else {
+      proto.mutable_int32_data()->Add(begin, end);
+    }
+  });
+  return proto;
+}
+
+}  // namespace doppio

@@ -1,0 +1,30 @@
+// The formats behind tensor_files.h. Their errors leave the path to the caller.
+
+#ifndef DOPPIO_WORKSPACE_IO_FORMATS_H_
+#define DOPPIO_WORKSPACE_IO_FORMATS_H_
+
+#include <string>
+#include <string_view>
+
+#include "doppio/workspace/io/byte_stream.h"
+#include "doppio/workspace/io/tensor_files.h"
+
+namespace doppio::io {
+
+Tensor ReadNpy(ByteStream& stream);
+
+// A .npy file is the one and then the other.
+std::string NpyHeader(const TensorType& type);
+std::string_view NpyElements(const Tensor& tensor);
+
+NamedTensors ReadNpz(const std::string& path, int64_t file_size);
+void WriteNpz(const std::string& temporary, const NamedTensors& tensors);
+
+Tensor ReadIdx(ByteStream& stream);
+
+// `says_commas` is whether the file's name promises commas between cells.
+Tensor ParseTable(std::string_view text, bool says_commas);
+
+}  // namespace doppio::io
+
+#endif  // DOPPIO_WORKSPACE_IO_FORMATS_H_

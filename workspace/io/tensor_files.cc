@@ -1,0 +1,51 @@
+#include "doppio/workspace/io/tensor_files.h"
+
+#include "doppio/core/error.h"
+#include "doppio/core/file.h"
+#include "doppio/workspace/io/formats.h"
+
+namespace doppio {
+
+bool IsArchive(const std::string& path) { return Extension(path) == ".npz"; }
+
+Tensor ReadTensor(const std::string& path) {
+  const int64_t size = FileSize(path);
+  DOPPIO_ENFORCE(!IsArchive(path),
+                 "{}: this is an archive of named tensors, not one tensor",
+                 path);
+  const std::string extension = Extension(path);
+  if (extension == ".csv" || extension == ".tsv" || extension == ".txt") {
+    constexpr int64_t kLargestTable = int64_t{16} << 30;
+    const std::string bytes = ReadFile(path, kLargestTable);
+    return InContext(path, [&] {
+      return io::ParseTable(AsText(bytes), extension == ".csv");
+    });
+  }
+  return InContext(path, [&] {
+    io::ByteStream stream = io::ByteStream::Open(path, size);
+    return extension == ".npy" ? io::ReadNpy(stream) : io::ReadIdx(stream);
+  });
+}
+
+NamedTensors ReadTensors(const std::string& path) {
+  const int64_t size = FileSize(path);
+  DOPPIO_ENFORCE(IsArchive(path), "{}: an archive's name must end in .npz",
+                 path);
+  return InContext(path, [&] { return io::ReadNpz(path, size); });
+}
+
+void WriteTensor(const std::string& path, const Tensor& tensor) {
+  DOPPIO_ENFORCE(Extension(path) == ".npy",
+                 "{}: the name of one tensor's file must end in .npy", path);
+  WriteFile(path, {io::NpyHeader(tensor.type()), io::NpyElements(tensor)});
+}
+
+void WriteTensors(const std::string& path, const NamedTensors& tensors) {
+  DOPPIO_ENFORCE(IsArchive(path), "{}: an archive's name must end in .npz",
+                 path);
+  ReplaceFile(path, [&](const std::string& temporary) {
+    io::WriteNpz(temporary, tensors);
+  });
+}
+
+}  // namespace doppio

@@ -1,0 +1,33 @@
+// Tensors as files. The path's extension, in any case, names the format. Every
+// error names the path, and a file is written whole or not at all.
+
+#ifndef DOPPIO_WORKSPACE_IO_TENSOR_FILES_H_
+#define DOPPIO_WORKSPACE_IO_TENSOR_FILES_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "doppio/core/tensor.h"
+
+namespace doppio {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+// Whether the format holds several tensors with their names: .npz.
+bool IsArchive(const std::string& path);
+
+// From .npy, a text table (.csv, .tsv, .txt), or IDX, plain or gzip, under any
+// other name.
+Tensor ReadTensor(const std::string& path);
+
+// From an archive, in its order.
+NamedTensors ReadTensors(const std::string& path);
+
+// To .npy, and to an archive. The tensors are on the host.
+void WriteTensor(const std::string& path, const Tensor& tensor);
+void WriteTensors(const std::string& path, const NamedTensors& tensors);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_IO_TENSOR_FILES_H_
