@@ -1,0 +1,213 @@
+#include "doppio/workspace/io/tensor_files.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "doppio/tests/temporary_folder.h"
+
+namespace doppio {
+namespace {
+
+using std::string_literals::operator""s;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::string Npy(const std::string& descr, const std::string& shape,
+                const std::string& elements, const std::string& order = "False",
+                char version = 1) {
+  const std::string header = "{'descr': " + descr +
+                             ", 'fortran_order': " + order +
+                             ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY"s + version + '\0' + static_cast<char>(header.size()) +
+         std::string(version == 1 ? 1 : 3, '\0') + header + elements;
+}
+
+std::string FromHex(std::string_view hex) {
+  std::string bytes;
+  for (size_t i = 0; i < hex.size(); i += 2) {
+    bytes += static_cast<char>(std::stoi(std::string(hex, i, 2), nullptr, 16));
+  }
+  return bytes;
+}
+
+class TensorFiles : public testing::Test {
+ protected:
+  Tensor Read(const std::string& name, const std::string& bytes) {
+    return ReadTensor(folder_.Put(name, bytes));
+  }
+  std::string Refusal(const std::string& name, const std::string& bytes) {
+    const std::string path = folder_.Put(name, bytes);
+    const std::string error = ErrorOf([&] {
+      IsArchive(path) ? void(ReadTensors(path)) : void(ReadTensor(path));
+    });
+    EXPECT_THAT(error, testing::StartsWith(path + ": "));
+    return error;
+  }
+
+  TemporaryFolder folder_;
+};
+
+TEST_F(TensorFiles, EveryTypeAndShapeComesBack) {
+  const Tensor values =
+      Tensor::Of<Complex128>({3}, {{0, 0}, {1.1, -2}, {7, 4}});
+  NamedTensors all;
+  for (int i = 0; i < kNumDTypes; ++i) {
+    for (const Tensor& source :
+         {values, Tensor::Scalar(2.5), Tensor::Zeros(DType::kBool, {2, 0})}) {
+      const Tensor tensor = source.Cast(static_cast<DType>(i));
+      WriteTensor(folder_ / "x.NPY", tensor);
+      EXPECT_TRUE(ReadTensor(folder_ / "x.NPY") == tensor);
+      all.emplace_back(fmt::format("gpu_0/é {}.npy", 99 - all.size()), tensor);
+    }
+  }
+  for (const NamedTensors& tensors : {all, NamedTensors()}) {
+    WriteTensors(folder_ / "x.Npz", tensors);
+    EXPECT_TRUE(ReadTensors(folder_ / "x.Npz") == tensors);
+  }
+}
+
+TEST_F(TensorFiles, ARefusedArchiveLeavesTheOldOne) {
+  const std::string path = folder_.Put("x.npz", "old");
+  EXPECT_THAT(ErrorOf([&] { WriteTensors(path, {{"a", {}}, {"a", {}}}); }),
+              HasSubstr("\"a\" is there twice"));
+  EXPECT_EQ(ReadFile(path, 10), "old");
+}
+
+TEST_F(TensorFiles, NpyVersionsOrdersAndByteOrders) {
+  for (const char version : {1, 2, 3}) {
+    EXPECT_TRUE(Read("x.npy", Npy("'|u1'", "(2L, 1L, 3L)", "\1\4\2\5\3\6",
+                                  "True", version)) ==
+                Tensor::Of<uint8_t>({2, 1, 3}, {1, 2, 3, 4, 5, 6}));
+  }
+  EXPECT_TRUE(Read("x.npy", Npy("'>c8'", "()", FromHex("3f800000c0000000"))) ==
+              Tensor::Scalar(Complex64(1, -2)));
+}
+
+TEST_F(TensorFiles, NarrowTypesAreWidened) {
+  const auto read = [&](const std::string& descr, std::string_view hex) {
+    return Read("x.npy", Npy(descr, "(2,)", FromHex(hex)));
+  };
+  EXPECT_THAT(read("'|i1'", "ff02").ToVector<int>(), ElementsAre(-1, 2));
+  EXPECT_THAT(read("'>i2'", "fffe0100").ToVector<int>(), ElementsAre(-2, 256));
+  EXPECT_THAT(read("'<u2'", "ffff0100").ToVector<int>(), ElementsAre(65535, 1));
+  EXPECT_THAT(read("'<u4'", "ffffffff01000000").ToVector<int64_t>(),
+              ElementsAre(4294967295, 1));
+  EXPECT_THAT(read("'<f2'", "0100ff7b").ToVector<float>(),
+              ElementsAre(0x1p-24f, 65504.f));
+  EXPECT_THAT(read("'<f2'", "00fc007e").ToVector<float>(),
+              ElementsAre(-INFINITY, testing::IsNan()));
+  EXPECT_TRUE(read("'|b1'", "0700") == Tensor::Of<bool>({2}, {true, false}));
+}
+
+TEST_F(TensorFiles, OtherTypesAreRefusedByName) {
+  for (const auto& [descr, name] : {std::pair("'<u8'", "uint64"),
+                                    {"'<f16'", "float128"},
+                                    {"'|O'", "Python objects"},
+                                    {"'<U3'", "strings"},
+                                    {"[('a', '<f4')]", "records"}}) {
+    EXPECT_THAT(Refusal("x.npy", Npy(descr, "()", "")), HasSubstr(name));
+  }
+}
+
+TEST_F(TensorFiles, AHeaderMustMatchItsFile) {
+  EXPECT_THAT(Refusal("x.npy", Npy("'<f4'", "(1000000, 1000000000)", "1234")),
+              HasSubstr("[1000000, 1000000000] in 4000000000000000 bytes"));
+  EXPECT_THAT(Refusal("x.npy", Npy("'<f4'", "(-1,)", "")),
+              HasSubstr("negative"));
+  EXPECT_THAT(Refusal("x.npy", Npy("'<f4'", "()", "12345")),
+              HasSubstr("more data follows"));
+  EXPECT_THAT(Refusal("x", FromHex("00000802ffffffff00ffffff01")),
+              HasSubstr("cut short"));
+  EXPECT_THAT(Refusal("x.dat", "1 2 3"), HasSubstr("not an IDX file"));
+}
+
+// numpy.savez_compressed(**{"a/b": numpy.arange(3, dtype="u1")}), as zip64.
+constexpr std::string_view kCompressed =
+    "504b03042d00000008000000210048ea66ecffffffffffffffff07001400612f622e6e70"
+    "7901001000830000000000000047000000000000009bec17ea1b10c9c850c650ad9e925a"
+    "9c5ca46ea5a05e536aa8aea3a09e965f54529498179f5f94920a12774bcc294e058a1767"
+    "2416a402f91ac63a9a3a0ab50a14002e06462600504b01022d032d000000080000002100"
+    "48ea66ec4700000083000000070000000000000000000000800100000000612f622e6e70"
+    "79504b0506000000000100010035000000800000000000";
+// An IDX file of int16 [2, 1].
+constexpr std::string_view kGzipped =
+    "1f8b08000000000002036360e0666260600061c6ffff181900afad0da810000000";
+
+TEST_F(TensorFiles, CompressedFiles) {
+  EXPECT_TRUE(ReadTensors(folder_.Put("x.npz", FromHex(kCompressed))) ==
+              NamedTensors({{"a/b", Tensor::Of<uint8_t>({3}, {0, 1, 2})}}));
+  EXPECT_TRUE(Read("x-idx2.gz", FromHex(kGzipped)) ==
+              Tensor::Of<int>({2, 1}, {-2, 256}));
+}
+
+TEST_F(TensorFiles, EveryTruncationIsRefused) {
+  for (const auto& [name, bytes] : {std::pair("x.npz", FromHex(kCompressed)),
+                                    {"x.gz", FromHex(kGzipped)},
+                                    {"x.npy", Npy("'<f4'", "()", "1234")}}) {
+    for (size_t size = 0; size < bytes.size(); ++size) {
+      EXPECT_NE(Refusal(name, bytes.substr(0, size)), "no error") << size;
+    }
+  }
+}
+
+TEST_F(TensorFiles, AChangedByteInAnArchiveIsNoticed) {
+  WriteTensors(folder_ / "x.npz", {{"a", Tensor::Scalar<uint8_t>('@')}});
+  std::string bytes = ReadFile(folder_ / "x.npz", 1000);
+  bytes[bytes.find("\n@") + 1] = '!';
+  EXPECT_THAT(Refusal("x.npz", bytes),
+              HasSubstr("a.npy: the entry is damaged"));
+}
+
+TEST_F(TensorFiles, TablesAsPeopleSaveThem) {
+  const Tensor expected = Tensor::Of<float>({2, 3}, {1, -2.5, 3, 4, 5, 0.06f});
+  for (const char* text : {
+           "1,-2.5,3\n4,5,0.06",
+           "\xEF\xBB\xBF"
+           "a,b,c\r\n1,-2.5,3\r\n\r\n,,\r\n4,5,6e-2\r\n",
+           "Results, 2024\r\rx1;x2;x3\r1;-2,5;3\r4;5;0,06\r",
+           "Run 7;;\n;;\n1;-2.5;3\n4;5;0.06\n",
+           "a b\tc\td\n1\t-2,5\t3\n4\t5\t,06\n",
+           "# a b c\n  1.0e+00  -2.5 +3\n  4 \t 5   .06\n# end\n",
+           "\"a, b\",c,d\n\"1\",\"-2,5\",3\n4,5,\"0,06\"\n",
+           ",1, −2.5, 3,\n,4, 5, 0.06,\n",
+           "1,\t-2.5,\t3\n4,\t5,\t0.06\n",
+       }) {
+    EXPECT_TRUE(Read("x.CSV", text) == expected) << text;
+  }
+  EXPECT_TRUE(Read("x.txt", "label\n1\n2\n") ==
+              Tensor::Of<float>({2, 1}, {1, 2}));
+  EXPECT_TRUE(Read("x.csv", "1,5\n2,25\n") ==
+              Tensor::Of<float>({2, 2}, {1, 5, 2, 25}));
+}
+
+TEST_F(TensorFiles, TablesAreNotGuessedAt) {
+  for (const auto& [text, message] : {
+           std::pair("a,b\n1,2\n\n3,\n", "row 4, column 2: the cell is empty"),
+           {"1,,3\n4,5,6\n", "row 1, column 2: the cell is empty"},
+           {"a,b,c\n1,2,\n3,4,\n", "row 2, column 3: the cell is empty"},
+           {"1,x,3\n4,5,6\n", "row 1, column 2: \"x\" is not a number"},
+           {"NA,NA\n4,5.5\n", "row 1, column 1: \"NA\""},
+           {"#N/A\n4\n", "row 1, column 1: \"#N/A\""},
+           {"x,kind\n1.5,cat\n2,dog\n", "row 2, column 2: \"cat\""},
+           {"1,2.5\n3,4,5\n", "row 1, column 3: the cell is missing"},
+           {"1.234;5\n", "thousands separator"},
+           {"1,234\t5\n", "thousands separator"},
+           {"1.5;2,5\n", "another decimal mark"},
+           {"price\n1,5\n2,25\n", "two cells or one"},
+           {"0,1\n0.5,0.25\n", "numbers the columns"},
+           {"1e39\n", "too large for float32"},
+           {"a,b\n", "no row of numbers"},
+           {"", "no row of numbers"},
+       }) {
+    EXPECT_THAT(Refusal("x.csv", text), HasSubstr(message)) << text;
+  }
+  EXPECT_THAT(Refusal("x.txt",
+                      "\xFF\xFE"
+                      "1\0"s),
+              HasSubstr("UTF-16"));
+}
+
+}  // namespace
+}  // namespace doppio
