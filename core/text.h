@@ -23,6 +23,7 @@ class Mistakes {
   bool empty() const { return count_ == 0; }
   // Whether further messages are only counted.
   bool full() const { return count_ >= kMostShown; }
+  const std::vector<std::string>& messages() const { return shown_; }
   void ThrowIfAny() const;
 
  private:

@@ -1,0 +1,104 @@
+#include "doppio/core/registry.h"
+
+#include <algorithm>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+
+namespace doppio {
+namespace {
+
+using internal::Parameter;
+using internal::Role;
+
+std::string_view NameOf(const std::shared_ptr<const OperatorKind>& kind) {
+  return kind->schema.name;
+}
+
+// Throws unless the method's parameters are the schema's ports.
+Overload Checked(const internal::RawOverload& raw, const Schema& schema,
+                 std::string_view method) {
+  Overload overload = {raw.type, {}, raw.call};
+  Signature& signature = overload.signature;
+  for (const Parameter& parameter : raw.parameters) {
+    signature.takes_random |= parameter.role == Role::kRandom;
+    const bool input = parameter.role == Role::kInput;
+    if (!input && parameter.role != Role::kOutput) continue;
+    auto& sets = input ? signature.inputs : signature.outputs;
+    const auto& ports = input ? schema.inputs : schema.outputs;
+    if (sets.size() < ports.size()) {
+      DOPPIO_ENFORCE(ports[sets.size()].Is(kVariadic) == parameter.variadic,
+                     "{} must take {} as Each<...> just if it is variadic",
+                     method, ports[sets.size()].name);
+    }
+    sets.push_back(parameter.types);
+  }
+  DOPPIO_ENFORCE(signature.inputs.size() == schema.inputs.size() &&
+                     signature.outputs.size() == schema.outputs.size(),
+                 "{} takes {} inputs and {} outputs, the schema {} and {}",
+                 method, signature.inputs.size(), signature.outputs.size(),
+                 schema.inputs.size(), schema.outputs.size());
+  return overload;
+}
+
+}  // namespace
+
+void Registry::Insert(std::string_view name, const void* prototype,
+                      std::initializer_list<DType> types,
+                      const Methods& methods) {
+  OperatorKind kind = {.types = types,
+                       .prepare = methods.prepare,
+                       .expand = methods.expand,
+                       .gradient = methods.gradient,
+                       .examples = methods.examples,
+                       .run_on_blobs = methods.run_on_blobs,
+                       .prototype = methods.clone(prototype),
+                       .clone = methods.clone};
+  InContext(fmt::format("registering {}", name), [&] {
+    DOPPIO_ENFORCE(!Find(name), "the name is taken");
+    DOPPIO_ENFORCE(kind.prepare || kind.expand || kind.run_on_blobs,
+                   "it has no Prepare, Expand or RunOnBlobs");
+    Schema& schema = kind.schema;
+    schema.name = name;
+    schema.object_ = static_cast<const char*>(kind.prototype.get());
+    schema.object_size_ = methods.size;
+    methods.describe(kind.prototype.get(), schema);
+    for (const Raw& run : methods.runs) {
+      if (run.call) kind.overloads.push_back(Checked(run, schema, "Run"));
+    }
+    for (const Raw& reference : methods.references) {
+      if (!reference.call) break;
+      kind.references.push_back(Checked(reference, schema, "Reference"));
+    }
+    DOPPIO_ENFORCE(kind.prepare || kind.overloads.empty(),
+                   "it has a Run but no Prepare");
+  });
+  Replace(std::move(kind));
+}
+
+void Registry::Replace(OperatorKind kind) {
+  auto place = std::ranges::lower_bound(kinds_, kind.schema.name, {}, NameOf);
+  if (!Find(kind.schema.name)) place = kinds_.emplace(place);
+  *place = std::make_shared<OperatorKind>(std::move(kind));
+}
+
+const OperatorKind* Registry::Find(std::string_view name) const {
+  const auto place = std::ranges::lower_bound(kinds_, name, {}, NameOf);
+  return place != kinds_.end() && NameOf(*place) == name ? place->get()
+                                                         : nullptr;
+}
+
+const OperatorKind& Registry::Get(std::string_view name) const {
+  const OperatorKind* kind = Find(name);
+  DOPPIO_ENFORCE(kind, "unknown operator \"{}\"{}", name,
+                 Suggestion(name, Names()));
+  return *kind;
+}
+
+std::vector<std::string> Registry::Names() const {
+  std::vector<std::string> names;
+  for (const auto& kind : kinds_) names.push_back(kind->schema.name);
+  return names;
+}
+
+}  // namespace doppio

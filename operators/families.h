@@ -1,0 +1,14 @@
+// The built-in operators. Each family is registered by a call, so that static
+// linking needs no flag and a program can link only those that it uses. Each
+// call is defined in its folder's register.cc.
+
+#ifndef DOPPIO_OPERATORS_FAMILIES_H_
+#define DOPPIO_OPERATORS_FAMILIES_H_
+
+namespace doppio {
+
+class Registry;
+
+}  // namespace doppio
+
+#endif  // DOPPIO_OPERATORS_FAMILIES_H_

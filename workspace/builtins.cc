@@ -1,0 +1,21 @@
+#include "doppio/workspace/builtins.h"
+
+#include "doppio/core/registry.h"
+#include "doppio/operators/families.h"
+
+namespace doppio {
+namespace {
+
+Registry Builtins() {
+  Registry r;
+  return r;
+}
+
+}  // namespace
+
+Registry& DefaultRegistry() {
+  static Registry& registry = *new Registry(Builtins());
+  return registry;
+}
+
+}  // namespace doppio

@@ -1,0 +1,14 @@
+#ifndef DOPPIO_WORKSPACE_BUILTINS_H_
+#define DOPPIO_WORKSPACE_BUILTINS_H_
+
+namespace doppio {
+
+class Registry;
+
+// The registry that is used unless another is named. It starts with every
+// built-in operator. Add to it before other threads use it.
+Registry& DefaultRegistry();
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_BUILTINS_H_
