@@ -62,6 +62,9 @@ class Shapes {
   void MayFail() { may_fail_ = true; }
   // This time Run must be on the host, although the schema says OnDevice.
   void StayOnHost() { stays_on_host_ = true; }
+  // The work in a product, convolution or factorisation, for summaries and
+  // profiles.
+  void SetMultiplyAdds(double count) { multiply_adds_ = count; }
 
   // The device and threads that Run will get, if it does not stay on the host.
   const Context& context() const { return context_; }
@@ -107,6 +110,7 @@ class Shapes {
   const std::vector<Derivation>& derivations() const { return derivations_; }
   bool may_fail() const;
   bool stays_on_host() const { return stays_on_host_; }
+  double multiply_adds() const { return multiply_adds_; }
 
  private:
   const Input& Given(int i) const;
@@ -123,6 +127,7 @@ class Shapes {
   std::vector<Derivation> derivations_;
   bool may_fail_ = false;
   bool stays_on_host_ = false;
+  double multiply_adds_ = 0;
 };
 
 }  // namespace doppio

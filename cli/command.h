@@ -1,0 +1,75 @@
+// What the subcommands share. Each is a file that defines its own flags with
+// gflags and has one Registration.
+
+#ifndef DOPPIO_CLI_COMMAND_H_
+#define DOPPIO_CLI_COMMAND_H_
+
+#include <gflags/gflags.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/workspace.h"
+
+DECLARE_string(input);
+DECLARE_string(params);
+DECLARE_string(init);
+DECLARE_string(fetch);
+DECLARE_string(output);
+DECLARE_string(device);
+DECLARE_string(loss);
+DECLARE_int32(threads);
+DECLARE_int64(iters);
+DECLARE_int64(seed);
+DECLARE_bool(json);
+DECLARE_bool(optimize);
+
+namespace doppio::cli {
+
+using Operands = std::vector<std::string>;
+
+struct Command {
+  std::string_view name;
+  std::string_view operands;  // As its help shows them: "NET", "[TYPE...]".
+  size_t least_operands, most_operands;
+  std::string_view summary;
+  std::string_view example;
+  // The flags that it takes, beside --plugin and --help. "output: Where the net
+  // goes." gives a shared flag a description for this command.
+  std::vector<std::string_view> flags;
+  // Returns the exit status, or throws an Error.
+  int (*run)(const Operands& operands);
+};
+
+struct Registration {
+  explicit Registration(Command command);
+};
+const std::vector<Command>& Commands();
+
+// Whether the flag was on the command line.
+bool WasGiven(const char* flag);
+// The items of "a,b", of which "" has none.
+std::vector<std::string> SplitList(std::string_view list);
+
+// The tensors of a list such as "a.npz,X=x.npy", in order. A lone file that
+// brings no name gets its stem.
+NamedTensors ReadList(std::string_view list);
+
+// From --device, DOPPIO_DEVICE, --threads and --optimize.
+NetOptions OptionsFromFlags();
+
+// Applies --seed, --init, --params and --input.
+void FeedFromFlags(Workspace& workspace);
+
+// --fetch, or else the net's external_output, or else its last operator's.
+std::vector<std::string> OutputNames(const NetDef& net);
+
+// Prints the blobs, or writes them to --output.
+void DeliverOutputs(const Workspace& workspace,
+                    const std::vector<std::string>& names);
+
+}  // namespace doppio::cli
+
+#endif  // DOPPIO_CLI_COMMAND_H_

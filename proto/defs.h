@@ -1,0 +1,35 @@
+// Operators and nets written in C++, and their arguments as core sees them.
+
+#ifndef DOPPIO_PROTO_DEFS_H_
+#define DOPPIO_PROTO_DEFS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/argument.h"
+#include "doppio/proto/doppio.pb.h"
+
+namespace doppio {
+
+// MakeOperator("FC", {"x", "w", "b"}, {"y"}, {{"axis", 2}}). An empty name
+// leaves out an input or output.
+OperatorDef MakeOperator(std::string_view type,
+                         const std::vector<std::string>& inputs,
+                         const std::vector<std::string>& outputs,
+                         const Arguments& args = {});
+
+// `outputs` become its external_output.
+NetDef MakeNet(const std::vector<OperatorDef>& operators,
+               const std::vector<std::string>& outputs = {});
+
+// Throws if it has values of several kinds. One with none is an empty list.
+Argument FromProto(const ArgumentDef& def);
+ArgumentDef ToProto(const Argument& argument);
+
+// Throws if a name is given twice with different values.
+Arguments ArgumentsOf(const OperatorDef& def);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_PROTO_DEFS_H_
