@@ -61,6 +61,12 @@ int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols);
 template <class T>
 void Pack(const Context& ctx, const Matrix<const T>& b, T* packed);
 
+namespace internal {
+// BatchGemm's general case: one product after another, none of them empty.
+template <class T>
+void GemmEach(const Context& ctx, const Product<T>& first, const Batch& batch);
+}  // namespace internal
+
 }  // namespace doppio::kernels
 
 #endif  // DOPPIO_OPERATORS_KERNELS_GEMM_H_

@@ -15,10 +15,23 @@
 #include <hwy/highway.h>
 
 #include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
+#include "doppio/operators/kernels/cpu/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
 namespace {
+
+// A block of A and one of B share the second cache.
+constexpr int64_t kBlockDepth = 512, kBlockRows = 192, kBlockPanels = 16;
+// B is read where it lies if A has few rows, and then only so many of its rows
+// at a time as the prefetchers can follow.
+constexpr int64_t kFewRows = 24, kUnpackedDepth = 32;
+// A transposed A is read where it lies if it spans no more elements than this.
+constexpr int64_t kMostUnpackedSpan = 8192;
+constexpr int64_t kFirstCacheBytes = 32 << 10;
+constexpr double kCyclesPerNanosecond = 3;
+constexpr int64_t kLeastParallelCycles =
+    kLeastParallelNanoseconds * kCyclesPerNanosecond;
 
 template <class T>
 struct Tile {
@@ -26,6 +39,9 @@ struct Tile {
   Result<T> out;
   int last_lanes;  // How much of the last vector exists.
   bool padded;     // Whether all of B's last vector may be read nonetheless.
+  // Memory to fetch meanwhile, two cache lines at each step, or null.
+  const T* ahead;
+  int64_t ahead_step;
 };
 
 template <class T, int kRows, int kVectors>
@@ -33,7 +49,19 @@ void OuterTile(const Tile<T>& tile) {
   const FirstLanes<T> last(kLanes<T> == 1 ? 1 : tile.last_lanes);
   Vector<T> sums[kRows][kVectors];
   SetZero<T>(sums);
-  if (kLanes<T> == 1 || tile.padded) {
+  if (kVectors == kTileVectors && kRows > 2 && tile.ahead) {
+    const auto [a0, a_row, a_step, b0, b_step, depth] = tile.in;
+    const T* a = a0;
+    const T* b = b0;
+    const T* ahead = tile.ahead;
+    const int64_t ahead_step = tile.ahead_step;
+    for (int64_t left = depth; left > 0; --left) {
+      __builtin_prefetch(ahead, 0, 2);
+      __builtin_prefetch(ahead + 64 / sizeof(T), 0, 2);
+      AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
+      a += a_step, b += b_step, ahead += ahead_step;
+    }
+  } else if (kLanes<T> == 1 || tile.padded) {
     Accumulate(tile.in, sums);
   } else {
     Accumulate(tile.in, sums, last);
@@ -88,11 +116,14 @@ void ApplySlowActivation(Activation activation, const Matrix<T>& c) {
   if (activation == Activation::kNone || activation == Activation::kRelu) {
     return;
   }
+  const Tag<T> d;
   for (int64_t i = 0; i < c.rows; ++i) {
-    for (int64_t j = 0; j < c.cols; ++j) {
-      T& x = c(i, j);
-      x = activation == Activation::kTanh ? std::tanh(x)
-                                          : 1 / (1 + std::exp(-x));
+    for (int64_t j = 0; j < c.cols; j += kLanes<T>) {
+      const FirstLanes<T> lanes(std::min<int64_t>(kLanes<T>, c.cols - j));
+      const Vector<T> x = lanes.Load(&c(i, j));
+      lanes.Store(activation == Activation::kTanh ? vmath::Tanh(d, x)
+                                                  : vmath::Sigmoid(d, x),
+                  &c(i, j));
     }
   }
 }
@@ -108,17 +139,17 @@ int64_t PanelWidth(int64_t cols) {
 
 // Rough cycles for each row of A.
 template <class T>
-double OuterCost(int64_t depth, int64_t cols) {
-  return 0.5 * CeilDiv(cols, kLanes<T>) * depth;
+int64_t OuterCost(int64_t depth, int64_t cols) {
+  return CeilDiv(cols, kLanes<T>) * depth / 2;
 }
 template <class T>
-double DotCost(int64_t depth, int64_t cols) {
-  return cols * (0.55 * CeilDiv(depth, kLanes<T>) + 2.5);
+int64_t DotCost(int64_t depth, int64_t cols) {
+  return cols * (9 * CeilDiv(depth, kLanes<T>) + 48) / 16;
 }
 // And for transposing B.
 template <class T>
-double TransposeCost(int64_t depth, int64_t cols) {
-  return 50 + 5.0 * CeilDiv(cols, kLanes<T>) * RoundUp(depth, kLanes<T>);
+int64_t TransposeCost(int64_t depth, int64_t cols) {
+  return 50 + 5 * CeilDiv(cols, kLanes<T>) * RoundUp(depth, kLanes<T>);
 }
 
 // A narrow B is packed as columns, for dot tiles; any other as panels.
@@ -151,8 +182,9 @@ void MultiplyByDots(const Product<T>& p, const T* b, int64_t b_col,
   const int64_t depth = p.a.cols;
   const int64_t height = TileRows(kTileVectors);
   const int64_t block_rows =
-      std::max<int64_t>(1, kBlockBytes / (depth * sizeof(T) * height + 1)) *
-      height;
+      (part.row_end - part.row) * depth * int64_t{sizeof(T)} <= kBlockBytes
+          ? part.row_end - part.row
+          : CeilDiv(kBlockBytes, depth * sizeof(T) * height) * height;
   for (int64_t top = part.row; top < part.row_end; top += block_rows) {
     const int64_t bottom = std::min(top + block_rows, part.row_end);
     for (int64_t j = part.col; j < part.col_end; j += kTileVectors) {
@@ -186,14 +218,24 @@ void MultiplyByDots(const Product<T>& p, const T* b, int64_t b_col,
 template <class T>
 HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   const int64_t vectors = CeilDiv(cols, kLanes<T>);
-  const int64_t height = TileRows(vectors);
+  const int64_t height =
+      vectors == kTileVectors ? TileRows(kTileVectors) : kMostRows;
   tile.last_lanes = cols - (vectors - 1) * kLanes<T>;
   tile.padded |= tile.last_lanes == kLanes<T>;
   const auto* tiles = &kOuterTiles<T>[(vectors - 1) * kMostRows];
-  while (rows > 0) {
-    const int64_t now = rows <= height      ? rows
-                        : rows < 2 * height ? (rows + 1) / 2
-                                            : height;
+  const T* const ahead = tile.padded ? tile.ahead : nullptr;
+  const int64_t count = CeilDiv(rows, 6);
+  for (int64_t t = 0; rows > 0; ++t) {
+    const int64_t turn = t - std::max<int64_t>(0, count - 2);
+    tile.ahead = ahead && turn >= 0 ? ahead + turn * 128 / sizeof(T) : nullptr;
+    const int64_t now = NextHeight(rows, height);
+    if (ahead) {
+      for (int64_t i = 0; i < now; ++i) {
+        for (int64_t j = 0; j < cols; j += 64 / sizeof(T)) {
+          __builtin_prefetch(tile.out.c + i * tile.out.c_row + j, 1);
+        }
+      }
+    }
     tiles[now - 1](tile);
     rows -= now;
     tile.in.a += now * tile.in.a_row;
@@ -202,17 +244,40 @@ HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   }
 }
 
+// A and B fit in the first cache, and B's rows are contiguous.
 template <class T>
-void MultiplyByPanels(const Product<T>& p, const Matrix<const T>& b,
-                      const T* panels, const Part& part) {
+HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part) {
+  const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
+  const int64_t rows = part.row_end - part.row;
+  for (int64_t j = part.col; j < part.col_end; j += width) {
+    const int64_t cols = std::min(width, part.col_end - j);
+    Tile<T> tile{
+        {p.a.data + part.row * p.a.row_stride, p.a.row_stride, p.a.col_stride,
+         p.packed_b ? p.packed_b + j * depth : p.b.data + j,
+         p.packed_b ? RoundUp(cols, kLanes<T>) : p.b.row_stride, depth},
+        ResultAt(p, part.row, j),
+        0,
+        p.packed_b != nullptr};
+    MultiplyPanel(tile, rows, cols);
+    ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
+  }
+}
+
+template <class T>
+void MultiplyByPanels(const Product<T>& p, const Part& part) {
+  const Matrix<const T>& b = p.b;
+  const T* const panels = p.packed_b;
   const int64_t depth = p.a.cols, width = PanelWidth<T>(b.cols);
   const int64_t rows = part.row_end - part.row;
+  const bool pack_b = !panels && (b.col_stride != 1 || rows > kFewRows);
+  const int64_t most_depth = panels || pack_b ? kBlockDepth : kUnpackedDepth;
   const int64_t block_depth =
-      depth <= 512 ? depth : RoundUp(CeilDiv(depth, CeilDiv(depth, 512)), 16);
-  const int64_t block_rows = 192, block_cols = 16 * width;
-  const bool pack_b =
-      !panels && (b.col_stride != 1 || (rows > 24 && depth * b.cols > 4096));
-  const bool pack_a = p.a.col_stride != 1 && p.a.col_stride * depth > 8192 &&
+      depth <= most_depth
+          ? depth
+          : RoundUp(CeilDiv(depth, CeilDiv(depth, most_depth)), 16);
+  const int64_t block_rows = kBlockRows, block_cols = kBlockPanels * width;
+  const bool pack_a = p.a.col_stride != 1 &&
+                      p.a.col_stride * depth > kMostUnpackedSpan &&
                       part.col_end - part.col > width;
   const bool keep_b = rows > block_rows;
   const Scratch<T> b_block(pack_b * block_depth *
@@ -241,16 +306,29 @@ void MultiplyByPanels(const Product<T>& p, const Matrix<const T>& b,
               true};
           if (panels) {
             tile.in.b = panels + j * depth + front * stride;
+            tile.ahead = tile.in.b + width * depth;
+            tile.ahead_step = stride;
           } else if (pack_b) {
             T* panel = b_block.data() + keep_b * (j - left) * steps;
             if (top == part.row) {
               PackRows(Block(b, front, j, steps, cols), panel, stride);
             }
             tile.in.b = panel;
+            if (top > part.row) {
+              tile.ahead = panel + width * steps;
+              tile.ahead_step = stride;
+            } else if (b.col_stride == 1) {
+              tile.ahead = &b(front, j + width);
+              tile.ahead_step = b.row_stride;
+            } else {
+              tile.ahead = panel;
+            }
           } else {
             tile.in.b = b.data + front * b.row_stride + j;
             tile.in.b_stride = b.row_stride;
             tile.padded = false;
+            tile.ahead = tile.in.b + width;
+            tile.ahead_step = b.row_stride;
           }
           if (front > 0) {
             tile.out.beta = 1;
@@ -294,36 +372,101 @@ Product<T> Transposed(const Product<T>& p) {
           p.beta,  p.row_bias, p.activation, p.bias};
 }
 
+// The way to compute a product. It depends on sizes and strides alone.
+struct Plan {
+  enum { kSmall, kPanels, kDots } method;
+  int64_t cycles;
+};
+
+template <class T>
+HWY_INLINE Plan PlanFor(const Product<T>& p) {
+  const int64_t rows = p.c.rows, cols = p.c.cols, depth = p.a.cols;
+  int64_t outer = rows * OuterCost<T>(depth, cols);
+  int64_t dot = rows * DotCost<T>(depth, cols);
+  const int64_t traffic = cols * (depth + rows) * int64_t{sizeof(T)} / 16;
+  const bool small = (rows + cols) * depth * sizeof(T) <= kFirstCacheBytes;
+  if (p.packed_b) {
+    if (dot < outer) return {Plan::kDots, dot + traffic};
+    return {small ? Plan::kSmall : Plan::kPanels, outer + traffic};
+  }
+  if (p.b.col_stride != 1) outer += TransposeCost<T>(depth, cols);
+  if (p.b.row_stride != 1) dot += TransposeCost<T>(depth, cols);
+  if (p.a.col_stride == 1 && dot < outer) return {Plan::kDots, dot + traffic};
+  return {small && p.b.col_stride == 1 ? Plan::kSmall : Plan::kPanels,
+          outer + traffic};
+}
+
+template <class T>
+HWY_INLINE void MultiplyPart(const Product<T>& p, const Plan& plan,
+                             const Part& part) {
+  if (plan.method == Plan::kSmall) return MultiplySmall(p, part);
+  if (plan.method == Plan::kPanels) return MultiplyByPanels(p, part);
+  const int64_t stride = RoundUp(p.a.cols, kLanes<T>);
+  if (p.packed_b) return MultiplyByDots(p, p.packed_b, stride, part);
+  if (p.b.row_stride == 1) {
+    return MultiplyByDots(p, p.b.data, p.b.col_stride, part);
+  }
+  const Scratch<T> columns(p.b.cols * stride);
+  PackRows(p.b.t(), columns.data(), stride);
+  MultiplyByDots(p, columns.data(), stride, part);
+}
+
 template <class T>
 void Multiply(const Context& ctx, const Product<T>& p) {
-  const int64_t rows = p.c.rows, cols = p.c.cols, depth = p.a.cols;
+  const int64_t rows = p.c.rows, cols = p.c.cols;
   if (rows == 0 || cols == 0) return;
   if (p.c.col_stride != 1) return Multiply(ctx, Transposed(p));
-  Matrix<const T> b = p.b;
-  const T* panels = p.packed_b;
-  if (panels && PacksColumns<T>(depth, cols)) {
-    b = {panels, depth, cols, 1, RoundUp(depth, kLanes<T>)};
-    panels = nullptr;
+  const Plan plan = PlanFor(p);
+  if (plan.method == Plan::kDots && p.a.col_stride != 1) {
+    // B was packed as columns, which do not suit this A.
+    Product<T> unpacked = p;
+    unpacked.b = {p.packed_b, p.b.rows, cols, 1, RoundUp(p.b.rows, kLanes<T>)};
+    unpacked.packed_b = nullptr;
+    return Multiply(ctx, unpacked);
   }
-  const double transpose = TransposeCost<T>(depth, cols);
-  const double outer =
-      rows * OuterCost<T>(depth, cols) + (b.col_stride != 1) * transpose;
-  const double dot =
-      rows * DotCost<T>(depth, cols) + (b.row_stride != 1) * transpose;
-  const bool by_dots = !panels && p.a.col_stride == 1 && dot < outer;
-  const double nanoseconds =
-      0.35 * (by_dots ? dot : outer) + 0.02 * sizeof(T) * cols * (depth + rows);
-  ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
-    const Part part =
-        PartOf(team, rows, cols, by_dots ? 16 : PanelWidth<T>(cols));
-    if (part.row >= part.row_end || part.col >= part.col_end) return;
-    if (!by_dots) return MultiplyByPanels(p, b, panels, part);
-    if (b.row_stride == 1) return MultiplyByDots(p, b.data, b.col_stride, part);
-    const int64_t stride = RoundUp(depth, kLanes<T>);
-    const Scratch<T> columns(cols * stride);
-    PackRows(b.t(), columns.data(), stride);
-    MultiplyByDots(p, columns.data(), stride, part);
+  if (plan.cycles < kLeastParallelCycles) {
+    return MultiplyPart(p, plan, {0, rows, 0, cols});
+  }
+  const int64_t width = plan.method == Plan::kDots ? 16 : PanelWidth<T>(cols);
+  ParallelTeam(ctx, plan.cycles / kCyclesPerNanosecond, [&](const Team& team) {
+    const Part part = PartOf(team, rows, cols, width);
+    if (part.row < part.row_end && part.col < part.col_end) {
+      MultiplyPart(p, plan, part);
+    }
   });
+}
+
+template <class T>
+void MultiplyEach(const Context& ctx, const Product<T>& first,
+                  const Batch& batch) {
+  if (first.c.col_stride != 1) {
+    return MultiplyEach(
+        ctx, Transposed(first),
+        {batch.count, batch.b_step, batch.a_step, batch.c_step});
+  }
+  const Plan plan = PlanFor(first);
+  // The threads take whole products, and share those that are left over.
+  const int64_t whole = plan.cycles < 4 * kLeastParallelCycles
+                            ? batch.count
+                            : batch.count / ctx.threads * ctx.threads;
+  const auto move_to = [&](int64_t i, Product<T>& p) {
+    p.a.data = first.a.data + i * batch.a_step;
+    p.b.data = first.b.data + i * batch.b_step;
+    p.c.data = first.c.data + i * batch.c_step;
+  };
+  ParallelFor(ctx, whole, 10 + plan.cycles / kCyclesPerNanosecond,
+              [&](int64_t begin, int64_t end) {
+                Product<T> p = first;
+                for (int64_t i = begin; i < end; ++i) {
+                  move_to(i, p);
+                  MultiplyPart(p, plan, {0, p.c.rows, 0, p.c.cols});
+                }
+              });
+  Product<T> p = first;
+  for (int64_t i = whole; i < batch.count; ++i) {
+    move_to(i, p);
+    Multiply(ctx, p);
+  }
 }
 
 template <class T>
@@ -361,6 +504,12 @@ void Gemm(const Context& ctx, const Product<T>& product) {
 }
 
 template <class T>
+void internal::GemmEach(const Context& ctx, const Product<T>& first,
+                        const Batch& batch) {
+  DOPPIO_DISPATCH(ctx, gemm::MultiplyEach<T>)(ctx, first, batch);
+}
+
+template <class T>
 int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols) {
   return DOPPIO_FOR_DEVICE(ctx, gemm::SizeOfPacked<T>)(rows, cols);
 }
@@ -372,6 +521,10 @@ void Pack(const Context& ctx, const Matrix<const T>& b, T* packed) {
 
 template void Gemm(const Context&, const Product<float>&);
 template void Gemm(const Context&, const Product<double>&);
+template void internal::GemmEach(const Context&, const Product<float>&,
+                                 const Batch&);
+template void internal::GemmEach(const Context&, const Product<double>&,
+                                 const Batch&);
 template int64_t PackedSize<float>(const Context&, int64_t, int64_t);
 template int64_t PackedSize<double>(const Context&, int64_t, int64_t);
 template void Pack(const Context&, const Matrix<const float>&, float*);

@@ -30,6 +30,12 @@ constexpr int TileRows(int vectors) {
   return std::min(kRegisters * 3 / 4 / vectors, kRegisters == 32 ? 8 : 6);
 }
 
+// The next tile's share of the rows that are left. The last two are of a size,
+// because a low tile is slow.
+constexpr int64_t NextHeight(int64_t left, int64_t most) {
+  return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+}
+
 // Two multiply-adds start each cycle, and each takes four.
 inline constexpr int kSumsInFlight = 8;
 
@@ -52,6 +58,16 @@ struct AllLanes {
     return hn::LoadU(Tag<T>(), from);
   }
 };
+
+// Keeps the compiler from repeating a load in each instruction that uses it.
+template <class T, class Lanes>
+HWY_INLINE Vector<T> LoadOnce(const Lanes& lanes, const T* from) {
+  Vector<T> v = lanes.Load(from);
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
 
 template <class T, int kRows, int kCols>
 HWY_INLINE void SetZero(Vector<T> (&sums)[kRows][kCols]) {
@@ -200,11 +216,7 @@ HWY_INLINE void AddLaneProducts(const T* a, int64_t a_row, const T* b,
   for (int j = 0; j < kCols; ++j) cols[j] = lanes.Load(b + j * b_col);
   DOPPIO_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    Vector<T> row = lanes.Load(a + i * a_row);
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    // Keeps the compiler from loading the row again for each column.
-    if constexpr (kCols > 1) asm("" : "+v"(row.raw));
-#endif
+    const Vector<T> row = LoadOnce(lanes, a + i * a_row);
     DOPPIO_UNROLL
     for (int j = 0; j < kCols; ++j) {
       sums[i][j] = hn::MulAdd(row, cols[j], sums[i][j]);

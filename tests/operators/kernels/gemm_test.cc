@@ -99,17 +99,20 @@ std::vector<T> Expected(const Product<T>& p, const Batch& batch, int64_t size) {
   return want;
 }
 
-enum class Form { kPlain, kPacked };
+enum class Form { kPlain, kPacked, kEach, kSharedA, kSharedB, kSummed };
 
 // Draws the layouts and the epilogue, and tries every device.
 template <class T>
-void Check(Form form, int64_t m, int64_t k, int64_t n, std::mt19937& random) {
+void Check(Form form, int64_t m, int64_t k, int64_t n, std::mt19937& random,
+           int64_t count = 1) {
   const auto coin = [&] { return random() % 2 == 1; };
   const int gap = coin() ? 0 : 3;
-  const Fenced<T> a(1, m, k, coin(), gap, random);
-  const Fenced<T> b(1, k, n, coin(), gap, random);
-  const Fenced<T> c(1, m, n, form != Form::kPacked && coin() && coin(), gap,
+  const Fenced<T> a(form == Form::kSharedA ? 1 : count, m, k, coin(), gap,
                     random);
+  const Fenced<T> b(form == Form::kSharedB ? 1 : count, k, n, coin(), gap,
+                    random);
+  const Fenced<T> c(form == Form::kSummed ? 1 : count, m, n,
+                    form != Form::kPacked && coin() && coin(), gap, random);
   const Fenced<T> bias(1, 1, n, false, 0, random);
   const Fenced<T> row_bias(1, 1, m, false, 0, random);
   Product<T> p{a.in(), b.in(), c.out()};
@@ -120,12 +123,14 @@ void Check(Form form, int64_t m, int64_t k, int64_t n, std::mt19937& random) {
     p.row_bias = coin() ? row_bias.data() : nullptr;
     p.activation = static_cast<Activation>(random() % 4);
   }
-  if (m * k * n > 0 && coin()) {
+  if (count * m * k * n > 0 && coin()) {
     a.out()(random() % m, random() % k) = INFINITY;
     b.out()(random() % k, random() % n) = coin() ? -INFINITY : NAN;
   }
   if (p.beta == 0) std::fill_n(c.data(), c.size(), NAN);
-  const Batch batch{1, 0, 0, c.step()};
+  const Batch batch{count, form == Form::kSharedA ? 0 : a.step(),
+                    form == Form::kSharedB ? 0 : b.step(),
+                    form == Form::kSummed ? 0 : c.step()};
   const std::vector<T> before(c.data(), c.data() + c.size());
   const std::vector<T> want = Expected(p, batch, c.size());
   const double tolerance = p.activation < Activation::kTanh
@@ -140,8 +145,10 @@ void Check(Form form, int64_t m, int64_t k, int64_t n, std::mt19937& random) {
       p.b.data = nullptr;
       p.packed_b = packed.data();
       Gemm(ctx, p);
-    } else {
+    } else if (form == Form::kPlain) {
       Gemm(ctx, p);
+    } else {
+      BatchGemm(ctx, p, batch);
     }
     for (int64_t e = 0; e < c.size(); ++e) {
       const T got = c.data()[e];
@@ -185,6 +192,22 @@ TYPED_TEST(GemmTest, EveryBlockEdge) {
     for (int draw = 0; draw < 8; ++draw) {
       Check<TypeParam>(draw < 6 ? Form::kPlain : Form::kPacked, m, k, n,
                        this->random_);
+    }
+  }
+}
+
+TYPED_TEST(GemmTest, Batches) {
+  std::mt19937& random = this->random_;
+  for (const Form form :
+       {Form::kEach, Form::kSharedA, Form::kSharedB, Form::kSummed}) {
+    for (int draw = 0; draw < (form == Form::kSharedA ? 1500 : 300); ++draw) {
+      const int m = random() % 34, k = random() % 12,
+                n = random() % (draw % 2 ? 9 : 40);
+      Check<TypeParam>(form, m, k, n, random, random() % 14);
+    }
+    for (int draw = 0; draw < 6; ++draw) {
+      Check<TypeParam>(form, 19, 7, 5, random, 1003);
+      Check<TypeParam>(form, 50, 270, 36, random, 5);
     }
   }
 }
