@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "doppio/core/parallel.h"
@@ -301,17 +302,44 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
   }
 }
 
+// Stacks the batch's matrices below each other, if they lie so in memory.
+template <class T>
+bool Stack(Matrix<T>& m, int64_t count, int64_t step) {
+  if (m.rows == 1) m.row_stride = step;
+  const bool fits =
+      step == m.rows * m.row_stride && (m.row_stride == 1 || m.col_stride == 1);
+  m.rows *= count;
+  return fits;
+}
+
+// The batch as a product that is taller, wider or deeper, if it is one.
+template <class T>
+std::optional<Product<T>> AsOneProduct(Product<T> p, const Batch& batch) {
+  const auto beside = [&](auto& m, int64_t step) {
+    m = m.t();
+    const bool fits = Stack(m, batch.count, step);
+    m = m.t();
+    return fits;
+  };
+  bool fits = false;
+  if (batch.c_step == 0) {
+    fits = beside(p.a, batch.a_step) && Stack(p.b, batch.count, batch.b_step);
+  } else if (batch.b_step == 0) {
+    fits = !p.row_bias && Stack(p.a, batch.count, batch.a_step) &&
+           Stack(p.c, batch.count, batch.c_step);
+  } else if (batch.a_step == 0) {
+    fits = !p.bias && beside(p.b, batch.b_step) && beside(p.c, batch.c_step);
+  }
+  return fits ? std::optional(p) : std::nullopt;
+}
+
 template <class T>
 void MultiplyBatch(const Context& ctx, const Product<T>& p,
                    const Batch& batch) {
   if (p.c.rows == 0 || p.c.cols == 0) return;
+  if (const std::optional<Product<T>> whole = AsOneProduct(p, batch))
+    return Gemm(ctx, *whole);
   if (batch.c_step == 0) return MultiplyAndSum(ctx, p, batch);
-  if (batch.b_step == 0 && batch.a_step == p.a.rows * p.a.row_stride &&
-      batch.c_step == p.c.rows * p.c.row_stride && !p.row_bias) {
-    Product<T> tall = p;
-    tall.a.rows = tall.c.rows = batch.count * p.c.rows;
-    return Gemm(ctx, tall);
-  }
   if constexpr (kLanes<T> > 1) {
     if (SuitsSharedTiles(p, batch)) {
       return ParallelFor(ctx, CeilDiv(batch.count, kItems),
