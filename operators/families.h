@@ -9,6 +9,10 @@ namespace doppio {
 
 class Registry;
 
+void RegisterMatMul(Registry& r);
+void RegisterReduce(Registry& r);
+void RegisterTensorTrain(Registry& r);
+
 }  // namespace doppio
 
 #endif  // DOPPIO_OPERATORS_FAMILIES_H_

@@ -8,6 +8,9 @@ namespace {
 
 Registry Builtins() {
   Registry r;
+  RegisterMatMul(r);
+  RegisterReduce(r);
+  RegisterTensorTrain(r);
   return r;
 }
 

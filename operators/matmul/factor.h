@@ -1,0 +1,39 @@
+#ifndef DOPPIO_OPERATORS_MATMUL_FACTOR_H_
+#define DOPPIO_OPERATORS_MATMUL_FACTOR_H_
+
+#include <cstdint>
+
+#include "doppio/core/shapes.h"
+#include "doppio/operators/kernels/gemm.h"
+
+namespace doppio::matmul {
+
+// One side of a product: rows by cols, stored as such or as its transpose.
+struct Factor {
+  int64_t rows = 0, cols = 0;
+  bool transposed = false;
+
+  // The tensor as a matrix whose columns begin at `axis`, or its transpose.
+  static Factor Of(const Shape& shape, int64_t axis, bool transposed) {
+    const int64_t before = shape.First(axis).size(),
+                  after = shape.From(axis).size();
+    return transposed ? Factor{after, before, true} : Factor{before, after};
+  }
+
+  Shape stored() const {
+    return transposed ? Shape{cols, rows} : Shape{rows, cols};
+  }
+
+  template <class T>
+  kernels::Matrix<T> At(T* data) const {
+    return {data, rows, cols, transposed ? 1 : cols, transposed ? rows : 1};
+  }
+};
+
+// If the input, the right side of a real product, is constant, has it packed
+// once. Run then finds Product::packed_b in derived().
+void PackIfConstant(Shapes& s, int input, const Factor& factor);
+
+}  // namespace doppio::matmul
+
+#endif  // DOPPIO_OPERATORS_MATMUL_FACTOR_H_

@@ -1,0 +1,314 @@
+// MatMul and BatchMatMul.
+
+#include <algorithm>
+#include <optional>
+
+#include "doppio/core/operator.h"
+#include "doppio/operators/kernels/complex_gemm.h"
+#include "doppio/operators/matmul/factor.h"
+
+namespace doppio::matmul {
+namespace {
+
+// How one input is read as a batch of matrices.
+struct Side {
+  std::optional<int64_t> axis;  // If given, the input is one matrix.
+  bool trans = false, adjoint = false;
+  Shape batch;
+  Factor matrix;
+  bool is_vector = false;
+
+  bool flipped() const { return trans || adjoint; }
+
+  void Prepare(const Shape& shape, bool left) {
+    const char name = left ? 'a' : 'b';
+    DOPPIO_ENFORCE(!(trans && adjoint),
+                   "trans_{0} and adj_{0} cannot both be set", name);
+    DOPPIO_ENFORCE(shape.rank() > 0, "{} must not be a scalar",
+                   left ? 'A' : 'B');
+    is_vector = !axis && shape.rank() == 1;
+    if (axis) {
+      matrix = Factor::Of(shape, shape.Axis(*axis), flipped());
+    } else if (is_vector) {
+      matrix = {left ? 1 : shape[0], left ? shape[0] : 1, flipped()};
+    } else {
+      batch = shape.First(-2);
+      matrix = Factor::Of(shape.From(-2), 1, flipped());
+    }
+  }
+};
+
+struct Sides {
+  Side a, b;
+
+  void DescribeTransposes(Schema& s) {
+    s.Arg("trans_a", &a.trans, "Whether to transpose A.")
+        .Arg("trans_b", &b.trans, "Whether to transpose B.");
+  }
+  void DescribeAxes(Schema& s) {
+    s.Arg("axis_a", &a.axis, "A is a matrix whose columns begin at this axis.")
+        .Arg("axis_b", &b.axis,
+             "B is a matrix whose columns begin at this axis.");
+  }
+
+  // Returns the shape of the batch of products.
+  Shape Prepare(const Shapes& s) {
+    a.Prepare(s.input(0), true);
+    b.Prepare(s.input(1), false);
+    DOPPIO_ENFORCE(
+        a.matrix.cols == b.matrix.rows,
+        "cannot multiply {}{} by {}{}: the inner extents are {} and {}",
+        s.input(0), a.flipped() ? " transposed" : "", s.input(1),
+        b.flipped() ? " transposed" : "", a.matrix.cols, b.matrix.rows);
+    return Broadcast(a.batch, b.batch)
+        .Append(a.matrix.rows)
+        .Append(b.matrix.cols);
+  }
+};
+
+// For references: the matrix in `part` that broadcasts to number i of `whole`.
+int64_t MatrixFor(int64_t i, const Shape& whole, const Shape& part) {
+  int64_t at = 0, stride = 1;
+  for (int axis = -1; axis >= -part.rank(); --axis) {
+    at += i % whole[axis] % part[axis] * stride;
+    i /= whole[axis];
+    stride *= part[axis];
+  }
+  return at;
+}
+
+struct MatMul {
+  bool batched;
+  Sides sides;
+  bool broadcast = false;
+  // The batch's axes from the last to the first, merged where they can be.
+  kernels::Batch loops[Shape::kMaxRank] = {{1, 0, 0, 1}};
+  int depth = 1;
+  int64_t repeats = 1;  // Of the first loop.
+
+  void Describe(Schema& s) {
+    s.Doc(batched
+              ? "Matrix products over the last two axes; the others are a "
+                "batch, and broadcast. A vector counts as a row "
+                "on the left and a column on the right, and its axis is "
+                "dropped; two vectors give [1]."
+              : "The matrix product, with each input flattened to a matrix.")
+        .Input("A", batched ? "[..., m, k]" : "[m, k]")
+        .Input("B", batched ? "[..., k, n]" : "[k, n]")
+        .Output("Y", batched ? "[..., m, n]" : "[m, n]")
+        .OnDevice();
+    sides.DescribeTransposes(s);
+    if (!batched) return sides.DescribeAxes(s);
+    s.Arg("adj_a", &sides.a.adjoint, "Whether to transpose and conjugate A.")
+        .Arg("adj_b", &sides.b.adjoint, "Whether to transpose and conjugate B.")
+        .Arg("broadcast", &broadcast,
+             "Makes no difference: batches always broadcast.");
+  }
+
+  void Prepare(Shapes& s) {
+    const Shape full = sides.Prepare(s);
+    Side &a = sides.a, &b = sides.b;
+    Shape y = b.is_vector ? full.Without(-1) : full;
+    if (a.is_vector && y.rank() > 1) y = y.Without(b.is_vector ? -1 : -2);
+    s.SetOutput(0, y);
+    s.SetMultiplyAdds(static_cast<double>(y.size()) * a.matrix.cols);
+    if (y.size() == 0) return;
+    if (b.batch.size() == 1 && (!a.flipped() || a.batch.size() == 1)) {
+      a.matrix.rows *= a.batch.size();
+      return PackIfConstant(s, 1, b.matrix);
+    }
+    PlanLoops(full.First(-2));
+  }
+
+  void PlanLoops(const Shape& batch) {
+    const Side &a = sides.a, &b = sides.b;
+    int64_t a_step = a.matrix.stored().size(),
+            b_step = b.matrix.stored().size();
+    int64_t c_step = a.matrix.rows * b.matrix.cols;
+    depth = 0;
+    for (int axis = -1; axis >= -batch.rank(); --axis) {
+      const int64_t count = batch[axis];
+      if (count == 1) continue;
+      const bool in_a = -axis <= a.batch.rank() && a.batch[axis] == count;
+      const bool in_b = -axis <= b.batch.rank() && b.batch[axis] == count;
+      const kernels::Batch next{count, in_a * a_step, in_b * b_step, c_step};
+      kernels::Batch& last = loops[std::max(depth - 1, 0)];
+      if (depth > 0 && next.a_step == last.count * last.a_step &&
+          next.b_step == last.count * last.b_step) {
+        last.count *= count;
+      } else {
+        loops[depth++] = next;
+      }
+      if (in_a) a_step *= count;
+      if (in_b) b_step *= count;
+      c_step *= count;
+    }
+    repeats = batch.size() / loops[0].count;
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> a, In<T> b, Out<T> y) const {
+    if (y.size() == 0) return;
+    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
+    // The real kernel takes the first loop itself.
+    const int first = kIsComplex<T> ? 0 : 1;
+    const int64_t calls = kIsComplex<T> ? repeats * loops[0].count : repeats;
+    const bool share_calls = calls >= 2 * int64_t{ctx.threads};
+    const Context inner = share_calls ? ctx.OneThread() : ctx;
+    const double nanoseconds = 30 + static_cast<double>(y.size() / calls) *
+                                        left.cols * sizeof(T) / 100;
+    ParallelFor(share_calls ? ctx : ctx.OneThread(), calls, nanoseconds,
+                [&](int64_t call, int64_t end) {
+                  for (; call < end; ++call) {
+                    auto ma = left.At(a.data()), mb = right.At(b.data());
+                    kernels::Matrix<T> my{y.data(), left.rows, right.cols};
+                    for (int64_t d = first, rest = call; d < depth;
+                         rest /= loops[d++].count) {
+                      const int64_t i = rest % loops[d].count;
+                      ma.data += i * loops[d].a_step;
+                      mb.data += i * loops[d].b_step;
+                      my.data += i * loops[d].c_step;
+                    }
+                    if constexpr (kIsComplex<T>) {
+                      kernels::ComplexGemm(inner, ma, sides.a.adjoint, mb,
+                                           sides.b.adjoint, my);
+                    } else if (loops[0].count > 1) {
+                      kernels::BatchGemm<T>(inner, {ma, mb, my}, loops[0]);
+                    } else {
+                      kernels::Gemm<T>(
+                          inner,
+                          {.a = ma,
+                           .b = mb,
+                           .c = my,
+                           .packed_b = static_cast<const T*>(b.derived())});
+                    }
+                  }
+                });
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const bool flip_a = sides.a.flipped(), flip_b = sides.b.flipped();
+    Arguments reading = {{"trans_a", flip_a}, {"trans_b", flip_b}};
+    if (!batched)
+      reading = reading.With({"axis_a", *sides.a.axis})
+                    .With({"axis_b", *sides.b.axis});
+    const Values m = g.Op(
+        "AsMatrices", {g.input(0), g.input(1), g.output_grad(0)}, reading, 3);
+    // A transpose is the adjoint of the conjugate.
+    const auto conjugate_if = [&](bool trans, Value x) {
+      return trans ? g.Op("Conj", {x}) : x;
+    };
+    const auto product = [&](Value x, bool adj_x, Value y, bool adj_y) {
+      return g.Op("BatchMatMul", {x, y}, {{"adj_a", adj_x}, {"adj_b", adj_y}});
+    };
+    const Value a = conjugate_if(sides.a.trans, m[0]),
+                b = conjugate_if(sides.b.trans, m[1]), dy = m[2];
+    const Value d[] = {
+        flip_a ? product(b, flip_b, dy, true) : product(dy, false, b, !flip_b),
+        flip_b ? product(dy, true, a, flip_a) : product(a, !flip_a, dy, false)};
+    for (const int i : {0, 1}) {
+      const Value sum = conjugate_if((i == 0 ? sides.a : sides.b).trans,
+                                     g.SumLike(d[i], m[i]));
+      g.SetInputGrad(i, g.Op("ResizeLike", {sum, g.input(i)}));
+    }
+  }
+
+  template <class T>
+  void Reference(In<T> a, In<T> b, Result<T> y) const {
+    Sides read = sides;
+    read.a.Prepare(a.shape(), true);
+    read.b.Prepare(b.shape(), false);
+    const int64_t m = read.a.matrix.rows, k = read.a.matrix.cols,
+                  n = read.b.matrix.cols;
+    const Shape batch = Broadcast(read.a.batch, read.b.batch);
+    Shape shape = read.a.is_vector ? batch : batch.Append(m);
+    if (!read.b.is_vector || read.a.is_vector) shape = shape.Append(n);
+    y.Resize(shape);
+    for (int64_t e = 0; e < y.size(); ++e) {
+      const int64_t i = e / n % m, j = e % n;
+      const T* left =
+          a.data() + MatrixFor(e / n / m, batch, read.a.batch) * m * k;
+      const T* right =
+          b.data() + MatrixFor(e / n / m, batch, read.b.batch) * k * n;
+      for (int64_t p = 0; p < k; ++p) {
+        const T u = left[read.a.flipped() ? p * m + i : i * k + p],
+                v = right[read.b.flipped() ? j * k + p : p * n + j];
+        y[e] += (read.a.adjoint ? Conjugate(u) : u) *
+                (read.b.adjoint ? Conjugate(v) : v);
+      }
+    }
+  }
+
+  void Examples(Samples& s) const {
+    const int64_t m = s.Size(0, 9), k = s.Size(0, 20), n = s.Size(0, 20),
+                  count = s.Size(0, 6);
+    s.Add("on paper", {Given({1, 2}, {1, 2}), Given({2, 2}, {1, 2, 3, 4})})
+        .Gives({Given({1, 2}, {7, 10})});
+    s.Add("plain", {Normal({m, k}), Normal({k, n})});
+    s.Add("transposed", {Normal({k, m}), Normal({n, k})},
+          {{"trans_a", 1}, {"trans_b", 1}});
+    s.Add("misfit", {Normal({2, 3}), Normal({4, 2})}).Fails("inner extents");
+    if (!batched) {
+      s.Add("axes", {Normal({2, m, 3}), Normal({n, 1, 3})},
+            {{"axis_a", 2}, {"axis_b", -2}, {"trans_b", 1}});
+      return;
+    }
+    s.Add("batch", {Normal({count, 3, m}), Normal({count, 3, 2})},
+          {{"adj_a", 1}});
+    s.Add("shared A", {Normal({m, 3}), Normal({count, 3, n})});
+    s.Add("shared B", {Normal({count, m, 3}), Normal({2, 3})}, {{"adj_b", 1}});
+    s.Add("crossed", {Normal({2, 1, 3, 2}), Normal({count, 4, 3})},
+          {{"trans_a", 1}, {"adj_b", 1}});
+    s.Add("vector A", {Normal({k}), Normal({count, k, 2})}, {{"adj_a", m % 2}});
+    s.Add("vector B", {Normal({count, 2, k}), Normal({k})},
+          {{"trans_b", m % 2}});
+    s.Add("vectors", {Normal({k}), Normal({k})});
+    s.Add("both flips", {Normal({2, 2}), Normal({2, 2})},
+          {{"trans_a", 1}, {"adj_a", 1}})
+        .Fails("both");
+  }
+};
+
+// Lets a gradient rule, which cannot see ranks, work on matrices alone.
+struct AsMatrices {
+  Sides sides;
+
+  void Describe(Schema& s) {
+    s.GradientOf("BatchMatMul")
+        .Doc(
+            "The factors of a product and its result, each reshaped to the "
+            "matrices that it stands for. It costs nothing.")
+        .Input("A")
+        .Input("B")
+        .Input("Y")
+        .Output("A_matrices", "", kOptional)
+        .Output("B_matrices", "", kOptional)
+        .Output("Y_matrices", "", kOptional);
+    sides.DescribeTransposes(s);
+    sides.DescribeAxes(s);
+  }
+
+  void Prepare(Shapes& s) {
+    s.SetOutputView(2, 2, sides.Prepare(s));
+    s.SetOutputView(0, 0, sides.a.batch.Concat(sides.a.matrix.stored()));
+    s.SetOutputView(1, 1, sides.b.batch.Concat(sides.b.matrix.stored()));
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    for (const int i : {0, 1, 2}) {
+      g.SetInputGrad(i, g.has_output_grad(i)
+                            ? g.Op("ResizeLike", {g.output_grad(i), g.input(i)})
+                            : Value());
+    }
+  }
+};
+
+}  // namespace
+
+void RegisterProducts(Registry& r) {
+  r.AddRealAndComplex<MatMul>("MatMul", {false, {{1}, {1}}});
+  r.AddRealAndComplex<MatMul>("BatchMatMul", {true});
+  r.AddRealAndComplex<AsMatrices>("AsMatrices");
+}
+
+}  // namespace doppio::matmul

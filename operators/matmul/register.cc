@@ -1,0 +1,14 @@
+#include "doppio/operators/families.h"
+
+namespace doppio {
+namespace matmul {
+void RegisterLayers(Registry& r);
+void RegisterProducts(Registry& r);
+}  // namespace matmul
+
+void RegisterMatMul(Registry& r) {
+  matmul::RegisterLayers(r);
+  matmul::RegisterProducts(r);
+}
+
+}  // namespace doppio

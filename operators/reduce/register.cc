@@ -1,0 +1,20 @@
+#include "doppio/operators/families.h"
+
+namespace doppio {
+namespace reduce {
+void RegisterEnds(Registry& r);
+void RegisterMoments(Registry& r);
+void RegisterRanking(Registry& r);
+void RegisterReductions(Registry& r);
+void RegisterSumLike(Registry& r);
+}  // namespace reduce
+
+void RegisterReduce(Registry& r) {
+  reduce::RegisterEnds(r);
+  reduce::RegisterMoments(r);
+  reduce::RegisterRanking(r);
+  reduce::RegisterReductions(r);
+  reduce::RegisterSumLike(r);
+}
+
+}  // namespace doppio
