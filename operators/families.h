@@ -12,6 +12,7 @@ class Registry;
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
 void RegisterTensorTrain(Registry& r);
+void RegisterLinearAlgebra(Registry& r);
 
 }  // namespace doppio
 

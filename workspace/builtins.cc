@@ -11,6 +11,7 @@ Registry Builtins() {
   RegisterMatMul(r);
   RegisterReduce(r);
   RegisterTensorTrain(r);
+  RegisterLinearAlgebra(r);
   return r;
 }
 

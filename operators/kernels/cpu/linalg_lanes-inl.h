@@ -1,0 +1,177 @@
+// Small matrices go across the vector lanes, one matrix a lane: a group of them
+// is an array with a vector for each element, and the arithmetic is that of one
+// matrix. With a one-lane tag, the same code serves a matrix alone.
+
+#if defined(DOPPIO_OPERATORS_KERNELS_CPU_LINALG_LANES_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef DOPPIO_OPERATORS_KERNELS_CPU_LINALG_LANES_INL_H_
+#undef DOPPIO_OPERATORS_KERNELS_CPU_LINALG_LANES_INL_H_
+#else
+#define DOPPIO_OPERATORS_KERNELS_CPU_LINALG_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
+
+#define DOPPIO_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE::linalg {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using gemm::FirstLanes;
+using gemm::kLanes;
+using gemm::Tag;
+using gemm::TransposeSquare;
+using gemm::Vector;
+
+template <class T>
+using OneLane = hn::CappedTag<T, 1>;
+
+// Each order up to this has code of its own, without loops.
+inline constexpr int kMaxUnrolled = 8;
+
+// Calls body(i) for i in [begin, end): unrolled if the order kN is known, and
+// as a loop if it is 0.
+template <int kN, class Body>
+HWY_INLINE void For(int begin, int end, const Body& body) {
+  if constexpr (kN > 0) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < kN; ++i) {
+      if (begin <= i && i < end) body(i);
+    }
+  } else {
+    for (int i = begin; i < end; ++i) body(i);
+  }
+}
+
+// Where each lane's matrix begins. Lanes without a member repeat the last.
+template <class T>
+struct Group {
+  template <class Offset>
+  HWY_INLINE Group(int64_t first, int64_t members, const Offset& offset) {
+    for (int64_t lane = 0; lane < kLanes<T>; ++lane) {
+      offsets[lane] = offset(first + std::min(lane, members - 1));
+    }
+  }
+  // Of matrices that follow one another.
+  HWY_INLINE static Group Packed(int64_t members, int64_t size) {
+    return Group(0, members,
+                 [size](int64_t i) DOPPIO_INLINE_LAMBDA { return i * size; });
+  }
+
+  int64_t offsets[kLanes<T>];
+};
+
+// Reads matrices of `size` elements. `to` has room for whole squares of
+// vectors: GroupVectors(size).
+template <class T>
+HWY_NOINLINE void LoadGroup(const T* from, const Group<T>& group, int64_t size,
+                            Vector<T>* HWY_RESTRICT to) {
+  for (int64_t e = 0; e < size; e += kLanes<T>) {
+    const FirstLanes<T> part(std::min<int64_t>(kLanes<T>, size - e));
+    Vector<T> v[kLanes<T>];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) {
+      v[i] = part.Load(from + e + group.offsets[i]);
+    }
+    TransposeSquare<T>(v);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) to[e + i] = v[i];
+  }
+}
+
+template <class T>
+HWY_NOINLINE void StoreGroup(const Vector<T>* HWY_RESTRICT from,
+                             const Group<T>& group, int64_t size, T* to) {
+  for (int64_t e = 0; e < size; e += kLanes<T>) {
+    const FirstLanes<T> part(std::min<int64_t>(kLanes<T>, size - e));
+    Vector<T> v[kLanes<T>];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) v[i] = from[e + i];
+    TransposeSquare<T>(v);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) {
+      part.Store(v[i], to + e + group.offsets[i]);
+    }
+  }
+}
+
+template <class T>
+constexpr int64_t GroupVectors(int64_t size) {
+  return gemm::RoundUp(size, kLanes<T>);
+}
+
+// The same for a full group of packed matrices of order kN. The smallest would
+// leave most of a square transpose idle.
+template <int kN, class T>
+HWY_INLINE void LoadFullGroup(const T* from, Vector<T>* to) {
+  if constexpr (kN == 1) {
+    to[0] = hn::LoadU(Tag<T>(), from);
+  } else if constexpr (kN == 2) {
+    hn::LoadInterleaved4(Tag<T>(), from, to[0], to[1], to[2], to[3]);
+  } else {
+    LoadGroup(from, Group<T>::Packed(kLanes<T>, kN * kN), kN * kN, to);
+  }
+}
+
+template <int kN, class T>
+HWY_INLINE void StoreFullGroup(const Vector<T>* from, T* to) {
+  if constexpr (kN == 1) {
+    hn::StoreU(from[0], Tag<T>(), to);
+  } else if constexpr (kN == 2) {
+    hn::StoreInterleaved4(from[0], from[1], from[2], from[3], Tag<T>(), to);
+  } else {
+    StoreGroup(from, Group<T>::Packed(kLanes<T>, kN * kN), kN * kN, to);
+  }
+}
+
+// How many of `count` matrices go in groups. The last group may be part full,
+// unless its members would be done sooner one by one.
+template <class T>
+constexpr int64_t CountInGroups(int64_t count) {
+  if (kLanes<T> == 1) return 0;
+  const int64_t rest = count % kLanes<T>;
+  return 2 * rest > kLanes<T> ? count : count - rest;
+}
+
+// Calls groups(begin, end) on ranges of [0, count) that begin at a whole group.
+template <class T, class Groups>
+HWY_INLINE void ForGroups(const Context& ctx, int64_t count,
+                          double nanoseconds_each, const Groups& groups) {
+  ParallelFor(ctx, gemm::CeilDiv(count, kLanes<T>),
+              nanoseconds_each * kLanes<T>, [&](int64_t begin, int64_t end) {
+                groups(begin * kLanes<T>, std::min(count, end * kLanes<T>));
+              });
+}
+
+// Calls one(ctx, i) for i in [begin, end). Each thread takes whole matrices,
+// and all share the work of those left over.
+template <class One>
+HWY_INLINE void ForMatrices(const Context& ctx, int64_t begin, int64_t end,
+                            double nanoseconds_each, const One& one) {
+  constexpr double kWorthSharing = 100e3;
+  const int64_t shared = end - begin == 1 ? 1
+                         : nanoseconds_each > kWorthSharing
+                             ? (end - begin) % ctx.threads
+                             : 0;
+  if (begin + shared < end) {
+    ParallelFor(ctx, end - begin - shared, nanoseconds_each,
+                [&](int64_t first, int64_t last) {
+                  for (int64_t i = first; i < last; ++i) {
+                    one(ctx.OneThread(), begin + i);
+                  }
+                });
+  }
+  for (int64_t i = end - shared; i < end; ++i) one(ctx, i);
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE::linalg
+HWY_AFTER_NAMESPACE();
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CPU_LINALG_LANES_INL_H_

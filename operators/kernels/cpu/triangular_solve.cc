@@ -1,0 +1,189 @@
+// Real triangular solves: across the lanes for batches of small systems, by
+// halves for a few columns, and otherwise panel by panel.
+
+#include <algorithm>
+
+#include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/solve.h"
+#define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/triangular_solve.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "doppio/operators/kernels/cpu/linalg_panel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE::linalg {
+namespace {
+
+// The layout of a system in the order of solution.
+struct Order {
+  Order(int64_t n, TriangleForm form)
+      : direction(form.lower != form.adjoint ? 1 : -1),
+        first(direction > 0 ? 0 : n - 1),
+        row_step(direction * (form.adjoint ? 1 : n)),
+        col_step(direction * (form.adjoint ? n : 1)),
+        corner(first * (n + 1)) {}
+
+  template <class T>
+  Triangle<T> Of(const T* a) const {
+    return {a + corner, row_step, col_step};
+  }
+
+  int64_t direction, first, row_step, col_step, corner;
+};
+
+// Plain substitution in m columns, on numbers or on groups of them.
+template <class V>
+HWY_INLINE void SubstituteElements(const Triangle<V>& t, int64_t n, int64_t m,
+                                   V one, V* x, int64_t x_step) {
+  for (int64_t i = 0; i < n; ++i) {
+    const V inverse = one / t(i, i);
+    for (int64_t j = 0; j < m; ++j) {
+      V sum = x[i * x_step + j];
+      for (int64_t k = 0; k < i; ++k) sum = sum - t(i, k) * x[k * x_step + j];
+      x[i * x_step + j] = sum * inverse;
+    }
+  }
+}
+
+template <class T>
+void SolveGroups(const Systems& s, const Order& order, int64_t begin,
+                 int64_t end, const T* a, const T* b, T* x) {
+  const Scratch<Vector<T>> triangles(GroupVectors<T>(s.n * s.n));
+  const Scratch<Vector<T>> columns(GroupVectors<T>(s.n * s.m));
+  for (int64_t i = begin; i < end; i += kLanes<T>) {
+    const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
+    const Group<T> bs(i, end - i, [&](int64_t k) { return s.BOffset(k); });
+    LoadGroup(a, as, s.n * s.n, triangles.data());
+    LoadGroup(b, bs, s.n * s.m, columns.data());
+    SubstituteElements(order.Of(triangles.data()), s.n, s.m,
+                       hn::Set(Tag<T>(), 1), &columns[order.first * s.m],
+                       order.direction * s.m);
+    StoreGroup(columns.data(), Group<T>::Packed(end - i, s.n * s.m), s.n * s.m,
+               x + s.XOffset(i));
+  }
+}
+
+// Solves in place, where `x` is the first row in the order of solution. A few
+// columns would leave a panel's lanes idle, and the product has a kernel for
+// them that runs along the triangle.
+template <class T>
+void SolveByHalves(const Context& ctx, const Triangle<T>& t, int64_t n,
+                   int64_t m, int64_t direction, T* x) {
+  constexpr int64_t kLeaf = 16;
+  if (n <= kLeaf) return SubstituteElements<T>(t, n, m, 1, x, direction * m);
+  const int64_t head = gemm::RoundUp(n / 2, kLeaf), tail = n - head;
+  SolveByHalves(ctx, t, head, m, direction, x);
+  // The product wants each part by its lowest address.
+  const int64_t known = direction > 0 ? 0 : head - 1;
+  const int64_t unknown = direction > 0 ? head : n - 1;
+  kernels::Gemm<T>(ctx, {.a = {&t(unknown, known), tail, head,
+                               direction * t.row_step, direction * t.col_step},
+                         .b = {x + known * direction * m, head, m},
+                         .c = {x + unknown * direction * m, tail, m},
+                         .alpha = -1,
+                         .beta = 1});
+  SolveByHalves(ctx, t.From(head, head), tail, m, direction,
+                x + head * direction * m);
+}
+
+template <class T>
+double SolveNanoseconds(const Systems& s) {
+  const double n = s.n, m = s.m;
+  return Nanoseconds<T>(n * n * m / 2, n * n / 2 + n * m);
+}
+
+template <class T>
+void SolvePanels(const Context& ctx, const Systems& s, const Order& order,
+                 const T* a, const T* b, T* x) {
+  constexpr int64_t kWidth = kPanelWidth<T>;
+  const int64_t n = s.n, m = s.m, vectors = gemm::CeilDiv(m, kLanes<T>);
+  const int64_t threads = std::min<int64_t>(vectors, ctx.threads);
+  const Triangle<T> t = order.Of(a);
+  const int64_t packed_size = m > kWidth ? Slivers<T>::PackedSize(t, n) : 0;
+  const Scratch<T> scratch(threads * n * kWidth + packed_size);
+  const Slivers<T> slivers(
+      t, n, packed_size ? &scratch[threads * n * kWidth] : nullptr);
+  const auto solve = [&](int64_t column, int64_t width, T* panel) HWY_ATTR {
+    gemm::PackRows<T>({b + column, n, width, m, 1}, panel, kWidth);
+    T* const first = panel + order.first * kWidth;
+    const int64_t step = order.direction * kWidth;
+    const int64_t count = gemm::CeilDiv(width, kLanes<T>);
+    int64_t i = 0;
+    for (; i < n % kTileRows<T>; ++i) {
+      SolveTile<T, 1>(t.From(i, 0), i, first, step, count);
+    }
+    for (; i < n; i += kTileRows<T>) {
+      SolveTile(slivers.Rows(i), i, first, step, count);
+    }
+    CopyRows(panel, kWidth, n, width, x + column, m);
+  };
+  ParallelTeam(
+      ctx, threads > 1 ? SolveNanoseconds<T>(s) : 0, [&](const Team& team) {
+        slivers.Pack(team);
+        if (team.thread >= threads) return;
+        const Team busy{team.thread, std::min<int>(team.size, threads)};
+        const int64_t end = std::min(m, busy.End(vectors) * kLanes<T>);
+        for (int64_t j = busy.Begin(vectors) * kLanes<T>; j < end;
+             j += kWidth) {
+          solve(j, std::min(kWidth, end - j),
+                &scratch[team.thread * n * kWidth]);
+        }
+      });
+}
+
+template <class T>
+void SolveOne(const Context& ctx, const Systems& s, const Order& order,
+              const T* a, const T* b, T* x) {
+  constexpr int64_t kFewTerms = 128;
+  if (s.m > 1 && s.n * s.n * s.m > kFewTerms) {
+    return SolvePanels(ctx, s, order, a, b, x);
+  }
+  if (b != x) std::copy_n(b, s.n * s.m, x);
+  SolveByHalves(ctx, order.Of(a), s.n, s.m, order.direction,
+                x + order.first * s.m);
+}
+
+}  // namespace
+
+template <class T>
+void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
+                     const T* a, const T* b, T* x) {
+  if (s.n == 0 || s.m == 0) return;
+  const Order order(s.n, form);
+  const int64_t count = s.batch.size();
+  // A group must fit in the first cache, and wide rows fill a vector anyway.
+  const bool small = s.n <= 16 && s.m < kLanes<T>;
+  const int64_t grouped = small ? CountInGroups<T>(count) : 0;
+  const double nanoseconds = SolveNanoseconds<T>(s);
+  ForGroups<T>(ctx, grouped, nanoseconds + 5, [&](int64_t begin, int64_t end) {
+    SolveGroups(s, order, begin, end, a, b, x);
+  });
+  ForMatrices(ctx, grouped, count, nanoseconds + 10 * s.n,
+              [&](const Context& own, int64_t i) {
+                SolveOne(own, s, order, a + s.AOffset(i), b + s.BOffset(i),
+                         x + s.XOffset(i));
+              });
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE::linalg
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+template <class T>
+void TriangularSolve(const Context& ctx, const Systems& systems,
+                     TriangleForm form, const T* a, const T* b, T* x) {
+  DOPPIO_DISPATCH(ctx, linalg::TriangularSolve<T>)(ctx, systems, form, a, b, x);
+}
+
+template void TriangularSolve(const Context&, const Systems&, TriangleForm,
+                              const float*, const float*, float*);
+template void TriangularSolve(const Context&, const Systems&, TriangleForm,
+                              const double*, const double*, double*);
+
+}  // namespace doppio::kernels
+#endif

@@ -1,0 +1,69 @@
+// Batches of linear systems, in float, double, Complex64 and Complex128.
+// Matrices are row-major and follow one another without gaps.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_SOLVE_H_
+#define DOPPIO_OPERATORS_KERNELS_SOLVE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "doppio/core/context.h"
+#include "doppio/core/dtype.h"
+#include "doppio/core/shape.h"
+
+namespace doppio::kernels {
+
+// The systems A X = B, where A is n by n and B and X are n by m. `batch` is the
+// broadcast of the other two.
+struct Systems {
+  Shape batch, a_batch, b_batch;
+  int64_t n = 0, m = 0;
+
+  // Where the operands of the i-th system begin.
+  int64_t AOffset(int64_t i) const { return Source(a_batch, i) * n * n; }
+  int64_t BOffset(int64_t i) const { return Source(b_batch, i) * n * m; }
+  int64_t XOffset(int64_t i) const { return i * n * m; }
+
+ private:
+  int64_t Source(const Shape& operand, int64_t i) const {
+    if (operand.size() == batch.size()) return i;
+    int64_t source = 0;
+    for (int64_t axis = -1, stride = 1; stride < operand.size(); --axis) {
+      if (operand[axis] > 1) source += i % batch[axis] * stride;
+      i /= batch[axis];
+      stride *= operand[axis];
+    }
+    return source;
+  }
+};
+
+// Which triangle of A is read, and whether the system's matrix is its adjoint.
+struct TriangleForm {
+  bool lower = true, adjoint = false;
+};
+
+// Solves by substitution. A zero on the diagonal gives infinities or NaN in
+// that system alone. `b` may be `x` if it is not broadcast.
+template <class T>
+void TriangularSolve(const Context& ctx, const Systems& systems,
+                     TriangleForm form, const T* a, const T* b, T* x);
+
+// Solves A X = B, or A^H X = B, by LU with partial pivoting. A null `b` stands
+// for the identity. Throws at a pivot of zero.
+template <class T>
+void MatrixSolve(const Context& ctx, const Systems& systems, bool adjoint,
+                 const T* a, const T* b, T* x);
+
+// For a message: "the matrix" if it is alone, or else "matrix [1, 3]".
+inline std::string NameOfMatrix(const Shape& batch, int64_t index) {
+  if (batch.rank() == 0) return "the matrix";
+  std::string place;
+  for (int axis = batch.rank() - 1; axis >= 0; index /= batch[axis--]) {
+    place = fmt::format("{}{}{}", axis ? ", " : "", index % batch[axis], place);
+  }
+  return "matrix [" + place + "]";
+}
+
+}  // namespace doppio::kernels
+
+#endif  // DOPPIO_OPERATORS_KERNELS_SOLVE_H_

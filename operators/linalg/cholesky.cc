@@ -1,0 +1,292 @@
+// Cholesky and LogDet: the operators that factor, and so can meet a matrix that
+// is not positive definite.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "doppio/operators/linalg/matrices.h"
+#include "doppio/operators/linalg/plain_matrix.h"
+
+namespace doppio::linalg {
+namespace {
+
+// The order of the first leading minor that failed, or 0.
+template <class T>
+int32_t FailedMinor(int64_t n, const T* l) {
+  for (int64_t i = 0; i < n; ++i) {
+    const RealOf<T> root = std::real(l[i * n + i]);
+    if (!(root > 0 && std::isfinite(root))) return i + 1;
+  }
+  return 0;
+}
+
+[[noreturn]] void FailToFactor(const Shape& a, int64_t index, int32_t minor,
+                               double jitter = 0) {
+  Fail(
+      "Cholesky decomposition was not successful: in {}, the leading minor of "
+      "order {} is not positive definite{}",
+      kernels::NameOfMatrix(a.First(-2), index), minor,
+      jitter > 0 ? fmt::format(", even with {:g} added to the diagonal", jitter)
+                 : "");
+}
+
+// Rounded down to a power of two, the mean of the diagonal is constant near
+// almost every matrix, so that the jitter has no part in the gradient.
+double JitterScale(double mean) {
+  return mean > 0 && std::isfinite(mean) ? std::ldexp(1, std::ilogb(mean)) : 0;
+}
+
+struct Cholesky {
+  double jitter = 0, max_jitter = 0.01;
+  kernels::Squares size;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "Factors Hermitian positive definite matrices: A = L L^H. A pivot "
+         "that is not positive and finite is an error, unless `info` is "
+         "named. No matrix affects another's result or gradient.")
+        .Input("A", "[..., n, n]. Only the lower triangle is read.", kHermitian)
+        .Output("L", "[..., n, n], lower triangular with a positive diagonal.")
+        .Output("info",
+                "[...] int32: 0, or the order of the first leading minor that "
+                "is not positive definite. That matrix's L is all NaN.",
+                kSwitch | kNoGradient)
+        .Output("added",
+                "[...] real: what was added to each diagonal; for a matrix "
+                "that still fails, the last amount tried.",
+                kOptional | kNoGradient)
+        .Arg("jitter", &jitter,
+             "If positive, a matrix that fails is tried again with this times "
+             "its scale added to the diagonal, then with ten times more each "
+             "time. The scale is the diagonal's mean, rounded down to a power "
+             "of two.")
+        .Arg("max_jitter", &max_jitter,
+             "The last multiple of the scale to try.");
+  }
+
+  void Prepare(Shapes& s) {
+    size = ExpectSquares(s.input(0), "A");
+    DOPPIO_ENFORCE(
+        0 <= jitter && jitter <= max_jitter && std::isfinite(max_jitter),
+        "jitter must lie between 0 and a finite max_jitter, but they "
+        "are {:g} and {:g}",
+        jitter, max_jitter);
+    s.SetOutput(0, s.input(0));
+    s.SetOutput(1, s.input(0).First(-2));
+    s.SetOutput(2, s.input(0).First(-2));
+    s.SetMultiplyAdds(Cubes(size) / 6);
+    if (jitter == 0) s.AllowInPlace(0, 0);
+    if (!s.wants_output(1)) s.MayFail();
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> a, Out<T> l, Out<int32_t> info,
+           Out<RealOf<T>> added) const {
+    if (info.wanted()) std::fill_n(info.data(), size.count, 0);
+    if (added.wanted()) std::fill_n(added.data(), size.count, 0);
+    if (!kernels::Cholesky(ctx, size, a.data(), l.data())) [[unlikely]] {
+      SettleFailures(ctx, a, l, info, added);
+    }
+  }
+
+  template <class T>
+  [[gnu::noinline]] void SettleFailures(const Context& ctx, In<T> a, Out<T> l,
+                                        Out<int32_t> info,
+                                        Out<RealOf<T>> added) const {
+    const int64_t n = size.n;
+    for (int64_t i = 0; i < size.count; ++i) {
+      T* const factor = &l[i * n * n];
+      if (FailedMinor(n, factor) == 0) continue;
+      const double amount = jitter > 0 ? Retry(ctx, &a[i * n * n], factor) : 0;
+      if (added.wanted()) added[i] = amount;
+      const int32_t minor = FailedMinor(n, factor);
+      if (minor == 0) continue;
+      if (!info.wanted()) FailToFactor(a.shape(), i, minor, amount);
+      info[i] = minor;
+      std::fill_n(factor, n * n,
+                  T(1) * std::numeric_limits<RealOf<T>>::quiet_NaN());
+    }
+  }
+
+  // Returns the last amount tried.
+  template <class T>
+  double Retry(const Context& ctx, const T* a, T* l) const {
+    const int64_t n = size.n;
+    double mean = 0;
+    for (int64_t i = 0; i < n; ++i) mean += std::real(a[i * n + i]) / (1.0 * n);
+    const double scale = JitterScale(mean);
+    if (scale == 0) return 0;
+    for (double relative = jitter;; relative *= 10) {
+      const RealOf<T> amount = std::min(relative, max_jitter) * scale;
+      std::copy_n(a, n * n, l);
+      for (int64_t i = 0; i < n; ++i) l[i * n + i] += amount;
+      if (kernels::Cholesky(ctx, {1, n}, l, l) || relative >= max_jitter) {
+        return amount;
+      }
+    }
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(0,
+                   g.Op("CholeskyGradient", {g.output(0), g.output_grad(0)}));
+  }
+
+  template <class T>
+  void Reference(In<T> a, Result<T> l, Result<int32_t> info,
+                 Result<double> added) const {
+    l.Resize(a.shape());
+    info.Resize(a.shape().First(-2));
+    added.Resize(info.shape());
+    const int64_t n = a.dim(-1);
+    for (int64_t i = 0; i < info.size(); ++i) {
+      for (double relative = jitter;; relative *= 10) {
+        PlainMatrix m(a, i);
+        double trace = 0;
+        for (int64_t k = 0; k < n; ++k) {
+          trace += m(k, k).real();
+          m(k, k) += added[i];
+        }
+        info[i] = m.Factor();
+        m.Store(l, i);
+        const double next =
+            std::min(relative, max_jitter) * JitterScale(trace / n);
+        if (info[i] == 0 || next <= added[i]) break;
+        added[i] = next;
+      }
+    }
+  }
+
+  void Examples(Samples& s) const {
+    const int64_t large = s.Size(0, 110), small = s.Size(0, 9),
+                  n = s.Size(7, 28);
+    s.Add("one matrix", {PositiveDefinite({large, large})});
+    s.Add("small matrices", {PositiveDefinite({s.Size(0, 40), small, small})})
+        .Outputs(3);
+    s.Add("two batch axes", {PositiveDefinite({2, s.Size(0, 9), n, n})})
+        .Outputs(1);
+    s.Add("on paper", {Given({2, 2}, {4, 2, 2, 10})})
+        .Gives({Given({2, 2}, {2, 0, 1, 3})});
+    s.Add("jitter", {Given({2, 2, 2}, {4, 2, 2, 10, 3, 5, 5, 3})},
+          {{"jitter", 0.3}, {"max_jitter", 3.0}})
+        .Outputs(3)
+        .Gives(
+            {Given({2, 2, 2}, {2, 0, 1, 3, 3, 0, 5.0 / 3, std::sqrt(56.0) / 3}),
+             Given({2}, {0, 0}), Given({2}, {0, 6})});
+    s.Add("indefinite", {Given({2, 2, 2}, {1, 0, 0, 1, 1, 2, 2, 1})})
+        .Outputs(1)
+        .Fails("in matrix [1], the leading minor of order 2");
+    s.Add("not square", {Normal({2, 3})}).Fails("must be square");
+    s.Add("a vector", {Normal({2})}).Fails("at least 2 axes");
+    s.Add("jitter above its cap", {PositiveDefinite({2, 2})}, {{"jitter", 0.5}})
+        .Fails("jitter must lie between");
+  }
+};
+
+struct LogDet {
+  kernels::Squares size;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "The logarithm of the determinant of Hermitian positive definite "
+         "matrices. Any other matrix is an error, as in Cholesky.")
+        .Input("A", "[..., n, n]. Only the lower triangle is read.", kHermitian)
+        .Output("Y", "[...], real.")
+        .Output("L", "A's Cholesky factor, which the gradient uses.",
+                kOptional);
+  }
+
+  void Prepare(Shapes& s) {
+    size = ExpectSquares(s.input(0), "A");
+    s.SetOutput(0, s.input(0).First(-2));
+    s.SetOutput(1, s.input(0));
+    s.SetMultiplyAdds(Cubes(size) / 6);
+    s.MayFail();
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> a, Out<RealOf<T>> y, Out<T> l) const {
+    const int64_t n = size.n, step = n * n;
+    // Factors that nobody wants are made a group of lanes, or one, at a time.
+    const int64_t group = n <= 32 ? 16 : 1;
+    const double nanoseconds = group * (10 + step * (0.2 + n / 300.0));
+    ParallelFor(
+        ctx, CeilDiv(size.count, group), nanoseconds,
+        [&](int64_t begin, int64_t end) {
+          const Context own = size.count == 1 ? ctx : ctx.OneThread();
+          const Scratch<T> unwanted(l.wanted() ? 0 : group * step);
+          for (int64_t i = begin * group; i < end * group; i += group) {
+            const int64_t count = std::min(group, size.count - i);
+            T* factor = l.wanted() ? l.data() + i * step : unwanted.data();
+            const bool ok =
+                kernels::Cholesky(own, {count, n}, a.data() + i * step, factor);
+            for (int64_t k = i; k < i + count; ++k, factor += step) {
+              if (const int32_t minor = ok ? 0 : FailedMinor(n, factor)) {
+                FailToFactor(a.shape(), k, minor);
+              }
+              y[k] = 2 * LogOfDiagonal(factor);
+            }
+          }
+        });
+  }
+
+  // One logarithm serves as many entries as a double can hold the product of.
+  template <class T>
+  double LogOfDiagonal(const T* l) const {
+    double sum = 0, product = 1;
+    for (int64_t i = 0; i < size.n; ++i) {
+      product *= std::real(l[i * size.n + i]);
+      if (product > 1e100 || product < 1e-100) {
+        sum += std::log(product);
+        product = 1;
+      }
+    }
+    return sum + std::log(product);
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const Value l = g.output(1);
+    Value da = g.Op(
+        "Mul",
+        {g.Op("CholeskyInverse", {l}), g.Op("CastLike", {g.output_grad(0), l})},
+        {{"broadcast", 1}, {"axis", 0}});
+    if (g.has_output_grad(1)) {
+      da = g.Op("Add", {da, g.Op("CholeskyGradient", {l, g.output_grad(1)})});
+    }
+    g.SetInputGrad(0, da);
+  }
+
+  template <class T>
+  void Reference(In<T> a, Result<double> y, Result<T> l) const {
+    y.Resize(a.shape().First(-2));
+    l.Resize(a.shape());
+    for (int64_t i = 0; i < y.size(); ++i) {
+      PlainMatrix m(a, i);
+      m.Factor();
+      m.Store(l, i);
+      for (int64_t k = 0; k < m.rows(); ++k)
+        y[i] += std::log(std::norm(m(k, k)));
+    }
+  }
+
+  void Examples(Samples& s) const {
+    const int64_t large = s.Size(0, 60), small = s.Size(0, 9);
+    s.Add("large matrices", {PositiveDefinite({s.Size(0, 3), large, large})});
+    s.Add("small matrices",
+          {PositiveDefinite({2, s.Size(0, 20), small, small})})
+        .Outputs(1);
+    s.Add("on paper", {Given({2, 2}, {4, 2, 2, 10})})
+        .Gives({Given({}, {std::log(36.0)})});
+    s.Add("indefinite", {Given({2, 2}, {1, 2, 2, 1})})
+        .Fails("the leading minor of order 2");
+  }
+};
+
+}  // namespace
+
+void RegisterFactorizations(Registry& r) {
+  r.AddRealAndComplex<Cholesky>("Cholesky");
+  r.AddRealAndComplex<LogDet>("LogDet");
+}
+
+}  // namespace doppio::linalg
