@@ -20,12 +20,13 @@ include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
-if(cli_sources)
-  add_executable(doppio_cli ${cli_sources})
-  set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio
-                        INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-  target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
-endif()
+add_executable(doppio_cli ${cli_sources})
+set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio
+                      INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+target_compile_definitions(doppio_cli PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
+# The library does the work; this way the program builds faster.
+target_compile_options(doppio_cli PRIVATE -O0)
+target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
 
 if(DOPPIO_TESTS)
   enable_testing()

@@ -60,8 +60,8 @@ NamedTensors ReadList(std::string_view list);
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();
 
-// Applies --seed, --init, --params and --input.
-void FeedFromFlags(Workspace& workspace);
+// Applies --seed, --init, --params and --input. Returns the names of the last.
+std::vector<std::string> FeedFromFlags(Workspace& workspace);
 
 // --fetch, or else the net's external_output, or else its last operator's.
 std::vector<std::string> OutputNames(const NetDef& net);

@@ -54,6 +54,11 @@ class Blob {
     object_ = std::move(object);
   }
   void Clear();
+  // Makes it hold no tensor, but keeps the buffer for the next one.
+  void Discard() {
+    ++version_;
+    is_tensor_ = false;
+  }
 
   // Rises with every change.
   uint64_t version() const { return version_; }

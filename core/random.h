@@ -10,7 +10,8 @@ namespace doppio {
 // It is SplitMix64, and not for cryptography.
 class Random {
  public:
-  explicit Random(uint64_t key = 0) : key_(key) {}
+  Random() = default;
+  explicit Random(uint64_t key) : key_(key) {}
 
   // Another array, independent of this one and of other streams.
   Random Fork(uint64_t stream) const { return Random(Mix(~Bits(stream))); }
@@ -36,7 +37,7 @@ class Random {
     return z ^ (z >> 31);
   }
 
-  uint64_t key_;
+  uint64_t key_ = 0;
 };
 
 }  // namespace doppio

@@ -23,6 +23,9 @@ OperatorDef MakeOperator(std::string_view type,
 NetDef MakeNet(const std::vector<OperatorDef>& operators,
                const std::vector<std::string>& outputs = {});
 
+// The blobs that it reads before it writes them, in that order.
+std::vector<std::string> BlobsRead(const NetDef& net);
+
 // Throws if it has values of several kinds. One with none is an empty list.
 Argument FromProto(const ArgumentDef& def);
 ArgumentDef ToProto(const Argument& argument);

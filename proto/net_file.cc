@@ -134,22 +134,25 @@ void ReadMessage(const std::string& path, pb::Message& message) {
   Modernize(message);
 }
 
+std::string Serialize(const pb::Message& message, bool as_text) {
+  EnforceReadable(message, as_text, 0);
+  DOPPIO_ENFORCE(message.IsInitialized(), "{} must be set",
+                 message.InitializationErrorString());
+  const pb::LogSilencer silence;
+  pb::TextFormat::Printer printer;
+  printer.SetUseUtf8StringEscaping(true);
+  std::string bytes;
+  const bool done = as_text ? printer.PrintToString(message, &bytes)
+                            : message.SerializeToString(&bytes);
+  DOPPIO_ENFORCE(done && std::ssize(bytes) <= kMostBytes,
+                 "the file would pass protobuf's limit of 2 GiB");
+  return bytes;
+}
+
 void WriteMessage(const std::string& path, const pb::Message& message) {
   const bool as_text = IsText(path);
-  std::string bytes;
-  InContext(path, [&] {
-    EnforceReadable(message, as_text, 0);
-    DOPPIO_ENFORCE(message.IsInitialized(), "{} must be set",
-                   message.InitializationErrorString());
-    const pb::LogSilencer silence;
-    pb::TextFormat::Printer printer;
-    printer.SetUseUtf8StringEscaping(true);
-    const bool done = as_text ? printer.PrintToString(message, &bytes)
-                              : message.SerializeToString(&bytes);
-    DOPPIO_ENFORCE(done && std::ssize(bytes) <= kMostBytes,
-                   "the file would pass protobuf's limit of 2 GiB");
-  });
-  WriteFile(path, {bytes});
+  WriteFile(path,
+            {InContext(path, [&] { return Serialize(message, as_text); })});
 }
 
 }  // namespace
@@ -172,6 +175,8 @@ NetDef ParseNet(std::string_view text) {
   ParseText(text, "net", net);
   return net;
 }
+
+std::string NetAsText(const NetDef& net) { return Serialize(net, true); }
 
 void WriteNet(const std::string& path, const NetDef& net) {
   WriteMessage(path, net);

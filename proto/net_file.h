@@ -17,6 +17,7 @@ bool IsNetFile(const std::string& path);
 // Refuses a file with no operators.
 NetDef ReadNet(const std::string& path);
 NetDef ParseNet(std::string_view text);
+std::string NetAsText(const NetDef& net);
 void WriteNet(const std::string& path, const NetDef& net);
 
 // Refuses a file with no steps.

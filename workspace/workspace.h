@@ -49,6 +49,8 @@ class Workspace {
 
   // Null unless it holds something, here or in a parent.
   const Blob* FindBlob(std::string_view name) const;
+  // The same, but throws.
+  const Blob& GetBlob(std::string_view name) const;
   // This workspace's own, which is made if need be.
   Blob& MutableBlob(std::string_view name);
 

@@ -72,6 +72,9 @@ Graph ToGraph(const NetDef& net, const Registry& registry);
 // when the next is written is first copied to a new name.
 NetDef ToNetDef(const Graph& graph);
 
+// Adds the mistakes in a node's ports and arguments.
+void CheckNode(const Node& node, Mistakes& mistakes);
+
 // By value: the index of the node that writes it, or -1.
 std::vector<int> Producers(const Graph& graph);
 

@@ -1,0 +1,47 @@
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/core/file.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/benchmark.h"
+
+DEFINE_bool(profile, false, "Show each step's time, GFLOP/s and GB/s.");
+DEFINE_string(trace, "",
+              "Write the steps to a .json in Chrome's trace format.");
+
+namespace doppio::cli {
+namespace {
+
+int Bench(const Operands& operands) {
+  DOPPIO_ENFORCE(!WasGiven("iters") || FLAGS_iters > 0,
+                 "--iters must be at least 1, got {}", FLAGS_iters);
+  const NetDef def = ReadNet(operands[0]);
+  NetOptions options = OptionsFromFlags();
+  options.outputs = OutputNames(def);
+  Workspace workspace;
+  const std::vector<std::string> inputs = FeedFromFlags(workspace);
+  Net net(workspace, def, options);
+  Timing timing = TimeRuns(net, workspace, inputs, FLAGS_iters);
+  if (FLAGS_profile || !FLAGS_trace.empty()) AddProfile(net, timing);
+  if (!FLAGS_trace.empty()) WriteFile(FLAGS_trace, {TimingAsTrace(timing)});
+  if (!FLAGS_profile) timing.steps.clear();
+  fmt::print("{}", FLAGS_json ? TimingAsJson(timing) : TimingAsText(timing));
+  return 0;
+}
+
+const Registration kBench({
+    .name = "bench",
+    .operands = "NET",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Times a net's runs, after a warm-up.",
+    .example =
+        "doppio bench mlp.pbtxt --params w.npz --input X=x.npy --profile",
+    .flags = {"input: Blobs that count as new on every run: a.npz,X=x.npy.",
+              "params", "init", "fetch",
+              "iters: How many runs, if not half a second's worth.", "profile",
+              "trace", "json", "seed", "device", "threads", "optimize"},
+    .run = Bench,
+});
+
+}  // namespace
+}  // namespace doppio::cli

@@ -1,0 +1,25 @@
+#include "doppio/cli/command.h"
+
+namespace doppio::cli {
+namespace {
+
+int ListDevices(const Operands&) {
+  for (const Device* device : Devices()) {
+    fmt::print("{:<14}{}\n", device->name, device->description);
+  }
+  return 0;
+}
+
+const Registration kDevices({
+    .name = "devices",
+    .operands = "",
+    .least_operands = 0,
+    .most_operands = 0,
+    .summary = "Lists the devices that work here.",
+    .example = "doppio devices",
+    .flags = {},
+    .run = ListDevices,
+});
+
+}  // namespace
+}  // namespace doppio::cli

@@ -1,0 +1,37 @@
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/core/registry.h"
+#include "doppio/workspace/manual.h"
+
+DEFINE_bool(markdown, false, "Print the whole manual as Markdown.");
+
+namespace doppio::cli {
+namespace {
+
+int ShowOperators(const Operands& operands) {
+  const Registry& registry = DefaultRegistry();
+  DOPPIO_ENFORCE(!FLAGS_markdown || (!FLAGS_json && operands.empty()),
+                 "--markdown goes with neither --json nor a TYPE");
+  fmt::print("{}",
+             FLAGS_markdown ? ManualAsMarkdown(registry)
+             : FLAGS_json
+                 ? ManualAsJson(registry,
+                                operands.empty() ? registry.Names() : operands)
+             : operands.empty() ? OperatorList(registry)
+                                : ManualAsText(registry.Get(operands[0])));
+  return 0;
+}
+
+const Registration kOps({
+    .name = "ops",
+    .operands = "[TYPE]",
+    .least_operands = 0,
+    .most_operands = 1,
+    .summary = "Lists the operators, or shows one's manual.",
+    .example = "doppio ops Cholesky",
+    .flags = {"json", "markdown"},
+    .run = ShowOperators,
+});
+
+}  // namespace
+}  // namespace doppio::cli

@@ -1,0 +1,84 @@
+#include "doppio/workspace/backward.h"
+
+#include <algorithm>
+#include <set>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/workspace/graph/graph.h"
+
+namespace doppio {
+namespace {
+
+std::string NameFor(const GradientName& wanted) {
+  return wanted.gradient.empty() ? wanted.blob + "_grad" : wanted.gradient;
+}
+
+}  // namespace
+
+NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
+                        const std::vector<GradientName>& wrt,
+                        const Registry& registry) {
+  Mistakes mistakes;
+  Graph graph = ToGraph(net, registry, mistakes);
+  for (const std::string& name : net.external_input()) graph.Read(name);
+  const auto find = [&](const std::string& name) {
+    if (!graph.Last(name)) {
+      mistakes.Add(fmt::format("the net has no blob \"{}\"{}", name,
+                               Suggestion(name, graph.names)));
+    }
+    return graph.Last(name);
+  };
+
+  Values results, seeds, variables;
+  std::vector<std::string> new_inputs;
+  for (const GradientName& result : of) results.push_back(find(result.blob));
+  for (const GradientName& variable : wrt) {
+    const Value last = find(variable.blob), fed = graph.Fed(variable.blob);
+    variables.push_back(fed ? fed : last);
+  }
+  for (const auto& [blob, seed] : of) {
+    if (!seed.empty() && !graph.Last(seed)) new_inputs.push_back(seed);
+    seeds.push_back(seed.empty() ? Value() : graph.Read(seed));
+  }
+  std::set<std::string> gradient_names;
+  for (const GradientName& variable : wrt) {
+    const std::string name = NameFor(variable);
+    if (graph.Last(name) || !gradient_names.insert(name).second) {
+      mistakes.Add(fmt::format(
+          "the name \"{}\" for the gradient of {} is taken; give it another",
+          name, variable.blob));
+    }
+  }
+  mistakes.ThrowIfAny();
+
+  // All that the net wrote it still writes.
+  Values kept;
+  for (const Node& node : graph.nodes) {
+    kept.insert(kept.end(), node.outputs.begin(), node.outputs.end());
+  }
+  const Values gradients = Differentiate(graph, results, seeds, variables);
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    Value gradient = gradients[i];
+    if (!gradient) gradient = graph.Add("FillLike", {variables[i]})[0];
+    if (!graph.names[gradient.id].empty()) {
+      gradient = graph.Add("Copy", {gradient})[0];
+    }
+    graph.names[gradient.id] = NameFor(wrt[i]);
+    kept.push_back(gradient);
+  }
+  RemoveDeadNodes(graph, kept);
+
+  NetDef result = ToNetDef(graph);
+  if (!net.external_input().empty()) {
+    for (const std::string& name : new_inputs) result.add_external_input(name);
+  }
+  if (!net.external_output().empty()) {
+    for (const GradientName& variable : wrt) {
+      result.add_external_output(NameFor(variable));
+    }
+  }
+  return result;
+}
+
+}  // namespace doppio

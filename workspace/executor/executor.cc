@@ -1,0 +1,312 @@
+#include "doppio/workspace/executor/executor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/parallel.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/random_state.h"
+
+namespace doppio {
+namespace {
+
+// Such as a Load of whatever its file holds.
+bool MayWriteAnything(const Node& node) {
+  return node.kind && node.kind->run_on_blobs && node.outputs.empty();
+}
+
+void NumberRandomNodes(Graph& graph) {
+  uint64_t count = 0;
+  for (Node& node : graph.nodes) {
+    if (!node.kind->is_random()) continue;
+    const DeviceOption& own = graph.source->op(node.origin).device_option();
+    const uint64_t seed =
+        (own.has_random_seed() ? own : graph.source->device_option())
+            .random_seed();
+    node.random_stream = seed << 32 | count++;
+  }
+}
+
+// By node: its part. A new one begins around an operator on blobs, and where a
+// shape rule needs a value that the part so far computes from data.
+std::vector<int> CutIntoParts(const Graph& graph) {
+  std::vector<int> parts, written_in(graph.num_values(), -1);
+  std::vector<bool> is_static(graph.num_values());
+  int part = -1;
+  bool open = false;
+  for (const Node& node : graph.nodes) {
+    const Schema& schema = node.kind->schema;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      if (input && schema.input(i).Is(kValue) && written_in[input.id] == part &&
+          !is_static[input.id]) {
+        open = false;
+      }
+    }
+    if (!open || node.kind->run_on_blobs) ++part;
+    open = !node.kind->run_on_blobs;
+    parts.push_back(part);
+    bool all_static = !node.kind->is_random() && !schema.has_effects;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      all_static &= !input || schema.input(i).Is(kShapeOnly) ||
+                    (written_in[input.id] == part && is_static[input.id]);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Value output = node.outputs[i];
+      if (!output) continue;
+      written_in[output.id] = part;
+      is_static[output.id] = all_static || schema.output(i).Is(kShapeOnly);
+    }
+  }
+  return parts;
+}
+
+}  // namespace
+
+Executor::Executor(Workspace& workspace, const NetDef& def, NetOptions options)
+    : workspace_(workspace), options_(std::move(options)) {
+  DOPPIO_ENFORCE(options_.threads >= 0 && options_.threads <= 4096,
+                 "threads must be from 0 to 4096, got {}", options_.threads);
+  if (options_.threads == 0) options_.threads = AvailableThreads();
+  Mistakes mistakes;
+  graph_ = ToGraph(def, workspace.registry(), mistakes);
+  const Values results = Results(mistakes);
+  // Blobs may be fed until the first run, but the message should be whole.
+  if (!mistakes.empty()) AddMissingInputs(mistakes, true);
+  mistakes.ThrowIfAny();
+  ExpandNodes(graph_, [](const Node& n) { return n.kind->is_composite(); });
+  NumberRandomNodes(graph_);
+  RemoveDeadNodes(graph_, results);
+  Split(results);
+}
+
+Values Executor::Results(Mistakes& mistakes) {
+  const NetDef& def = *graph_.source;
+  std::vector<std::string> wanted = options_.outputs;
+  if (wanted.empty()) {
+    wanted.assign(def.external_output().begin(), def.external_output().end());
+  }
+  const bool opaque = std::ranges::any_of(graph_.nodes, MayWriteAnything);
+  for (const std::string& name : wanted) {
+    if (!graph_.Last(name) && !opaque && !workspace_.Has(name) &&
+        !std::ranges::count(def.external_input(), name)) {
+      mistakes.Add(fmt::format("the net has no output \"{}\"{}", name,
+                               Suggestion(name, graph_.names)));
+    }
+  }
+  const std::unordered_set<std::string_view> kept(wanted.begin(), wanted.end());
+  Values results;
+  for (const Node& node : graph_.nodes) {
+    for (const Value output : node.outputs) {
+      if (!output) continue;
+      const std::string& name = graph_.names[output.id];
+      if (graph_.Last(name) != output) continue;
+      if (kept.empty() || kept.contains(name) || graph_.Fed(name)) {
+        results.push_back(output);
+      } else if (node.kind && !node.kind->run_on_blobs) {
+        unkept_names_.push_back(name);
+      }
+    }
+  }
+  return results;
+}
+
+void Executor::AddMissingInputs(Mistakes& mistakes,
+                                bool declared_will_come) const {
+  std::unordered_set<std::string_view> excused;
+  if (declared_will_come) {
+    excused.insert(graph_.source->external_input().begin(),
+                   graph_.source->external_input().end());
+  }
+  for (const Node& node : graph_.nodes) {
+    for (const Value input : node.inputs) {
+      if (!input) continue;
+      const std::string& name = graph_.names[input.id];
+      if (graph_.Fed(name) != input || workspace_.Has(name) ||
+          !excused.insert(name).second) {
+        continue;
+      }
+      if (mistakes.full()) {
+        mistakes.Add("");
+        continue;
+      }
+      // Others that are missing make poor suggestions.
+      std::vector<std::string> written;
+      for (const auto& [other, value] : graph_.last) {
+        if (!graph_.Fed(other)) written.push_back(other);
+      }
+      std::ranges::sort(written);
+      mistakes.Add(graph_.Place(node) + ": " +
+                   workspace_.Absence(name, std::move(written)));
+    }
+    if (MayWriteAnything(node)) return;
+  }
+}
+
+void Executor::Split(const Values& results) {
+  const std::vector<int> parts = CutIntoParts(graph_);
+  const std::vector<int> producers = Producers(graph_);
+  std::vector<bool> stored(graph_.num_values());
+  for (const Value result : results) stored[result.id] = true;
+  for (size_t n = 0; n < parts.size(); ++n) {
+    for (const Value input : graph_.nodes[n].inputs) {
+      if (input && producers[input.id] >= 0 &&
+          parts[producers[input.id]] != parts[n]) {
+        stored[input.id] = true;
+      }
+    }
+  }
+  std::unordered_map<int, Blob*> own;
+  for (size_t n = 0; n < parts.size();) {
+    if (graph_.nodes[n].kind->run_on_blobs) {
+      AddCall(graph_.nodes[n++]);
+      continue;
+    }
+    // The stage's graph numbers its values afresh, to stay as small as it is.
+    Graph graph = {graph_.registry, graph_.source};
+    std::unordered_map<int, Value> local;
+    std::vector<Stage::Input> inputs;
+    std::vector<Stage::Output> outputs;
+    for (const int part = parts[n]; n < parts.size() && parts[n] == part; ++n) {
+      Node& node = graph.nodes.emplace_back(graph_.nodes[n]);
+      is_random_ |= node.kind->is_random();
+      for (Value& input : node.inputs) {
+        if (!input) continue;
+        Value& here = local[input.id];
+        if (!here) {
+          const std::string& name = graph_.names[input.id];
+          here = graph.NewValue(name);
+          inputs.push_back(
+              {here, producers[input.id] < 0 && graph_.Last(name) == input,
+               name.empty() ? own[input.id] : nullptr});
+        }
+        input = here;
+      }
+      for (Value& output : node.outputs) {
+        if (!output) continue;
+        const std::string& name = graph_.names[output.id];
+        const Value here = local[output.id] = graph.NewValue(name);
+        if (stored[output.id]) {
+          outputs.push_back(
+              {here, name.empty() ? own[output.id] = &own_blobs_.emplace_back()
+                                  : nullptr});
+        }
+        output = here;
+      }
+    }
+    parts_.push_back({std::make_unique<Stage>(
+        std::move(graph), std::move(inputs), std::move(outputs))});
+  }
+}
+
+void Executor::AddCall(const Node& node) {
+  auto call =
+      std::make_unique<BlobCall>(BlobCall{&node, node.kind->Create(node.args)});
+  const auto name_of = [&](Value value) {
+    DOPPIO_ENFORCE(
+        !value || !graph_.names[value.id].empty(),
+        "{}: it works on blobs, so it cannot be part of an expansion",
+        graph_.Place(node));
+    return value ? graph_.names[value.id] : "";
+  };
+  for (const Value v : node.inputs) call->input_names.push_back(name_of(v));
+  for (const Value v : node.outputs) call->output_names.push_back(name_of(v));
+  call->inputs.resize(node.inputs.size());
+  call->outputs.resize(node.outputs.size());
+  parts_.push_back({nullptr, std::move(call)});
+}
+
+void Executor::RunCall(BlobCall& call, std::vector<StepProfile>* profile) {
+  const auto start = std::chrono::steady_clock::now();
+  const Context context = {options_.device ? options_.device : &CpuDevice(),
+                           options_.threads};
+  try {
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      const std::string& name = call.input_names[i];
+      if (!name.empty()) call.inputs[i] = &workspace_.GetBlob(name);
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      const std::string& name = call.output_names[i];
+      if (!name.empty()) call.outputs[i] = &workspace_.MutableBlob(name);
+    }
+    call.node->kind->run_on_blobs(
+        call.op.get(), {context, &workspace_, call.inputs, call.outputs,
+                        call.input_names, call.output_names});
+  } catch (Error& error) {
+    error.AddContext(graph_.Place(*call.node));
+    throw;
+  }
+  if (!profile) return;
+  const std::chrono::duration<double, std::nano> time =
+      std::chrono::steady_clock::now() - start;
+  profile->push_back({call.node->type(), graph_.Place(*call.node),
+                      context.device->name, time.count()});
+}
+
+void Executor::NextRandom(int64_t* seed_and_run) {
+  if (!workspace_.Has(kRandomStateBlob)) workspace_.Seed(0);
+  const Blob& seen = workspace_.GetBlob(kRandomStateBlob);
+  DOPPIO_ENFORCE(seen.is_tensor() &&
+                     seen.tensor().type() == (TensorType{DType::kInt64, {2}}),
+                 "{} must be int64 [2]", kRandomStateBlob);
+  Blob& own = workspace_.MutableBlob(kRandomStateBlob);
+  own = seen;
+  int64_t* state = own.mutable_tensor().data<int64_t>();
+  seed_and_run[0] = state[0];
+  seed_and_run[1] = state[1];
+  state[1] = static_cast<int64_t>(static_cast<uint64_t>(state[1]) + 1);
+}
+
+void Executor::DiscardUnkept() {
+  if (unkept_generation_ != workspace_.generation()) [[unlikely]] {
+    unkept_generation_ = workspace_.generation();
+    unkept_blobs_.clear();
+    for (const std::string& name : unkept_names_) {
+      workspace_.not_kept_.insert(name);
+      const auto found = workspace_.blobs_.find(name);
+      if (found != workspace_.blobs_.end()) {
+        unkept_blobs_.push_back(&found->second);
+      }
+    }
+  }
+  for (Blob* blob : unkept_blobs_) blob->Discard();
+}
+
+void Executor::Run(std::vector<StepProfile>* profile) {
+  if (!has_run_) [[unlikely]] {
+    Mistakes mistakes;
+    AddMissingInputs(mistakes, false);
+    mistakes.ThrowIfAny();
+    has_run_ = true;
+  }
+  int64_t random[2] = {};
+  if (is_random_) NextRandom(random);
+  for (Part& part : parts_) {
+    if (part.call) {
+      RunCall(*part.call, profile);
+      continue;
+    }
+    if (part.generation != workspace_.generation()) [[unlikely]] {
+      part.stage->Bind(workspace_);
+      part.generation = workspace_.generation();
+    }
+    part.stage->Run(workspace_, options_, random, profile);
+  }
+  DiscardUnkept();
+}
+
+int64_t Executor::arena_bytes() const {
+  int64_t bytes = 0;
+  for (const Part& part : parts_) {
+    if (part.stage) bytes += part.stage->arena_bytes();
+  }
+  return bytes;
+}
+
+}  // namespace doppio

@@ -1,0 +1,13 @@
+#ifndef DOPPIO_WORKSPACE_EXECUTOR_REWRITES_H_
+#define DOPPIO_WORKSPACE_EXECUTOR_REWRITES_H_
+
+#include "doppio/workspace/executor/inference.h"
+
+namespace doppio {
+
+// Replaces tasks with fewer that give the same results, up to rounding.
+void Rewrite(Inference& inference);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_EXECUTOR_REWRITES_H_

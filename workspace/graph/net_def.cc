@@ -1,0 +1,220 @@
+// Graphs from and to NetDefs.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_set>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/defs.h"
+#include "doppio/workspace/graph/graph.h"
+
+namespace doppio {
+namespace {
+
+using Names = std::set<std::string>;
+
+// What the nets among an operator's arguments read from outside and write. It
+// recurses as deep as nets are nested, which protobuf limits.
+void AddOuterNames(const OperatorDef& def, Names& reads, Names& writes) {
+  for (const ArgumentDef& argument : def.arg()) {
+    Names written;
+    for (const OperatorDef& op : argument.n().op()) {
+      Names op_reads(op.input().begin(), op.input().end());
+      Names op_writes(op.output().begin(), op.output().end());
+      AddOuterNames(op, op_reads, op_writes);
+      for (const std::string& name : op_reads) {
+        if (!written.contains(name)) reads.insert(name);
+      }
+      written.merge(op_writes);
+    }
+    writes.merge(written);
+  }
+  reads.erase("");
+  writes.erase("");
+}
+
+void Connect(Graph& graph, const OperatorDef& def, Node& node) {
+  std::vector<std::string> inputs(def.input().begin(), def.input().end());
+  std::vector<std::string> outputs(def.output().begin(), def.output().end());
+  Names reads, writes;
+  AddOuterNames(def, reads, writes);
+  // A net that does not run leaves a blob as it was, so that counts as read.
+  // Whether one that the graph has not met is needed shows only when it runs.
+  for (const std::string& name : writes) {
+    if (graph.Last(name)) {
+      reads.insert(name);
+    } else {
+      reads.erase(name);
+    }
+  }
+  for (const std::string& name : inputs) reads.erase(name);
+  for (const std::string& name : outputs) writes.erase(name);
+  inputs.insert(inputs.end(), reads.begin(), reads.end());
+  outputs.insert(outputs.end(), writes.begin(), writes.end());
+  for (const std::string& name : inputs) {
+    node.inputs.push_back(name.empty() ? Value() : graph.Read(name));
+  }
+  for (const std::string& name : outputs) {
+    node.outputs.push_back(name.empty() ? Value() : graph.Write(name));
+  }
+}
+
+void CheckOperator(const OperatorDef& def, const Registry& registry, Node& node,
+                   Mistakes& mistakes) {
+  std::unordered_set<std::string_view> outputs;
+  for (const std::string& name : def.output()) {
+    if (!name.empty() && !outputs.insert(name).second) {
+      mistakes.Add(fmt::format("it writes {} twice", name));
+    }
+  }
+  try {
+    node.args = ArgumentsOf(def);
+    CheckNode(node, mistakes);
+  } catch (const Error& error) {
+    mistakes.Add(error.what());
+  }
+  for (const Argument& argument : node.args) {
+    if (!argument.net()) continue;
+    Mistakes inner;
+    ToGraph(*argument.net(), registry, inner);
+    for (const std::string& message : inner.messages()) {
+      mistakes.Add(argument.name() + ": " + message);
+    }
+  }
+}
+
+// Gives each value the name under which it can be read at each point.
+class Writer {
+ public:
+  explicit Writer(const Graph& graph)
+      : graph_(graph),
+        where_(graph.names),
+        last_read_(graph.num_values(), -1),
+        holders_(graph.fed),
+        taken_(graph.names.begin(), graph.names.end()) {
+    taken_.insert(graph.source->external_input().begin(),
+                  graph.source->external_input().end());
+    for (size_t i = 0; i < graph.nodes.size(); ++i) {
+      for (const Value input : graph.nodes[i].inputs) {
+        if (input) last_read_[input.id] = static_cast<int>(i);
+      }
+    }
+  }
+
+  void Write(int index, NetDef& net) {
+    const Node& node = graph_.nodes[index];
+    OperatorDef def = Bare(node);
+    for (const Value input : node.inputs) {
+      def.add_input(input ? where_[input.id] : "");
+    }
+    for (const Value output : node.outputs) {
+      if (output && where_[output.id].empty()) {
+        where_[output.id] = FreshName(node.type());
+      } else if (output) {
+        Value& holder = holders_[where_[output.id]];
+        if (holder && last_read_[holder.id] > index) Preserve(holder, net);
+        holder = output;
+      }
+      def.add_output(output ? where_[output.id] : "");
+    }
+    *net.add_op() = std::move(def);
+  }
+
+ private:
+  // The operator without its inputs and outputs.
+  OperatorDef Bare(const Node& node) const {
+    if (node.is_original) {
+      OperatorDef def = graph_.source->op(node.origin);
+      def.clear_input();
+      def.clear_output();
+      return def;
+    }
+    OperatorDef def = MakeOperator(node.type(), {}, {}, node.args);
+    if (node.origin >= 0) {
+      const OperatorDef& origin = graph_.source->op(node.origin);
+      if (origin.has_device_option()) {
+        *def.mutable_device_option() = origin.device_option();
+      }
+    }
+    return def;
+  }
+
+  void Preserve(Value value, NetDef& net) {
+    const std::string copy = FreshName(where_[value.id]);
+    *net.add_op() = MakeOperator("Copy", {where_[value.id]}, {copy});
+    where_[value.id] = copy;
+  }
+
+  std::string FreshName(const std::string& stem) {
+    while (true) {
+      std::string name = fmt::format("{}/{}", stem, ++counter_);
+      if (taken_.insert(name).second) return name;
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<std::string> where_;
+  std::vector<int> last_read_;
+  std::unordered_map<std::string, Value> holders_;
+  std::unordered_set<std::string> taken_;
+  int counter_ = 0;
+};
+
+}  // namespace
+
+Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
+  Graph graph = {&registry, std::make_shared<const NetDef>(net)};
+  graph.nodes.reserve(net.op_size());
+  // Each unknown type is named once, so that all of them fit in the message.
+  std::map<std::string, std::pair<int, int>> unknown;  // First use, count.
+  for (int i = 0; i < net.op_size(); ++i) {
+    const OperatorDef& def = net.op(i);
+    Node& node = graph.nodes.emplace_back(Node{
+        .kind = registry.Find(def.type()), .origin = i, .is_original = true});
+    Connect(graph, def, node);
+    if (!node.kind) {
+      ++unknown.try_emplace(def.type(), i, 0).first->second.second;
+    }
+  }
+  for (const auto& [type, uses] : unknown) {
+    mistakes.Add(mistakes.full()
+                     ? ""
+                     : fmt::format("{}: unknown operator \"{}\"{}{}",
+                                   graph.Place(graph.nodes[uses.first]), type,
+                                   uses.second > 1
+                                       ? fmt::format(" ({} uses)", uses.second)
+                                       : "",
+                                   Suggestion(type, registry.Names())));
+  }
+  for (Node& node : graph.nodes) {
+    if (!node.kind) continue;
+    Mistakes own;
+    CheckOperator(net.op(node.origin), registry, node, own);
+    for (const std::string& message : own.messages()) {
+      mistakes.Add(graph.Place(node) + ": " + message);
+    }
+  }
+  return graph;
+}
+
+Graph ToGraph(const NetDef& net, const Registry& registry) {
+  Mistakes mistakes;
+  Graph graph = ToGraph(net, registry, mistakes);
+  mistakes.ThrowIfAny();
+  return graph;
+}
+
+NetDef ToNetDef(const Graph& graph) {
+  NetDef net = *graph.source;
+  net.clear_op();
+  Writer writer(graph);
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    writer.Write(static_cast<int>(i), net);
+  }
+  return net;
+}
+
+}  // namespace doppio

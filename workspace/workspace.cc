@@ -1,0 +1,97 @@
+#include "doppio/workspace/workspace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/defs.h"
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/random_state.h"
+
+namespace doppio {
+
+Workspace::Workspace(const Registry& registry) : registry_(&registry) {}
+
+Workspace::Workspace(const Workspace* parent)
+    : registry_(parent->registry_), parent_(parent) {}
+
+void Workspace::Feed(std::string_view name, const Tensor& tensor) {
+  MutableBlob(name).mutable_tensor() = tensor;
+}
+
+void Workspace::Feed(std::string_view name, Tensor&& tensor) {
+  MutableBlob(name).mutable_tensor() = std::move(tensor);
+}
+
+void Workspace::FeedParameter(std::string_view name, Tensor tensor) {
+  Feed(name, std::move(tensor));
+  MutableBlob(name).set_is_parameter(true);
+}
+
+Tensor Workspace::Fetch(std::string_view name) const {
+  return Get(name).To(HostMemory());
+}
+
+const Tensor& Workspace::Get(std::string_view name) const {
+  const Blob& blob = GetBlob(name);
+  DOPPIO_ENFORCE(blob.is_tensor(), "the blob \"{}\" holds no tensor", name);
+  return blob.tensor();
+}
+
+const Blob& Workspace::GetBlob(std::string_view name) const {
+  const Blob* blob = FindBlob(name);
+  DOPPIO_ENFORCE(blob, "{}", Absence(name));
+  return *blob;
+}
+
+std::vector<std::string> Workspace::Names() const {
+  std::set<std::string> names;
+  for (const Workspace* scope = this; scope; scope = scope->parent_) {
+    for (const auto& [name, blob] : scope->blobs_) {
+      if (FindBlob(name)) names.insert(name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+const Blob* Workspace::FindBlob(std::string_view name) const {
+  const auto found = blobs_.find(name);
+  if (found != blobs_.end() && !found->second.empty()) return &found->second;
+  return parent_ && !not_kept_.contains(name) ? parent_->FindBlob(name)
+                                              : nullptr;
+}
+
+Blob& Workspace::MutableBlob(std::string_view name) {
+  auto found = blobs_.find(name);
+  if (found == blobs_.end())
+    found = blobs_.try_emplace(std::string(name)).first;
+  if (found->second.empty()) ++generation_;
+  return found->second;
+}
+
+void Workspace::Seed(int64_t seed) {
+  Feed(kRandomStateBlob, Tensor::Of<int64_t>({2}, {seed, 0}));
+}
+
+void Workspace::Run(const OperatorDef& def, const NetOptions& options) {
+  Run(MakeNet({def}), options);
+}
+
+void Workspace::Run(const NetDef& def, const NetOptions& options) {
+  Net(*this, def, options).Run();
+}
+
+std::string Workspace::Absence(std::string_view name,
+                               std::vector<std::string> more_names) const {
+  if (not_kept_.contains(name)) {
+    return fmt::format(
+        "the blob \"{}\" was not kept; name it among the net's outputs", name);
+  }
+  for (std::string& known : Names()) more_names.push_back(std::move(known));
+  std::erase(more_names, name);
+  return fmt::format("there is no blob \"{}\"{}", name,
+                     Suggestion(name, more_names));
+}
+
+}  // namespace doppio
