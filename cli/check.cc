@@ -1,0 +1,91 @@
+#include "doppio/workspace/check/check.h"
+
+#include <filesystem>
+#include <limits>
+
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/core/file.h"
+#include "doppio/core/registry.h"
+#include "doppio/proto/net_file.h"
+
+DEFINE_int64(seeds, 1, "How many seeds to try, from --seed on.");
+
+namespace doppio::cli {
+namespace {
+
+CheckOptions CheckOptionsFromFlags() {
+  CheckOptions options = {
+      .first_seed = FLAGS_seed,
+      .seeds = FLAGS_seeds,
+      .failure_folder =
+          FLAGS_output.empty() ? TemporaryFailureFolder() : FLAGS_output};
+  const NetOptions net_options = OptionsFromFlags();
+  if (net_options.threads > 0) options.threads = net_options.threads;
+  if (WasGiven("device")) {
+    options.devices = {&CpuDevice()};
+    if (net_options.device != &CpuDevice()) {
+      options.devices.push_back(net_options.device);
+    }
+  }
+  for (const char* flag : {"plugin", "device", "threads"}) {
+    std::string value;
+    if (WasGiven(flag) && gflags::GetCommandLineOption(flag, &value)) {
+      options.replay_flags += fmt::format(
+          "{}--{} '{}'", options.replay_flags.empty() ? "" : " ", flag, value);
+    }
+  }
+  return options;
+}
+
+std::vector<CheckReport> Reports(const Operands& operands) {
+  const CheckOptions options = CheckOptionsFromFlags();
+  const Registry& registry = *options.registry;
+  const bool is_path = operands.size() == 1 && !registry.Find(operands[0]);
+  std::error_code error;
+  const bool is_folder =
+      is_path && std::filesystem::is_directory(operands[0], error);
+  if (is_path && !is_folder && !Extension(operands[0]).empty()) {
+    const NetDef net = ReadNet(operands[0]);
+    Workspace workspace;
+    FeedFromFlags(workspace);
+    return {CheckNet(net, workspace, OutputNames(net), options)};
+  }
+  for (const char* flag : {"input", "params", "init", "fetch"}) {
+    DOPPIO_ENFORCE(!WasGiven(flag), "--{} is for checking a net", flag);
+  }
+  if (is_folder) return {ReplayCheck(operands[0], options)};
+  for (const std::string& type : operands) registry.Get(type);
+  std::vector<CheckReport> reports;
+  for (const auto& type : operands.empty() ? registry.Names() : operands) {
+    reports.push_back(CheckOperator(type, options));
+  }
+  return reports;
+}
+
+int RunCheck(const Operands& operands) {
+  const std::vector<CheckReport> reports = Reports(operands);
+  fmt::print("{}", FLAGS_json ? ReportsAsJson(reports) : ReportsAsText(reports));
+  std::fflush(stdout);
+  DOPPIO_ENFORCE(Passed(reports), "the check did not pass");
+  return 0;
+}
+
+const Registration kCheck({
+    .name = "check",
+    .operands = "[TYPE... | NET | FOLDER]",
+    .least_operands = 0,
+    .most_operands = std::numeric_limits<size_t>::max(),
+    .summary = "Tests operators or a net, or replays a failure.",
+    .example = "doppio check Cholesky TTContraction --seeds 20",
+    .flags = {"seed: The first seed for sizes and values.", "seeds", "json",
+              "output: The folder for failures' files; by default a temporary "
+              "one.",
+              "device: Compare the CPU with this device alone.",
+              "threads: The number to compare with one thread; by default 3.",
+              "input", "params", "init", "fetch"},
+    .run = RunCheck,
+});
+
+}  // namespace
+}  // namespace doppio::cli

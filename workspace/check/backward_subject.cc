@@ -1,0 +1,210 @@
+#include "doppio/workspace/check/backward_subject.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/backward.h"
+#include "doppio/workspace/graph/graph.h"
+
+namespace doppio::check {
+namespace {
+
+bool IsSquare(const Shape& shape) {
+  return shape.rank() >= 2 && shape[-1] == shape[-2];
+}
+
+bool IsHermitian(const Tensor& tensor) {
+  const Tensor wide = tensor.Cast(DType::kComplex128);
+  const Complex128* a = wide.data<Complex128>();
+  const int64_t n = tensor.shape()[-1];
+  const double tolerance =
+      32 * EpsilonOf(tensor.dtype()) * TypicalSize(ToReals(tensor));
+  for (int64_t k = 0; k < tensor.size(); ++k) {
+    const int64_t i = k / n % n, j = k % n;
+    const Complex128 mirror = a[k + (j - i) * (n - 1)];
+    if (std::abs(a[k] - std::conj(mirror)) > tolerance) return false;
+  }
+  return true;
+}
+
+bool MayBeFloat(const OperatorKind& kind, size_t output) {
+  constexpr DTypeSet kFloats = SetOf(DType::kFloat32) | SetOf(DType::kFloat64) |
+                               SetOf(DType::kComplex64) |
+                               SetOf(DType::kComplex128);
+  return kind.overloads.empty() ||
+         std::ranges::any_of(kind.overloads, [&](const Overload& overload) {
+           return overload.signature.Output(output) & kFloats;
+         });
+}
+
+// Where an input's values go.
+struct Uses {
+  bool differentiable = false;
+  // Through a port that stops gradients, where differences would disagree.
+  bool stopped = false;
+  bool hermitian_itself = false, hermitian_later = false;
+};
+
+Uses UsesOf(const Graph& graph, Value input) {
+  Uses uses;
+  std::vector<bool> reached(graph.num_values());
+  reached[input.id] = true;
+  for (const Node& node : graph.nodes) {
+    const Schema& schema = node.kind->schema;
+    bool flows = false, stops = false, gives_floats = false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.inputs[i] || !reached[node.inputs[i].id]) continue;
+      const Port port = schema.inputs.empty() ? Port() : schema.input(i);
+      if (port.Is(kShapeOnly)) continue;
+      (port.Is(kNoGradient) ? stops : flows) = true;
+      uses.hermitian_later |= port.Is(kHermitian);
+      uses.hermitian_itself |= port.Is(kHermitian) && node.inputs[i] == input;
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!node.outputs[i] || !MayBeFloat(*node.kind, i)) continue;
+      if (!schema.outputs.empty() && schema.output(i).Is(kNoGradient)) continue;
+      gives_floats = true;
+      reached[node.outputs[i].id] = flows;
+    }
+    uses.differentiable |= flows;
+    uses.stopped |= stops && gives_floats;
+  }
+  return uses;
+}
+
+std::string Unused(std::string name, const Subject& subject) {
+  const auto taken = [&] {
+    return std::ranges::count(subject.input_names, name) > 0 ||
+           std::ranges::any_of(subject.net->op(), [&](const OperatorDef& op) {
+             return std::count(op.output().begin(), op.output().end(), name);
+           });
+  };
+  while (taken()) name += '2';
+  return name;
+}
+
+// Whether `message` is an operator's own refusal, and not a mistake in a rule.
+bool IsDeliberate(const std::string& message, const Subject& subject,
+                  const Tensors& outputs, const Derivative& derivative) {
+  const auto mentions = [&](const std::string& words) {
+    return !words.empty() && message.find(words) != std::string::npos;
+  };
+  bool rule_threw = false;
+  Registry watched = *subject.registry;
+  for (const std::string& name : watched.Names()) {
+    const OperatorKind& kind = subject.registry->Get(name);
+    if (mentions(kind.schema.no_gradient_reason)) return true;
+    if (!mentions(name)) continue;
+    if (!kind.gradient) {
+      const bool exempt = !kind.schema.gradient_of.empty() || kind.run_on_blobs;
+      if (exempt && !kind.expand && mentions("no gradient")) return true;
+      continue;
+    }
+    OperatorKind spy = kind;
+    spy.gradient = [&](const void* op, GradientBuilder& g) {
+      rule_threw = true;
+      kind.gradient(op, g);
+      rule_threw = false;
+    };
+    watched.Replace(std::move(spy));
+  }
+  Subject again = subject;
+  again.registry = &watched;
+  try {
+    Backward(again, outputs, derivative, Random());
+  } catch (const Error&) {
+    return rule_threw;
+  }
+  return false;
+}
+
+}  // namespace
+
+Derivative DerivativeOf(const Subject& subject, const Tensors& outputs) {
+  Derivative derivative;
+  const Graph graph = ToGraph(*subject.net, *subject.registry);
+  const std::vector<int> producers = Producers(graph);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Value value = graph.Last(subject.output_names[i]);
+    if (!IsFloat(outputs[i].dtype()) || !value || producers[value.id] < 0) {
+      continue;
+    }
+    const Node& node = graph.nodes[producers[value.id]];
+    const Schema& schema = node.kind->schema;
+    const auto port = std::ranges::find(node.outputs, value);
+    if (schema.outputs.empty() ||
+        !schema.output(port - node.outputs.begin()).Is(kNoGradient)) {
+      derivative.of.push_back(i);
+    }
+  }
+  for (size_t i = 0; i < subject.inputs.size(); ++i) {
+    const Tensor& input = subject.inputs[i];
+    const Value value = graph.Fed(subject.input_names[i]);
+    if (!IsFloat(input.dtype()) || !value) continue;
+    const Uses uses = UsesOf(graph, value);
+    if (!uses.differentiable || uses.stopped) continue;
+    derivative.wrt.push_back(
+        {i, IsSquare(input.shape()) &&
+                (uses.hermitian_itself ||
+                 (uses.hermitian_later && IsHermitian(input)))});
+  }
+  return derivative;
+}
+
+Subject Backward(const Subject& subject, const Tensors& outputs,
+                 const Derivative& derivative, Random random) {
+  Subject backward = subject;
+  backward.output_names.clear();
+  std::vector<GradientName> of, wrt;
+  for (const size_t i : derivative.of) {
+    const std::string& name = subject.output_names[i];
+    const TensorType& type = outputs[i].type();
+    of.push_back({name, Unused(name + "_seed", backward)});
+    backward.input_names.push_back(of.back().gradient);
+    backward.inputs.push_back(FromReals(
+        type, RandomWeights(type.shape.size() * PartsOf(type.dtype),
+                            random.Fork(i))));
+  }
+  for (const Variable& variable : derivative.wrt) {
+    const std::string& name = subject.input_names[variable.input];
+    wrt.push_back({name, Unused(name + "_grad", backward)});
+    backward.output_names.push_back(wrt.back().gradient);
+  }
+  backward.net = std::make_shared<NetDef>(
+      WithBackwardPass(*subject.net, of, wrt, *subject.registry));
+  return backward;
+}
+
+std::optional<Subject> TryBackward(const Subject& subject,
+                                   const Tensors& outputs,
+                                   Derivative& derivative, Random random,
+                                   std::string& note) {
+  if (derivative.of.empty() || derivative.wrt.empty()) {
+    return std::nullopt;
+  }
+  try {
+    return Backward(subject, outputs, derivative, random);
+  } catch (const Error&) {
+    std::vector<size_t> accepted;
+    for (const size_t output : derivative.of) {
+      const Derivative alone = {{output}, derivative.wrt};
+      try {
+        Backward(subject, outputs, alone, random);
+        accepted.push_back(output);
+      } catch (const Error& error) {
+        // Outputs after the first may be saved for the backward pass alone.
+        if (accepted.empty() &&
+            !IsDeliberate(error.what(), subject, outputs, alone)) {
+          throw;
+        }
+        note = error.what();
+      }
+    }
+    derivative.of = accepted;
+  }
+  if (derivative.of.empty()) return std::nullopt;
+  return Backward(subject, outputs, derivative, random);
+}
+
+}  // namespace doppio::check
