@@ -15,11 +15,11 @@ namespace doppio::cli {
 namespace {
 
 CheckOptions CheckOptionsFromFlags() {
-  CheckOptions options = {
-      .first_seed = FLAGS_seed,
-      .seeds = FLAGS_seeds,
-      .failure_folder =
-          FLAGS_output.empty() ? TemporaryFailureFolder() : FLAGS_output};
+  CheckOptions options = {.first_seed = FLAGS_seed,
+                          .seeds = FLAGS_seeds,
+                          .failure_folder = FLAGS_output.empty()
+                                                ? TemporaryFailureFolder()
+                                                : FLAGS_output};
   const NetOptions net_options = OptionsFromFlags();
   if (net_options.threads > 0) options.threads = net_options.threads;
   if (WasGiven("device")) {
@@ -65,7 +65,8 @@ std::vector<CheckReport> Reports(const Operands& operands) {
 
 int RunCheck(const Operands& operands) {
   const std::vector<CheckReport> reports = Reports(operands);
-  fmt::print("{}", FLAGS_json ? ReportsAsJson(reports) : ReportsAsText(reports));
+  fmt::print("{}",
+             FLAGS_json ? ReportsAsJson(reports) : ReportsAsText(reports));
   std::fflush(stdout);
   DOPPIO_ENFORCE(Passed(reports), "the check did not pass");
   return 0;

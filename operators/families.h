@@ -12,6 +12,9 @@ class Registry;
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
 void RegisterTensorTrain(Registry& r);
+void RegisterShape(Registry& r);
+void RegisterFill(Registry& r);
+void RegisterIndex(Registry& r);
 void RegisterLinearAlgebra(Registry& r);
 
 }  // namespace doppio

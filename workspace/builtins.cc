@@ -11,6 +11,9 @@ Registry Builtins() {
   RegisterMatMul(r);
   RegisterReduce(r);
   RegisterTensorTrain(r);
+  RegisterShape(r);
+  RegisterFill(r);
+  RegisterIndex(r);
   RegisterLinearAlgebra(r);
   return r;
 }

@@ -134,9 +134,9 @@ struct Fill : TypedConstant, Sized {
   }
 
   void Gradient(GradientBuilder& g) const {
-    g.SetInputGrad(1, g.Op("ResizeLike",
-                           {g.SumLike(g.output_grad(0), g.Op("Fill", {})),
-                            g.input(1)}));
+    g.SetInputGrad(
+        1, g.Op("ResizeLike",
+                {g.SumLike(g.output_grad(0), g.Op("Fill", {})), g.input(1)}));
   }
 
   void Reference(Indices dims, In<double> v, Result<double> y) const {
@@ -203,7 +203,9 @@ struct GivenTensorFill {
 
   void Prepare(Shapes& s) {
     DOPPIO_ENFORCE(!shape || !s.has_input(0), "give either shape or X");
-    const Shape y = shape ? Shape(*shape) : s.has_input(0) ? s.input(0) : Shape();
+    const Shape y = shape            ? Shape(*shape)
+                    : s.has_input(0) ? s.input(0)
+                                     : Shape();
     Tensor tensor = values ? Numbers(*values, dtype) : Tensor(dtype, {0});
     DOPPIO_ENFORCE(tensor.size() == y.size(), "{} needs {} values, got {}", y,
                    y.size(), tensor.size());

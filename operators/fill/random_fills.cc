@@ -183,8 +183,9 @@ struct NamedFill : Draw, Filler {
     s.Add("shape", {}, {{"shape", {m, n, 2}}});
     s.Add("like X", {Booleans({n, m})});
     if (distribution == Distribution::kGaussian) {
-      s.Add("moved", {},
-            {{"shape", {n}}, {"mean", 3.0}, {"std", 0.5}, {"dtype", "float64"}});
+      s.Add(
+          "moved", {},
+          {{"shape", {n}}, {"mean", 3.0}, {"std", 0.5}, {"dtype", "float64"}});
       s.Add("negative", {}, {{"std", -1.0}}).Fails("deviation -1");
     }
   }
@@ -219,17 +220,19 @@ struct UniformFill : NamedFill {
 void RegisterRandomFills(Registry& r) {
   using enum Distribution;
   r.Add<RandomFill, float, double, int32_t, int64_t>("RandomFill");
-  r.Add<UniformFill>("UniformFill",
-                     {{{kUniform}, {}, "Uniform random numbers in [min, max)."}});
-  r.Add<UniformFill>("UniformIntFill", {{{kUniformInt, DType::kInt32},
-                                         {},
-                                         "Random integers in [min, max]."}});
+  r.Add<UniformFill>(
+      "UniformFill",
+      {{{kUniform}, {}, "Uniform random numbers in [min, max)."}});
+  r.Add<UniformFill>(
+      "UniformIntFill",
+      {{{kUniformInt, DType::kInt32}, {}, "Random integers in [min, max]."}});
   r.Add<NamedFill>("GaussianFill", {{kGaussian}, {}, "Normal random numbers."});
-  r.Add<NamedFill>("XavierFill",
-                   {{kXavier},
-                    {},
-                    "Uniform random numbers of mean 0 and variance 1 / n, where "
-                    "n is Y's size over its extent on axis 0."});
+  r.Add<NamedFill>(
+      "XavierFill",
+      {{kXavier},
+       {},
+       "Uniform random numbers of mean 0 and variance 1 / n, where "
+       "n is Y's size over its extent on axis 0."});
   r.Add<NamedFill>("MSRAFill",
                    {{kMsra},
                     {},

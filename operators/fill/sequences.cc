@@ -48,7 +48,8 @@ struct Range {
   }
 
   void Prepare(Shapes& s) {
-    s.SetOutput(0, {IsFloat(s.type()) ? Length<double>(s) : Length<int64_t>(s)});
+    s.SetOutput(0,
+                {IsFloat(s.type()) ? Length<double>(s) : Length<int64_t>(s)});
   }
 
   template <class T>

@@ -1,16 +1,16 @@
 #include "doppio/operators/families.h"
 
 namespace doppio {
-namespace index {
+namespace indexing {
 void RegisterGathers(Registry& r);
 void RegisterMasks(Registry& r);
 void RegisterSegments(Registry& r);
-}  // namespace index
+}  // namespace indexing
 
 void RegisterIndex(Registry& r) {
-  index::RegisterGathers(r);
-  index::RegisterMasks(r);
-  index::RegisterSegments(r);
+  indexing::RegisterGathers(r);
+  indexing::RegisterMasks(r);
+  indexing::RegisterSegments(r);
 }
 
 }  // namespace doppio

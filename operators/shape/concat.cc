@@ -164,7 +164,8 @@ struct Split : Parts {
       lengths.assign(count, x[along] / count);
     }
     DOPPIO_ENFORCE(std::ssize(lengths) == count,
-                   "split has {} extents for {} outputs", lengths.size(), count);
+                   "split has {} extents for {} outputs", lengths.size(),
+                   count);
     int64_t total = 0;
     for (const int64_t length : lengths) {
       DOPPIO_ENFORCE(add_axis ? length == 1 : length >= 0,

@@ -330,9 +330,9 @@ void RegisterViews(Registry& r) {
   r.Add<Copy>("Copy", {{"X under another name."}});
   r.Add<Copy>("Alias", {{"The same as Copy: a later write to one of the two "
                          "blobs does not change the other."}});
-  r.Add<Identity>("StopGradient",
-                  {"X, as a constant: no gradient flows back through it.",
-                   kNoGradient});
+  r.Add<Identity>(
+      "StopGradient",
+      {"X, as a constant: no gradient flows back through it.", kNoGradient});
   r.Add<EnsureLike>("EnsureLike");
   r.Add<ResizeLike>("ResizeLike");
   r.Add<Reshape>("Reshape");

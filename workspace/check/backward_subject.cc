@@ -162,9 +162,9 @@ Subject Backward(const Subject& subject, const Tensors& outputs,
     const TensorType& type = outputs[i].type();
     of.push_back({name, Unused(name + "_seed", backward)});
     backward.input_names.push_back(of.back().gradient);
-    backward.inputs.push_back(FromReals(
-        type, RandomWeights(type.shape.size() * PartsOf(type.dtype),
-                            random.Fork(i))));
+    backward.inputs.push_back(
+        FromReals(type, RandomWeights(type.shape.size() * PartsOf(type.dtype),
+                                      random.Fork(i))));
   }
   for (const Variable& variable : derivative.wrt) {
     const std::string& name = subject.input_names[variable.input];

@@ -123,7 +123,7 @@ class Examination {
         Settle(check, Verdict::kPassed, tally.note);
       }
       Settle(check, Verdict::kSkipped,
-             !tally.note.empty()       ? tally.note
+             !tally.note.empty()         ? tally.note
              : check >= Check::kGradient ? "no gradient flows through it"
                                          : "there is nothing to compare");
     }
@@ -181,7 +181,8 @@ class Examination {
 
   void Record(const FailedTrial& failure, const std::string& message) {
     const Check check = failure.check;
-    Settle(check, Verdict::kFailed, message + "\n  " + failure.trial.ToString());
+    Settle(check, Verdict::kFailed,
+           message + "\n  " + failure.trial.ToString());
     if (check == Check::kContract) SkipTheRest("the contract is broken");
     if (check == Check::kGradient) {
       Settle(Check::kSecond, Verdict::kSkipped, "the gradient is wrong");

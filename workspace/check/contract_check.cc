@@ -137,7 +137,8 @@ class DirectCall {
       const std::string& name = subject.input_names[trial_.input_at[i]];
       const Tensor& before = subject.inputs[trial_.input_at[i]];
       inputs[i]->ExpectIntact(name);
-      if (schema.input(i).Is(kShapeOnly) || inputs[i]->Get() == before) continue;
+      if (schema.input(i).Is(kShapeOnly) || inputs[i]->Get() == before)
+        continue;
       const Difference change(name, before, inputs[i]->Get());
       Fail("it changes its input {}{}", change.element, change.values);
     }

@@ -204,8 +204,8 @@ std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
         return allows(kind.types, type) && allows(options.types, type) &&
                allows(examples[i].types, type);
       };
-      const bool typed = std::ranges::any_of(
-          examples[i].inputs, [](const Sample& sample) {
+      const bool typed =
+          std::ranges::any_of(examples[i].inputs, [](const Sample& sample) {
             return !sample.dtype && sample.kind != Sample::Kind::kAbsent &&
                    sample.kind != Sample::Kind::kIntegers;
           });

@@ -240,8 +240,8 @@ void ExpectPartsAgree(const Subject& subject, const Tensors& outputs,
                       const Tensors& gradients, Random random) {
   const size_t inputs = derivative.wrt.size(), seeds = derivative.of.size();
   for (size_t k = 0; k < inputs && inputs > 1; ++k) {
-    const Subject alone =
-        Backward(subject, outputs, {derivative.of, {derivative.wrt[k]}}, random);
+    const Subject alone = Backward(
+        subject, outputs, {derivative.of, {derivative.wrt[k]}}, random);
     InContext("wanted alone", [&] {
       ComparerOf(backward).ExpectOutput(k, Run(alone)[0], gradients[k],
                                         "the whole backward pass");
@@ -253,8 +253,8 @@ void ExpectPartsAgree(const Subject& subject, const Tensors& outputs,
       Tensor& seed = zeroed.inputs[subject.inputs.size() + other];
       if (other != k) seed = Tensor::Zeros(seed.dtype(), seed.shape());
     }
-    const Subject alone =
-        Backward(subject, outputs, {{derivative.of[k]}, derivative.wrt}, random);
+    const Subject alone = Backward(
+        subject, outputs, {{derivative.of[k]}, derivative.wrt}, random);
     InContext("from " + subject.output_names[derivative.of[k]] + " alone", [&] {
       ComparerOf(zeroed).Expect(Run(alone), Run(zeroed),
                                 "the pass with zeros for the other outputs");
@@ -305,8 +305,8 @@ void CheckDerivative(const Subject& subject, Derivative derivative,
     Comparer comparer(backward->output_names, wide_backward.inputs,
                       {Precise(wide_backward)});
     comparer.epsilon = EpsilonOf(DType::kFloat32);
-    tally.cases +=
-        comparer.Expect(gradients, Run(wide_backward), "the pass in float64") > 0;
+    tally.cases += comparer.Expect(gradients, Run(wide_backward),
+                                   "the pass in float64") > 0;
     return;
   }
   int64_t smooth = 0, results = 0;
@@ -326,15 +326,15 @@ void CheckDerivative(const Subject& subject, Derivative derivative,
     smooth += count;
   }
   if (parts) {
-    ExpectPartsAgree(subject, outputs, derivative, *backward, gradients, random);
+    ExpectPartsAgree(subject, outputs, derivative, *backward, gradients,
+                     random);
   }
   tally.cases += smooth > 0;
 }
 
 }  // namespace
 
-void CheckGradient(const Trial& trial, const CheckOptions&,
-                   Tally& tally) {
+void CheckGradient(const Trial& trial, const CheckOptions&, Tally& tally) {
   const Subject& subject = trial.subject;
   const int64_t before = tally.cases;
   CheckDerivative(subject, DerivativeOf(subject, Run(subject)),
@@ -342,13 +342,13 @@ void CheckGradient(const Trial& trial, const CheckOptions&,
   tally.cases = std::min(tally.cases, before + 1);
 }
 
-void CheckSecond(const Trial& trial, const CheckOptions&,
-                 Tally& tally) {
+void CheckSecond(const Trial& trial, const CheckOptions&, Tally& tally) {
   const Subject& subject = trial.subject;
   const Random random(trial.seed);
   const Tensors outputs = Run(subject);
   Derivative first = DerivativeOf(subject, outputs);
-  const auto backward = TryBackward(subject, outputs, first, random, tally.note);
+  const auto backward =
+      TryBackward(subject, outputs, first, random, tally.note);
   if (!backward) return;
   Derivative second = {{}, first.wrt};
   for (size_t k = 0; k < first.wrt.size(); ++k) second.of.push_back(k);
@@ -356,8 +356,8 @@ void CheckSecond(const Trial& trial, const CheckOptions&,
     second.wrt.push_back({i});
   }
   const int64_t before = tally.cases;
-  CheckDerivative(*backward, second, trial.has_wide_twin, false,
-                  random.Fork(2), tally);
+  CheckDerivative(*backward, second, trial.has_wide_twin, false, random.Fork(2),
+                  tally);
   tally.cases = std::min(tally.cases, before + 1);
 }
 

@@ -14,9 +14,15 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // exp(1000) overflows every type. 3e9 overflows int32, while its fourth power
 // still fits float32, so that an honest variance survives it.
-constexpr double kSpecialValues[] = {
-    std::numeric_limits<double>::quiet_NaN(),
-    kInfinity, -kInfinity, 0.0, -0.0, 1000, -1000, 3e9, -3e9};
+constexpr double kSpecialValues[] = {std::numeric_limits<double>::quiet_NaN(),
+                                     kInfinity,
+                                     -kInfinity,
+                                     0.0,
+                                     -0.0,
+                                     1000,
+                                     -1000,
+                                     3e9,
+                                     -3e9};
 // Larger cases add little, and references are slow.
 constexpr int64_t kMostSpecialElements = 2048;
 
@@ -80,8 +86,9 @@ void CheckReference(const Trial& trial, const CheckOptions&, Tally& tally) {
   int64_t compared = 0;
   if (trial.has_reference()) {
     const Function reference = ReferenceOf(trial);
-    compared += ComparerWith(reference, subject, subject.inputs)
-                    .Expect(outputs, reference(subject.inputs), "the reference");
+    compared +=
+        ComparerWith(reference, subject, subject.inputs)
+            .Expect(outputs, reference(subject.inputs), "the reference");
     ExpectSpecialValues(trial, run, reference);
   }
   Comparer comparer = ComparerOf(subject);

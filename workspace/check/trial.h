@@ -39,7 +39,7 @@ struct Trial {
   Tensors on_paper;
   std::vector<size_t> unrestricted;  // Inputs for which any values will do.
   Tensors other_inputs;              // Of other shapes, for a second run.
-  bool has_wide_twin = false;  // The example is also tried in float64.
+  bool has_wide_twin = false;        // The example is also tried in float64.
 };
 
 // `inputs` are those that `def` names. Its blobs get the names of the ports.
