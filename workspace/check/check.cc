@@ -291,6 +291,17 @@ CheckReport CheckOperator(std::string_view type, const CheckOptions& options) {
   return examination.Finish();
 }
 
+std::vector<Tensor> Draw(const std::vector<Sample>& samples, DType type,
+                         int64_t seed) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(samples.size());
+  for (const Sample& sample : samples) {
+    tensors.push_back(check::DrawTensor(sample, type, DType::kInt32,
+                                        Random(seed).Fork(tensors.size())));
+  }
+  return tensors;
+}
+
 CheckReport CheckCall(const OperatorDef& def, const std::vector<Tensor>& inputs,
                       const ReferenceFunction& reference,
                       const CheckOptions& options) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "doppio/core/device.h"
+#include "doppio/core/examples.h"
 #include "doppio/core/tensor.h"
 #include "doppio/workspace/builtins.h"
 
@@ -79,6 +80,10 @@ struct CheckReport {
 // Checks an operator on its own examples. Throws only if it is unknown.
 CheckReport CheckOperator(std::string_view type,
                           const CheckOptions& options = {});
+
+// A tensor for each sample, of `type` unless it names its own. Indices are int32.
+std::vector<Tensor> Draw(const std::vector<Sample>& samples,
+                         DType type = DType::kFloat32, int64_t seed = 0);
 
 // From the inputs, with floats widened to float64 or complex128, to the
 // outputs.
