@@ -9,7 +9,8 @@ foreach(source ${test_sources})
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                              DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  target_link_libraries(${name} PRIVATE doppio GTest::gmock GTest::gtest_main)
+  target_link_libraries(${name} PRIVATE doppio GTest::gmock GTest::gtest_main
+                        nlohmann_json::nlohmann_json)
   # Tests run side by side, where a spinning thread would starve its partner.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

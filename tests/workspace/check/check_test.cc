@@ -1,0 +1,333 @@
+// The checker against operators with planted faults.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "doppio/core/operator.h"
+#include "doppio/tests/temporary_folder.h"
+#include "doppio/workspace/check/assertions.h"
+#include "doppio/workspace/check/test_device.h"
+#include "doppio/workspace/net.h"
+
+namespace doppio {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+enum class Fault {
+  kNone,
+  kOneWrongValue,
+  kOneWrongSlope,
+  kWrongFromSize,
+  kWrongInFloat32,
+  kSlopeWrongInFloat32,
+  kWrongCurvature,
+  kSwallowsNan,
+  kUnwritten,
+  kOverrun,
+  kUnderrun,
+  kChangesInput,
+  kWrongShape,
+  kNotInPlace,
+  kAcceptsAll,
+  kDependsOnThreads,
+  kReadsDeviceMemory,
+  kWrongWithWeights,
+};
+constexpr int64_t kLarge = 10000, kOddOne = 7321;
+
+// The `order`-th derivative of X^3, times W.
+struct Cube {
+  Fault fault = Fault::kNone;
+  int64_t order = 0;
+  bool weights = false;
+
+  void Describe(Schema& s) {
+    s.Doc("X^3.")
+        .Input("X")
+        .Input("W", "", kOptional)
+        .Output("Y")
+        .Arg("order", &order, "");
+    if (fault == Fault::kReadsDeviceMemory) s.OnDevice();
+  }
+
+  void Prepare(Shapes& s) {
+    if (fault != Fault::kAcceptsAll) s.ExpectRank(0, 1);
+    weights = s.is_constant(0);
+    s.SetOutput(0, fault == Fault::kWrongShape ? s.input(0).Append(1)
+                                               : s.input(0));
+    s.AllowInPlace(0, 0);
+  }
+
+  template <class T>
+  double Error(const Context& ctx, int64_t i) const {
+    const bool narrow = sizeof(T) == 4;
+    const bool wrong =
+        (fault == Fault::kOneWrongValue && order == 0 && i == kOddOne) ||
+        (fault == Fault::kOneWrongSlope && order == 1 && i == kOddOne) ||
+        (fault == Fault::kWrongFromSize && i >= 17) ||
+        (fault == Fault::kWrongInFloat32 && narrow) ||
+        (fault == Fault::kSlopeWrongInFloat32 && narrow && order == 1) ||
+        (fault == Fault::kWrongCurvature && order == 2) ||
+        (fault == Fault::kDependsOnThreads && ctx.threads > 1) ||
+        (fault == Fault::kWrongWithWeights && weights);
+    return wrong ? 1.01 : 1;
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> x, In<T> w, Out<T> y) const {
+    const int64_t n = x.size();
+    for (int64_t i = 0; i < n - (fault == Fault::kUnwritten); ++i) {
+      if (fault == Fault::kNotInPlace) y[i] = 0;
+      const T v = fault == Fault::kSwallowsNan && std::isnan(x[i]) ? 0 : x[i];
+      const T power = order == 0 ? v * v * v : order == 1 ? 3 * v * v : 6 * v;
+      y[i] = power * (w.present() ? w[i] : 1) * Error<T>(ctx, i);
+    }
+    if (fault == Fault::kOverrun) y[n] = 0;
+    if (fault == Fault::kUnderrun) y[-1] = 0;
+    if (fault == Fault::kChangesInput && n > 0) const_cast<T&>(x[n - 1]) = 0;
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const Value x = g.input(0), w = g.input(1), dy = g.output_grad(0);
+    const Value factor = w ? g.Op("Mul", {dy, w}) : dy;
+    g.SetInputGrad(0, g.Op("Planted", {x, factor}, {{"order", order + 1}}));
+    g.SetInputGrad(1, g.Op("Planted", {x, dy}, {{"order", order}}));
+  }
+
+  void Reference(In<double> x, In<double> /*w*/, Result<double> y) const {
+    y.Resize(x.shape());
+    for (int64_t i = 0; i < x.size(); ++i) y[i] = std::pow(x[i], 3);
+  }
+
+  void Examples(Samples& s) const {
+    s.Add("vector", {Normal({s.Size(0, 100)})});
+    s.Add("matrix", {Normal({2, 2})}).Fails("rank 1");
+    if (fault == Fault::kOneWrongValue || fault == Fault::kOneWrongSlope ||
+        fault == Fault::kNone) {
+      s.Add("large", {Uniform({kLarge}, 0.5, 1.5)});
+    }
+  }
+};
+
+class Checker : public testing::Test {
+ protected:
+  CheckReport Planted(Fault fault) {
+    registry_ = DefaultRegistry();
+    registry_.AddReal<Cube>("Planted", {fault});
+    return CheckOperator("Planted", options_);
+  }
+
+  // The message of a check that must fail.
+  std::string Caught(Fault fault, Check check) {
+    const CheckResult result = Planted(fault)[check];
+    EXPECT_EQ(result.verdict, Verdict::kFailed);
+    return result.detail;
+  }
+
+  // Checks a sound Cube after `edit`.
+  CheckReport Edited(void (*edit)(OperatorKind&)) {
+    Planted(Fault::kNone);
+    OperatorKind kind = registry_.Get("Planted");
+    edit(kind);
+    registry_.Replace(kind);
+    return CheckOperator("Planted", options_);
+  }
+
+  Registry registry_ = DefaultRegistry();
+  CheckOptions options_ = {.registry = &registry_};
+};
+
+TEST_F(Checker, PassesASoundOperator) {
+  const CheckReport report = Planted(Fault::kNone);
+  for (const Check check : kAllChecks) {
+    EXPECT_EQ(report[check].verdict, Verdict::kPassed) << report[check].detail;
+  }
+}
+
+TEST_F(Checker, CatchesBrokenContracts) {
+  for (const auto& [fault, words] :
+       {std::pair{Fault::kUnwritten, "Y[0] is not written"},
+        {Fault::kOverrun, "out of bounds"},
+        {Fault::kUnderrun, "out of bounds: element -1"},
+        {Fault::kChangesInput, "changes its input X[0]"},
+        {Fault::kWrongShape, "the shape rule makes Y"},
+        {Fault::kNotInPlace, "in place"},
+        {Fault::kAcceptsAll, "should be refused"}}) {
+    EXPECT_THAT(Caught(fault, Check::kContract), HasSubstr(words));
+  }
+}
+
+TEST_F(Checker, CatchesWrongValues) {
+  EXPECT_THAT(Caught(Fault::kOneWrongValue, Check::kReference),
+              ContainsRegex("Y\\[7321\\] is .*, but the reference has .*"
+                            "\\(tolerance"));
+  EXPECT_THAT(Caught(Fault::kWrongInFloat32, Check::kReference),
+              HasSubstr("float32"));
+  EXPECT_THAT(Caught(Fault::kSwallowsNan, Check::kReference),
+              HasSubstr("= nan"));
+}
+
+TEST_F(Checker, CatchesWrongDerivatives) {
+  EXPECT_THAT(Caught(Fault::kOneWrongSlope, Check::kGradient),
+              HasSubstr("X[7321]"));
+  EXPECT_THAT(Caught(Fault::kSlopeWrongInFloat32, Check::kGradient),
+              HasSubstr("the pass in float64"));
+  EXPECT_THAT(Caught(Fault::kWrongCurvature, Check::kSecond),
+              HasSubstr("differences give"));
+}
+
+TEST_F(Checker, CatchesWhatDependsOnTheSetting) {
+  options_.checks = {Check::kDevice};
+  EXPECT_THAT(Caught(Fault::kDependsOnThreads, Check::kDevice),
+              HasSubstr("3 threads"));
+  EXPECT_THAT(Caught(Fault::kReadsDeviceMemory, Check::kDevice),
+              HasSubstr("on test"));
+  EXPECT_THAT(Caught(Fault::kWrongWithWeights, Check::kDevice),
+              HasSubstr("with parameters"));
+}
+
+TEST_F(Checker, SkipsTheDeviceCheckWithNothingToCompare) {
+  options_.devices = {&CpuDevice()};
+  options_.threads = 1;
+  options_.checks = {Check::kDevice};
+  const CheckReport report = Planted(Fault::kNone);
+  EXPECT_EQ(report[Check::kDevice].verdict, Verdict::kSkipped);
+  EXPECT_FALSE(Passed({report}));
+}
+
+TEST_F(Checker, ShrinksAFailureAndReplaysIt) {
+  const TemporaryFolder folder;
+  options_.failure_folder = folder.path();
+  const CheckReport report = Planted(Fault::kWrongFromSize);
+  const CheckResult& result = report[Check::kReference];
+  EXPECT_THAT(result.detail, ContainsRegex("X float(32|64) \\[18\\]"));
+  EXPECT_EQ(result.replay, "doppio check " + folder / "Planted-reference");
+  const auto replay = [&] {
+    return ReplayCheck(folder / "Planted-reference", options_)[Check::kReference];
+  };
+  EXPECT_EQ(replay().detail, result.detail);
+
+  const auto json = nlohmann::json::parse(ReportsAsJson({report}));
+  EXPECT_EQ(json["passed"], false);
+  EXPECT_EQ(json["reports"][0]["checks"]["reference"]["status"], "failed");
+
+  Planted(Fault::kNone);
+  EXPECT_EQ(replay().verdict, Verdict::kPassed);
+}
+
+TEST_F(Checker, FailsAnIncompleteOperator) {
+  EXPECT_EQ(Edited([](OperatorKind& k) { k.schema.doc.clear(); })
+                [Check::kComplete].detail, "it has no doc");
+  EXPECT_EQ(Edited([](OperatorKind& k) { k.examples = nullptr; })
+                [Check::kComplete].detail, "it has no examples");
+  EXPECT_FALSE(PassesChecks("Planted", options_));
+  EXPECT_EQ(Edited([](OperatorKind& k) { k.references.clear(); })
+                [Check::kComplete].detail, "it has no reference");
+  EXPECT_EQ(Edited([](OperatorKind& k) { k.gradient = nullptr; })
+                [Check::kGradient].verdict, Verdict::kFailed);
+  const CheckReport excused = Edited([](OperatorKind& k) {
+    k.gradient = nullptr;
+    k.schema.NoGradient("it is a mere example");
+  });
+  EXPECT_TRUE(Passed({excused}));
+  EXPECT_THAT(excused[Check::kGradient].detail, HasSubstr("mere example"));
+}
+
+// I/2 is right for the loss |L|^2 / 2, which a checker that feeds the output
+// back as its own gradient would take.
+TEST_F(Checker, CatchesAConstantGradientOfCholesky) {
+  OperatorKind kind = registry_.Get("Cholesky");
+  kind.gradient = [](const void* /*op*/, GradientBuilder& g) {
+    const Value halves = g.Op("FillLike", {g.output_grad(0)}, {{"value", 0.5}});
+    g.SetInputGrad(0, g.Op("MatrixBandPart", {halves},
+                           {{"num_lower", 0}, {"num_upper", 0}}));
+  };
+  registry_.Replace(kind);
+  options_.checks = {Check::kGradient};
+  EXPECT_THAT(CheckOperator("Cholesky", options_)[Check::kGradient].detail,
+              HasSubstr("differences give"));
+}
+
+// |X|, whose gradient at 0 is `slope`.
+struct Kink {
+  double slope = 0;
+
+  void Describe(Schema& s) { s.Input("X").Output("Y").Arg("slope", &slope, ""); }
+  void Expand(Builder& b) const { b.SetOutput(0, b.Op("Abs", b.inputs())); }
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(
+        0, g.Formula(fmt::format("dy, x -> x == 0 ? {} * dy : x > 0 ? dy : -dy",
+                                 slope),
+                     {g.output_grad(0), g.input(0)}));
+  }
+};
+
+TEST_F(Checker, BoundsAKinkFromBothSides) {
+  registry_.AddReal<Kink>("Kink");
+  const auto check = [&](double slope, const std::vector<double>& x) {
+    return CheckCall(MakeOperator("Kink", {"X"}, {"Y"}, {{"slope", slope}}),
+                     {Tensor::Of({std::ssize(x)}, x)}, {},
+                     options_)[Check::kGradient];
+  };
+  for (const double slope : {-1.0, 0.0, 0.25, 1.0}) {
+    EXPECT_EQ(check(slope, {0, 2}).verdict, Verdict::kPassed) << slope;
+  }
+  EXPECT_THAT(check(1.5, {0, 2}).detail, HasSubstr("two sides of a kink"));
+  EXPECT_THAT(check(0, {0}).detail, HasSubstr("nothing smooth"));
+}
+
+TEST_F(Checker, AssertionsFailOnAWrongReferenceAndOnASkip) {
+  const TemporaryFolder folder;
+  options_.failure_folder = folder.path();
+  const OperatorDef op = MakeOperator("Transpose", {"X"}, {"Y"});
+  const auto same = [](const std::vector<Tensor>& in) { return in; };
+  EXPECT_TRUE(PassesChecks(op, Draw({Normal({3})}), same, options_));
+  EXPECT_FALSE(MatchesReference(op, Draw({Normal({3, 3})}), same, options_));
+  EXPECT_FALSE(HasRightGradients(op, Draw({Booleans({3})}), options_));
+}
+
+TEST_F(Checker, ChecksANetThatFeedsAHermitianOperand) {
+  Planted(Fault::kOneWrongValue);
+  Workspace workspace(registry_);
+  const auto inputs = Draw({PositiveDefinite({3, 3}), Normal({3, 3})});
+  workspace.Feed("A", inputs[0]);
+  workspace.Feed("W", inputs[1]);
+  const NetDef net = MakeNet({MakeOperator("Copy", {"A"}, {"B"}),
+                              MakeOperator("Cholesky", {"B"}, {"L"}),
+                              MakeOperator("MatMul", {"L", "W"}, {"P"}),
+                              MakeOperator("FlattenToVec", {"P"}, {"V"}),
+                              MakeOperator("Planted", {"V"}, {"Y"})});
+  const CheckReport report = CheckNet(net, workspace, {"Y"}, options_);
+  for (const Check check : {Check::kDevice, Check::kGradient, Check::kSecond}) {
+    EXPECT_EQ(report[check].verdict, Verdict::kPassed) << report[check].detail;
+  }
+  registry_ = DefaultRegistry();
+  registry_.AddReal<Cube>("Planted", {Fault::kWrongCurvature});
+  EXPECT_EQ(CheckNet(net, workspace, {"Y"}, options_)[Check::kSecond].verdict,
+            Verdict::kFailed);
+}
+
+TEST(TestDevice, GetsCopiesWhereValuesCross) {
+  Workspace workspace;
+  workspace.Feed("X", Tensor::Of<float>({2, 2}, {1, 2, 3, 4}));
+  workspace.Feed("I", Tensor::Of<int32_t>({2}, {1, 0}));
+  // Transpose runs on any device, and Gather on the host alone.
+  Net net(workspace,
+          MakeNet({MakeOperator("Transpose", {"X"}, {"A"}),
+                   MakeOperator("Gather", {"A", "I"}, {"B"}),
+                   MakeOperator("Transpose", {"B"}, {"Y"})}),
+          {.outputs = {"Y"}, .device = &TestDevice()});
+  std::vector<std::string> steps;
+  for (const StepProfile& step : net.Profile()) steps.push_back(step.type);
+  EXPECT_THAT(steps, testing::ElementsAre("Copy", "Transpose", "Copy", "Gather",
+                                          "Copy", "Transpose"));
+  EXPECT_EQ(&workspace.Get("Y").memory(), &TestDevice().memory());
+  EXPECT_EQ(workspace.Fetch("Y"), Tensor::Of<float>({2, 2}, {2, 1, 4, 3}));
+}
+
+}  // namespace
+}  // namespace doppio
