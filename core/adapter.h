@@ -89,7 +89,8 @@ struct Adapter<Op, kMethod, void (Base::*)(Ps...) const> {
   template <size_t... kIndex>
   static void Call(const void* op, const Context& ctx,
                    const Operands& operands) {
-    (static_cast<const Op*>(op)->*kMethod)(
+    const Base* base = static_cast<const Op*>(op);
+    (base->*kMethod)(
         Unpack<std::remove_cvref_t<Ps>>(ctx, operands, Position(kIndex))...);
   }
 

@@ -104,16 +104,16 @@ inline testing::AssertionResult PassesChecks(std::string_view type,
 
 // Defines a test for each operator in the registry of the CheckOptions that
 // follow the suite's name.
-#define DOPPIO_CHECK_OPERATORS(Suite, ...)                                   \
-  class Suite : public ::testing::TestWithParam<std::string> {               \
-   public:                                                                   \
-    static ::doppio::CheckOptions Options() { return __VA_ARGS__; }          \
-  };                                                                         \
-  TEST_P(Suite, Passes) {                                                    \
-    EXPECT_TRUE(::doppio::PassesChecks(GetParam(), Options()));              \
-  }                                                                          \
-  INSTANTIATE_TEST_SUITE_P(                                                  \
-      , Suite, ::testing::ValuesIn(Suite::Options().registry->Names()),      \
+#define DOPPIO_CHECK_OPERATORS(Suite, ...)                              \
+  class Suite : public ::testing::TestWithParam<std::string> {          \
+   public:                                                              \
+    static ::doppio::CheckOptions Options() { return __VA_ARGS__; }     \
+  };                                                                    \
+  TEST_P(Suite, Passes) {                                               \
+    EXPECT_TRUE(::doppio::PassesChecks(GetParam(), Options()));         \
+  }                                                                     \
+  INSTANTIATE_TEST_SUITE_P(                                             \
+      , Suite, ::testing::ValuesIn(Suite::Options().registry->Names()), \
       ::doppio::internal::TestName)
 
 #endif  // DOPPIO_WORKSPACE_CHECK_ASSERTIONS_H_

@@ -36,7 +36,7 @@ std::optional<std::string> Attempt(Check check, const Trial& trial,
 
 std::string ShellWord(const std::string& text) {
   const bool plain = std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) || std::string_view("/._-").find(c) != text.npos;
+    return std::isalnum(c) || c == '/' || c == '.' || c == '_' || c == '-';
   });
   if (plain) return text;
   std::string word = "'";

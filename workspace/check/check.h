@@ -81,7 +81,8 @@ struct CheckReport {
 CheckReport CheckOperator(std::string_view type,
                           const CheckOptions& options = {});
 
-// A tensor for each sample, of `type` unless it names its own. Indices are int32.
+// A tensor for each sample, of `type` unless it names its own. Indices are
+// int32.
 std::vector<Tensor> Draw(const std::vector<Sample>& samples,
                          DType type = DType::kFloat32, int64_t seed = 0);
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/device.h"
 #include "doppio/workspace/builtins.h"
 #include "doppio/workspace/check/comparer.h"
 #include "doppio/workspace/check/numbers.h"

@@ -57,8 +57,8 @@ struct Cube {
   void Prepare(Shapes& s) {
     if (fault != Fault::kAcceptsAll) s.ExpectRank(0, 1);
     weights = s.is_constant(0);
-    s.SetOutput(0, fault == Fault::kWrongShape ? s.input(0).Append(1)
-                                               : s.input(0));
+    s.SetOutput(
+        0, fault == Fault::kWrongShape ? s.input(0).Append(1) : s.input(0));
     s.AllowInPlace(0, 0);
   }
 
@@ -207,7 +207,8 @@ TEST_F(Checker, ShrinksAFailureAndReplaysIt) {
   EXPECT_THAT(result.detail, ContainsRegex("X float(32|64) \\[18\\]"));
   EXPECT_EQ(result.replay, "doppio check " + folder / "Planted-reference");
   const auto replay = [&] {
-    return ReplayCheck(folder / "Planted-reference", options_)[Check::kReference];
+    return ReplayCheck(folder / "Planted-reference",
+                       options_)[Check::kReference];
   };
   EXPECT_EQ(replay().detail, result.detail);
 
@@ -220,15 +221,23 @@ TEST_F(Checker, ShrinksAFailureAndReplaysIt) {
 }
 
 TEST_F(Checker, FailsAnIncompleteOperator) {
-  EXPECT_EQ(Edited([](OperatorKind& k) { k.schema.doc.clear(); })
-                [Check::kComplete].detail, "it has no doc");
-  EXPECT_EQ(Edited([](OperatorKind& k) { k.examples = nullptr; })
-                [Check::kComplete].detail, "it has no examples");
+  EXPECT_EQ(
+      Edited([](OperatorKind& k) { k.schema.doc.clear(); })[Check::kComplete]
+          .detail,
+      "it has no doc");
+  EXPECT_EQ(
+      Edited([](OperatorKind& k) { k.examples = nullptr; })[Check::kComplete]
+          .detail,
+      "it has no examples");
   EXPECT_FALSE(PassesChecks("Planted", options_));
-  EXPECT_EQ(Edited([](OperatorKind& k) { k.references.clear(); })
-                [Check::kComplete].detail, "it has no reference");
-  EXPECT_EQ(Edited([](OperatorKind& k) { k.gradient = nullptr; })
-                [Check::kGradient].verdict, Verdict::kFailed);
+  EXPECT_EQ(
+      Edited([](OperatorKind& k) { k.references.clear(); })[Check::kComplete]
+          .detail,
+      "it has no reference");
+  EXPECT_EQ(
+      Edited([](OperatorKind& k) { k.gradient = nullptr; })[Check::kGradient]
+          .verdict,
+      Verdict::kFailed);
   const CheckReport excused = Edited([](OperatorKind& k) {
     k.gradient = nullptr;
     k.schema.NoGradient("it is a mere example");
@@ -256,7 +265,9 @@ TEST_F(Checker, CatchesAConstantGradientOfCholesky) {
 struct Kink {
   double slope = 0;
 
-  void Describe(Schema& s) { s.Input("X").Output("Y").Arg("slope", &slope, ""); }
+  void Describe(Schema& s) {
+    s.Input("X").Output("Y").Arg("slope", &slope, "");
+  }
   void Expand(Builder& b) const { b.SetOutput(0, b.Op("Abs", b.inputs())); }
   void Gradient(GradientBuilder& g) const {
     g.SetInputGrad(
