@@ -28,6 +28,8 @@ target_compile_definitions(doppio_cli PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}
 target_compile_options(doppio_cli PRIVATE -O0)
 target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
 
+include(cmake/install.cmake)
+
 if(DOPPIO_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -15,3 +15,6 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
+
+add_test(NAME install_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_SOURCE_DIR}
+                                   ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})

@@ -1,5 +1,6 @@
 #include "doppio/workspace/check/test_device.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
