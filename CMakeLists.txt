@@ -32,5 +32,6 @@ include(cmake/install.cmake)
 
 if(DOPPIO_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -32,8 +32,8 @@ int CompressLayer(const Operands& operands) {
                  "`doppio compress` needs --ranks or --tolerance");
   DOPPIO_ENFORCE(FLAGS_output.empty() == FLAGS_output_params.empty(),
                  "--output and --output-params go together");
-  DOPPIO_ENFORCE(FLAGS_output.empty() ||
-                     (IsNetFile(FLAGS_output) && IsArchive(FLAGS_output_params)),
+  DOPPIO_ENFORCE(FLAGS_output.empty() || (IsNetFile(FLAGS_output) &&
+                                          IsArchive(FLAGS_output_params)),
                  "--output must be a net and --output-params an archive, such "
                  "as tt.pbtxt and tt.npz, got {} and {}",
                  FLAGS_output, FLAGS_output_params);
@@ -52,8 +52,8 @@ int CompressLayer(const Operands& operands) {
     WriteTensors(FLAGS_output_params, result.parameters);
     WriteNet(FLAGS_output, result.net);
   }
-  fmt::print("{}", FLAGS_json ? CompressionAsJson(result)
-                              : CompressionAsText(result));
+  fmt::print(
+      "{}", FLAGS_json ? CompressionAsJson(result) : CompressionAsText(result));
   return 0;
 }
 

@@ -189,7 +189,8 @@ double OutputError(const Workspace& parent, const NetDef& before,
     double size = 0, difference = 0;
     for (int64_t e = 0; e < a.size(); ++e) {
       size += std::norm(a.data<Complex128>()[e]);
-      difference += std::norm(a.data<Complex128>()[e] - b.data<Complex128>()[e]);
+      difference +=
+          std::norm(a.data<Complex128>()[e] - b.data<Complex128>()[e]);
     }
     if (std::isnan(difference)) return NAN;
     if (difference > 0) worst = std::max(worst, std::sqrt(difference / size));
@@ -238,13 +239,14 @@ Compression Compress(const NetDef& net, const Workspace& workspace,
     both.FeedParameter(bias, std::move(flat));
   }
   Arguments args = train.ToArguments().With(
-      {"axis", IntegerArgument(dense, "axis", dense.type() == "Dense" ? -1 : 1)});
+      {"axis",
+       IntegerArgument(dense, "axis", dense.type() == "Dense" ? -1 : 1)});
   const Arguments old_args = ArgumentsOf(dense);
   if (const Argument* activation = old_args.Find("activation")) {
     args.Set(*activation);
   }
-  OperatorDef layer =
-      MakeOperator("TT", {dense.input(0), bias, cores}, {dense.output(0)}, args);
+  OperatorDef layer = MakeOperator("TT", {dense.input(0), bias, cores},
+                                   {dense.output(0)}, args);
   if (dense.has_name()) layer.set_name(dense.name());
 
   Compression result{.net = Replaced(net, index, layer),
@@ -294,7 +296,8 @@ std::string CompressionAsText(const Compression& c) {
   for (const Compression::Change& time : c.nanoseconds) {
     add(time, DurationAsText(time.before), DurationAsText(time.after));
   }
-  text += fmt::format("\nRelative error: {:.3g} in the weights", c.weight_error);
+  text +=
+      fmt::format("\nRelative error: {:.3g} in the weights", c.weight_error);
   if (c.output_error) {
     text += fmt::format(", {:.3g} in the outputs", *c.output_error);
   }
@@ -314,7 +317,8 @@ std::string CompressionAsJson(const Compression& c) {
         .Set("before", std::llround(change.before))
         .Set("after", std::llround(change.after));
   };
-  for (const Compression::Change& size : c.sizes) json.Set(size.what, pair(size));
+  for (const Compression::Change& size : c.sizes)
+    json.Set(size.what, pair(size));
   for (const Compression::Change& time : c.nanoseconds) {
     json.Set(time.what + "_ns", pair(time));
   }

@@ -108,6 +108,9 @@ struct TTSVD {
                    "tolerance must be at least 0 and below 1, got {:g}",
                    tolerance);
     s.ExpectInput(0, {train.inputs(), train.outputs()});
+    const DType dtype = s.dtype(0);
+    DOPPIO_ENFORCE(dtype == DType::kFloat32 || dtype == DType::kFloat64,
+                   "W must be float32 or float64, got {}", dtype);
     const Tensor w = s.value(0).Cast(DType::kFloat64);
     double largest = 0;
     for (const double x : w.values<double>()) {
@@ -141,7 +144,6 @@ struct TTSVD {
     }
     for (double& x : rest) x *= scale;
     PrependCore(train, last, {rest.data(), std::ssize(rest), 1}, cores);
-    const DType dtype = s.dtype(0);
     s.SetOutputValue(0, Tensor::Of({std::ssize(cores)}, cores).Cast(dtype));
     s.SetOutputValue(1, Tensor::Of({last + 2}, train.tt_ranks));
     s.SetOutputValue(

@@ -1,0 +1,29 @@
+# Each folder is an example, and runs as a test if it holds one of these:
+#
+#   CMakeLists.txt  its own rules
+#   *.cc            the program example_FOLDER, which runs in that folder
+#   run             a script that runs in an empty folder, with doppio on its PATH
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*)
+list(TRANSFORM files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder ${folders})
+  set(name example_${folder})
+  set(path ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  file(GLOB sources ${path}/*.cc)
+  if(EXISTS ${path}/CMakeLists.txt)
+    add_subdirectory(${folder})
+    continue()
+  elseif(sources)
+    add_executable(${name} ${sources})
+    target_link_libraries(${name} PRIVATE doppio)
+    add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${path})
+  elseif(EXISTS ${path}/run)
+    file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+    add_test(NAME ${name} COMMAND ${path}/run
+             WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  else()
+    continue()
+  endif()
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive
+                       ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR})
+endforeach()
