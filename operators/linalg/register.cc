@@ -6,6 +6,7 @@ namespace linalg {
 void RegisterCholeskyGradient(Registry& r);
 void RegisterDecompositions(Registry& r);
 void RegisterFactorizations(Registry& r);
+void RegisterGram(Registry& r);
 void RegisterMatrixParts(Registry& r);
 void RegisterSolves(Registry& r);
 
@@ -15,6 +16,7 @@ void RegisterLinearAlgebra(Registry& r) {
   linalg::RegisterCholeskyGradient(r);
   linalg::RegisterDecompositions(r);
   linalg::RegisterFactorizations(r);
+  linalg::RegisterGram(r);
   linalg::RegisterMatrixParts(r);
   linalg::RegisterSolves(r);
 }

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/operators/kernels/gram.h"
 #include "fmt/format.h"
 
 namespace doppio::kernels {
@@ -208,6 +209,26 @@ TYPED_TEST(GemmTest, Batches) {
     for (int draw = 0; draw < 6; ++draw) {
       Check<TypeParam>(form, 19, 7, 5, random, 1003);
       Check<TypeParam>(form, 50, 270, 36, random, 5);
+    }
+  }
+}
+
+TYPED_TEST(GemmTest, GramIsTheProduct) {
+  using T = TypeParam;
+  const int sizes[][2] = {{0, 5},    {3, 0},     {1, 1},    {7, 17},  {900, 3},
+                          {700, 25}, {600, 130}, {40, 400}, {3, 1100}};
+  for (const auto& [m, n] : sizes) {
+    const Fenced<T> x(1, m, n, m == 7 || m == 40, 1, this->random_);
+    const Fenced<T> got(1, n, n, false, 0, this->random_);
+    std::vector<T> want(n * n);
+    Gemm<T>({}, {x.in().t(), x.in(), {want.data(), n, n}, 0.5});
+    for (const Device* device : Devices()) {
+      for (const int threads : {1, 2, 5}) {
+        std::fill_n(got.data(), got.size(), NAN);
+        Gram<T>({device, threads}, x.in(), 0.5, got.data());
+        EXPECT_TRUE(std::equal(want.begin(), want.end(), got.data()))
+            << m << "x" << n << " on " << device->name << ", " << threads;
+      }
     }
   }
 }

@@ -1,0 +1,236 @@
+// A product as outer products, down one panel of B's columns after another.
+
+#if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PANELS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PANELS_INL_H_
+#undef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PANELS_INL_H_
+#else
+#define DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PANELS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+
+#include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/cpu/gemm_part-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE::gemm {
+
+// A block of A and one of B share the second cache.
+inline constexpr int64_t kBlockDepth = 512, kBlockRows = 192, kBlockPanels = 16;
+// B is read where it lies if A has few rows, and then only so many of its rows
+// at a time as the prefetchers can follow.
+inline constexpr int64_t kFewRows = 24, kUnpackedDepth = 32;
+// A transposed A is read where it lies if it spans no more elements than this.
+inline constexpr int64_t kMostUnpackedSpan = 8192;
+
+template <class T>
+struct Tile {
+  Operands<T> in;
+  Result<T> out;
+  int last_lanes;  // How much of the last vector exists.
+  bool padded;     // Whether all of B's last vector may be read nonetheless.
+  // Memory to fetch meanwhile, two cache lines at each step, or null.
+  const T* ahead;
+  int64_t ahead_step;
+  bool cold_c;  // Whether C should be fetched meanwhile too.
+};
+
+template <class T>
+inline constexpr int64_t kLineElements = 64 / sizeof(T);
+
+template <class T, int kRows, int kVectors>
+void OuterTile(const Tile<T>& tile) {
+  const FirstLanes<T> last(kLanes<T> == 1 ? 1 : tile.last_lanes);
+  Vector<T> sums[kRows][kVectors];
+  SetZero<T>(sums);
+  if (tile.cold_c) {
+    const T* c = tile.out.c;
+    DOPPIO_UNROLL
+    for (int i = 0; i < kRows; ++i, c += tile.out.c_row) {
+      DOPPIO_UNROLL
+      for (int j = 0; j < kVectors * kLanes<T>; j += kLineElements<T>) {
+        __builtin_prefetch(c + j, 1);
+      }
+    }
+  }
+  if (kVectors == kTileVectors && kRows > 2 && tile.ahead) {
+    const auto [a0, a_row, a_step, b0, b_step, depth] = tile.in;
+    const T* a = a0;
+    const T* b = b0;
+    const T* ahead = tile.ahead;
+    const int64_t ahead_step = tile.ahead_step;
+    for (int64_t left = depth; left > 0; --left) {
+      __builtin_prefetch(ahead, 0, 2);
+      __builtin_prefetch(ahead + kLineElements<T>, 0, 2);
+      AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
+      a += a_step, b += b_step, ahead += ahead_step;
+    }
+  } else if (kLanes<T> == 1 || tile.padded) {
+    Accumulate(tile.in, sums);
+  } else {
+    Accumulate(tile.in, sums, last);
+  }
+  StoreTile(sums, last, tile.out);
+}
+
+template <class T, int... kAt>
+constexpr auto OuterTiles(std::integer_sequence<int, kAt...>) {
+  return std::array{
+      &OuterTile<T,
+                 std::min(kAt % kMostRows + 1, TileRows(kAt / kMostRows + 1)),
+                 kAt / kMostRows + 1>...};
+}
+template <class T>
+constexpr auto kOuterTiles = OuterTiles<T>(TileIndices());
+
+// B is cut into panels this many columns wide. Five vectors are better cut as
+// three and two than as four and one.
+template <class T>
+int64_t PanelWidth(int64_t cols) {
+  const int64_t vectors = CeilDiv(cols, kLanes<T>);
+  const bool narrower = kTileVectors == 4 && (vectors == 5 || vectors == 9);
+  return (kTileVectors - narrower) * kLanes<T>;
+}
+
+// Runs down one panel. `tile` is set for its first row.
+template <class T>
+HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
+  const int64_t vectors = CeilDiv(cols, kLanes<T>);
+  const int64_t height =
+      vectors == kTileVectors ? TileRows(kTileVectors) : kMostRows;
+  tile.last_lanes = cols - (vectors - 1) * kLanes<T>;
+  tile.padded |= tile.last_lanes == kLanes<T>;
+  const auto* tiles = &kOuterTiles<T>[(vectors - 1) * kMostRows];
+  const T* ahead = tile.padded ? tile.ahead : nullptr;
+  tile.ahead = nullptr;
+  while (rows > 0) {
+    const int64_t now = NextHeight(rows, height);
+    // The last two tiles fetch half of the next panel each.
+    if (ahead && rows <= 2 * height) {
+      tile.ahead = ahead;
+      ahead += 2 * kLineElements<T>;
+    }
+    tiles[now - 1](tile);
+    rows -= now;
+    tile.in.a += now * tile.in.a_row;
+    tile.out.c += now * tile.out.c_row;
+    if (tile.out.row_bias) tile.out.row_bias += now;
+  }
+}
+
+// A and B fit in the first cache, and B's rows are contiguous.
+template <class T>
+HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part) {
+  const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
+  const int64_t rows = part.row_end - part.row;
+  for (int64_t j = part.col; j < part.col_end; j += width) {
+    const int64_t cols = std::min(width, part.col_end - j);
+    Tile<T> tile{
+        {p.a.data + part.row * p.a.row_stride, p.a.row_stride, p.a.col_stride,
+         p.packed_b ? p.packed_b + j * depth : p.b.data + j,
+         p.packed_b ? RoundUp(cols, kLanes<T>) : p.b.row_stride, depth},
+        ResultAt(p, part.row, j),
+        0,
+        p.packed_b != nullptr};
+    MultiplyPanel(tile, rows, cols);
+    ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
+  }
+}
+
+// Points a tile at the panel of B that begins at (front, j), and at the next
+// one. If there is `room`, the panel is packed there on its first use.
+template <class T>
+HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
+                          int64_t cols, T* room, bool first_use,
+                          Tile<T>& tile) {
+  const Matrix<const T>& b = p.b;
+  const int64_t width = PanelWidth<T>(b.cols), steps = tile.in.depth;
+  tile.padded = p.packed_b || room;
+  tile.in.b_stride = tile.padded ? RoundUp(cols, kLanes<T>) : b.row_stride;
+  tile.ahead_step = tile.in.b_stride;
+  if (p.packed_b) {
+    tile.in.b = p.packed_b + j * b.rows + front * tile.in.b_stride;
+    tile.ahead = tile.in.b + width * b.rows;
+  } else if (!room) {
+    tile.in.b = &b(front, j);
+    tile.ahead = tile.in.b + width;
+  } else {
+    tile.in.b = room;
+    tile.ahead = room + width * steps;
+    if (!first_use) return;
+    PackRows(Block(b, front, j, steps, cols), room, tile.in.b_stride);
+    tile.ahead = b.col_stride == 1 ? &b(front, j) + width : nullptr;
+    tile.ahead_step = b.row_stride;
+  }
+}
+
+// With `lower`, tiles that lie above C's diagonal are left out.
+template <class T>
+void MultiplyByPanels(const Product<T>& p, const Part& part,
+                      bool lower = false) {
+  const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
+  const int64_t rows = part.row_end - part.row;
+  const bool pack_b = !p.packed_b && (p.b.col_stride != 1 || rows > kFewRows);
+  const int64_t most_depth =
+      p.packed_b || pack_b ? kBlockDepth : kUnpackedDepth;
+  const int64_t block_depth =
+      depth <= most_depth
+          ? depth
+          : RoundUp(CeilDiv(depth, CeilDiv(depth, most_depth)), 16);
+  const int64_t block_cols = kBlockPanels * width;
+  const bool pack_a = p.a.col_stride != 1 &&
+                      p.a.col_stride * depth > kMostUnpackedSpan &&
+                      part.col_end - part.col > width;
+  const bool keep_b = rows > kBlockRows;
+  const Scratch<T> b_block(pack_b * block_depth *
+                           (keep_b ? block_cols : width));
+  const Scratch<T> a_block(pack_a * kBlockRows * RoundUp(block_depth, 16));
+  for (int64_t left = part.col; left < part.col_end; left += block_cols) {
+    const int64_t right = std::min(left + block_cols, part.col_end);
+    const int64_t first_row = lower ? std::max(part.row, left) : part.row;
+    int64_t front = 0;
+    do {
+      const int64_t steps = std::min(block_depth, depth - front);
+      const bool last = front + steps == depth;
+      for (int64_t top = first_row; top < part.row_end; top += kBlockRows) {
+        const int64_t bottom = std::min(top + kBlockRows, part.row_end);
+        Matrix<const T> a = Block(p.a, top, front, bottom - top, steps);
+        if (pack_a) {
+          PackRows(a, a_block.data(), RoundUp(steps, 16));
+          a = {a_block.data(), a.rows, steps, RoundUp(steps, 16), 1};
+        }
+        const int64_t end = lower ? std::min(right, bottom) : right;
+        for (int64_t j = left; j < end; j += width) {
+          const int64_t cols = std::min(width, right - j);
+          const int64_t i = lower ? std::max(top, j) : top;
+          Tile<T> tile{{a.data + (i - top) * a.row_stride, a.row_stride,
+                        a.col_stride, nullptr, 0, steps},
+                       ResultAt(p, i, j)};
+          FindPanel(p, front, j, cols,
+                    pack_b ? &b_block[keep_b * (j - left) * steps] : nullptr,
+                    top == first_row || (lower && j >= top), tile);
+          if (front > 0) {
+            tile.out.beta = 1;
+            tile.out.bias = tile.out.row_bias = nullptr;
+          }
+          tile.out.relu &= last;
+          tile.cold_c = true;
+          MultiplyPanel(tile, bottom - i, cols);
+          if (last) {
+            ApplySlowActivation(p.activation,
+                                Block(p.c, i, j, bottom - i, cols));
+          }
+        }
+      }
+      front += steps;
+    } while (front < depth);
+  }
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE::gemm
+HWY_AFTER_NAMESPACE();
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CPU_GEMM_PANELS_INL_H_
