@@ -1,8 +1,9 @@
 # Each folder is an example, and runs as a test if it holds one of these:
 #
-#   CMakeLists.txt  its own rules
-#   *.cc            the program example_FOLDER, which runs in that folder
-#   run             a script that runs in an empty folder, with doppio on its PATH
+#   *.cc  the program example_FOLDER, which runs in that folder
+#   run   a script that runs in an empty folder, with doppio on its PATH
+#
+# One with a CMakeLists.txt is a project of its own, for the installed library.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*)
 list(TRANSFORM files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
@@ -11,7 +12,6 @@ foreach(folder ${folders})
   set(path ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
   file(GLOB sources ${path}/*.cc)
   if(EXISTS ${path}/CMakeLists.txt)
-    add_subdirectory(${folder})
     continue()
   elseif(sources)
     add_executable(${name} ${sources})
