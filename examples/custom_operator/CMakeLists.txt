@@ -2,7 +2,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(snake LANGUAGES CXX)
 
-find_package(doppio 0.1 REQUIRED)
+if(NOT TARGET doppio::doppio)  # It is there already when Doppio builds its examples.
+  find_package(doppio 0.1 REQUIRED)
+endif()
 
 add_library(snake MODULE snake.cc)
 target_link_libraries(snake PRIVATE doppio::doppio)
