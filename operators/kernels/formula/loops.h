@@ -1,0 +1,37 @@
+// The instructions of a formula: one function over a block of elements.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_FORMULA_LOOPS_H_
+#define DOPPIO_OPERATORS_KERNELS_FORMULA_LOOPS_H_
+
+#include <cstdint>
+
+#include "doppio/core/context.h"
+#include "doppio/operators/kernels/formula/expression.h"
+
+namespace doppio::kernels {
+
+inline constexpr int64_t kWidestVector = 64;
+
+// A block of elements. One whose elements are all equal has a mask of 0, and
+// only its first kWidestVector bytes are filled.
+struct Block {
+  template <class T>
+  T* At(int64_t byte) const {
+    return reinterpret_cast<T*>(data + (byte & mask));
+  }
+
+  char* data;
+  int64_t mask;
+};
+
+// It may read and write up to the next multiple of kWidestVector bytes.
+using Loop = void (*)(const Block& a, const Block& b, const Block& c, char* result, int64_t bytes);
+
+// Null if that function is not vectorised for that type.
+Loop VectorLoop(const Context& ctx, Function function, DType dtype);
+// For all the others that FunctionInfo::Takes.
+Loop ScalarLoop(Function function, DType dtype);
+
+}  // namespace doppio::kernels
+
+#endif  // DOPPIO_OPERATORS_KERNELS_FORMULA_LOOPS_H_

@@ -1,0 +1,71 @@
+// Evaluates an expression over broadcast tensors, a block at a time, so that
+// its temporaries never leave the first cache and each tensor is passed once.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_FORMULA_PROGRAM_H_
+#define DOPPIO_OPERATORS_KERNELS_FORMULA_PROGRAM_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "doppio/core/shape.h"
+#include "doppio/core/view.h"
+#include "doppio/operators/kernels/formula/loops.h"
+
+namespace doppio::kernels {
+
+class FormulaProgram {
+ public:
+  FormulaProgram() = default;
+  // `wanted` says which results to write. Throws if a function or a constant
+  // does not suit the type.
+  FormulaProgram(const Context& ctx, const Expression& expression, DType dtype,
+                 std::span<const Shape> inputs, const Shape& output, const std::vector<bool>& wanted);
+
+  void Run(const Context& ctx, Each<AnyIn> inputs, Each<AnyOut> outputs) const;
+
+  // Whether the input has been read for good when the output is written.
+  bool MayShare(int input, int output) const { return last_read_[input] <= written_[output]; }
+  bool may_fail() const { return may_fail_; }
+
+ private:
+  friend class FormulaCompiler;
+
+  struct Instruction {
+    Loop loop;
+    std::array<int, 3> operands;
+    int result;
+  };
+  struct Axis {
+    int64_t extent, stride;
+  };
+  // An input or output, and the register that stands for it.
+  struct Binding {
+    int port, reg;
+    // Innermost first, and merged where they can be.
+    std::vector<Axis> axes = {};
+  };
+  struct Constant {
+    std::array<char, kWidestVector> bytes;
+    int reg;
+  };
+
+  void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first, int64_t last) const;
+  Block Fetch(const Binding& input, const char* data, int64_t begin, int64_t count, char* buffer) const;
+
+  int64_t size_ = 0, element_bytes_ = 1, block_size_ = 1;
+  int num_registers_ = 0;
+  double nanoseconds_ = 0;  // For an element.
+  bool may_fail_ = false;
+  std::vector<Constant> constants_;
+  std::vector<Binding> scalars_, arrays_, outputs_;
+  // What depends on scalars alone is computed once, before the body.
+  std::vector<Instruction> prelude_, body_;
+  // Positions in the body.
+  std::vector<int> last_read_, written_;
+};
+
+}  // namespace doppio::kernels
+
+#endif  // DOPPIO_OPERATORS_KERNELS_FORMULA_PROGRAM_H_
