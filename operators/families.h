@@ -9,6 +9,7 @@ namespace doppio {
 
 class Registry;
 
+void RegisterElementwise(Registry& r);
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
 void RegisterTensorTrain(Registry& r);

@@ -8,6 +8,7 @@ namespace {
 
 Registry Builtins() {
   Registry r;
+  RegisterElementwise(r);
   RegisterMatMul(r);
   RegisterReduce(r);
   RegisterTensorTrain(r);

@@ -21,8 +21,9 @@ template <class D, class V>
 HWY_INLINE V SingleErf(D d, V x) {
   const V size = vmath::AtMost(hn::Abs(x), hn::Set(d, 4));
   V q = hn::Set(d, 4.06983188e-05F);
-  for (const float coefficient : {-0.00038092752F, 0.0012515316F, 0.000206026357F, -0.0193219465F,
-                                  0.102814495F, 0.636616484F, 1.12837921F}) {
+  for (const float coefficient :
+       {-0.00038092752F, 0.0012515316F, 0.000206026357F, -0.0193219465F,
+        0.102814495F, 0.636616484F, 1.12837921F}) {
     q = hn::MulAdd(q, size, hn::Set(d, coefficient));
   }
   return hn::CopySign(vmath::Expm1Moderate(d, hn::Neg(hn::Mul(q, size))), x);
@@ -73,22 +74,27 @@ HWY_INLINE V Evaluate(D d, V a, V b, V c) {
 }
 
 template <class T, Function kF>
-void Run(const Block& a, const Block& b, const Block& c, char* result, int64_t bytes) {
+void Run(const Block& a, const Block& b, const Block& c, char* result,
+         int64_t bytes) {
   const hn::ScalableTag<T> d;
   const Block x = a, y = b, z = c;  // Copies, which the stores cannot alias.
   const auto width = static_cast<int64_t>(hn::Lanes(d) * sizeof(T));
   for (int64_t i = 0; i < bytes; i += width) {
     const auto first = hn::LoadU(d, x.At<T>(i));
+    auto value = Evaluate<kF>(d, first, hn::LoadU(d, y.At<T>(i)),
+                              hn::LoadU(d, z.At<T>(i)));
     if constexpr (kF == kSin || kF == kCos) {
       // Highway documents these up to 39,000.
-      if (!hn::AllTrue(d, hn::Lt(hn::Abs(first), hn::Set(d, 39000)))) {
+      const auto near = hn::Lt(hn::Abs(first), hn::Set(d, 39000));
+      if (!hn::AllTrue(d, near)) {
+        T exact[kWidestVector / sizeof(T)];
         const Block part = {x.At<char>(i), x.mask};
-        ScalarLoop(kF, kDTypeOf<T>)(part, part, part, result + i, width);
-        continue;
+        ScalarLoop(kF, kDTypeOf<T>)(part, part, part,
+                                    reinterpret_cast<char*>(exact), width);
+        value = hn::IfThenElse(near, value, hn::LoadU(d, exact));
       }
     }
-    hn::StoreU(Evaluate<kF>(d, first, hn::LoadU(d, y.At<T>(i)), hn::LoadU(d, z.At<T>(i))), d,
-               reinterpret_cast<T*>(result + i));
+    hn::StoreU(value, d, reinterpret_cast<T*>(result + i));
   }
 }
 
@@ -101,8 +107,9 @@ Loop Among(Function function) {
 
 template <class T>
 Loop FindLoop(Function function) {
-  return Among<T, kCopy, kMulAdd, kSelect, kOr, kAnd, kNot, kEqual, kUnequal, kLess, kAtMost, kAdd, kSub, kMul,
-               kDiv, kNeg, kAbs, kSign, kMin, kMax, kRelu, kFloor, kCeil, kRound, kFlush, kSqrt, kExp, kExpm1,
+  return Among<T, kCopy, kMulAdd, kSelect, kOr, kAnd, kNot, kEqual, kUnequal,
+               kLess, kAtMost, kAdd, kSub, kMul, kDiv, kNeg, kAbs, kSign, kMin,
+               kMax, kRelu, kFloor, kCeil, kRound, kFlush, kSqrt, kExp, kExpm1,
                kLog, kLog1p, kTanh, kSigmoid>(function);
 }
 

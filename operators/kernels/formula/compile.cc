@@ -13,12 +13,18 @@ using enum Function;
 
 class FormulaCompiler {
  public:
-  FormulaCompiler(const Context& ctx, const Expression& expression, DType dtype, FormulaProgram& program)
-      : ctx_(ctx), dtype_(dtype), program_(program), results_(expression.results) {
-    for (int i = 0; i < expression.size(); ++i) values_.push_back({expression[i]});
+  FormulaCompiler(const Context& ctx, const Expression& expression, DType dtype,
+                  FormulaProgram& program)
+      : ctx_(ctx),
+        dtype_(dtype),
+        program_(program),
+        results_(expression.results) {
+    for (int i = 0; i < expression.size(); ++i)
+      values_.push_back({expression[i]});
   }
 
-  void Compile(std::span<const Shape> inputs, const Shape& output, const std::vector<bool>& wanted) {
+  void Compile(std::span<const Shape> inputs, const Shape& output,
+               const std::vector<bool>& wanted) {
     CountUses(wanted);
     program_.last_read_.assign(inputs.size(), -1);
     program_.written_.assign(results_.size(), -1);
@@ -26,7 +32,8 @@ class FormulaCompiler {
       if (value.uses == 0) continue;
       const int port = value.term.slots[0];
       value.varies = value.term.function == kInput && inputs[port].size() != 1;
-      for (const int operand : value.term.operands()) value.varies |= values_[operand].varies;
+      for (const int operand : value.term.operands())
+        value.varies |= values_[operand].varies;
       if (value.term.function == kInput) BindInput(value, inputs[port], output);
       if (value.term.function == kConstant) BindConstant(value);
     }
@@ -35,16 +42,22 @@ class FormulaCompiler {
     }
     ContractProducts();
     // The prelude's registers are settled before the body takes any.
-    for (const bool varies : {false, true}) {
-      for (Value& value : values_) {
-        if (value.uses > 0 && value.varies == varies && !value.term.operands().empty()) Emit(value);
-      }
-      free_.clear();
+    for (Value& value : values_) {
+      if (value.IsComputed() && !value.varies) Emit(value);
+    }
+    for (const Value& value : values_) {
+      if (value.IsComputed() && !value.varies)
+        program_.hoisted_.push_back(value.reg);
+    }
+    for (Value& value : values_) {
+      if (value.IsComputed() && value.varies) Emit(value);
     }
   }
 
  private:
   struct Value {
+    bool IsComputed() const { return uses > 0 && !term.operands().empty(); }
+
     Term term;
     int uses = 0;
     bool varies = false;
@@ -54,7 +67,8 @@ class FormulaCompiler {
 
   void CountUses(const std::vector<bool>& wanted) {
     const auto skip_conj = [&](int& i) {
-      while (!IsComplex(dtype_) && values_[i].term.function == kConj) i = values_[i].term.slots[0];
+      while (!IsComplex(dtype_) && values_[i].term.function == kConj)
+        i = values_[i].term.slots[0];
     };
     for (size_t k = 0; k < results_.size(); ++k) {
       skip_conj(results_[k]);
@@ -62,7 +76,8 @@ class FormulaCompiler {
     }
     for (size_t i = values_.size(); i-- > 0;) {
       Term& term = values_[i].term;
-      for (size_t k = 0; values_[i].uses > 0 && k < term.operands().size(); ++k) {
+      for (size_t k = 0; values_[i].uses > 0 && k < term.operands().size();
+           ++k) {
         skip_conj(term.slots[k]);
         ++values_[term.slots[k]].uses;
       }
@@ -76,14 +91,16 @@ class FormulaCompiler {
     for (int axis = -1; axis >= -output.rank(); --axis) {
       if (output[axis] == 1) continue;
       const bool repeats = axis < -shape.rank() || shape[axis] == 1;
-      if (!binding.axes.empty() && repeats == (binding.axes.back().stride == 0)) {
+      if (!binding.axes.empty() &&
+          repeats == (binding.axes.back().stride == 0)) {
         binding.axes.back().extent *= output[axis];
       } else {
         binding.axes.push_back({output[axis], repeats ? 0 : stride});
       }
       if (!repeats) stride *= output[axis];
     }
-    (value.varies ? program_.arrays_ : program_.scalars_).push_back(std::move(binding));
+    (value.varies ? program_.arrays_ : program_.scalars_)
+        .push_back(std::move(binding));
   }
 
   void BindConstant(Value& value) {
@@ -94,8 +111,10 @@ class FormulaCompiler {
     double back = 0;
     CastElements(DType::kFloat64, &number, dtype_, element, 1);
     CastElements(dtype_, element, DType::kFloat64, &back, 1);
-    DOPPIO_ENFORCE(IsFloat(dtype_) || back == number, "{} is no {}", number, dtype_);
-    for (int i = 0; i < kWidestVector; ++i) constant.bytes[i] = element[i & (SizeOf(dtype_) - 1)];
+    DOPPIO_ENFORCE(IsFloat(dtype_) || back == number, "{} is no {}", number,
+                   dtype_);
+    for (int i = 0; i < kWidestVector; ++i)
+      constant.bytes[i] = element[i & (SizeOf(dtype_) - 1)];
     program_.constants_.push_back(constant);
   }
 
@@ -116,8 +135,12 @@ class FormulaCompiler {
     for (Value& sum : values_) {
       for (int k = 0; k < 2 && sum.uses > 0 && sum.term.function == kAdd; ++k) {
         Value& product = values_[sum.term.slots[k]];
-        if (product.term.function != kMul || product.uses > 1 || !product.varies) continue;
-        sum.term = {kMulAdd, {product.term.slots[0], product.term.slots[1], sum.term.slots[1 - k]}};
+        if (product.term.function != kMul || product.uses > 1 ||
+            !product.varies)
+          continue;
+        sum.term = {kMulAdd,
+                    {product.term.slots[0], product.term.slots[1],
+                     sum.term.slots[1 - k]}};
         product.uses = 0;
       }
     }
@@ -126,19 +149,22 @@ class FormulaCompiler {
   void Emit(Value& value) {
     const Function function = value.term.function;
     const FunctionInfo& info = InfoOf(function);
-    DOPPIO_ENFORCE(info.Takes(dtype_), "\"{}\" is not defined for {}", info.name, dtype_);
+    DOPPIO_ENFORCE(info.Takes(dtype_), "\"{}\" is not defined for {}",
+                   info.name, dtype_);
     const Loop vector = VectorLoop(ctx_, function, dtype_);
-    FormulaProgram::Instruction instruction = {vector ? vector : ScalarLoop(function, dtype_), {}, 0};
+    FormulaProgram::Instruction instruction = {
+        vector ? vector : ScalarLoop(function, dtype_), {}, 0};
     instruction.operands.fill(values_[value.term.slots[0]].reg);
-    const int position = value.varies ? static_cast<int>(program_.body_.size()) : -1;
+    const int position =
+        value.varies ? static_cast<int>(program_.body_.size()) : -1;
     for (int k = 0; k < info.arity; ++k) {
       Value& operand = values_[value.term.slots[k]];
       instruction.operands[k] = operand.reg;
       if (operand.term.function == kInput && operand.varies) {
         program_.last_read_[operand.term.slots[0]] = position;
       }
-      if (--operand.uses == 0 && operand.varies == value.varies && operand.output < 0 &&
-          !operand.term.operands().empty()) {
+      if (--operand.uses == 0 && operand.varies == value.varies &&
+          operand.output < 0 && !operand.term.operands().empty()) {
         free_.push_back(operand.reg);
       }
     }
@@ -152,7 +178,8 @@ class FormulaCompiler {
     }
     instruction.result = value.reg;
     (value.varies ? program_.body_ : program_.prelude_).push_back(instruction);
-    if (value.varies) program_.nanoseconds_ += info.nanoseconds * (vector ? 1 : 4);
+    if (value.varies)
+      program_.nanoseconds_ += info.nanoseconds * (vector ? 1 : 4);
     program_.may_fail_ |= function == kDiv && !IsFloat(dtype_);
   }
 
@@ -164,15 +191,19 @@ class FormulaCompiler {
   std::vector<int> free_;
 };
 
-FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression, DType dtype,
-                               std::span<const Shape> inputs, const Shape& output,
+FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,
+                               DType dtype, std::span<const Shape> inputs,
+                               const Shape& output,
                                const std::vector<bool>& wanted)
     : size_(output.size()), element_bytes_(SizeOf(dtype)) {
-  FormulaCompiler(ctx, expression, dtype, *this).Compile(inputs, output, wanted);
+  FormulaCompiler(ctx, expression, dtype, *this)
+      .Compile(inputs, output, wanted);
   constexpr double kNanosecondsToMoveAByte = 0.015;
-  nanoseconds_ += kNanosecondsToMoveAByte * element_bytes_ * (arrays_.size() + outputs_.size());
+  nanoseconds_ += kNanosecondsToMoveAByte * element_bytes_ *
+                  (arrays_.size() + outputs_.size());
   const int64_t block_bytes = body_.size() <= 2 ? 4096 : 1024;
-  block_size_ = std::clamp(RoundUp(size_ * element_bytes_, kWidestVector), kWidestVector, block_bytes) /
+  block_size_ = std::clamp(RoundUp(size_ * element_bytes_, kWidestVector),
+                           kWidestVector, block_bytes) /
                 element_bytes_;
 }
 

@@ -16,8 +16,10 @@ const Expression& SlopesOf(Function function) {
   static const auto& all = *new std::vector<Expression>([] {
     std::vector<Expression> parsed;
     for (const FunctionInfo& info : Functions()) {
-      parsed.push_back(info.slopes.empty() ? Expression()
-                                           : Expression::Parse(fmt::format("y, a, b -> {}", info.slopes)));
+      parsed.push_back(
+          info.slopes.empty()
+              ? Expression()
+              : Expression::Parse(fmt::format("y, a, b -> {}", info.slopes)));
     }
     return parsed;
   }());
@@ -61,7 +63,8 @@ class Algebra {
 
  private:
   bool IsMasked(int a) const {
-    return e_[a].function == kSelect && (e_.Is(e_[a].slots[1], 0) || e_.Is(e_[a].slots[2], 0));
+    return e_[a].function == kSelect &&
+           (e_.Is(e_[a].slots[1], 0) || e_.Is(e_[a].slots[2], 0));
   }
 
   Expression& e_;
@@ -71,23 +74,29 @@ class Algebra {
 // The derivatives of a term by the input z and by conj(z).
 using Tangent = std::array<int, 2>;
 
-Tangent TangentOf(int i, const std::vector<Tangent>& tangents, Expression& e, Algebra& algebra) {
+Tangent TangentOf(int i, const std::vector<Tangent>& tangents, Expression& e,
+                  Algebra& algebra) {
   const Term term = e[i];
   const auto [a, b, c] = term.slots;
   const int zero = e.Constant(0);
   Tangent sum = {zero, zero};
-  if (std::ranges::all_of(term.operands(), [&](int operand) { return tangents[operand] == sum; })) {
+  if (std::ranges::all_of(term.operands(), [&](int operand) {
+        return tangents[operand] == sum;
+      })) {
     return sum;
   }
-  if (term.function == kConj) return {algebra.Conj(tangents[a][1]), algebra.Conj(tangents[a][0])};
+  if (term.function == kConj)
+    return {algebra.Conj(tangents[a][1]), algebra.Conj(tangents[a][0])};
   if (term.function == kSelect) {
     return {e.Apply(kSelect, a, tangents[b][0], tangents[c][0]),
             e.Apply(kSelect, a, tangents[b][1], tangents[c][1])};
   }
-  const std::vector<int> slopes = e.Inline(SlopesOf(term.function), std::array{i, a, b});
+  const std::vector<int> slopes =
+      e.Inline(SlopesOf(term.function), std::array{i, a, b});
   for (size_t k = 0; k < slopes.size(); ++k) {
     for (const int side : {0, 1}) {
-      sum[side] = algebra.Plus(sum[side], algebra.Times(tangents[term.slots[k]][side], slopes[k]));
+      sum[side] = algebra.Plus(
+          sum[side], algebra.Times(tangents[term.slots[k]][side], slopes[k]));
     }
   }
   return sum;
@@ -95,8 +104,10 @@ Tangent TangentOf(int i, const std::vector<Tangent>& tangents, Expression& e, Al
 
 }  // namespace
 
-GradientExpression GradientOf(const Expression& forward, int input, const std::vector<bool>& arrives) {
-  const int n = forward.num_inputs(), m = static_cast<int>(forward.results.size());
+GradientExpression GradientOf(const Expression& forward, int input,
+                              const std::vector<bool>& arrives) {
+  const int n = forward.num_inputs(),
+            m = static_cast<int>(forward.results.size());
   Expression e(n + m);
   std::vector<int> known(n);
   std::iota(known.begin(), known.end(), 0);
@@ -106,7 +117,8 @@ GradientExpression GradientOf(const Expression& forward, int input, const std::v
   const int count = e.size(), zero = e.Constant(0);
   std::vector<Tangent> tangents(count, {zero, zero});
   tangents[input][0] = e.Constant(1);
-  for (int i = n + m; i < count; ++i) tangents[i] = TangentOf(i, tangents, e, algebra);
+  for (int i = n + m; i < count; ++i)
+    tangents[i] = TangentOf(i, tangents, e, algebra);
 
   int sum = zero;
   for (int k = 0; k < m; ++k) {

@@ -47,7 +47,8 @@ constexpr FunctionInfo kFunctions[] = {
     {"flush", 1, 0, "1"},
     {"sqrt", 1, kComplex, "0.5 / y", kVector},
     {"cbrt", 1, 0, "1 / (3 * y * y)", kScalar},
-    {"pow", 2, 0, "b == 0 ? 0 : b * pow(a, b - 1), a == 0 ? 0 : y * log(a)", kScalar},
+    {"pow", 2, 0, "b == 0 ? 0 : b * pow(a, b - 1), a == 0 ? 0 : y * log(a)",
+     kScalar},
     {"exp", 1, kComplex, "y", kVector},
     {"expm1", 1, 0, "exp(a)", kVector},
     {"log", 1, kComplex, "1 / a", kVector},
@@ -89,7 +90,8 @@ bool FunctionInfo::Takes(DType dtype) const {
 std::span<const FunctionInfo> Functions() { return kFunctions; }
 
 Expression::Expression(int num_inputs) : num_inputs_(num_inputs) {
-  DOPPIO_ENFORCE(num_inputs < kMostTerms, "a formula has at most {} terms", kMostTerms);
+  DOPPIO_ENFORCE(num_inputs < kMostTerms, "a formula has at most {} terms",
+                 kMostTerms);
   terms_.reserve(num_inputs + 8);
   for (int i = 0; i < num_inputs; ++i) terms_.push_back({kInput, {i}});
 }
@@ -98,23 +100,28 @@ int Expression::Intern(const Term& term) {
   const int earliest = std::max(num_inputs_, std::ranges::max(term.slots));
   for (int i = earliest; i < size(); ++i) {
     if (terms_[i].function == term.function && terms_[i].slots == term.slots &&
-        std::bit_cast<uint64_t>(terms_[i].constant) == std::bit_cast<uint64_t>(term.constant)) {
+        std::bit_cast<uint64_t>(terms_[i].constant) ==
+            std::bit_cast<uint64_t>(term.constant)) {
       return i;
     }
   }
-  DOPPIO_ENFORCE(size() < kMostTerms, "a formula has at most {} terms", kMostTerms);
+  DOPPIO_ENFORCE(size() < kMostTerms, "a formula has at most {} terms",
+                 kMostTerms);
   terms_.push_back(term);
   return size() - 1;
 }
 
-int Expression::Constant(double value) { return Intern({kConstant, {}, value}); }
+int Expression::Constant(double value) {
+  return Intern({kConstant, {}, value});
+}
 
 int Expression::Apply(Function function, int a, int b, int c) {
   const Term first = terms_[a];
   if (first.function == kConstant) {
     if (function == kSelect) return first.constant != 0 ? b : c;
     if (InfoOf(function).arity == 1 || terms_[b].function == kConstant) {
-      if (const auto folded = Fold(function, first.constant, terms_[b].constant)) {
+      if (const auto folded =
+              Fold(function, first.constant, terms_[b].constant)) {
         return Constant(*folded);
       }
     }
@@ -124,7 +131,8 @@ int Expression::Apply(Function function, int a, int b, int c) {
   }
   if (function == kSelect && b == c) return b;
   if (function == kMul && Is(a, 1)) return b;
-  if ((function == kMul || function == kDiv || function == kPow) && Is(b, 1)) return a;
+  if ((function == kMul || function == kDiv || function == kPow) && Is(b, 1))
+    return a;
   if (function == kPow && Is(b, 2)) return Apply(kMul, a, a);
   if (function == kPow && Is(b, 3)) return Apply(kMul, Apply(kMul, a, a), a);
   return Intern({function, {a, b, c}});
@@ -133,17 +141,20 @@ int Expression::Apply(Function function, int a, int b, int c) {
 namespace {
 
 // Appends term `i` of `from`, whose operands `places` has the copies of.
-int CopyTerm(const Expression& from, int i, const std::vector<int>& places, Expression& to) {
+int CopyTerm(const Expression& from, int i, const std::vector<int>& places,
+             Expression& to) {
   const Term& term = from[i];
   if (term.function == kConstant) return to.Constant(term.constant);
   std::array<int, 3> operands = {};
-  std::ranges::transform(term.operands(), operands.begin(), [&](int old) { return places[old]; });
+  std::ranges::transform(term.operands(), operands.begin(),
+                         [&](int old) { return places[old]; });
   return to.Apply(term.function, operands[0], operands[1], operands[2]);
 }
 
 }  // namespace
 
-std::vector<int> Expression::Inline(const Expression& other, std::span<const int> inputs) {
+std::vector<int> Expression::Inline(const Expression& other,
+                                    std::span<const int> inputs) {
   std::vector<int> places(inputs.begin(), inputs.end());
   for (int i = other.num_inputs(); i < other.size(); ++i) {
     places.push_back(CopyTerm(other, i, places, *this));
@@ -153,7 +164,8 @@ std::vector<int> Expression::Inline(const Expression& other, std::span<const int
   return copies;
 }
 
-std::vector<bool> Expression::Needed(std::span<const int> roots, std::span<const int> leaves) const {
+std::vector<bool> Expression::Needed(std::span<const int> roots,
+                                     std::span<const int> leaves) const {
   std::vector<bool> needed(size()), is_leaf(size());
   for (const int root : roots) needed[root] = true;
   for (const int leaf : leaves) is_leaf[leaf] = true;
@@ -164,13 +176,15 @@ std::vector<bool> Expression::Needed(std::span<const int> roots, std::span<const
   return needed;
 }
 
-Expression Expression::Extract(std::span<const int> roots, std::span<const int> leaves) const {
+Expression Expression::Extract(std::span<const int> roots,
+                               std::span<const int> leaves) const {
   Expression part(static_cast<int>(leaves.size()));
   std::vector<int> places(size(), -1);
   for (int i = 0; i < part.num_inputs(); ++i) places[leaves[i]] = i;
   const std::vector<bool> needed = Needed(roots, leaves);
   for (int i = num_inputs_; i < size(); ++i) {
-    if (needed[i] && places[i] < 0) places[i] = CopyTerm(*this, i, places, part);
+    if (needed[i] && places[i] < 0)
+      places[i] = CopyTerm(*this, i, places, part);
   }
   for (const int root : roots) part.results.push_back(places[root]);
   return part;

@@ -25,7 +25,8 @@ struct Block {
 };
 
 // It may read and write up to the next multiple of kWidestVector bytes.
-using Loop = void (*)(const Block& a, const Block& b, const Block& c, char* result, int64_t bytes);
+using Loop = void (*)(const Block& a, const Block& b, const Block& c,
+                      char* result, int64_t bytes);
 
 // Null if that function is not vectorised for that type.
 Loop VectorLoop(const Context& ctx, Function function, DType dtype);

@@ -17,10 +17,13 @@ void RepeatElement(const char* element, int64_t count, char* to) {
   char held[kBytes];
   std::memcpy(held, element, kBytes);
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kBytes, held, kBytes);
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * kBytes, held, kBytes);
 }
 
-[[gnu::always_inline]] inline void Repeat(const char* element, int64_t element_bytes, int64_t count, char* to) {
+[[gnu::always_inline]] inline void Repeat(const char* element,
+                                          int64_t element_bytes, int64_t count,
+                                          char* to) {
   switch (element_bytes) {  // clang-format off
     case 1: return RepeatElement<1>(element, count, to);
     case 4: return RepeatElement<4>(element, count, to);
@@ -29,7 +32,9 @@ void RepeatElement(const char* element, int64_t count, char* to) {
   }  // clang-format on
 }
 
-[[gnu::always_inline]] inline Block Uniform(const char* element, int64_t element_bytes, char* buffer) {
+[[gnu::always_inline]] inline Block Uniform(const char* element,
+                                            int64_t element_bytes,
+                                            char* buffer) {
   switch (element_bytes) {  // clang-format off
     case 1: RepeatElement<1>(element, kWidestVector, buffer); break;
     case 4: RepeatElement<4>(element, kWidestVector / 4, buffer); break;
@@ -43,8 +48,8 @@ void RepeatElement(const char* element, int64_t count, char* to) {
 
 // The input's elements for `count` outputs from `begin` on: where they lie, if
 // they are whole vectors in a row, and otherwise gathered into the buffer.
-Block FormulaProgram::Fetch(const Binding& input, const char* data, int64_t begin, int64_t count,
-                            char* buffer) const {
+Block FormulaProgram::Fetch(const Binding& input, const char* data,
+                            int64_t begin, int64_t count, char* buffer) const {
   const std::vector<Axis>& axes = input.axes;
   const size_t outermost = axes.size() - 1;
   int64_t index[Shape::kMaxRank];
@@ -56,11 +61,14 @@ Block FormulaProgram::Fetch(const Binding& input, const char* data, int64_t begi
   }
   const int64_t bytes = count * element_bytes_;
   if (index[0] + count <= axes[0].extent) {
-    if (axes[0].stride == 0) return Uniform(data + at * element_bytes_, element_bytes_, buffer);
-    if (bytes % kWidestVector == 0) return {const_cast<char*>(data) + at * element_bytes_, kVaries};
+    if (axes[0].stride == 0)
+      return Uniform(data + at * element_bytes_, element_bytes_, buffer);
+    if (bytes % kWidestVector == 0)
+      return {const_cast<char*>(data) + at * element_bytes_, kVaries};
   }
   // Stale bits in the spare lanes could be subnormal numbers, which are slow.
-  std::memset(buffer + (bytes - 1) / kWidestVector * kWidestVector, 0, kWidestVector);
+  std::memset(buffer + (bytes - 1) / kWidestVector * kWidestVector, 0,
+              kWidestVector);
   for (char* to = buffer;;) {
     const int64_t run = std::min(count, axes[0].extent - index[0]);
     if (axes[0].stride == 0) {
@@ -82,36 +90,46 @@ Block FormulaProgram::Fetch(const Binding& input, const char* data, int64_t begi
   }
 }
 
-void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first, int64_t last) const {
+void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
+                               int64_t first, int64_t last) const {
   const int64_t block_bytes = block_size_ * element_bytes_;
-  const Scratch<char> memory(num_registers_ * (block_bytes + static_cast<int64_t>(sizeof(Block))));
+  const Scratch<char> memory(
+      num_registers_ * (block_bytes + static_cast<int64_t>(sizeof(Block))));
   const auto buffer = [&](int reg) { return &memory[reg * block_bytes]; };
   auto* const registers = reinterpret_cast<Block*>(buffer(num_registers_));
-  const auto execute = [&](const std::vector<Instruction>& code, int64_t bytes) {
+  const auto execute = [&](const std::vector<Instruction>& code,
+                           int64_t bytes) {
     for (const auto& [loop, operands, result] : code) {
-      loop(registers[operands[0]], registers[operands[1]], registers[operands[2]], registers[result].data, bytes);
+      loop(registers[operands[0]], registers[operands[1]],
+           registers[operands[2]], registers[result].data, bytes);
     }
   };
 
-  for (int reg = 0; reg < num_registers_; ++reg) registers[reg] = {buffer(reg), kVaries};
+  for (int reg = 0; reg < num_registers_; ++reg)
+    registers[reg] = {buffer(reg), kVaries};
   for (const Constant& constant : constants_) {
     registers[constant.reg] = {const_cast<char*>(constant.bytes.data()), 0};
   }
   for (const Binding& scalar : scalars_) {
     registers[scalar.reg] =
-        Uniform(static_cast<const char*>(inputs[scalar.port].raw()), element_bytes_, buffer(scalar.reg));
+        Uniform(static_cast<const char*>(inputs[scalar.port].raw()),
+                element_bytes_, buffer(scalar.reg));
   }
-  execute(prelude_, kWidestVector);
-  for (const Instruction& instruction : prelude_) registers[instruction.result].mask = 0;
+  execute(prelude_, element_bytes_);
+  for (const int reg : hoisted_)
+    registers[reg] = Uniform(buffer(reg), element_bytes_, buffer(reg));
 
   for (int64_t begin = first; begin < last; begin += block_size_) {
-    const int64_t count = std::min(block_size_, last - begin), bytes = count * element_bytes_;
+    const int64_t count = std::min(block_size_, last - begin),
+                  bytes = count * element_bytes_;
     for (const Binding& array : arrays_) {
       registers[array.reg] =
-          Fetch(array, static_cast<const char*>(inputs[array.port].raw()), begin, count, buffer(array.reg));
+          Fetch(array, static_cast<const char*>(inputs[array.port].raw()),
+                begin, count, buffer(array.reg));
     }
     const auto place = [&](const Binding& output) {
-      return static_cast<char*>(outputs[output.port].raw()) + begin * element_bytes_;
+      return static_cast<char*>(outputs[output.port].raw()) +
+             begin * element_bytes_;
     };
     const bool whole = bytes % kWidestVector == 0;
     for (const Binding& output : outputs_) {
@@ -119,17 +137,21 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t
     }
     execute(body_, bytes);
     if (whole) continue;
-    for (const Binding& output : outputs_) std::memcpy(place(output), buffer(output.reg), bytes);
+    for (const Binding& output : outputs_)
+      std::memcpy(place(output), buffer(output.reg), bytes);
   }
 }
 
-void FormulaProgram::Run(const Context& ctx, Each<AnyIn> inputs, Each<AnyOut> outputs) const {
+void FormulaProgram::Run(const Context& ctx, Each<AnyIn> inputs,
+                         Each<AnyOut> outputs) const {
   if (size_ == 0) return;
   const Launch launch(ctx);
   if (size_ <= block_size_) return RunBlocks(inputs, outputs, 0, size_);
-  ParallelFor(ctx, CeilDiv(size_, block_size_), nanoseconds_ * block_size_, [&](int64_t first, int64_t last) {
-    RunBlocks(inputs, outputs, first * block_size_, std::min(size_, last * block_size_));
-  });
+  ParallelFor(ctx, CeilDiv(size_, block_size_), nanoseconds_ * block_size_,
+              [&](int64_t first, int64_t last) {
+                RunBlocks(inputs, outputs, first * block_size_,
+                          std::min(size_, last * block_size_));
+              });
 }
 
 }  // namespace doppio::kernels

@@ -21,12 +21,15 @@ class FormulaProgram {
   // `wanted` says which results to write. Throws if a function or a constant
   // does not suit the type.
   FormulaProgram(const Context& ctx, const Expression& expression, DType dtype,
-                 std::span<const Shape> inputs, const Shape& output, const std::vector<bool>& wanted);
+                 std::span<const Shape> inputs, const Shape& output,
+                 const std::vector<bool>& wanted);
 
   void Run(const Context& ctx, Each<AnyIn> inputs, Each<AnyOut> outputs) const;
 
   // Whether the input has been read for good when the output is written.
-  bool MayShare(int input, int output) const { return last_read_[input] <= written_[output]; }
+  bool MayShare(int input, int output) const {
+    return last_read_[input] <= written_[output];
+  }
   bool may_fail() const { return may_fail_; }
 
  private:
@@ -51,8 +54,10 @@ class FormulaProgram {
     int reg;
   };
 
-  void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first, int64_t last) const;
-  Block Fetch(const Binding& input, const char* data, int64_t begin, int64_t count, char* buffer) const;
+  void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
+                 int64_t last) const;
+  Block Fetch(const Binding& input, const char* data, int64_t begin,
+              int64_t count, char* buffer) const;
 
   int64_t size_ = 0, element_bytes_ = 1, block_size_ = 1;
   int num_registers_ = 0;
@@ -62,6 +67,7 @@ class FormulaProgram {
   std::vector<Binding> scalars_, arrays_, outputs_;
   // What depends on scalars alone is computed once, before the body.
   std::vector<Instruction> prelude_, body_;
+  std::vector<int> hoisted_;  // The registers that the prelude leaves.
   // Positions in the body.
   std::vector<int> last_read_, written_;
 };

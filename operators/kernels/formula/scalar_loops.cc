@@ -12,7 +12,8 @@ using enum Function;
 // F takes one, two or three elements.
 template <class T, class F>
 Loop Make(F /*function*/) {
-  return [](const Block& a, const Block& b, const Block& c, char* result, int64_t bytes) {
+  return [](const Block& a, const Block& b, const Block& c, char* result,
+            int64_t bytes) {
     const Block x = a, y = b, z = c;
     for (int64_t i = 0; i < bytes; i += sizeof(T)) {
       T& out = *reinterpret_cast<T*>(result + i);
@@ -113,7 +114,8 @@ Loop ScalarLoop(Function function, DType dtype) {
     } else if constexpr (std::is_floating_point_v<T>) {
       return RealLoop<T>(function);
     } else {
-      return IntegerLoop<std::conditional_t<sizeof(T) == 1, uint8_t, T>>(function);
+      return IntegerLoop<std::conditional_t<sizeof(T) == 1, uint8_t, T>>(
+          function);
     }
   });
 }

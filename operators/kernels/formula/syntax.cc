@@ -18,7 +18,9 @@ using enum Function;
 constexpr int kUnaryPrecedence = 7;
 constexpr int kDeepest = 200;
 
-bool IsNamePart(char c) { return std::isalnum(static_cast<unsigned char>(c)) || c == '_'; }
+bool IsNamePart(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) || c == '_';
+}
 
 class Parser {
  public:
@@ -45,11 +47,13 @@ class Parser {
 
  private:
   [[noreturn]] void Refuse(std::string_view cause) const {
-    Fail("formula \"{:.200}\", character {}: {}", text_, text_.size() - rest_.size() + 1, cause);
+    Fail("formula \"{:.200}\", character {}: {}", text_,
+         text_.size() - rest_.size() + 1, cause);
   }
 
   void SkipSpace() {
-    rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(" \t\r\n")));
+    rest_.remove_prefix(
+        std::min(rest_.size(), rest_.find_first_not_of(" \t\r\n")));
   }
   bool Take(std::string_view token) {
     SkipSpace();
@@ -63,7 +67,8 @@ class Parser {
 
   std::string_view Name() {
     SkipSpace();
-    const std::string_view name(rest_.begin(), std::ranges::find_if_not(rest_, IsNamePart));
+    const std::string_view name(rest_.begin(),
+                                std::ranges::find_if_not(rest_, IsNamePart));
     if (name.empty() || std::isdigit(name[0])) Refuse("expected a name");
     rest_.remove_prefix(name.size());
     return name;
@@ -96,13 +101,17 @@ class Parser {
       bool swapped = false;
     };
     static constexpr Infix kInfixes[] = {
-        {"||", kOr}, {"&&", kAnd}, {"==", kEqual}, {"!=", kUnequal}, {"<=", kAtMost}, {">=", kAtMost, true},
-        {"<", kLess}, {">", kLess, true}, {"+", kAdd}, {"-", kSub}, {"*", kMul}, {"/", kDiv}};
+        {"||", kOr},      {"&&", kAnd},       {"==", kEqual},
+        {"!=", kUnequal}, {"<=", kAtMost},    {">=", kAtMost, true},
+        {"<", kLess},     {">", kLess, true}, {"+", kAdd},
+        {"-", kSub},      {"*", kMul},        {"/", kDiv}};
     int left = Binary(precedence + 1);
     for (bool first = true;; first = false) {
-      const Infix* infix = std::ranges::find_if(kInfixes, [&](const Infix& one) {
-        return InfoOf(one.function).precedence == precedence && Take(one.token);
-      });
+      const Infix* infix =
+          std::ranges::find_if(kInfixes, [&](const Infix& one) {
+            return InfoOf(one.function).precedence == precedence &&
+                   Take(one.token);
+          });
       if (infix == std::end(kInfixes)) return left;
       if (!first && precedence == InfoOf(kLess).precedence) {
         Refuse("comparisons do not chain; join them with &&");
@@ -130,7 +139,8 @@ class Parser {
     }
     if (rest_.find_first_of("0123456789.") == 0) {
       double number = 0;
-      const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), number);
+      const auto [end, error] =
+          std::from_chars(rest_.begin(), rest_.end(), number);
       if (error != std::errc()) Refuse("that is no float64 number");
       rest_ = {end, rest_.end()};
       return made_.Constant(number);
@@ -139,8 +149,10 @@ class Parser {
     if (Take("(")) return Call(name);
     const auto named = std::ranges::find(names_, name, &Named::first);
     if (named != names_.end()) return named->second;
-    if (name == "inf") return made_.Constant(std::numeric_limits<double>::infinity());
-    if (name == "nan") return made_.Constant(std::numeric_limits<double>::quiet_NaN());
+    if (name == "inf")
+      return made_.Constant(std::numeric_limits<double>::infinity());
+    if (name == "nan")
+      return made_.Constant(std::numeric_limits<double>::quiet_NaN());
     Refuse(fmt::format("\"{}\" is not defined", name));
   }
 
@@ -149,7 +161,8 @@ class Parser {
     if (info == Functions().end()) {
       std::vector<std::string> known;
       for (const FunctionInfo& one : Functions()) known.emplace_back(one.name);
-      Refuse(fmt::format("there is no function \"{}\"{}", name, Suggestion(name, known)));
+      Refuse(fmt::format("there is no function \"{}\"{}", name,
+                         Suggestion(name, known)));
     }
     const int a = Choice();
     if (info->arity == 2) Expect(",");
@@ -166,7 +179,9 @@ class Parser {
 };
 
 struct Text {
-  std::string Within(int least) const { return precedence < least ? "(" + text + ")" : text; }
+  std::string Within(int least) const {
+    return precedence < least ? "(" + text + ")" : text;
+  }
 
   std::string text;
   int precedence = kUnaryPrecedence + 1;
@@ -174,25 +189,34 @@ struct Text {
 
 Text TextOf(const Term& term, const std::vector<Text>& texts) {
   if (term.function == kConstant) {
-    return {fmt::format("{}", term.constant), kUnaryPrecedence + !std::signbit(term.constant)};
+    return {fmt::format("{}", term.constant),
+            kUnaryPrecedence + !std::signbit(term.constant)};
   }
   const FunctionInfo& info = InfoOf(term.function);
   const Text &a = texts[term.slots[0]], &b = texts[term.slots[1]];
   const int p = info.precedence;
   if (p == 0) {
-    return {fmt::format("{}({})", info.name, info.arity == 1 ? a.text : a.text + ", " + b.text)};
+    return {fmt::format("{}({})", info.name,
+                        info.arity == 1 ? a.text : a.text + ", " + b.text)};
   }
-  if (info.arity == 1) return {fmt::format("{}{}", info.name, a.Within(p + 1)), p};
+  if (info.arity == 1)
+    return {fmt::format("{}{}", info.name, a.Within(p + 1)), p};
   if (info.arity == 3) {
-    return {fmt::format("{} ? {} : {}", a.Within(p + 1), b.Within(p + 1), texts[term.slots[2]].text), p};
+    return {fmt::format("{} ? {} : {}", a.Within(p + 1), b.Within(p + 1),
+                        texts[term.slots[2]].text),
+            p};
   }
   const bool chains = p != InfoOf(kLess).precedence;
-  return {fmt::format("{} {} {}", a.Within(p + !chains), info.name, b.Within(p + 1)), p};
+  return {fmt::format("{} {} {}", a.Within(p + !chains), info.name,
+                      b.Within(p + 1)),
+          p};
 }
 
 }  // namespace
 
-Expression Expression::Parse(std::string_view text) { return Parser(text).Parse(); }
+Expression Expression::Parse(std::string_view text) {
+  return Parser(text).Parse();
+}
 
 std::string Expression::ToString() const {
   const std::vector<bool> needed = Needed(results);
@@ -204,7 +228,9 @@ std::string Expression::ToString() const {
   std::vector<Text> texts(size());
   std::vector<std::string> parts;
   for (int i = 0; i < num_inputs_; ++i) {
-    parts.push_back(num_inputs_ <= 26 ? std::string(1, static_cast<char>('a' + i)) : fmt::format("x{}", i));
+    parts.push_back(num_inputs_ <= 26
+                        ? std::string(1, static_cast<char>('a' + i))
+                        : fmt::format("x{}", i));
     texts[i].text = parts.back();
   }
   std::string whole = Join(parts) + " -> ";
@@ -212,7 +238,8 @@ std::string Expression::ToString() const {
     if (!needed[i]) continue;
     texts[i] = TextOf(terms_[i], texts);
     // Naming what is long also keeps the nesting within the parser's limit.
-    if ((uses[i] > 1 && terms_[i].function != kConstant) || texts[i].text.size() > kDeepest / 2) {
+    if ((uses[i] > 1 && terms_[i].function != kConstant) ||
+        texts[i].text.size() > kDeepest / 2) {
       const std::string name = fmt::format("t{}", ++lets);
       whole += fmt::format("{} = {}; ", name, texts[i].text);
       texts[i] = {name};
