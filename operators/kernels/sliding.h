@@ -1,0 +1,55 @@
+// Kernels in which each channel has windows of its own: pooling and depthwise
+// convolution. They are for float and double, with the channels last.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_SLIDING_H_
+#define DOPPIO_OPERATORS_KERNELS_SLIDING_H_
+
+#include <cstdint>
+
+#include "doppio/core/context.h"
+#include "doppio/operators/kernels/channels.h"
+#include "doppio/operators/kernels/window.h"
+
+namespace doppio::kernels {
+
+// Every window of a pool has a tap inside the image. The maximum keeps a NaN.
+template <class T>
+void MaxPool(const Context& ctx, const Window& window, const T* x, T* y);
+// Every element that equals its window's maximum gets that window's gradient.
+template <class T>
+void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
+                     const T* y, const T* dy, T* dx);
+// Its adjoint: sums v, which is laid out like x, over those elements.
+template <class T>
+void SumAtMaxima(const Context& ctx, const Window& window, const T* x,
+                 const T* y, const T* v, T* sums);
+
+// The divisor counts the taps inside the image, or else all.
+template <class T>
+void AveragePool(const Context& ctx, const Window& window, bool count_padding,
+                 const T* x, T* y);
+template <class T>
+void AveragePoolGradient(const Context& ctx, const Window& window,
+                         bool count_padding, const T* dy, T* dx);
+
+// The weights are [taps, channels].
+template <class T>
+void Depthwise(const Context& ctx, const Window& window, const T* x, const T* w,
+               const Epilogue<T>& epilogue, T* y);
+template <class T>
+void DepthwiseInputGradient(const Context& ctx, const Window& window,
+                            const T* dy, const T* w, T* dx);
+template <class T>
+void DepthwiseFilterGradient(const Context& ctx, const Window& window,
+                             const T* x, const T* dy, T* dw);
+
+// Adds patches to the images that they would be taken from, on this thread and
+// within the caller's Launch. There is a patch for each output of the lines,
+// with `width` elements for each tap, which go to the first channels at `x`.
+template <class T>
+void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
+                int64_t end_line, int64_t width, const T* patches, T* x);
+
+}  // namespace doppio::kernels
+
+#endif  // DOPPIO_OPERATORS_KERNELS_SLIDING_H_
