@@ -154,6 +154,12 @@ void Convolve(const Context& ctx, const Convolution& conv, const T* x,
               const T* w, const T* packed, const Epilogue<T>& epilogue, T* y) {
   if (conv.positions() == 0 || conv.filters == 0) return;
   const Launch launch(ctx);
+  if (conv.depth() == 0) {
+    const Scratch<T> zeros(conv.positions() * conv.filters);
+    std::fill_n(zeros.data(), conv.positions() * conv.filters, 0);
+    return ApplyEpilogue(ctx, conv.positions(), conv.filters, 1, epilogue,
+                         zeros.data(), y);
+  }
   const Scratch<T> own(packed ? 0 : PackedFiltersSize<T>(ctx, conv));
   if (!packed) {
     PackFilters(ctx, conv, w, own.data());

@@ -45,8 +45,10 @@ bool Stretches::Next() {
   const std::array<Range, 3> ranges = {
       Inside(depth, layer), Inside(height, row), Inside(width, column_)};
   const auto& [d, h, w] = ranges;
-  for (count = 1; column_ + count < width.out; ++count) {
-    if (Inside(width, column_ + count) != w) break;
+  count = 1;
+  if (w.end - w.begin == width.kernel) {
+    const int64_t room = width.in - 1 - width.Source(column_, w.end - 1);
+    count = std::min(width.out - column_, room / width.stride + 1);
   }
   output = line_ * width.out + column_;
   input = image * depth.in + depth.Source(layer, d.begin);

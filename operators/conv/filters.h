@@ -1,0 +1,49 @@
+// What all the operators with a bank of filters share.
+
+#ifndef DOPPIO_OPERATORS_CONV_FILTERS_H_
+#define DOPPIO_OPERATORS_CONV_FILTERS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "doppio/operators/conv/window_arguments.h"
+#include "doppio/operators/kernels/convolution.h"
+
+namespace doppio::conv {
+
+// A convolution, which a transposed one runs from its output to its input.
+struct Filtering {
+  Geometry geometry;
+  kernels::Convolution kernel;
+  Images weights;  // W, with a filter for each image.
+  Images x, y;     // As the operator names them.
+};
+
+struct FilterArguments {
+  WindowArguments window;
+  bool transposed = false;
+  // For the executor's own operators, which move the images' channels and leave
+  // W as the net has it.
+  bool internal = false;
+
+  int64_t group = 1;
+  PerAxis adj{"adj", 0};
+  bool float16_compute = false;
+  Order filter_order = Order::kNCHW;
+
+  void Describe(Schema& s);
+  // Checks X and W against each other and the arguments.
+  Filtering Plan(const Shape& x, const Shape& w) const;
+  // That of the forward operator.
+  std::string name() const {
+    return transposed ? "ConvTranspose" : "Conv" + Suffix(window.rank);
+  }
+};
+
+// If W, the second input, is constant, has it packed once.
+void PackIfConstant(Shapes& s, const kernels::Convolution& conv);
+
+}  // namespace doppio::conv
+
+#endif  // DOPPIO_OPERATORS_CONV_FILTERS_H_
