@@ -1,0 +1,319 @@
+// SpatialBN, InstanceNorm, GroupNorm, LayerNorm and RMSNorm. Each is
+// Y = scale (X - mean) r + bias with r = 1 / sqrt(variance + epsilon), and they
+// differ in which elements share a mean and a variance.
+
+#include <cmath>
+
+#include "doppio/core/operator.h"
+#include "doppio/operators/conv/window_arguments.h"
+#include "doppio/operators/normalization/statistics.h"
+
+namespace doppio::normalization {
+namespace {
+
+Value Add(Builder& b, Value sum, Value term) {
+  return sum ? b.Formula("a, b -> a + b", {sum, term}) : term;
+}
+
+struct Standardize {
+  Settings settings;
+
+  // Where the outputs after Y are. RMSNorm has no mean.
+  int mean_output() const { return settings.form == Form::kBatch ? 3 : 1; }
+  int spread_output() const {
+    return mean_output() + (settings.form != Form::kRootMeanSquare);
+  }
+
+  void Describe(Schema& s) {
+    constexpr const char* kDocs[] = {
+        "Batch normalisation: Y = scale (X - mean) / sqrt(variance + epsilon) + "
+        "bias, with statistics for each channel over the whole batch.",
+        "Like SpatialBN, with statistics for each channel of each image.",
+        "Like SpatialBN, with statistics for each group of channels of each "
+        "image.",
+        "Y = scale (X - mean) / sqrt(variance + epsilon) + bias, with "
+        "statistics over the axes from `axis` on.",
+        "Y = scale X / sqrt(mean(X^2) + eps) + bias, with the mean over the "
+        "axes from `axis` on."};
+    constexpr const char* kShapes[] = {
+        "[C]", "[N, C]", "[N, group]",
+        "X's axes before `axis`, then one of length 1",
+        "X's axes before `axis`"};
+    const Form form = settings.form;
+    const char* statistic = kShapes[static_cast<int>(form)];
+    const char* vector = settings.has_images()
+                             ? "[C]"
+                             : "One for each element from `axis` on.";
+    const unsigned affine = form == Form::kLayer ? unsigned{kOptional} : 0;
+    s.Doc(kDocs[static_cast<int>(form)])
+        .Input("X", settings.has_images() ? "[N, C, ...], or [N, ..., C] in NHWC"
+                                          : "")
+        .Input("scale", vector, affine)
+        .Input("bias", vector, affine)
+        .Output("Y", "Like X.");
+    if (form == Form::kBatch) {
+      s.Input("mean", "[C]: the running mean.")
+          .Input("var", "[C]: the running variance.")
+          .Output("running_mean", "`mean`, moved towards the batch's.", kOptional)
+          .Output("running_var",
+                  "`var`, moved towards the batch's unbiased variance.", kOptional);
+    }
+    if (form != Form::kRootMeanSquare) {
+      s.Output(form == Form::kBatch ? "saved_mean" : "mean", statistic, kOptional);
+    }
+    s.Output(form == Form::kLayer ? "std" : "inv_std",
+             fmt::format("{}: the root{}.", statistic,
+                         form == Form::kLayer ? "" : "'s reciprocal"),
+             kOptional);
+    settings.Describe(s);
+  }
+
+  Grouped Group(Builder& b) const {
+    const bool affine =
+        settings.form != Form::kLayer || settings.elementwise_affine;
+    DOPPIO_ENFORCE(!b.input(1) != affine && !b.input(2) != affine,
+                   "scale and bias must both be given if elementwise_affine is "
+                   "1, and otherwise neither");
+    for (int i = 1; settings.is_test && i < b.num_outputs(); ++i) {
+      DOPPIO_ENFORCE(!b.has_output(i), "with is_test it has only the output Y");
+    }
+    return settings.Group(b, b.inputs());
+  }
+
+  void Expand(Builder& b) const {
+    const Grouped in = Group(b);
+    if (settings.is_test) {
+      const Value factor = b.Formula(
+          "s, r -> s * r", {in.scale, settings.InverseDeviation(b, in.var)});
+      const Value shift =
+          b.Formula("b, m, f -> b - m * f", {in.bias, in.mean, factor});
+      return b.SetOutput(0, b.Op("AffineChannel", {b.input(0), factor, shift},
+                                 {{"order", conv::NameOf(settings.order)}}));
+    }
+    // Two passes, so that a large mean does not cancel the variance. As in
+    // Caffe2, the statistics of nothing are 0.
+    const auto average = [&](Value terms) {
+      return b.Formula("s, n -> s / (n > 0 ? n : 1)",
+                       {b.SumLike(terms, in.count), in.count});
+    };
+    const Value mean = settings.form == Form::kRootMeanSquare
+                           ? b.Op("FillLike", {in.count})
+                           : average(in.x);
+    const Value variance =
+        average(b.Formula("x, m -> (x - m) * (x - m)", {in.x, mean}));
+    const Value r = b.Formula("r, n -> n > 0 ? r : 0",
+                              {settings.InverseDeviation(b, variance), in.count});
+    const Value y = in.scale ? b.Formula("x, m, r, s, b -> (x - m) * r * s + b",
+                                         {in.x, mean, r, in.scale, in.bias})
+                             : b.Formula("x, m, r -> (x - m) * r", {in.x, mean, r});
+    b.SetOutput(0, b.Op("ResizeLike", {y, b.input(0)}));
+    if (settings.form != Form::kRootMeanSquare) {
+      b.SetOutput(mean_output(), settings.Publish(b, mean));
+    }
+    b.SetOutput(spread_output(),
+                settings.form == Form::kLayer
+                    ? b.Formula(fmt::format("v -> sqrt(v + {})", settings.epsilon),
+                                {variance})
+                    : settings.Publish(b, r));
+    if (settings.form != Form::kBatch) return;
+    for (const int i : {0, 1}) {
+      const Value moved =
+          b.Formula(fmt::format("old, new, n -> {} * old + {} * new", OldShare(),
+                                NewShare(i)),
+                    {i ? in.var : in.mean, i ? variance : mean, in.count});
+      b.SetOutput(1 + i, b.Op("ResizeLike", {moved, b.input(3 + i)}));
+    }
+  }
+
+  // The weights in a running statistic, as formulas in the count n.
+  std::string OldShare() const {
+    return fmt::format("(n > 0 ? {} : 1)", settings.momentum);
+  }
+  std::string NewShare(bool variance) const {
+    return fmt::format("({}){}", 1 - settings.momentum,
+                       variance ? " * (n > 1 ? n / (n - 1) : 1)" : "");
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const Grouped in = Group(g);
+    const auto grouped = [&](Value v) { return g.Op("ResizeLike", {v, in.count}); };
+    const auto set = [&](int i, Value gradient) {
+      if (g.input(i)) g.SetInputGrad(i, g.Op("ResizeLike", {gradient, g.input(i)}));
+    };
+    const bool centred = settings.form != Form::kRootMeanSquare,
+               layer = settings.form == Form::kLayer;
+    const Value mean = settings.is_test ? in.mean
+                       : centred        ? grouped(g.output(mean_output()))
+                                        : g.Op("FillLike", {in.count});
+    Value r = grouped(settings.is_test ? settings.InverseDeviation(g, in.var)
+                                       : g.output(spread_output()));
+    if (layer) r = g.Formula("s -> 1 / s", {r});
+
+    Backward back(g, settings, in, mean, r, g.output_grad(0));
+    if (in.scale) set(1, back.ScaleGradient()), set(2, back.BiasGradient());
+    if (settings.is_test) set(3, back.d_mean), set(4, back.d_variance);
+    if (centred && g.has_output_grad(mean_output())) {
+      back.d_mean = Add(g, back.d_mean, grouped(g.output_grad(mean_output())));
+    }
+    if (g.has_output_grad(spread_output())) {
+      const Value d = grouped(g.output_grad(spread_output()));
+      back.d_variance = Add(g, back.d_variance,
+                            layer ? g.Formula("d, r -> 0.5 * d * r", {d, r})
+                                  : back.VarianceGradient(d));
+    }
+    for (int i = 0; i < 2 && settings.form == Form::kBatch && !settings.is_test; ++i) {
+      g.SetInputGrad(3 + i, Value());
+      if (!g.has_output_grad(1 + i)) continue;
+      const Values d = {grouped(g.output_grad(1 + i)), in.count};
+      set(3 + i, g.Formula("d, n -> d * " + OldShare(), d));
+      Value& sum = i ? back.d_variance : back.d_mean;
+      sum = Add(g, sum, g.Formula("d, n -> d * " + NewShare(i), d));
+    }
+    set(0, back.InputGradient(!settings.is_test));
+  }
+
+  void Reference(Each<In<double>> in, Each<Result<double>> out) const {
+    const In<double> x = in[0];
+    const Form form = settings.form;
+    // The layer forms are one group of channels in images of one pixel.
+    const conv::Images images =
+        settings.has_images()
+            ? conv::Images(x.shape(), settings.order)
+            : conv::Images(x.shape().First(settings.axis).size(),
+                           x.shape().From(settings.axis).size(), {}, Order::kNHWC);
+    const int64_t groups = form == Form::kGroup    ? settings.group
+                           : settings.has_images() ? images.channels
+                                                   : 1;
+    const Shape shape = form == Form::kBatch    ? Shape{groups}
+                        : settings.has_images() ? Shape{images.batch, groups}
+                        : form == Form::kLayer
+                            ? x.shape().First(settings.axis).Append(1)
+                            : x.shape().First(settings.axis);
+    const auto for_elements = [&](const auto& visit) {
+      for (int64_t e = 0; e < x.size(); ++e) {
+        const int64_t plane = e / images.positions();
+        const int64_t n = plane / images.channels, c = plane % images.channels;
+        visit(images.Index(n, c, e % images.positions()), c,
+              (form == Form::kBatch ? 0 : n * groups) + c * groups / images.channels);
+      }
+    };
+    const double count = x.size() ? static_cast<double>(x.size()) / shape.size() : 0;
+    std::vector<double> mean(shape.size()), variance(shape.size());
+    for_elements([&](int64_t i, int64_t, int64_t k) {
+      if (form != Form::kRootMeanSquare) mean[k] += x[i] / count;
+    });
+    for_elements([&](int64_t i, int64_t, int64_t k) {
+      variance[k] += (x[i] - mean[k]) * (x[i] - mean[k]) / count;
+    });
+    const bool test = settings.is_test, affine = in.size() > 1 && in[1].present();
+    out[0].Resize(x.shape());
+    for_elements([&](int64_t i, int64_t c, int64_t k) {
+      const double z = (x[i] - (test ? in[3][k] : mean[k])) /
+                       std::sqrt((test ? in[4][k] : variance[k]) + settings.epsilon);
+      out[0][i] = affine ? z * in[1][c] + in[2][c] : z;
+    });
+    for (int o = 1; o < out.size(); ++o) {
+      out[o].Resize(shape);
+      for (int64_t k = 0; k < shape.size(); ++k) {
+        const double root = std::sqrt(variance[k] + settings.epsilon);
+        if (o == spread_output()) {
+          out[o][k] = form == Form::kLayer ? root : count > 0 ? 1 / root : 0;
+        } else if (o == mean_output()) {
+          out[o][k] = mean[k];
+        } else {
+          const double old = in[2 + o][k];
+          const double now = o == 1 ? mean[k] : variance[k] * count / std::max(count - 1, 1.0);
+          out[o][k] = count == 0 ? old : old + (1 - settings.momentum) * (now - old);
+        }
+      }
+    }
+  }
+
+  void Examples(Samples& s) const {
+    const Form form = settings.form;
+    const auto add = [&](const char* name, const Sample& x, int64_t channels,
+                         Arguments args) -> Example& {
+      if (form == Form::kLayer) args.Set({"elementwise_affine", 1});
+      Example& example = s.Add(name, {x, Normal({channels}), Normal({channels})}, args);
+      if (form == Form::kBatch) {
+        example.inputs.push_back(Normal({channels}));
+        example.inputs.push_back(Uniform({channels}, 0.5, 2));
+      }
+      return example;
+    };
+    const auto grouping = [&](int64_t groups) {
+      return form == Form::kGroup ? Arguments{{"group", groups}} : Arguments();
+    };
+
+    const bool rms = form == Form::kRootMeanSquare;
+    Example& paper = add("on paper", Given({1, 1, 2}, {1, 7}), 1,
+                         grouping(1).With({rms ? "eps" : "epsilon", 0.0}));
+    const int64_t size = settings.has_images() ? 1 : 2;
+    paper.inputs[1] = Given({size}, std::vector<double>(size, 5));
+    paper.inputs[2] = Given({size}, std::vector<double>(size, 10));
+    paper.Gives({rms ? Given({1, 1, 2}, {11, 17}) : Given({1, 1, 2}, {5, 15})});
+    add("short scale", Normal({2, 4}), 3, grouping(2)).Fails("scale must have 4");
+
+    if (!settings.has_images()) {
+      const int64_t m = s.Size(0, 5), n = s.Size(4, 40);
+      add("rows", Normal({m, n}), n, {});
+      add("planes", Normal({2, m, 2, n}), 2 * n, {{"axis", -2}});
+      if (!rms) s.Add("no scale", {Normal({m, 2, n})});
+      return;
+    }
+    for (const Order order : {Order::kNCHW, Order::kNHWC}) {
+      const int64_t groups = s.Size(1, 3), channels = groups * s.Size(1, 6);
+      const Sample x = Normal(
+          conv::SampleImages(s, s.Size(1, 2), channels, order).shape());
+      const Arguments args = grouping(groups).With({"order", conv::NameOf(order)});
+      add(conv::NameOf(order), x, channels, args);
+      if (form != Form::kBatch) continue;
+      add("inference", x, channels, args.With({"is_test", 1})).Outputs(1);
+    }
+    if (form != Form::kGroup) return;
+    add("uneven groups", Normal({2, 3}), 3, grouping(2)).Fails("equal groups");
+  }
+};
+
+// Only for nets that Caffe2 differentiated.
+struct SpatialBNGradient {
+  Settings settings = {Form::kBatch};
+
+  void Describe(Schema& s) {
+    s.GradientOf("SpatialBN")
+        .Input("X")
+        .Input("scale")
+        .Input("dY")
+        .Input("saved_mean")
+        .Input("inv_std")
+        .Output("dX", "", kOptional)
+        .Output("dscale", "", kOptional)
+        .Output("dbias", "", kOptional);
+    settings.Describe(s);
+  }
+
+  void Expand(Builder& b) const {
+    DOPPIO_ENFORCE(!settings.is_test, "is_test must be 0");
+    const Value x = b.input(0), scale = b.input(1);
+    const Grouped in = settings.Group(b, {x, scale, scale, b.input(3), b.input(4)});
+    const Backward back(b, settings, in, in.mean,
+                        b.Op("ResizeLike", {in.var, in.count}),
+                        b.Op("EnsureLike", {b.input(2), x}));
+    b.SetOutputs({b.Op("ResizeLike", {back.InputGradient(true), x}),
+                  b.Op("ResizeLike", {back.ScaleGradient(), scale}),
+                  b.Op("ResizeLike", {back.BiasGradient(), scale})});
+  }
+};
+
+}  // namespace
+
+void RegisterStandardizers(Registry& r) {
+  r.AddReal<Standardize>("SpatialBN", {{Form::kBatch}});
+  r.AddReal<Standardize>("InstanceNorm", {{Form::kInstance}});
+  r.AddReal<Standardize>("GroupNorm", {{Form::kGroup}});
+  r.AddReal<Standardize>("LayerNorm", {{Form::kLayer}});
+  r.AddReal<Standardize>("RMSNorm", {{Form::kRootMeanSquare}});
+  r.AddReal<SpatialBNGradient>("SpatialBNGradient");
+}
+
+}  // namespace doppio::normalization
