@@ -12,6 +12,8 @@ class Registry;
 void RegisterElementwise(Registry& r);
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
+void RegisterConv(Registry& r);
+void RegisterNormalization(Registry& r);
 void RegisterTensorTrain(Registry& r);
 void RegisterShape(Registry& r);
 void RegisterFill(Registry& r);

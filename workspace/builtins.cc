@@ -11,6 +11,8 @@ Registry Builtins() {
   RegisterElementwise(r);
   RegisterMatMul(r);
   RegisterReduce(r);
+  RegisterConv(r);
+  RegisterNormalization(r);
   RegisterTensorTrain(r);
   RegisterShape(r);
   RegisterFill(r);
