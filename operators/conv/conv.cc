@@ -47,7 +47,8 @@ void AddExamples(const FilterArguments& filters, bool takes_bias, Samples& s) {
   if (filters.transposed) {
     add("lengthened", rank, 1, 2, 3, 3, {{"stride", 2}, {"adj", 1}});
   } else {
-    add("same", rank, 1, 2, 3, 3, {{"stride", s.Size(1, 4)}, {"legacy_pad", 2}});
+    add("same", rank, 1, 2, 3, 3,
+        {{"stride", s.Size(1, 4)}, {"legacy_pad", 2}});
     add("far apart", rank, 1, 2, 3, 2, {{"stride", 1 << 30}, {"pad", 1 << 30}});
   }
   if (filters.window.rank == 0) {
@@ -78,13 +79,15 @@ struct Conv {
 
   void Describe(Schema& s) {
     if (filters.transposed) {
-      s.Doc("The adjoint of Conv: each position of X adds a filter to Y. An "
-            "axis of n becomes (n - 1) stride + (kernel - 1) dilation + 1 + "
-            "adj, less the padding.");
+      s.Doc(
+          "The adjoint of Conv: each position of X adds a filter to Y. An "
+          "axis of n becomes (n - 1) stride + (kernel - 1) dilation + 1 + "
+          "adj, less the padding.");
     } else if (filters.window.rank == 0) {
-      s.Doc("Convolution over 1 to 3 axes: Y[n, m, o] = activation(b[m] + sum "
-            "of W[m, c, t] X[n, c, o stride + t dilation - pad]). The kernel's "
-            "size is W's.");
+      s.Doc(
+          "Convolution over 1 to 3 axes: Y[n, m, o] = activation(b[m] + sum "
+          "of W[m, c, t] X[n, c, o stride + t dilation - pad]). The kernel's "
+          "size is W's.");
     } else {
       s.Doc(fmt::format("Conv, for an X of {} axes.", filters.window.rank + 2));
     }
@@ -143,7 +146,8 @@ struct Conv {
       const int64_t o = e % out.positions(),
                     m = e / out.positions() % out.channels,
                     n = e / out.positions() / out.channels;
-      const int64_t first = m / (out.channels / filters.group) * f.weights.channels;
+      const int64_t first =
+          m / (out.channels / filters.group) * f.weights.channels;
       for (int64_t t = 0; t < f.weights.positions(); ++t) {
         const int64_t source = f.geometry.Source(o, t);
         for (int64_t c = 0; c < f.weights.channels; ++c) {
@@ -166,14 +170,16 @@ struct Conv {
   }
 
   void Examples(Samples& s) const {
-    const Shape ones = Shape{1, 1, 1, 1}.First(1 + std::max(filters.window.rank, 1));
+    const Shape ones =
+        Shape{1, 1, 1, 1}.First(1 + std::max(filters.window.rank, 1));
     const Sample x = Given(ones.Append(3), {1, 2, 3}),
                  w = Given(ones.Append(2), {10, 1});
     s.Add("on paper", {x, w, Given({1}, {100})})
         .Gives({filters.transposed ? Given(ones.Append(4), {110, 121, 132, 103})
                                    : Given(ones.Append(2), {112, 123})});
     s.Add("long b", {x, w, Normal({2})}).Fails("b must be [1]");
-    if (!filters.transposed) s.Add("wide W", {w, x}).Fails("the window spans 3");
+    if (!filters.transposed)
+      s.Add("wide W", {w, x}).Fails("the window spans 3");
     AddExamples(filters, true, s);
   }
 };
@@ -225,11 +231,10 @@ struct ConvGradient {
     const Out<T> dx = no_bias ? second : third;
     if (!dx.wanted()) return;
     WritePixels(ctx, plan.x, dx.data(), [&](T* out) {
-      filters.transposed
-          ? kernels::Convolve<T>(ctx, plan.kernel, slopes.data(), w.data(),
-                                 nullptr, {}, out)
-          : kernels::InputGradient(ctx, plan.kernel, slopes.data(), w.data(),
-                                   out);
+      filters.transposed ? kernels::Convolve<T>(ctx, plan.kernel, slopes.data(),
+                                                w.data(), nullptr, {}, out)
+                         : kernels::InputGradient(ctx, plan.kernel,
+                                                  slopes.data(), w.data(), out);
     });
   }
 
@@ -239,12 +244,13 @@ struct ConvGradient {
     const Arguments args = g.args().Without("no_bias");
     const std::string forward = filters.name();
     const Value x = g.input(0), w = g.input(1), dy = g.input(2);
-    const Value c = !no_bias && g.has_output_grad(1) ? g.output_grad(1) : Value();
+    const Value c =
+        !no_bias && g.has_output_grad(1) ? g.output_grad(1) : Value();
     Values terms;
     g.SetInputGrads({Value(), Value()});
     if (g.has_output_grad(0) || c) {
-      const Value v = g.has_output_grad(0) ? g.output_grad(0)
-                                           : g.Op("FillLike", {w});
+      const Value v =
+          g.has_output_grad(0) ? g.output_grad(0) : g.Op("FillLike", {w});
       terms.push_back(g.Op(forward, {x, v, c}, args));
       g.SetInputGrad(0, g.Op(forward + "Gradient", {x, v, dy}, args, 3)[2]);
     }
@@ -262,14 +268,16 @@ struct ImagePatches {
   Filtering plan;
 
   void Describe(Schema& s) {
-    s.Doc("What each output position of Conv(X, W) sees of X, padding included. "
-          "With one group, Conv in NHWC is this times the transpose of W as a "
-          "matrix.")
+    s.Doc(
+         "What each output position of Conv(X, W) sees of X, padding included. "
+         "With one group, Conv in NHWC is this times the transpose of W as a "
+         "matrix.")
         .Input("X", "As for Conv.")
         .Input("W", "As for Conv. Only its shape matters.", kShapeOnly)
-        .Output("patches",
-                "A row for each image and output position. Its columns are in "
-                "the order of W's axes after the first, for each group in turn.")
+        .Output(
+            "patches",
+            "A row for each image and output position. Its columns are in "
+            "the order of W's axes after the first, for each group in turn.")
         .NoGradient("it serves statistics; differentiate Conv instead");
     filters.Describe(s);
   }
@@ -307,7 +315,8 @@ struct ImagePatches {
   void Reference(In<double> x, AnyIn w, Result<double> y) const {
     const Filtering f = filters.Plan(x.shape(), w.shape());
     const int64_t taps = f.weights.positions(), channels = f.weights.channels;
-    const int64_t rows = f.y.batch * f.y.positions(), columns = f.x.channels * taps;
+    const int64_t rows = f.y.batch * f.y.positions(),
+                  columns = f.x.channels * taps;
     y.Resize({rows, columns});
     for (int64_t e = 0; e < y.size(); ++e) {
       const int64_t row = e / columns, c = e % columns / taps, t = e % taps;

@@ -52,9 +52,9 @@ Filtering FilterArguments::Plan(const Shape& x_shape, const Shape& w) const {
                  "X is {}, with {} channels in {}, but W is {}, which with "
                  "group={} takes {}",
                  x_shape, x.channels, NameOf(x.order), w, group, wanted);
-  const Geometry geometry = transposed
-                                ? window.Under(x, weights.extents, channels, adj)
-                                : window.Over(x, weights.extents, weights.batch);
+  const Geometry geometry =
+      transposed ? window.Under(x, weights.extents, channels, adj)
+                 : window.Over(x, weights.extents, weights.batch);
   return {geometry,
           {geometry.window, weights.batch, group, weights.has_channels_last()},
           weights,

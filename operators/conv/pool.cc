@@ -44,10 +44,11 @@ struct PoolArguments {
                      axis.dilation);
       DOPPIO_ENFORCE(!global_pooling || (axis.pad == 0 && axis.out == 1),
                      "global_pooling takes no padding");
-      DOPPIO_ENFORCE(axis.in > 0 && axis.pad < axis.kernel &&
-                         axis.Source(axis.out - 1, 0) < axis.in,
-                     "a window of {} holds nothing but padding, on the image {}",
-                     axis.kernel, x.extents);
+      DOPPIO_ENFORCE(
+          axis.in > 0 && axis.pad < axis.kernel &&
+              axis.Source(axis.out - 1, 0) < axis.in,
+          "a window of {} holds nothing but padding, on the image {}",
+          axis.kernel, x.extents);
     }
     return geometry;
   }
@@ -58,10 +59,9 @@ struct Pool {
   Geometry plan;
 
   void Describe(Schema& s) {
-    s.Doc(pool.window.rank > 0
-              ? fmt::format("{}, for an X of {} axes.",
-                            PoolArguments{pool.average}.name(),
-                            pool.window.rank + 2)
+    s.Doc(pool.window.rank > 0 ? fmt::format("{}, for an X of {} axes.",
+                                             PoolArguments{pool.average}.name(),
+                                             pool.window.rank + 2)
           : pool.average
               ? "The mean of each window, channel by channel, over 1 to 3 axes."
               : "The maximum of each window, channel by channel, over 1 to 3 "
@@ -81,17 +81,17 @@ struct Pool {
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
     const PixelsIn<T> pixels(ctx, plan.input, x.data());
     WritePixels(ctx, plan.output, y.data(), [&](T* out) {
-      pool.average ? kernels::AveragePool(ctx, plan.window,
-                                          pool.count_include_pad,
-                                          pixels.data(), out)
-                   : kernels::MaxPool(ctx, plan.window, pixels.data(), out);
+      pool.average
+          ? kernels::AveragePool(ctx, plan.window, pool.count_include_pad,
+                                 pixels.data(), out)
+          : kernels::MaxPool(ctx, plan.window, pixels.data(), out);
     });
   }
 
   void Gradient(GradientBuilder& g) const {
-    g.SetInputGrad(0, g.Op(pool.name() + "Gradient",
-                           {g.input(0), g.output(0), g.output_grad(0)},
-                           g.args()));
+    g.SetInputGrad(0,
+                   g.Op(pool.name() + "Gradient",
+                        {g.input(0), g.output(0), g.output_grad(0)}, g.args()));
   }
 
   void Reference(In<double> x, Result<double> y) const {
@@ -188,9 +188,10 @@ struct PoolGradient {
           }
           const PixelsIn<T> pixels(ctx, plan.input, x.data());
           const PixelsIn<T> maxima(ctx, plan.output, y.data());
-          (adjoint ? kernels::SumAtMaxima<T> : kernels::MaxPoolGradient<T>)(
-              ctx, plan.window, pixels.data(), maxima.data(), slopes.data(),
-              out);
+          (adjoint ? kernels::SumAtMaxima<T>
+                   : kernels::MaxPoolGradient<T>)(ctx, plan.window,
+                                                  pixels.data(), maxima.data(),
+                                                  slopes.data(), out);
         });
   }
 

@@ -121,10 +121,11 @@ struct Padding {
     const Images x(shape, order);
     const std::vector<int64_t> pads = pad.Resolve(2, 0);
     for (int i = 0; i < 4 && mode != Mode::kConstant; ++i) {
-      DOPPIO_ENFORCE((mode == Mode::kReflect ? pads[i] : 0) < x.extents[i % 2] &&
-                         x.extents[i % 2] > 0,
-                     "the image {} is too small to give {} pixels of padding",
-                     x.extents, pads[i]);
+      DOPPIO_ENFORCE(
+          (mode == Mode::kReflect ? pads[i] : 0) < x.extents[i % 2] &&
+              x.extents[i % 2] > 0,
+          "the image {} is too small to give {} pixels of padding", x.extents,
+          pads[i]);
     }
     return {x, Padded(shape, 1).extents, [&](int axis, int64_t i) -> int64_t {
               const int64_t at = i - pads[axis], last = x.extents[axis] - 1;
@@ -257,8 +258,9 @@ struct Zoom {
                     ? static_cast<const float*>(given.raw())[i]
                     : static_cast<const double*>(given.raw())[i];
       }
-      DOPPIO_ENFORCE(scale > 0 && scale * std::max<int64_t>(x.extents[i], 1) < INT32_MAX,
-                     "the scale {} must be positive and keep the axis below 2^31", scale);
+      DOPPIO_ENFORCE(
+          scale > 0 && scale * std::max<int64_t>(x.extents[i], 1) < INT32_MAX,
+          "the scale {} must be positive and keep the axis below 2^31", scale);
       factors[i] = static_cast<float>(scale);
       extents = extents.Append(static_cast<int64_t>(x.extents[i] * factors[i]));
     }
@@ -274,10 +276,12 @@ struct ResizeNearest {
   PixelMap map;
 
   void Describe(Schema& s) {
-    s.Doc("Resizes images by repeating or dropping pixels: Y[i, j] = "
-          "X[floor(i / height_scale), floor(j / width_scale)].")
+    s.Doc(
+         "Resizes images by repeating or dropping pixels: Y[i, j] = "
+         "X[floor(i / height_scale), floor(j / width_scale)].")
         .Input("X", "[N, C, H, W], or [N, H, W, C] in NHWC")
-        .Output("Y", "With floor(H height_scale) by floor(W width_scale) pixels.");
+        .Output("Y",
+                "With floor(H height_scale) by floor(W width_scale) pixels.");
     zoom.Describe(s);
   }
 
@@ -292,8 +296,9 @@ struct ResizeNearest {
   }
 
   void Gradient(GradientBuilder& g) const {
-    g.SetInputGrad(0, g.Op("ResizeNearestGradient",
-                           {g.output_grad(0), g.input(0), g.input(1)}, g.args()));
+    g.SetInputGrad(0,
+                   g.Op("ResizeNearestGradient",
+                        {g.output_grad(0), g.input(0), g.input(1)}, g.args()));
   }
 
   void Reference(In<double> x, In<double> scales, Result<double> y) const {
@@ -303,10 +308,11 @@ struct ResizeNearest {
                across = static_cast<float>(given[1]);
     const auto whole = [](float v) { return static_cast<int64_t>(v); };
     const int64_t h = in.extents[0], w = in.extents[1];
-    FillImages({in.batch, in.channels, {whole(h * down), whole(w * across)}, in.order},
-               y, [&](int64_t n, int64_t c, int64_t i, int64_t j) {
-                 return x[in.Index(n, c, whole(i / down) * w + whole(j / across))];
-               });
+    FillImages(
+        {in.batch, in.channels, {whole(h * down), whole(w * across)}, in.order},
+        y, [&](int64_t n, int64_t c, int64_t i, int64_t j) {
+          return x[in.Index(n, c, whole(i / down) * w + whole(j / across))];
+        });
   }
 
   void Examples(Samples& s) const {
@@ -316,7 +322,9 @@ struct ResizeNearest {
     const auto order = static_cast<Order>(s.Size(0, 1));
     const Sample x = Normal(SampleImages(s, 2, s.Size(0, 4), order).shape());
     s.Add("up and down", {x},
-          {{"height_scale", 2.0}, {"width_scale", 0.7}, {"order", NameOf(order)}});
+          {{"height_scale", 2.0},
+           {"width_scale", 0.7},
+           {"order", NameOf(order)}});
     s.Add("fed scales", {x, Given({2}, {1.5, 2})}, {{"order", NameOf(order)}});
     s.Add("no width", {row}, {{"width_scale", 0.0}}).Fails("positive");
   }
@@ -327,7 +335,10 @@ struct ResizeNearestGradient {
   PixelMap map;
 
   void Describe(Schema& s) {
-    s.GradientOf("ResizeNearest").Input("dY").Input("X", "", kShapeOnly).Output("dX");
+    s.GradientOf("ResizeNearest")
+        .Input("dY")
+        .Input("X", "", kShapeOnly)
+        .Output("dX");
     zoom.Describe(s);
   }
 

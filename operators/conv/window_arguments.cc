@@ -56,8 +56,9 @@ void PerAxis::Describe(Schema& s, std::string_view doc) {
                                     "left",   "bottom", "right"};
   s.Arg(name_, &all_, doc)
       .Arg(name_ + "s", &each_,
-           both_ends_ ? "Instead, for the beginning of each axis, then the ends."
-                      : "Instead, for each axis.");
+           both_ends_
+               ? "Instead, for the beginning of each axis, then the ends."
+               : "Instead, for each axis.");
   for (int i = 0; i < num_parts(); ++i) {
     s.Arg(NameOfPart(i), &parts_[i],
           fmt::format("Instead, for the {}.", kParts[2 * both_ends_ + i]));

@@ -96,8 +96,9 @@ void ConvolvePanels(const Context& ctx, const Convolution& conv, const T* x,
 
   ParallelTeam(ctx, conv.multiply_adds() / 40, [&](const Team& team) {
     // Each thread reads all of the smaller side, and its share of the larger.
-    const bool by_panel = panels.count() % team.size == 0 &&
-                          depth * conv.filters > positions * conv.window.channels;
+    const bool by_panel =
+        panels.count() % team.size == 0 &&
+        depth * conv.filters > positions * conv.window.channels;
     const Team rows = by_panel ? Team() : team, cols = by_panel ? team : Team();
     const int64_t begin = rows.Begin(positions),
                   count = rows.End(positions) - begin;

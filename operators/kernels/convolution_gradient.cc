@@ -69,10 +69,9 @@ void SpreadPatches(const Context& ctx, const Convolution& conv, const T* dy,
   };
   // Patches overlap, so each image is one thread's.
   if (window.batch < ctx.threads) return spread(ctx, 0, window.batch);
-  ParallelFor(ctx, window.batch, conv.multiply_adds() / window.batch / 40,
-              [&](int64_t begin, int64_t end) {
-                spread(ctx.OneThread(), begin, end);
-              });
+  ParallelFor(
+      ctx, window.batch, conv.multiply_adds() / window.batch / 40,
+      [&](int64_t begin, int64_t end) { spread(ctx.OneThread(), begin, end); });
 }
 
 // Writes the rows `taps` of patches' dY, summed over the positions [begin,
@@ -99,14 +98,15 @@ void Correlate(const Context& ctx, const Convolution& conv,
         const T* slopes = dy + first * conv.filters + g * filters + j;
         kernels.pack({slopes, count, cols, conv.filters}, panel.data());
         T* c = sums + (g * depth + row) * filters + j;
-        kernels.multiply({.a = patches.data() + g * conv.group_channels(),
-                          .rows = patches.taps().subspan(row, rows),
-                          .steps = steps,
-                          .panel = panel.data(),
-                          .c = c,
-                          .cols = cols,
-                          .c_stride = filters,
-                          .epilogue = {.residual = first > begin ? c : nullptr}});
+        kernels.multiply(
+            {.a = patches.data() + g * conv.group_channels(),
+             .rows = patches.taps().subspan(row, rows),
+             .steps = steps,
+             .panel = panel.data(),
+             .c = c,
+             .cols = cols,
+             .c_stride = filters,
+             .epilogue = {.residual = first > begin ? c : nullptr}});
       }
     }
   }

@@ -21,13 +21,16 @@ struct ChannelGroups {
 
   void Describe(Schema& s) {
     s.GradientOf("GroupNorm")
-        .Doc("X as [N, group, C / group, positions], or in NHWC as [N, "
-             "positions, group, C / group], and vectors over its channels in "
-             "shapes that broadcast to that. It costs nothing.")
-        .Output("count", "The terms in each statistic, in the statistics' shape.",
+        .Doc(
+            "X as [N, group, C / group, positions], or in NHWC as [N, "
+            "positions, group, C / group], and vectors over its channels in "
+            "shapes that broadcast to that. It costs nothing.")
+        .Output("count",
+                "The terms in each statistic, in the statistics' shape.",
                 kOptional | kShapeOnly)
         .Arg("group", &group, "By default each channel is a group.")
-        .Arg("across_batch", &across_batch, "All images share their statistics.")
+        .Arg("across_batch", &across_batch,
+             "All images share their statistics.")
         .Arg("axis", &axis,
              "Instead, merges X's axes from this one on, as its channels.");
     conv::DescribeOrder(s, &order);
@@ -80,9 +83,10 @@ struct ChannelGroups {
 
   void Gradient(GradientBuilder& g) const {
     for (int i = 0; i < g.num_inputs(); ++i) {
-      g.SetInputGrad(i, g.has_output_grad(1 + i)
-                            ? g.Op("ResizeLike", {g.output_grad(1 + i), g.input(i)})
-                            : Value());
+      g.SetInputGrad(
+          i, g.has_output_grad(1 + i)
+                 ? g.Op("ResizeLike", {g.output_grad(1 + i), g.input(i)})
+                 : Value());
     }
   }
 };

@@ -26,7 +26,8 @@ struct Standardize {
 
   void Describe(Schema& s) {
     constexpr const char* kDocs[] = {
-        "Batch normalisation: Y = scale (X - mean) / sqrt(variance + epsilon) + "
+        "Batch normalisation: Y = scale (X - mean) / sqrt(variance + epsilon) "
+        "+ "
         "bias, with statistics for each channel over the whole batch.",
         "Like SpatialBN, with statistics for each channel of each image.",
         "Like SpatialBN, with statistics for each group of channels of each "
@@ -41,25 +42,28 @@ struct Standardize {
         "X's axes before `axis`"};
     const Form form = settings.form;
     const char* statistic = kShapes[static_cast<int>(form)];
-    const char* vector = settings.has_images()
-                             ? "[C]"
-                             : "One for each element from `axis` on.";
+    const char* vector =
+        settings.has_images() ? "[C]" : "One for each element from `axis` on.";
     const unsigned affine = form == Form::kLayer ? unsigned{kOptional} : 0;
     s.Doc(kDocs[static_cast<int>(form)])
-        .Input("X", settings.has_images() ? "[N, C, ...], or [N, ..., C] in NHWC"
-                                          : "")
+        .Input("X", settings.has_images()
+                        ? "[N, C, ...], or [N, ..., C] in NHWC"
+                        : "")
         .Input("scale", vector, affine)
         .Input("bias", vector, affine)
         .Output("Y", "Like X.");
     if (form == Form::kBatch) {
       s.Input("mean", "[C]: the running mean.")
           .Input("var", "[C]: the running variance.")
-          .Output("running_mean", "`mean`, moved towards the batch's.", kOptional)
+          .Output("running_mean", "`mean`, moved towards the batch's.",
+                  kOptional)
           .Output("running_var",
-                  "`var`, moved towards the batch's unbiased variance.", kOptional);
+                  "`var`, moved towards the batch's unbiased variance.",
+                  kOptional);
     }
     if (form != Form::kRootMeanSquare) {
-      s.Output(form == Form::kBatch ? "saved_mean" : "mean", statistic, kOptional);
+      s.Output(form == Form::kBatch ? "saved_mean" : "mean", statistic,
+               kOptional);
     }
     s.Output(form == Form::kLayer ? "std" : "inv_std",
              fmt::format("{}: the root{}.", statistic,
@@ -101,25 +105,28 @@ struct Standardize {
                            : average(in.x);
     const Value variance =
         average(b.Formula("x, m -> (x - m) * (x - m)", {in.x, mean}));
-    const Value r = b.Formula("r, n -> n > 0 ? r : 0",
-                              {settings.InverseDeviation(b, variance), in.count});
-    const Value y = in.scale ? b.Formula("x, m, r, s, b -> (x - m) * r * s + b",
-                                         {in.x, mean, r, in.scale, in.bias})
-                             : b.Formula("x, m, r -> (x - m) * r", {in.x, mean, r});
+    const Value r =
+        b.Formula("r, n -> n > 0 ? r : 0",
+                  {settings.InverseDeviation(b, variance), in.count});
+    const Value y = in.scale
+                        ? b.Formula("x, m, r, s, b -> (x - m) * r * s + b",
+                                    {in.x, mean, r, in.scale, in.bias})
+                        : b.Formula("x, m, r -> (x - m) * r", {in.x, mean, r});
     b.SetOutput(0, b.Op("ResizeLike", {y, b.input(0)}));
     if (settings.form != Form::kRootMeanSquare) {
       b.SetOutput(mean_output(), settings.Publish(b, mean));
     }
-    b.SetOutput(spread_output(),
-                settings.form == Form::kLayer
-                    ? b.Formula(fmt::format("v -> sqrt(v + {})", settings.epsilon),
-                                {variance})
-                    : settings.Publish(b, r));
+    b.SetOutput(
+        spread_output(),
+        settings.form == Form::kLayer
+            ? b.Formula(fmt::format("v -> sqrt(v + {})", settings.epsilon),
+                        {variance})
+            : settings.Publish(b, r));
     if (settings.form != Form::kBatch) return;
     for (const int i : {0, 1}) {
       const Value moved =
-          b.Formula(fmt::format("old, new, n -> {} * old + {} * new", OldShare(),
-                                NewShare(i)),
+          b.Formula(fmt::format("old, new, n -> {} * old + {} * new",
+                                OldShare(), NewShare(i)),
                     {i ? in.var : in.mean, i ? variance : mean, in.count});
       b.SetOutput(1 + i, b.Op("ResizeLike", {moved, b.input(3 + i)}));
     }
@@ -136,9 +143,12 @@ struct Standardize {
 
   void Gradient(GradientBuilder& g) const {
     const Grouped in = Group(g);
-    const auto grouped = [&](Value v) { return g.Op("ResizeLike", {v, in.count}); };
+    const auto grouped = [&](Value v) {
+      return g.Op("ResizeLike", {v, in.count});
+    };
     const auto set = [&](int i, Value gradient) {
-      if (g.input(i)) g.SetInputGrad(i, g.Op("ResizeLike", {gradient, g.input(i)}));
+      if (g.input(i))
+        g.SetInputGrad(i, g.Op("ResizeLike", {gradient, g.input(i)}));
     };
     const bool centred = settings.form != Form::kRootMeanSquare,
                layer = settings.form == Form::kLayer;
@@ -161,7 +171,8 @@ struct Standardize {
                             layer ? g.Formula("d, r -> 0.5 * d * r", {d, r})
                                   : back.VarianceGradient(d));
     }
-    for (int i = 0; i < 2 && settings.form == Form::kBatch && !settings.is_test; ++i) {
+    for (int i = 0; i < 2 && settings.form == Form::kBatch && !settings.is_test;
+         ++i) {
       g.SetInputGrad(3 + i, Value());
       if (!g.has_output_grad(1 + i)) continue;
       const Values d = {grouped(g.output_grad(1 + i)), in.count};
@@ -180,7 +191,8 @@ struct Standardize {
         settings.has_images()
             ? conv::Images(x.shape(), settings.order)
             : conv::Images(x.shape().First(settings.axis).size(),
-                           x.shape().From(settings.axis).size(), {}, Order::kNHWC);
+                           x.shape().From(settings.axis).size(), {},
+                           Order::kNHWC);
     const int64_t groups = form == Form::kGroup    ? settings.group
                            : settings.has_images() ? images.channels
                                                    : 1;
@@ -194,10 +206,12 @@ struct Standardize {
         const int64_t plane = e / images.positions();
         const int64_t n = plane / images.channels, c = plane % images.channels;
         visit(images.Index(n, c, e % images.positions()), c,
-              (form == Form::kBatch ? 0 : n * groups) + c * groups / images.channels);
+              (form == Form::kBatch ? 0 : n * groups) +
+                  c * groups / images.channels);
       }
     };
-    const double count = x.size() ? static_cast<double>(x.size()) / shape.size() : 0;
+    const double count =
+        x.size() ? static_cast<double>(x.size()) / shape.size() : 0;
     std::vector<double> mean(shape.size()), variance(shape.size());
     for_elements([&](int64_t i, int64_t, int64_t k) {
       if (form != Form::kRootMeanSquare) mean[k] += x[i] / count;
@@ -205,11 +219,13 @@ struct Standardize {
     for_elements([&](int64_t i, int64_t, int64_t k) {
       variance[k] += (x[i] - mean[k]) * (x[i] - mean[k]) / count;
     });
-    const bool test = settings.is_test, affine = in.size() > 1 && in[1].present();
+    const bool test = settings.is_test,
+               affine = in.size() > 1 && in[1].present();
     out[0].Resize(x.shape());
     for_elements([&](int64_t i, int64_t c, int64_t k) {
-      const double z = (x[i] - (test ? in[3][k] : mean[k])) /
-                       std::sqrt((test ? in[4][k] : variance[k]) + settings.epsilon);
+      const double z =
+          (x[i] - (test ? in[3][k] : mean[k])) /
+          std::sqrt((test ? in[4][k] : variance[k]) + settings.epsilon);
       out[0][i] = affine ? z * in[1][c] + in[2][c] : z;
     });
     for (int o = 1; o < out.size(); ++o) {
@@ -222,8 +238,10 @@ struct Standardize {
           out[o][k] = mean[k];
         } else {
           const double old = in[2 + o][k];
-          const double now = o == 1 ? mean[k] : variance[k] * count / std::max(count - 1, 1.0);
-          out[o][k] = count == 0 ? old : old + (1 - settings.momentum) * (now - old);
+          const double now =
+              o == 1 ? mean[k] : variance[k] * count / std::max(count - 1, 1.0);
+          out[o][k] =
+              count == 0 ? old : old + (1 - settings.momentum) * (now - old);
         }
       }
     }
@@ -234,7 +252,8 @@ struct Standardize {
     const auto add = [&](const char* name, const Sample& x, int64_t channels,
                          Arguments args) -> Example& {
       if (form == Form::kLayer) args.Set({"elementwise_affine", 1});
-      Example& example = s.Add(name, {x, Normal({channels}), Normal({channels})}, args);
+      Example& example =
+          s.Add(name, {x, Normal({channels}), Normal({channels})}, args);
       if (form == Form::kBatch) {
         example.inputs.push_back(Normal({channels}));
         example.inputs.push_back(Uniform({channels}, 0.5, 2));
@@ -252,7 +271,8 @@ struct Standardize {
     paper.inputs[1] = Given({size}, std::vector<double>(size, 5));
     paper.inputs[2] = Given({size}, std::vector<double>(size, 10));
     paper.Gives({rms ? Given({1, 1, 2}, {11, 17}) : Given({1, 1, 2}, {5, 15})});
-    add("short scale", Normal({2, 4}), 3, grouping(2)).Fails("scale must have 4");
+    add("short scale", Normal({2, 4}), 3, grouping(2))
+        .Fails("scale must have 4");
 
     if (!settings.has_images()) {
       const int64_t m = s.Size(0, 5), n = s.Size(4, 40);
@@ -263,9 +283,10 @@ struct Standardize {
     }
     for (const Order order : {Order::kNCHW, Order::kNHWC}) {
       const int64_t groups = s.Size(1, 3), channels = groups * s.Size(1, 6);
-      const Sample x = Normal(
-          conv::SampleImages(s, s.Size(1, 2), channels, order).shape());
-      const Arguments args = grouping(groups).With({"order", conv::NameOf(order)});
+      const Sample x =
+          Normal(conv::SampleImages(s, s.Size(1, 2), channels, order).shape());
+      const Arguments args =
+          grouping(groups).With({"order", conv::NameOf(order)});
       add(conv::NameOf(order), x, channels, args);
       if (form != Form::kBatch) continue;
       add("inference", x, channels, args.With({"is_test", 1})).Outputs(1);
@@ -295,7 +316,8 @@ struct SpatialBNGradient {
   void Expand(Builder& b) const {
     DOPPIO_ENFORCE(!settings.is_test, "is_test must be 0");
     const Value x = b.input(0), scale = b.input(1);
-    const Grouped in = settings.Group(b, {x, scale, scale, b.input(3), b.input(4)});
+    const Grouped in =
+        settings.Group(b, {x, scale, scale, b.input(3), b.input(4)});
     const Backward back(b, settings, in, in.mean,
                         b.Op("ResizeLike", {in.var, in.count}),
                         b.Op("EnsureLike", {b.input(2), x}));

@@ -50,10 +50,11 @@ struct Settings {
   }
 
   Grouped Group(Builder& b, const Values& inputs) const {
-    DOPPIO_ENFORCE(epsilon >= 0 && std::isfinite(epsilon) &&
-                       std::isfinite(momentum),
-                   "epsilon is {} and momentum {}, but both must be finite and "
-                   "epsilon at least 0", epsilon, momentum);
+    DOPPIO_ENFORCE(
+        epsilon >= 0 && std::isfinite(epsilon) && std::isfinite(momentum),
+        "epsilon is {} and momentum {}, but both must be finite and "
+        "epsilon at least 0",
+        epsilon, momentum);
     DOPPIO_ENFORCE(num_batches == 1, "num_batches is {}, but must be 1",
                    num_batches);
     Arguments args = {{"order", conv::NameOf(order)},

@@ -102,10 +102,10 @@ void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
                   const int64_t start = block / (down * across) * rows * cols;
                   const int64_t i = block / across % down * kSide,
                                 j = block % across * kSide;
-                  transpose({from + start + i * cols + j,
-                             std::min(kSide, rows - i),
-                             std::min(kSide, cols - j), cols},
-                            to + start + j * rows + i, rows);
+                  transpose(
+                      {from + start + i * cols + j, std::min(kSide, rows - i),
+                       std::min(kSide, cols - j), cols},
+                      to + start + j * rows + i, rows);
                 }
               });
 }
@@ -130,9 +130,9 @@ void ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
               });
 }
 
-#define DOPPIO_INSTANTIATE(T)                                           \
-  template void SwapLastAxes(const Context&, int64_t, int64_t, int64_t, \
-                             const T*, T*);                             \
+#define DOPPIO_INSTANTIATE(T)                                            \
+  template void SwapLastAxes(const Context&, int64_t, int64_t, int64_t,  \
+                             const T*, T*);                              \
   template void ApplyEpilogue(const Context&, int64_t, int64_t, int64_t, \
                               const Epilogue<T>&, const T*, T*);
 DOPPIO_INSTANTIATE(float)

@@ -223,7 +223,8 @@ void Scatter(const Context& ctx, const Window& window, const Rule& rule,
               LineNanoseconds(window) * window.lines() / blocks,
               [&](int64_t begin, int64_t end) {
                 for (int64_t n = begin / blocks; n * blocks < end; ++n) {
-                  const int64_t first = std::max<int64_t>(begin - n * blocks, 0);
+                  const int64_t first =
+                      std::max<int64_t>(begin - n * blocks, 0);
                   const int64_t last = (end - n * blocks) * kBlock;
                   ScatterImage(window, n, first * kBlock,
                                std::min(last, window.channels), rule, dx);
@@ -394,14 +395,14 @@ void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
   (window, first_line, end_line, width, patches, x);
 }
 
-#define DOPPIO_INSTANTIATE(T)                                    \
-  template decltype(MaxPool<T>) MaxPool<T>;                      \
-  template decltype(MaxPoolGradient<T>) MaxPoolGradient<T>;      \
-  template decltype(SumAtMaxima<T>) SumAtMaxima<T>;              \
-  template decltype(AveragePool<T>) AveragePool<T>;              \
-  template decltype(AveragePoolGradient<T>) AveragePoolGradient<T>; \
-  template decltype(Depthwise<T>) Depthwise<T>;                  \
-  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>; \
+#define DOPPIO_INSTANTIATE(T)                                               \
+  template decltype(MaxPool<T>) MaxPool<T>;                                 \
+  template decltype(MaxPoolGradient<T>) MaxPoolGradient<T>;                 \
+  template decltype(SumAtMaxima<T>) SumAtMaxima<T>;                         \
+  template decltype(AveragePool<T>) AveragePool<T>;                         \
+  template decltype(AveragePoolGradient<T>) AveragePoolGradient<T>;         \
+  template decltype(Depthwise<T>) Depthwise<T>;                             \
+  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;   \
   template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>; \
   template decltype(AddPatches<T>) AddPatches<T>;
 DOPPIO_INSTANTIATE(float)
