@@ -183,7 +183,9 @@ struct Standardize {
     set(0, back.InputGradient(!settings.is_test));
   }
 
-  void Reference(Each<In<double>> in, Each<Result<double>> out) const {
+  // The reference, for any number of ports.
+  void Define(const std::vector<In<double>>& in,
+              const std::vector<Result<double>>& out) const {
     const In<double> x = in[0];
     const Form form = settings.form;
     // The layer forms are one group of channels in images of one pixel.
@@ -220,7 +222,7 @@ struct Standardize {
       variance[k] += (x[i] - mean[k]) * (x[i] - mean[k]) / count;
     });
     const bool test = settings.is_test,
-               affine = in.size() > 1 && in[1].present();
+               affine = in[1].present();
     out[0].Resize(x.shape());
     for_elements([&](int64_t i, int64_t c, int64_t k) {
       const double z =
@@ -228,7 +230,7 @@ struct Standardize {
           std::sqrt((test ? in[4][k] : variance[k]) + settings.epsilon);
       out[0][i] = affine ? z * in[1][c] + in[2][c] : z;
     });
-    for (int o = 1; o < out.size(); ++o) {
+    for (int o = 1; o < std::ssize(out); ++o) {
       out[o].Resize(shape);
       for (int64_t k = 0; k < shape.size(); ++k) {
         const double root = std::sqrt(variance[k] + settings.epsilon);
@@ -296,6 +298,31 @@ struct Standardize {
   }
 };
 
+struct BatchNorm : Standardize {
+  void Reference(In<double> x, In<double> scale, In<double> bias,
+                 In<double> mean, In<double> var, Result<double> y,
+                 Result<double> running_mean, Result<double> running_var,
+                 Result<double> saved_mean, Result<double> inv_std) const {
+    Define({x, scale, bias, mean, var},
+           {y, running_mean, running_var, saved_mean, inv_std});
+  }
+};
+
+struct CentredNorm : Standardize {
+  void Reference(In<double> x, In<double> scale, In<double> bias,
+                 Result<double> y, Result<double> mean,
+                 Result<double> spread) const {
+    Define({x, scale, bias}, {y, mean, spread});
+  }
+};
+
+struct RootMeanSquareNorm : Standardize {
+  void Reference(In<double> x, In<double> scale, In<double> bias,
+                 Result<double> y, Result<double> inv_std) const {
+    Define({x, scale, bias}, {y, inv_std});
+  }
+};
+
 // Only for nets that Caffe2 differentiated.
 struct SpatialBNGradient {
   Settings settings = {Form::kBatch};
@@ -330,11 +357,11 @@ struct SpatialBNGradient {
 }  // namespace
 
 void RegisterStandardizers(Registry& r) {
-  r.AddReal<Standardize>("SpatialBN", {{Form::kBatch}});
-  r.AddReal<Standardize>("InstanceNorm", {{Form::kInstance}});
-  r.AddReal<Standardize>("GroupNorm", {{Form::kGroup}});
-  r.AddReal<Standardize>("LayerNorm", {{Form::kLayer}});
-  r.AddReal<Standardize>("RMSNorm", {{Form::kRootMeanSquare}});
+  r.AddReal<BatchNorm>("SpatialBN", {{{Form::kBatch}}});
+  r.AddReal<CentredNorm>("InstanceNorm", {{{Form::kInstance}}});
+  r.AddReal<CentredNorm>("GroupNorm", {{{Form::kGroup}}});
+  r.AddReal<CentredNorm>("LayerNorm", {{{Form::kLayer}}});
+  r.AddReal<RootMeanSquareNorm>("RMSNorm", {{{Form::kRootMeanSquare}}});
   r.AddReal<SpatialBNGradient>("SpatialBNGradient");
 }
 
