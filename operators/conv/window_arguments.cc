@@ -66,12 +66,12 @@ void PerAxis::Describe(Schema& s, std::string_view doc) {
 }
 
 bool PerAxis::given() const {
-  return all_ || each_ || std::ranges::count(parts_, std::nullopt) < 4;
+  return all_ || each_ || parts_ != decltype(parts_)();
 }
 
 std::vector<int64_t> PerAxis::Resolve(int rank, int64_t fallback) const {
   const size_t count = both_ends_ ? 2 * rank : rank;
-  const bool in_parts = std::ranges::count(parts_, std::nullopt) < 4;
+  const bool in_parts = parts_ != decltype(parts_)();
   DOPPIO_ENFORCE(all_.has_value() + each_.has_value() + in_parts <= 1,
                  "only one of {0}, {0}s and {1} may be given", name_,
                  NameOfPart(0));
