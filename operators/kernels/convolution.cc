@@ -52,10 +52,10 @@ struct Panels {
 };
 
 template <class T>
-void ConvolvePanels(const Context& ctx, const Convolution& conv, const T* x,
-                    const T* packed, const Epilogue<T>& epilogue, T* y) {
+void ConvolvePanels(const Context& ctx, const Convolution& conv,
+                    const Patches<T>& patches, const T* packed,
+                    const Epilogue<T>& epilogue, T* y) {
   const Panels<T> panels(ctx, conv);
-  const Patches<T> patches(ctx, conv, x);
   const int64_t positions = conv.positions(), depth = conv.depth();
   const int64_t steps = CeilDiv(depth, CeilDiv(depth, kMostSteps));
   const int64_t most_rows = std::clamp<int64_t>(
@@ -166,8 +166,10 @@ void Convolve(const Context& ctx, const Convolution& conv, const T* x,
     PackFilters(ctx, conv, w, own.data());
     packed = own.data();
   }
-  conv.is_depthwise() ? Depthwise(ctx, conv.window, x, packed, epilogue, y)
-                      : ConvolvePanels(ctx, conv, x, packed, epilogue, y);
+  const Patches<T> patches(ctx, conv, x);
+  conv.is_depthwise()
+      ? Depthwise(ctx, patches.window(), patches.data(), packed, epilogue, y)
+      : ConvolvePanels(ctx, conv, patches, packed, epilogue, y);
 }
 
 #define DOPPIO_INSTANTIATE(T)                                                  \

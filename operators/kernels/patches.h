@@ -21,13 +21,15 @@ class Patches {
   Patches(const Context& ctx, const Convolution& conv, const T* x);
 
   const T* data() const { return data_; }
+  // The same windows over data(), where they need no padding.
+  const Window& window() const { return window_; }
   std::span<const int64_t> taps() const { return taps_; }
   // Writes the corners of the positions from `first` on.
   void Corners(int64_t first, std::span<int64_t> corners) const;
 
  private:
   const bool padded_;
-  const Window window_;  // Over data(), where it needs no padding.
+  const Window window_;
   Scratch<T> copy_;
   Scratch<int64_t> table_;
   const T* data_;

@@ -221,8 +221,7 @@ struct Standardize {
     for_elements([&](int64_t i, int64_t, int64_t k) {
       variance[k] += (x[i] - mean[k]) * (x[i] - mean[k]) / count;
     });
-    const bool test = settings.is_test,
-               affine = in[1].present();
+    const bool test = settings.is_test, affine = in[1].present();
     out[0].Resize(x.shape());
     for_elements([&](int64_t i, int64_t c, int64_t k) {
       const double z =
