@@ -54,6 +54,12 @@ class Inference {
   // outputs' types.
   Task Prepare(Node node);
 
+  // For a rewrite: a value that the graph does not have.
+  Value NewValue() {
+    facts_.emplace_back();
+    return {num_values() - 1};
+  }
+
   Fact& fact(Value value) { return facts_[value.id]; }
   const TensorType& type(Value value) const { return *facts_[value.id].type; }
   bool is_result(Value value) const {
