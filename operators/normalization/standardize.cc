@@ -97,7 +97,7 @@ struct Standardize {
     // Two passes, so that a large mean does not cancel the variance. As in
     // Caffe2, the statistics of nothing are 0.
     const auto average = [&](Value terms) {
-      return b.Formula("s, n -> s / (n > 0 ? n : 1)",
+      return b.Formula("s, n -> s / max(n, 1)",
                        {b.SumLike(terms, in.count), in.count});
     };
     const Value mean = settings.form == Form::kRootMeanSquare
@@ -138,7 +138,7 @@ struct Standardize {
   }
   std::string NewShare(bool variance) const {
     return fmt::format("({}){}", 1 - settings.momentum,
-                       variance ? " * (n > 1 ? n / (n - 1) : 1)" : "");
+                       variance ? " * n / max(n - 1, 1)" : "");
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -290,7 +290,10 @@ struct Standardize {
           grouping(groups).With({"order", conv::NameOf(order)});
       add(conv::NameOf(order), x, channels, args);
       if (form != Form::kBatch) continue;
-      add("inference", x, channels, args.With({"is_test", 1})).Outputs(1);
+      // Folded into one factor and one shift, an infinite scale gives NaN.
+      add("inference", x, channels, args.With({"is_test", 1}))
+          .Outputs(1)
+          .inputs[1] = Uniform({channels}, -2, 2);
     }
     if (form != Form::kGroup) return;
     add("uneven groups", Normal({2, 3}), 3, grouping(2)).Fails("equal groups");

@@ -123,9 +123,10 @@ class Backward {
       return b_.Formula("dy, r, s -> dy * r * s", {dy_, r_, scale});
     }
     const Value slope =
-        b_.Formula("d, n -> 2 * d / n", {d_variance, in_.count});
+        b_.Formula("d, n -> 2 * d / max(n, 1)", {d_variance, in_.count});
     const Value shift =
-        d_mean ? b_.Formula("d, n -> d / n", {d_mean, in_.count}) : Filled(0);
+        d_mean ? b_.Formula("d, n -> d / max(n, 1)", {d_mean, in_.count})
+               : Filled(0);
     return b_.Formula("dy, r, s, x, m, a, c -> dy * r * s + (x - m) * a + c",
                       {dy_, r_, scale, in_.x, mean_, slope, shift});
   }
