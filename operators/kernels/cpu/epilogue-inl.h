@@ -48,10 +48,13 @@ class LaneEpilogue {
         residual_(e.residual),
         relu_(e.activation == Activation::kRelu) {}
 
-  template <class Lanes>
-  HWY_INLINE void Store(Vector<T> v, const Lanes& lanes, T* y,
+  HWY_INLINE Vector<T> Affine(Vector<T> v) const {
+    return hn::MulAdd(v, scale_, bias_);
+  }
+
+  HWY_INLINE void Store(Vector<T> v, const FirstLanes<T>& lanes, T* y,
                         int64_t at) const {
-    v = hn::MulAdd(v, scale_, bias_);
+    v = Affine(v);
     if (residual_) v = hn::Add(v, lanes.Load(residual_ + at));
     if (relu_) v = vmath::Relu(Tag<T>(), v);
     lanes.Store(v, y + at);

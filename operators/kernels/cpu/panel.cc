@@ -22,6 +22,55 @@ struct Ahead {
   int64_t step;
 };
 
+// Each part of the epilogue is tested once for the whole tile. All loads come
+// before the stores, so a repeated row is written twice with the same values.
+template <class T, int kRows, int kVectors>
+HWY_INLINE void StoreTile(const PanelProduct<T>& p, int64_t first,
+                          int64_t height, Vector<T> (&sums)[kRows][kVectors]) {
+  constexpr int kSize = kRows * kVectors;
+  const Tag<T> d;
+  const Epilogue<T> epilogue = p.epilogue;
+  const FirstLanes<T> last(p.cols - (kVectors - 1) * kLanes<T>);
+  int64_t rows[kRows];
+  DOPPIO_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = (first + std::min<int64_t>(i, height - 1)) * p.c_stride;
+  }
+  DOPPIO_UNROLL
+  for (int j = 0; j < kVectors; ++j) {
+    if (!epilogue.scale && !epilogue.bias) break;
+    const LaneEpilogue<T> channels(
+        epilogue, j * kLanes<T>,
+        j + 1 < kVectors ? FirstLanes<T>(kLanes<T>) : last);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kRows; ++i) sums[i][j] = channels.Affine(sums[i][j]);
+  }
+  if (epilogue.residual) {
+    DOPPIO_UNROLL
+    for (int e = 0; e < kSize; ++e) {
+      const int i = e / kVectors, j = e % kVectors;
+      const T* from = epilogue.residual + rows[i] + j * kLanes<T>;
+      sums[i][j] = hn::Add(
+          sums[i][j], j + 1 < kVectors ? hn::LoadU(d, from) : last.Load(from));
+    }
+  }
+  if (epilogue.activation == Activation::kRelu) {
+    DOPPIO_UNROLL
+    for (int e = 0; e < kSize; ++e) {
+      Vector<T>& sum = sums[e / kVectors][e % kVectors];
+      sum = vmath::Relu(d, sum);
+    }
+  }
+  T* const c = p.c;
+  DOPPIO_UNROLL
+  for (int e = 0; e < kSize; ++e) {
+    const int i = e / kVectors, j = e % kVectors;
+    T* to = c + rows[i] + j * kLanes<T>;
+    j + 1 < kVectors ? hn::StoreU(sums[i][j], d, to)
+                     : last.Store(sums[i][j], to);
+  }
+}
+
 // The rows [first, first + height) of the product. A tile that is lower than
 // kRows repeats its last row.
 template <class T, int kRows, int kVectors>
@@ -42,6 +91,7 @@ HWY_NOINLINE void Tile(const PanelProduct<T>& p, int64_t first, int64_t height,
   Vector<T> sums[kRows][kVectors];
   gemm::SetZero<T>(sums);
   const T* b = p.panel;
+#pragma GCC unroll 2
   for (const int64_t step : p.steps) {
     __builtin_prefetch(ahead.next, 0, 2);
     ahead.next += ahead.step;
@@ -59,21 +109,7 @@ HWY_NOINLINE void Tile(const PanelProduct<T>& p, int64_t first, int64_t height,
     }
   }
 
-  const Epilogue<T> epilogue = p.epilogue;
-  T* const c = p.c;
-  const int64_t stride = p.c_stride, cols = p.cols;
-  DOPPIO_UNROLL
-  for (int j = 0; j < kVectors; ++j) {
-    const int col = j * kLanes<T>;
-    const FirstLanes<T> lanes(j + 1 < kVectors ? kLanes<T> : cols - col);
-    const LaneEpilogue<T> finish(epilogue, col, lanes);
-    DOPPIO_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      if (i < height) {
-        finish.Store(sums[i][j], lanes, c, (first + i) * stride + col);
-      }
-    }
-  }
+  StoreTile(p, first, height, sums);
 }
 
 template <class T, int kVectors = gemm::kTileVectors>
