@@ -1,0 +1,118 @@
+// Sizes that cross the kernels' blocks, which the operators' examples are too
+// small to do, and the rules that Caffe2 set.
+
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/check/assertions.h"
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/workspace.h"
+
+namespace doppio {
+namespace {
+
+using ::testing::ElementsAre;
+
+struct Layer {
+  const char* name;
+  Shape x, w;
+  Arguments args;
+};
+
+const Layer kLayers[] = {
+    {"Deep", {1, 130, 5, 5}, {70, 130, 3, 3}, {{"pad", 1}}},
+    {"ManyPanels", {1, 40, 3, 3}, {384, 40, 1, 1}, {}},
+    {"ManyPositions", {4, 3, 33, 31}, {21, 3, 5, 4}, {{"strides", {1, 2}}}},
+    {"OneLargeImage", {1, 70, 60, 5}, {6, 3, 3, 5}, {{"order", "NHWC"}}},
+    {"Groups", {3, 12, 15, 15}, {140, 6, 2, 2}, {{"group", 2}}},
+    {"Depthwise",
+     {2, 150, 13, 13},
+     {150, 1, 3, 3},
+     {{"group", 150}, {"pad", 1}}},
+    {"Volume",
+     {2, 4, 6, 7, 8},
+     {17, 4, 2, 3, 3},
+     {{"pad", 2}, {"dilation", 2}}},
+};
+
+double Dot(const Tensor& a, const Tensor& b) {
+  return std::inner_product(a.data<double>(), a.data<double>() + a.size(),
+                            b.data<double>(), 0.0);
+}
+
+class LargeConv : public testing::TestWithParam<Layer> {};
+
+TEST_P(LargeConv, MatchesReference) {
+  const Layer& layer = GetParam();
+  const OperatorDef op = MakeOperator("Conv", {"x", "w", "b"}, {"y"},
+                                      layer.args.With({"activation", "relu"}));
+  const auto inputs = Draw({Uniform(layer.x, -1, 1), Uniform(layer.w, -1, 1),
+                            Uniform({layer.w[0]}, -1, 1)});
+  EXPECT_TRUE(MatchesReference(op, inputs));
+  EXPECT_TRUE(AgreesAcrossDevices(op, inputs));
+}
+
+// Y is linear in X and in W, so dY . Y = dX . X = dW . W.
+TEST_P(LargeConv, GradientsAreAdjoints) {
+  const Layer& layer = GetParam();
+  const auto inputs = Draw({Normal(layer.x), Normal(layer.w)}, DType::kFloat64);
+  Workspace ws;
+  ws.Feed("x", inputs[0]);
+  ws.Feed("w", inputs[1]);
+  ws.Run(MakeOperator("Conv", {"x", "w"}, {"y"}, layer.args));
+  ws.Feed("dy", Draw({Normal(ws.Get("y").shape())}, DType::kFloat64, 1)[0]);
+  const double expected = Dot(ws.Get("y"), ws.Get("dy"));
+  for (const Device* device : Devices()) {
+    for (const int threads : {1, 2, 3}) {
+      ws.Run(MakeOperator("ConvGradient", {"x", "w", "dy"}, {"dw", "dx"},
+                          layer.args.With({"no_bias", 1})),
+             {.device = device, .threads = threads});
+      EXPECT_NEAR(Dot(ws.Fetch("dx"), inputs[0]), expected, 1e-8);
+      EXPECT_NEAR(Dot(ws.Fetch("dw"), inputs[1]), expected, 1e-8);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, LargeConv, testing::ValuesIn(kLayers),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Pool, LargeImagesMatchReference) {
+  const auto x = Draw({Normal({1, 130, 21, 23})});
+  for (const char* type : {"MaxPool", "AveragePool"}) {
+    for (const Arguments& args :
+         {Arguments{{"global_pooling", 1}},
+          Arguments{{"kernel", 3}, {"stride", 2}, {"pad", 1}}}) {
+      EXPECT_TRUE(MatchesReference(MakeOperator(type, {"x"}, {"y"}, args), x));
+    }
+  }
+}
+
+std::vector<float> Result(const NetDef& net, const Sample& x) {
+  Workspace ws;
+  ws.Feed("x", Draw({x})[0]);
+  ws.Run(net);
+  const Tensor& y = ws.Get("result");
+  return {y.data<float>(), y.data<float>() + y.size()};
+}
+
+TEST(Pool, EveryTiedMaximumGetsTheGradient) {
+  const Arguments args = {{"kernel", 3}};
+  EXPECT_THAT(Result(MakeNet({MakeOperator("MaxPool", {"x"}, {"y"}, args),
+                              MakeOperator("MaxPoolGradient", {"x", "y", "y"},
+                                           {"result"}, args)}),
+                     Given({1, 1, 3}, {5, 2, 5})),
+              ElementsAre(5, 0, 5));
+}
+
+TEST(Pool, SamePaddingCentresWindowsThatLeaveInputsOver) {
+  const Arguments args = {{"kernel", 1}, {"stride", 3}, {"legacy_pad", 2}};
+  EXPECT_THAT(
+      Result(MakeNet({MakeOperator("MaxPool", {"x"}, {"result"}, args)}),
+             Given({1, 1, 6}, {0, 1, 2, 3, 4, 5})),
+      ElementsAre(1, 4));
+}
+
+}  // namespace
+}  // namespace doppio
