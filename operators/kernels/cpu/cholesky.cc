@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -20,8 +21,8 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Above this order, a group no longer fits in the first cache.
-constexpr int kMaxOrderInLanes = 26;
+// Above this order, a group is too large for the first cache to help.
+constexpr int kMaxOrderInLanes = 31;
 
 template <class D>
 HWY_INLINE void RootAndInverse(D d, hn::Vec<D> x, hn::Vec<D>& root,
@@ -47,37 +48,47 @@ HWY_INLINE bool FactorLanes(D d, int n, hn::Vec<D>* m) {
   using V = hn::Vec<D>;
   V root = hn::Zero(d), trace = hn::Zero(d);
   For<kN>(0, n, [&](int j) DOPPIO_INLINE_LAMBDA {
-    const auto reduced = [&](int i) DOPPIO_INLINE_LAMBDA {
-      V sum = m[i * n + j];
-      For<kN>(0, j, [&](int k) DOPPIO_INLINE_LAMBDA {
-        sum = hn::NegMulAdd(m[i * n + k], m[j * n + k], sum);
-      });
-      return sum;
-    };
+    const auto entry = [&](int i) DOPPIO_INLINE_LAMBDA { return m[i * n + j]; };
+    const Terms<V> terms{m, n, 1, m + j * n, 1, j};
     V inverse;
-    RootAndInverse(d, reduced(j), root, inverse);
+    ReduceRows<kN, 1>(terms, j, j + 1, entry,
+                      [&](int /*i*/, V pivot) DOPPIO_INLINE_LAMBDA {
+                        RootAndInverse(d, pivot, root, inverse);
+                      });
     m[j * n + j] = root;
     trace = j == 0 ? root : trace + root;
-    For<kN>(j + 1, n, [&](int i) DOPPIO_INLINE_LAMBDA {
-      m[i * n + j] = reduced(i) * inverse;
-      m[j * n + i] = hn::Zero(d);
-    });
+    ReduceRows<kN>(terms, j + 1, n, entry,
+                   [&](int i, V sum) DOPPIO_INLINE_LAMBDA {
+                     m[i * n + j] = sum * inverse;
+                     m[j * n + i] = hn::Zero(d);
+                   });
   });
   // A zero pivot makes every later one NaN, so only the last needs the test.
   const V infinity = hn::Set(d, std::numeric_limits<hn::TFromD<D>>::infinity());
   return hn::AllTrue(d, hn::And(root > hn::Zero(d), trace < infinity));
 }
 
+// One matrix alone waits for each pivot in turn. Forming L D L^T keeps the
+// square roots out of that chain.
 template <class T, int kN>
 bool FactorTiny(const T* a, T* l) {
-  const OneLane<T> d;
-  hn::Vec<OneLane<T>> m[kN * kN];
+  T m[kN][kN];
   For<kN * kN>(0, kN * kN,
-               [&](int e) DOPPIO_INLINE_LAMBDA { m[e] = hn::LoadU(d, a + e); });
-  const bool ok = FactorLanes<kN>(d, kN, m);
-  For<kN * kN>(0, kN * kN,
-               [&](int e) DOPPIO_INLINE_LAMBDA { hn::StoreU(m[e], d, l + e); });
-  return ok;
+               [&](int e) DOPPIO_INLINE_LAMBDA { m[e / kN][e % kN] = a[e]; });
+  T root = 0, trace = 0;
+  For<kN>(0, kN, [&](int j) DOPPIO_INLINE_LAMBDA {
+    root = std::sqrt(m[j][j]);
+    trace = j == 0 ? root : trace + root;
+    l[j * kN + j] = root;
+    For<kN>(j + 1, kN, [&](int i) DOPPIO_INLINE_LAMBDA {
+      const T ratio = m[i][j] / m[j][j];
+      For<kN>(j + 1, i + 1,
+              [&](int k) DOPPIO_INLINE_LAMBDA { m[i][k] -= ratio * m[k][j]; });
+      l[i * kN + j] = ratio * root;
+      l[j * kN + i] = 0;
+    });
+  });
+  return root > 0 && trace < std::numeric_limits<T>::infinity();
 }
 
 template <class T, int kN>
@@ -137,7 +148,6 @@ bool FactorGroups(int64_t count, int n, const T* a, T* l) {
 template <class T>
 HWY_NOINLINE bool FactorBlock(T* columns, int64_t n, T* l, int64_t stride) {
   const Tag<T> d;
-  const hn::RebindToSigned<Tag<T>> indices;
   Vector<T> v[kLanes<T>];
   DOPPIO_UNROLL
   for (int j = 0; j < kLanes<T>; ++j) {
@@ -149,8 +159,7 @@ HWY_NOINLINE bool FactorBlock(T* columns, int64_t n, T* l, int64_t stride) {
     if (j >= n) break;
     T* column = columns + j * kPanelWidth<T>;
     hn::Store(v[j], d, column);
-    const Vector<T> pivot =
-        hn::TableLookupLanes(v[j], hn::IndicesFromVec(d, hn::Set(indices, j)));
+    const Vector<T> pivot = SpreadLane<T>(v[j], j);
     pivots = hn::IfThenElse(hn::FirstN(d, j), pivots, pivot);
     v[j] = v[j] / pivot;
     DOPPIO_UNROLL

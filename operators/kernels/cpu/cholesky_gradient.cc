@@ -26,8 +26,8 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Above this order, two groups no longer fit in the first cache.
-constexpr int kMaxOrderInLanes = 20;
+// Above this order, two groups are too large for the first cache to help.
+constexpr int kMaxOrderInLanes = 28;
 
 // Turns each lane's dL, in `s`, into dA.
 template <int kN, class D>
@@ -36,15 +36,16 @@ HWY_INLINE void GradientLanes(D d, int n, const hn::Vec<D>* l, hn::Vec<D>* s) {
   For<kN>(0, n, [&](int column) DOPPIO_INLINE_LAMBDA {
     const int j = n - 1 - column;
     const V inverse = hn::Set(d, 1) / l[j * n + j];
-    For<kN>(0, n - j, [&](int row) DOPPIO_INLINE_LAMBDA {
-      const int i = n - 1 - row;
-      V sum = s[i * n + j] * hn::Set(d, 0.5);
-      For<kN>(0, column, [&](int term) DOPPIO_INLINE_LAMBDA {
-        const int k = n - 1 - term;
-        sum = hn::NegMulAdd(s[i * n + k], l[k * n + j], sum);
-      });
+    const auto half = [&](int i) DOPPIO_INLINE_LAMBDA {
+      return s[i * n + j] * hn::Set(d, 0.5);
+    };
+    const auto store = [&](int i, V sum) DOPPIO_INLINE_LAMBDA {
       s[i * n + j] = s[j * n + i] = sum * inverse;
-    });
+    };
+    // The terms that were found last come last.
+    const Terms<V> terms{s + n - 1, n, -1, l + (n - 1) * n + j, -n, column};
+    ReduceRows<kN>(terms, j + 1, n, half, store);
+    ReduceRows<kN, 1>(terms, j, j + 1, half, store);
   });
 }
 
@@ -244,6 +245,14 @@ struct Blocked {
     SolveSquare(begin, end, x);
     for (int64_t j = begin - kBlock; j >= 0; j -= kBlock) {
       LoadRows(j, begin, end, x);
+      if (n >= kLeastPrefetched) {
+        PrefetchColumn(dl + begin * n + std::max<int64_t>(0, j - kBlock), n,
+                       end - begin);
+        PrefetchColumn(da + begin * n + j, n, end - begin);
+        for (int64_t k = begin; k < end; k += kBlock) {
+          PrefetchColumn(da + j * n + k, n, kBlock);
+        }
+      }
       SubstituteBlock(j, x, gemm::CeilDiv(end - begin, kBlock), Finish::kSolve);
       for (int64_t i = begin; i < end; i += kBlock) {
         StoreTransposed(x + j * kWidth + (i - begin), Extent(i), da + i * n + j,

@@ -7,6 +7,7 @@
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/cpu/targets.h"
 #include "doppio/operators/kernels/gram.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/gemm.cc"
@@ -66,6 +67,30 @@ Part PartOf(const Team& team, int64_t rows, int64_t cols, int64_t width) {
           std::min(cols, along.End(panels) * width)};
 }
 
+// The slices of a part, each half of what is left. Some may be empty.
+constexpr int kSlices = 4;
+template <class T>
+Part Slice(const Product<T>& p, const Part& part, int slice) {
+  const auto cut = [slice](int64_t& begin, int64_t& end, int64_t unit) {
+    const int64_t units = CeilDiv(end - begin, unit);
+    if (slice + 1 < kSlices) {
+      end = std::min(end, begin + (units - (units >> (slice + 1))) * unit);
+    }
+    begin += (units - (units >> slice)) * unit;
+  };
+  // Each slice packs anew the operand that it does not cut.
+  const int64_t width = PanelWidth<T>(p.c.cols);
+  const int64_t height = p.packed_b ? kBlockRows / 4 : kBlockRows / 2;
+  Part piece = part;
+  if (p.a.col_stride == 1 && part.col_end - part.col >= 4 * width) {
+    cut(piece.col, piece.col_end, width);
+  } else {
+    const int64_t rows = part.row_end - part.row;
+    cut(piece.row, piece.row_end, rows >= 4 * height ? height : rows + 1);
+  }
+  return piece;
+}
+
 template <class T>
 Product<T> Transposed(const Product<T>& p) {
   return {p.b.t(), p.a.t(),    p.c.t(),      p.alpha,
@@ -115,7 +140,10 @@ template <class T>
 void Multiply(const Context& ctx, const Product<T>& p) {
   const int64_t rows = p.c.rows, cols = p.c.cols;
   if (rows == 0 || cols == 0) return;
-  if (p.c.col_stride != 1) return Multiply(ctx, Transposed(p));
+  // A transposed matrix times a vector runs along memory as a row times B.
+  const bool as_row = cols == 1 && rows > 1 && p.a.col_stride != 1 &&
+                      p.c.row_stride == 1 && !p.packed_b;
+  if (p.c.col_stride != 1 || as_row) return Multiply(ctx, Transposed(p));
   const Plan plan = PlanFor(p);
   if (plan.method == Plan::kDots && p.a.col_stride != 1) {
     // B was packed as columns, which do not suit this A.
@@ -128,7 +156,16 @@ void Multiply(const Context& ctx, const Product<T>& p) {
     return MultiplyPart(p, plan, {0, rows, 0, cols});
   }
   const int64_t width = plan.method == Plan::kDots ? 16 : PanelWidth<T>(cols);
-  ParallelTeam(ctx, plan.cycles / kCyclesPerNanosecond, [&](const Team& team) {
+  const double nanoseconds = plan.cycles / kCyclesPerNanosecond;
+  if (plan.method == Plan::kPanels && ctx.threads > 1 &&
+      nanoseconds >= kLeastBalancedNanoseconds) {
+    return ForSlices(ctx, kSlices, [&](const Team& owner, int slice) {
+      const Part part = PartOf(owner, rows, cols, width);
+      if (owner.size > 1) return MultiplyByPanels(p, Slice(p, part, slice));
+      if (slice == 0) MultiplyByPanels(p, part);
+    });
+  }
+  ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
     const Part part = PartOf(team, rows, cols, width);
     if (part.row < part.row_end && part.col < part.col_end) {
       MultiplyPart(p, plan, part);
@@ -154,7 +191,7 @@ void MultiplyEach(const Context& ctx, const Product<T>& first,
     p.b.data = first.b.data + i * batch.b_step;
     p.c.data = first.c.data + i * batch.c_step;
   };
-  ParallelFor(ctx, whole, 10 + plan.cycles / kCyclesPerNanosecond,
+  BalancedFor(ctx, whole, 10 + plan.cycles / kCyclesPerNanosecond,
               [&](int64_t begin, int64_t end) {
                 Product<T> p = first;
                 for (int64_t i = begin; i < end; ++i) {

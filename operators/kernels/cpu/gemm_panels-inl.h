@@ -185,9 +185,15 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
                       p.a.col_stride * depth > kMostUnpackedSpan &&
                       part.col_end - part.col > width;
   const bool keep_b = rows > kBlockRows;
-  const Scratch<T> b_block(pack_b * block_depth *
-                           (keep_b ? block_cols : width));
-  const Scratch<T> a_block(pack_a * kBlockRows * RoundUp(block_depth, 16));
+  // The room does not depend on the part, which may be another thread's.
+  const Scratch<T> b_block(
+      p.packed_b ? 0
+                 : std::min(depth, kBlockDepth) *
+                       (p.c.rows > kBlockRows
+                            ? std::min(block_cols, RoundUp(p.c.cols, width))
+                            : width));
+  const Scratch<T> a_block(p.a.col_stride == 1 ? 0 : kBlockRows * kBlockDepth);
+  if (rows <= 0) return;
   for (int64_t left = part.col; left < part.col_end; left += block_cols) {
     const int64_t right = std::min(left + block_cols, part.col_end);
     const int64_t first_row = lower ? std::max(part.row, left) : part.row;

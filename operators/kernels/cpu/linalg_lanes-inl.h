@@ -15,7 +15,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
 
 #define DOPPIO_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
@@ -29,6 +29,14 @@ using gemm::kLanes;
 using gemm::Tag;
 using gemm::TransposeSquare;
 using gemm::Vector;
+
+// Every lane set to one of them.
+template <class T>
+HWY_INLINE Vector<T> SpreadLane(Vector<T> v, int64_t lane) {
+  const hn::RebindToSigned<Tag<T>> indices;
+  return hn::TableLookupLanes(
+      v, hn::IndicesFromVec(Tag<T>(), hn::Set(indices, lane)));
+}
 
 template <class T>
 using OneLane = hn::CappedTag<T, 1>;
@@ -47,6 +55,41 @@ HWY_INLINE void For(int begin, int end, const Body& body) {
     }
   } else {
     for (int i = begin; i < end; ++i) body(i);
+  }
+}
+
+// Each of `count` terms of row i is m[i * n + k * m_step] * x[k * x_step].
+template <class V>
+struct Terms {
+  const V* m;
+  int n, m_step;
+  const V* x;
+  int x_step, count;
+};
+
+// For each i in [begin, end), calls finish(i, start(i) less the row's terms).
+// Four rows at a time share the loads of x, and do not wait for each other.
+template <int kN, int kRows = kN ? 1 : 4, class V, class Start, class Finish>
+HWY_INLINE void ReduceRows(const Terms<V> t, int begin, int end,
+                           const Start& start, const Finish& finish) {
+  const int blocks = (end - begin) / kRows;
+  For<kN>(0, blocks, [&](int block) DOPPIO_INLINE_LAMBDA {
+    const int top = begin + block * kRows;
+    V sums[kRows];
+    For<kRows>(0, kRows,
+               [&](int r) DOPPIO_INLINE_LAMBDA { sums[r] = start(top + r); });
+    For<kN>(0, t.count, [&](int k) DOPPIO_INLINE_LAMBDA {
+      const V factor = t.x[k * t.x_step];
+      For<kRows>(0, kRows, [&](int r) DOPPIO_INLINE_LAMBDA {
+        sums[r] =
+            hn::NegMulAdd(t.m[(top + r) * t.n + k * t.m_step], factor, sums[r]);
+      });
+    });
+    For<kRows>(0, kRows,
+               [&](int r) DOPPIO_INLINE_LAMBDA { finish(top + r, sums[r]); });
+  });
+  if constexpr (kRows > 1) {
+    ReduceRows<kN, kRows / 2>(t, begin + blocks * kRows, end, start, finish);
   }
 }
 
@@ -161,7 +204,7 @@ HWY_INLINE void ForMatrices(const Context& ctx, int64_t begin, int64_t end,
                              ? (end - begin) % ctx.threads
                              : 0;
   if (begin + shared < end) {
-    ParallelFor(ctx, end - begin - shared, nanoseconds_each,
+    BalancedFor(ctx, end - begin - shared, nanoseconds_each,
                 [&](int64_t first, int64_t last) {
                   for (int64_t i = first; i < last; ++i) {
                     one(ctx.OneThread(), begin + i);

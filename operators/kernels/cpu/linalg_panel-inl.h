@@ -231,6 +231,9 @@ HWY_INLINE void CopyRows(const T* from, int64_t from_stride, int64_t rows,
   }
 }
 
+// Smaller matrices are in the cache, or few enough pages for the hardware.
+inline constexpr int64_t kLeastPrefetched = 160;
+
 // Asks for one element of each of `rows` rows. There are more rows in a panel
 // than streams that the hardware follows.
 template <class T>

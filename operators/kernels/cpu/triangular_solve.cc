@@ -1,5 +1,5 @@
 // Real triangular solves: across the lanes for batches of small systems, by
-// halves for a few columns, and otherwise panel by panel.
+// halves for one column, and otherwise panel by panel.
 
 #include <algorithm>
 
@@ -66,27 +66,54 @@ void SolveGroups(const Systems& s, const Order& order, int64_t begin,
   }
 }
 
-// Solves in place, where `x` is the first row in the order of solution. A few
-// columns would leave a panel's lanes idle, and the product has a kernel for
-// them that runs along the triangle.
+// One column of at most a vector's length, which stays in a register. `x` is
+// its first row in the order of solution. What the other triangle holds reaches
+// only lanes that are solved already.
+template <class T>
+HWY_NOINLINE void SolveColumn(const Triangle<T>& t, int64_t n,
+                              int64_t direction, T* x) {
+  const Tag<T> d;
+  const FirstLanes<T> part(n);
+  const int64_t first = direction > 0 ? 0 : n - 1;
+  const T* const block = &t(first, first);
+  const bool by_rows = t.col_step == direction;
+  const int64_t stride = direction * (by_rows ? t.row_step : t.col_step);
+  Vector<T> v[kLanes<T>], columns[kLanes<T>];
+  DOPPIO_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) {
+    v[i] = i < n ? part.Load(block + i * stride) : hn::Zero(d);
+  }
+  if (by_rows) TransposeSquare<T>(v);
+  DOPPIO_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) columns[i] = v[i];
+  Vector<T> rest = part.Load(x - first);
+  for (int64_t k = 0, lane = first; k < n; ++k, lane += direction) {
+    const Vector<T> known = SpreadLane<T>(rest, lane) * hn::Set(d, 1 / t(k, k));
+    x[k * direction] = hn::GetLane(known);
+    rest = hn::NegMulAdd(columns[lane], known, rest);
+  }
+}
+
+// The same at any length. One column would leave a panel's lanes idle, and the
+// product has kernels for it that run along the triangle.
 template <class T>
 void SolveByHalves(const Context& ctx, const Triangle<T>& t, int64_t n,
-                   int64_t m, int64_t direction, T* x) {
-  constexpr int64_t kLeaf = 16;
-  if (n <= kLeaf) return SubstituteElements<T>(t, n, m, 1, x, direction * m);
+                   int64_t direction, T* x) {
+  constexpr int64_t kLeaf = std::max(kLanes<T>, 8);
+  if (n <= kLanes<T>) return SolveColumn(t, n, direction, x);
+  if (n <= kLeaf) return SubstituteElements<T>(t, n, 1, 1, x, direction);
   const int64_t head = gemm::RoundUp(n / 2, kLeaf), tail = n - head;
-  SolveByHalves(ctx, t, head, m, direction, x);
+  SolveByHalves(ctx, t, head, direction, x);
   // The product wants each part by its lowest address.
   const int64_t known = direction > 0 ? 0 : head - 1;
   const int64_t unknown = direction > 0 ? head : n - 1;
   kernels::Gemm<T>(ctx, {.a = {&t(unknown, known), tail, head,
                                direction * t.row_step, direction * t.col_step},
-                         .b = {x + known * direction * m, head, m},
-                         .c = {x + unknown * direction * m, tail, m},
+                         .b = {x + known * direction, head, 1},
+                         .c = {x + unknown * direction, tail, 1},
                          .alpha = -1,
                          .beta = 1});
-  SolveByHalves(ctx, t.From(head, head), tail, m, direction,
-                x + head * direction * m);
+  SolveByHalves(ctx, t.From(head, head), tail, direction, x + head * direction);
 }
 
 template <class T>
@@ -138,12 +165,13 @@ template <class T>
 void SolveOne(const Context& ctx, const Systems& s, const Order& order,
               const T* a, const T* b, T* x) {
   constexpr int64_t kFewTerms = 128;
-  if (s.m > 1 && s.n * s.n * s.m > kFewTerms) {
-    return SolvePanels(ctx, s, order, a, b, x);
-  }
+  const bool few = s.n * s.n * s.m <= kFewTerms;
+  if (s.m > 1 && !few) return SolvePanels(ctx, s, order, a, b, x);
   if (b != x) std::copy_n(b, s.n * s.m, x);
-  SolveByHalves(ctx, order.Of(a), s.n, s.m, order.direction,
-                x + order.first * s.m);
+  x += order.first * s.m;
+  if (s.m == 1 && s.n > kMaxUnrolled)
+    return SolveByHalves(ctx, order.Of(a), s.n, order.direction, x);
+  SubstituteElements<T>(order.Of(a), s.n, s.m, 1, x, order.direction * s.m);
 }
 
 }  // namespace
@@ -155,7 +183,7 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   const Order order(s.n, form);
   const int64_t count = s.batch.size();
   // A group must fit in the first cache, and wide rows fill a vector anyway.
-  const bool small = s.n <= 16 && s.m < kLanes<T>;
+  const bool small = s.n <= 24 && s.m < kLanes<T> && s.n * s.m <= 240;
   const int64_t grouped = small ? CountInGroups<T>(count) : 0;
   const double nanoseconds = SolveNanoseconds<T>(s);
   ForGroups<T>(ctx, grouped, nanoseconds + 5, [&](int64_t begin, int64_t end) {
