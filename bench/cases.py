@@ -1,0 +1,107 @@
+"""The rows of the benchmark: each is a net, its data, and the same work for the peers."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+COMPOSITES = Path(__file__).resolve().parent.parent / "examples/cholesky_gradients"
+
+# Gets a peer (see peers.py), then the inputs and the parameters.
+Formula = Callable[..., Any]
+
+
+@dataclass
+class Case:
+    net: str
+    operations: float  # The least that the result takes; a multiply-add is two.
+    formula: Formula | None
+    inputs: dict[str, np.ndarray]
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [*self.inputs.values(), *self.parameters.values()]
+
+
+def operator(kind: str, inputs: list[str], **arguments: int) -> str:
+    names = ", ".join(f'"{name}"' for name in inputs)
+    rest = " ".join(f'arg {{ name: "{name}" i: {value} }}' for name, value in arguments.items())
+    return f'op {{ type: "{kind}" input: [{names}] output: "Y" {rest} }}'
+
+
+def normal(dtype: str, *shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def covariance(dtype: str, *shape: int) -> np.ndarray:
+    samples = normal(dtype, *shape[:-1], 2 * shape[-1] + 8)
+    return samples @ samples.mT / samples.shape[-1]
+
+
+def cubes(shape: tuple[int, ...]) -> float:
+    return math.prod(shape) * shape[-1]
+
+
+def cholesky(dtype: str, *shape: int) -> Case:
+    inputs = {"A": covariance(dtype, *shape)}
+    return Case(operator("Cholesky", ["A"]), cubes(shape) / 3, lambda p, a: p.cholesky(a), inputs)
+
+
+def gradient(dtype: str, *shape: int, composite: str = "") -> Case:
+    def formula(p: Any, factor: Any, slope: Any) -> Any:
+        product = factor.mT @ slope
+        s = p.solve(factor.mT, (p.tril(product) + p.tril(product, -1)) / 4, lower=False)
+        s = p.solve(factor.mT, s.mT, lower=False)
+        return s + s.mT
+
+    net = (COMPOSITES / f"{composite or 'one_operator'}.pbtxt").read_text()
+    inputs = {"L": np.linalg.cholesky(covariance(dtype, *shape)), "dL": np.tril(normal(dtype, *shape))}
+    return Case(net, 2 * cubes(shape) / 3, None if composite else formula, inputs)
+
+
+def solve(dtype: str, *shape: int) -> Case:
+    *batch, n, _ = shape
+    inputs = {"L": np.linalg.cholesky(covariance(dtype, *batch, n, n)), "B": normal(dtype, *shape)}
+    net = operator("TriangularSolve", ["L", "B"])
+    return Case(net, math.prod(shape) * n, lambda p, a, b: p.solve(a, b, lower=True), inputs)
+
+
+def gram(dtype: str, m: int, n: int) -> Case:
+    return Case(operator("Gram", ["X"]), m * n * n, lambda _, x: x.mT @ x, {"X": normal(dtype, m, n)})
+
+
+def contraction(dtype: str, d: int, k: int, m: int, n: int) -> Case:
+    net = operator("TTContraction", ["A", "B"], K=k, M=m, N=n)
+    inputs = {"A": normal(dtype, k, m), "B": normal(dtype, d, k, n)}
+    return Case(net, 2 * d * k * m * n, lambda _, a, b: a.mT @ b, inputs)
+
+
+def dense(dtype: str, m: int, k: int, n: int) -> Case:
+    net = operator("Dense", ["X", "W"])
+    return Case(net, 2 * m * k * n, lambda _, x, w: x @ w, {"X": normal(dtype, m, k)}, {"W": normal(dtype, k, n)})
+
+
+def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
+    squares = "4x4 50x50 256x256 700x700 2048x2048 513x3x3 513x8x8 513x24x24 64x256x256"
+    table: list[tuple[str, Callable[..., Case], str, str]] = [
+        ("Cholesky", cholesky, squares, "513x6x6 700x700"),
+        ("CholeskyGradient", gradient, squares, "513x6x6 700x700"),
+        *[
+            (f"CholeskyGradient by {net.replace('_', ' ')}", partial(gradient, composite=net), "700x700 513x8x8", "")
+            for net in ["triangular_solves", "triangular_inverse", "general_inverse"]
+        ],
+        ("TriangularSolve", solve, "700x700 700x1 513x8x1", "700x700"),
+        ("Gram", gram, "1000x784", ""),
+        ("TTContraction", contraction, "20x20x20x20 4096x8x32x8 256x64x64x64", "4096x8x32x8"),
+        ("Dense", dense, "11x784x1000 64x784x256 1024x1024x1024", ""),
+    ]
+    for name, make, single, double in table:
+        for dtype, shapes in [("float32", single), ("float64", double)]:
+            for shape in shapes.split():
+                note = "" if dtype == "float32" else f", {dtype}"
+                yield f"{name} {shape}{note}", partial(make, dtype, *map(int, shape.split("x")))
