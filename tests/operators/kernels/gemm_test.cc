@@ -213,6 +213,31 @@ TYPED_TEST(GemmTest, Batches) {
   }
 }
 
+TYPED_TEST(GemmTest, LongProductsAreTheSameInSlices) {
+  using T = TypeParam;
+  const int sizes[][3] = {{1300, 530, 40}, {30, 600, 1100}, {810, 70, 600}};
+  for (const auto& [m, k, n] : sizes) {
+    for (const int form : {0, 1, 2, 3}) {
+      const Fenced<T> a(1, m, k, form == 1, 0, this->random_);
+      const Fenced<T> b(1, k, n, form == 2, 0, this->random_);
+      std::vector<T> packed(PackedSize<T>({}, k, n));
+      Pack<T>({}, b.in(), packed.data());
+      const auto product = [&, m = m, n = n](int threads) {
+        std::vector<T> c(m * n, 1);
+        Gemm<T>({.threads = threads},
+                {.a = a.in(),
+                 .b = b.in(),
+                 .c = {c.data(), m, n},
+                 .beta = 1,
+                 .packed_b = form == 3 ? packed.data() : nullptr});
+        return c;
+      };
+      const std::vector<T> want = product(1);
+      for (const int threads : {2, 3, 8}) EXPECT_TRUE(product(threads) == want);
+    }
+  }
+}
+
 TYPED_TEST(GemmTest, GramIsTheProduct) {
   using T = TypeParam;
   const int sizes[][2] = {{0, 5},    {3, 0},     {1, 1},    {7, 17},  {900, 3},

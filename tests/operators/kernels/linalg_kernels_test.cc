@@ -89,8 +89,8 @@ bool SameBits(const std::vector<T>& a, const std::vector<T>& b, int64_t offset,
 }
 
 std::vector<Squares> Sizes() {
-  std::vector<Squares> sizes = {{3, 49},  {1, 64},  {2, 101},
-                                {1, 128}, {1, 209}, {18, 35}};
+  std::vector<Squares> sizes = {{3, 49},  {1, 64},  {2, 101}, {1, 128},
+                                {1, 209}, {18, 35}, {97, 70}};
   for (int64_t n = 1; n <= 34; ++n) {
     sizes.push_back({1, n});
     sizes.push_back({n < 12 ? 33 + 3 * n : 9 + n % 11, n});
@@ -177,7 +177,7 @@ constexpr SolveCase kSolveCases[] = {
     {1, 1, 1, 1},   {1, 1, 5, 3},     {27, 27, 3, 1}, {1, 35, 4, 2},
     {19, 1, 16, 7}, {3, 3, 9, 17},    {1, 2, 17, 1},  {1, 1, 150, 1},
     {2, 2, 43, 50}, {1, 1, 131, 101}, {33, 33, 2, 2}, {17, 17, 8, 8},
-    {1, 1, 70, 2}};
+    {1, 1, 70, 2},  {1, 1, 13, 1},    {1, 1, 32, 1},  {19, 19, 24, 3}};
 
 TYPED_TEST(LinalgKernels, TriangularSolve) {
   using T = TypeParam;
