@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 COMPOSITES = Path(__file__).resolve().parent.parent / "examples/cholesky_gradients"
 
+Array = NDArray[Any]
 # Gets a peer (see peers.py), then the inputs and the parameters.
 Formula = Callable[..., Any]
 
@@ -20,27 +22,29 @@ class Case:
     net: str
     operations: float  # The least that the result takes; a multiply-add is two.
     formula: Formula | None
-    inputs: dict[str, np.ndarray]
-    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    inputs: dict[str, Array]
+    parameters: dict[str, Array] = field(default_factory=dict)
 
     @property
-    def arrays(self) -> list[np.ndarray]:
+    def arrays(self) -> list[Array]:
         return [*self.inputs.values(), *self.parameters.values()]
 
 
 def operator(kind: str, inputs: list[str], **arguments: int) -> str:
     names = ", ".join(f'"{name}"' for name in inputs)
-    rest = " ".join(f'arg {{ name: "{name}" i: {value} }}' for name, value in arguments.items())
+    rest = " ".join(
+        f'arg {{ name: "{name}" i: {value} }}' for name, value in arguments.items()
+    )
     return f'op {{ type: "{kind}" input: [{names}] output: "Y" {rest} }}'
 
 
-def normal(dtype: str, *shape: int) -> np.ndarray:
+def normal(dtype: str, *shape: int) -> Array:
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
-def covariance(dtype: str, *shape: int) -> np.ndarray:
+def covariance(dtype: str, *shape: int) -> Array:
     samples = normal(dtype, *shape[:-1], 2 * shape[-1] + 8)
-    return samples @ samples.mT / samples.shape[-1]
+    return np.asarray(samples @ samples.mT / samples.shape[-1])
 
 
 def cubes(shape: tuple[int, ...]) -> float:
@@ -49,7 +53,12 @@ def cubes(shape: tuple[int, ...]) -> float:
 
 def cholesky(dtype: str, *shape: int) -> Case:
     inputs = {"A": covariance(dtype, *shape)}
-    return Case(operator("Cholesky", ["A"]), cubes(shape) / 3, lambda p, a: p.cholesky(a), inputs)
+    return Case(
+        operator("Cholesky", ["A"]),
+        cubes(shape) / 3,
+        lambda p, a: p.cholesky(a),
+        inputs,
+    )
 
 
 def gradient(dtype: str, *shape: int, composite: str = "") -> Case:
@@ -60,19 +69,42 @@ def gradient(dtype: str, *shape: int, composite: str = "") -> Case:
         return s + s.mT
 
     net = (COMPOSITES / f"{composite or 'one_operator'}.pbtxt").read_text()
-    inputs = {"L": np.linalg.cholesky(covariance(dtype, *shape)), "dL": np.tril(normal(dtype, *shape))}
+    inputs = {
+        "L": np.linalg.cholesky(covariance(dtype, *shape)),
+        "dL": np.tril(normal(dtype, *shape)),
+    }
     return Case(net, 2 * cubes(shape) / 3, None if composite else formula, inputs)
 
 
 def solve(dtype: str, *shape: int) -> Case:
     *batch, n, _ = shape
-    inputs = {"L": np.linalg.cholesky(covariance(dtype, *batch, n, n)), "B": normal(dtype, *shape)}
+    inputs = {
+        "L": np.linalg.cholesky(covariance(dtype, *batch, n, n)),
+        "B": normal(dtype, *shape),
+    }
     net = operator("TriangularSolve", ["L", "B"])
-    return Case(net, math.prod(shape) * n, lambda p, a, b: p.solve(a, b, lower=True), inputs)
+    return Case(
+        net, math.prod(shape) * n, lambda p, a, b: p.solve(a, b, lower=True), inputs
+    )
+
+
+def general_solve(dtype: str, *shape: int) -> Case:
+    *batch, n, m = shape
+    inputs = {"A": covariance(dtype, *batch, n, n), "B": normal(dtype, *shape)}
+    net, operations = (
+        operator("MatrixSolve", ["A", "B"]),
+        math.prod(batch) * n * n * (2 * n / 3 + 2 * m),
+    )
+    return Case(net, operations, lambda p, a, b: p.general_solve(a, b), inputs)
 
 
 def gram(dtype: str, m: int, n: int) -> Case:
-    return Case(operator("Gram", ["X"]), m * n * n, lambda _, x: x.mT @ x, {"X": normal(dtype, m, n)})
+    return Case(
+        operator("Gram", ["X"]),
+        m * n * n,
+        lambda _, x: x.mT @ x,
+        {"X": normal(dtype, m, n)},
+    )
 
 
 def contraction(dtype: str, d: int, k: int, m: int, n: int) -> Case:
@@ -83,7 +115,13 @@ def contraction(dtype: str, d: int, k: int, m: int, n: int) -> Case:
 
 def dense(dtype: str, m: int, k: int, n: int) -> Case:
     net = operator("Dense", ["X", "W"])
-    return Case(net, 2 * m * k * n, lambda _, x, w: x @ w, {"X": normal(dtype, m, k)}, {"W": normal(dtype, k, n)})
+    return Case(
+        net,
+        2 * m * k * n,
+        lambda _, x, w: x @ w,
+        {"X": normal(dtype, m, k)},
+        {"W": normal(dtype, k, n)},
+    )
 
 
 def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
@@ -92,16 +130,30 @@ def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
         ("Cholesky", cholesky, squares, "513x6x6 700x700"),
         ("CholeskyGradient", gradient, squares, "513x6x6 700x700"),
         *[
-            (f"CholeskyGradient by {net.replace('_', ' ')}", partial(gradient, composite=net), "700x700 513x8x8", "")
+            (
+                f"CholeskyGradient by {net.replace('_', ' ')}",
+                partial(gradient, composite=net),
+                "700x700 513x8x8",
+                "",
+            )
             for net in ["triangular_solves", "triangular_inverse", "general_inverse"]
         ],
         ("TriangularSolve", solve, "700x700 700x1 513x8x1", "700x700"),
+        ("MatrixSolve", general_solve, "700x1 513x6x1", ""),
         ("Gram", gram, "1000x784", ""),
-        ("TTContraction", contraction, "20x20x20x20 4096x8x32x8 256x64x64x64", "4096x8x32x8"),
+        (
+            "TTContraction",
+            contraction,
+            "20x20x20x20 4096x8x32x8 256x64x64x64",
+            "4096x8x32x8",
+        ),
         ("Dense", dense, "11x784x1000 64x784x256 1024x1024x1024", ""),
     ]
     for name, make, single, double in table:
         for dtype, shapes in [("float32", single), ("float64", double)]:
             for shape in shapes.split():
                 note = "" if dtype == "float32" else f", {dtype}"
-                yield f"{name} {shape}{note}", partial(make, dtype, *map(int, shape.split("x")))
+                yield (
+                    f"{name} {shape}{note}",
+                    partial(make, dtype, *map(int, shape.split("x"))),
+                )

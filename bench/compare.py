@@ -18,48 +18,84 @@ BUILD = BENCH.parent / "build"
 
 
 def output(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def measure(row: str, case: Case, folder: Path) -> dict[str, float]:
     """The seconds that Doppio takes, and that the arithmetic or the memory traffic alone would."""
-    net, inputs, parameters, result = (folder / name for name in ["net.pbtxt", "x.npz", "w.npz", "y.npy"])
+    net, inputs, parameters, result = (
+        folder / name for name in ["net.pbtxt", "x.npz", "w.npz", "y.npy"]
+    )
     net.write_text(case.net)
-    np.savez(inputs, **case.inputs)
-    np.savez(parameters, **case.parameters)
+    np.savez(inputs, allow_pickle=False, **case.inputs)
+    np.savez(parameters, allow_pickle=False, **case.parameters)
     operands = [net, "--input", inputs, "--params", parameters]
     output(BUILD / "doppio", "run", *operands, "--output", result)
     ours = np.load(result).ravel()
     for peer in PEERS if case.formula else []:
         theirs = np.load(folder / f"{peer} {row}.npy").ravel()
-        if not np.linalg.norm(ours - theirs) <= 1000 * np.finfo(ours.dtype).eps * np.linalg.norm(theirs):
+        if not np.linalg.norm(ours - theirs) <= 1000 * np.finfo(
+            ours.dtype
+        ).eps * np.linalg.norm(theirs):
             sys.exit(f"{row}: Doppio and {peer} disagree")
     rate = float(output(BUILD / "bench/limits")) * 4 / ours.itemsize
     return {
-        "Doppio": json.loads(output(BUILD / "doppio", "bench", *operands, "--json"))["median_ns"] * 1e-9,
+        "Doppio": json.loads(output(BUILD / "doppio", "bench", *operands, "--json"))[
+            "median_ns"
+        ]
+        * 1e-9,
         "arithmetic": case.operations / rate,
-        "memory": float(output(BUILD / "bench/limits", sum(array.nbytes for array in [ours, *case.arrays]))),
+        "memory": float(
+            output(
+                BUILD / "bench/limits",
+                sum(array.nbytes for array in [ours, *case.arrays]),
+            )
+        ),
     }
 
 
 def duration(seconds: float) -> str:
-    unit, scale = ("ns", 1e9) if seconds < 999.5e-9 else ("µs", 1e6) if seconds < 999.5e-6 else ("ms", 1e3)
+    unit, scale = (
+        ("ns", 1e9)
+        if seconds < 999.5e-9
+        else ("µs", 1e6)
+        if seconds < 999.5e-6
+        else ("ms", 1e3)
+    )
     return f"{seconds * scale:.3g} {unit}" if math.isfinite(seconds) else ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("words", nargs="*", default=[""], help="time only rows whose names hold one of these")
-    parser.add_argument("--rounds", type=int, default=2, help="keep everyone's best of so many (default 2)")
+    parser.add_argument(
+        "words",
+        nargs="*",
+        default=[""],
+        help="time only rows whose names hold one of these",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=2,
+        help="keep everyone's best of so many (default 2)",
+    )
     options = parser.parse_args()
-    makers = {row: make for row, make in rows() if any(word in row for word in options.words)}
+    makers = {
+        row: make for row, make in rows() if any(word in row for word in options.words)
+    }
     if not makers or options.rounds < 1:
         parser.error("there is nothing to time")
     best: dict[tuple[str, str], float] = defaultdict(lambda: math.inf)
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(options.rounds):
             for peer in PEERS:
-                times = json.loads(output(sys.executable, "-B", BENCH / "peers.py", peer, folder, *makers))
+                times = json.loads(
+                    output(
+                        sys.executable, "-B", BENCH / "peers.py", peer, folder, *makers
+                    )
+                )
                 for row, seconds in times.items():
                     best[row, peer] = min(best[row, peer], seconds)
             for row, make in makers.items():
@@ -69,10 +105,14 @@ def main() -> None:
     print("|---|" + "--:|" * (len(PEERS) + 2) + "---|")
     for row in makers:
         ours, fastest = best[row, "Doppio"], min(best[row, peer] for peer in PEERS)
-        least, limit = max((best[row, limit], limit) for limit in ["arithmetic", "memory"])
+        least, limit = max(
+            (best[row, limit], limit) for limit in ["arithmetic", "memory"]
+        )
         times = [duration(best[row, who]) for who in ["Doppio", *PEERS]]
         lead = f"{fastest / ours:.1f}" if math.isfinite(fastest) else ""
-        print("|", " | ".join([row, *times, lead, f"{least / ours:.0%} of {limit}"]), "|")
+        print(
+            "|", " | ".join([row, *times, lead, f"{least / ours:.0%} of {limit}"]), "|"
+        )
 
 
 if __name__ == "__main__":

@@ -19,12 +19,16 @@ class PyTorch:
         import torch
 
         self.torch, self.tril, self.cholesky = torch, torch.tril, torch.linalg.cholesky
+        self.general_solve = torch.linalg.solve
 
     def solve(self, a: Any, b: Any, lower: bool) -> Any:
         return self.torch.linalg.solve_triangular(a, b, upper=not lower)
 
     def prepare(self, case: Case) -> Callable[[], Any]:
-        formula, tensors = case.formula, [self.torch.from_numpy(array) for array in case.arrays]
+        formula, tensors = (
+            case.formula,
+            [self.torch.from_numpy(array) for array in case.arrays],
+        )
         assert formula
         return lambda: formula(self, *tensors)
 
@@ -35,6 +39,7 @@ class JAX:
 
         jax.config.update("jax_enable_x64", True)
         self.jax, self.tril = jax, jax.numpy.tril
+        self.general_solve = jax.numpy.linalg.solve
 
     def cholesky(self, a: Any) -> Any:
         return self.jax.lax.linalg.cholesky(a, symmetrize_input=False)
@@ -49,7 +54,7 @@ class JAX:
         return lambda: compiled(*arrays).block_until_ready()
 
 
-PEERS = {"PyTorch": PyTorch, "JAX": JAX}
+PEERS: dict[str, type[PyTorch | JAX]] = {"PyTorch": PyTorch, "JAX": JAX}
 
 
 def median_seconds(call: Callable[[], Any]) -> float:

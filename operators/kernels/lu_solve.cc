@@ -11,6 +11,7 @@
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/lu_lanes.h"
 #include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels {
@@ -156,11 +157,15 @@ void MatrixSolve(const Context& ctx, const Systems& s, bool adjoint, const T* a,
                  const T* b, T* x) {
   if (s.n == 0 || s.m == 0) return;
   const Launch launch(ctx);
-  const int64_t count = s.batch.size();
+  int64_t done = 0;
+  if constexpr (!kIsComplex<T>) {
+    done = internal::SolveInLanes(ctx, s, adjoint, a, b, x);
+  }
+  const int64_t count = s.batch.size() - done;
   const double n = s.n, nanoseconds = 100 + n * (n + s.m) * (1 + n / 50);
   ParallelFor(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
-    SolveRange(count == 1 ? ctx : ctx.OneThread(), s, adjoint, begin, end, a, b,
-               x);
+    SolveRange(count == 1 ? ctx : ctx.OneThread(), s, adjoint, done + begin,
+               done + end, a, b, x);
   });
 }
 
