@@ -233,6 +233,35 @@ TYPED_TEST(LinalgKernels, MatrixSolvePivots) {
   }
 }
 
+TYPED_TEST(LinalgKernels, EachMatrixOfABatchPivotsAndFailsAlone) {
+  using T = TypeParam;
+  constexpr int64_t kCount = 35, kOrder = 3, kSize = kOrder * kOrder;
+  const Systems s{{kCount}, {kCount}, {kCount}, kOrder, kOrder};
+  // Permutations, whose inverses are their transposes.
+  std::vector<T> a(kCount * kSize), want = a, x = a;
+  int order[kOrder] = {0, 1, 2};
+  for (int64_t i = 0; i < kCount; ++i, std::ranges::next_permutation(order)) {
+    for (int64_t k = 0; k < kOrder; ++k) {
+      a[i * kSize + k * kOrder + order[k]] = 1;
+      want[i * kSize + order[k] * kOrder + k] = 1;
+    }
+  }
+  for (const Context& ctx : Contexts<T>()) {
+    MatrixSolve<T>(ctx, s, false, a.data(), nullptr, x.data());
+    EXPECT_TRUE(x == want);
+    for (int64_t bad = 0; bad < kCount; ++bad) {
+      std::vector<T> singular = a;
+      std::fill_n(&singular[bad * kSize], kSize, T(3));
+      try {
+        MatrixSolve<T>(ctx, s, false, singular.data(), nullptr, x.data());
+        ADD_FAILURE() << "matrix " << bad << " was taken";
+      } catch (const Error& error) {
+        EXPECT_EQ(error.what(), fmt::format("matrix [{}] is singular", bad));
+      }
+    }
+  }
+}
+
 // The checker tries random matrices, whose values are distinct.
 TYPED_TEST(LinalgKernels, SvdOfRepeatedAndVanishingValues) {
   using T = TypeParam;
