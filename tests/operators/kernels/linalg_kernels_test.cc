@@ -8,6 +8,7 @@
 #include <cstring>
 #include <vector>
 
+#include "doppio/core/error.h"
 #include "doppio/core/random.h"
 #include "doppio/operators/kernels/cholesky.h"
 #include "doppio/operators/kernels/decompositions.h"
