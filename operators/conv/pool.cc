@@ -162,7 +162,7 @@ struct PoolGradient {
 
   void Describe(Schema& s) {
     const unsigned flags = pool.average ? kShapeOnly : kNoGradient;
-    s.GradientOf(pool.name())
+    s.GradientOf(adjoint ? "MaxPoolGradient" : pool.name())
         .Input("X", "", flags)
         .Input("Y", "", flags)
         .Input(adjoint ? "ddX" : "dY")

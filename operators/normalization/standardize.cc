@@ -142,6 +142,19 @@ struct Standardize {
   }
 
   void Gradient(GradientBuilder& g) const {
+    bool usual = settings.form == Form::kBatch && !settings.is_test;
+    for (int i = 1; i < g.num_outputs(); ++i) usual &= !g.has_output_grad(i);
+    if (!usual) return GeneralGradient(g);
+    const Values d = g.Op(
+        "SpatialBNGradient",
+        {g.input(0), g.input(1), g.output_grad(0), g.output(3), g.output(4)},
+        g.args(), 3);
+    g.SetInputGrads(
+        {d[0], d[1], g.Op("ResizeLike", {d[2], g.input(2)}), Value(), Value()});
+  }
+
+  // Through any of the outputs.
+  void GeneralGradient(GradientBuilder& g) const {
     const Grouped in = Group(g);
     const auto grouped = [&](Value v) {
       return g.Op("ResizeLike", {v, in.count});
@@ -290,6 +303,7 @@ struct Standardize {
           grouping(groups).With({"order", conv::NameOf(order)});
       add(conv::NameOf(order), x, channels, args);
       if (form != Form::kBatch) continue;
+      add("only Y", x, channels, args).Outputs(1);
       // Folded into one factor and one shift, an infinite scale gives NaN.
       add("inference", x, channels, args.With({"is_test", 1}))
           .Outputs(1)
@@ -325,7 +339,6 @@ struct RootMeanSquareNorm : Standardize {
   }
 };
 
-// Only for nets that Caffe2 differentiated.
 struct SpatialBNGradient {
   Settings settings = {Form::kBatch};
 
