@@ -10,6 +10,8 @@ namespace doppio {
 class Registry;
 
 void RegisterElementwise(Registry& r);
+void RegisterLoss(Registry& r);
+void RegisterOptimizer(Registry& r);
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
 void RegisterConv(Registry& r);

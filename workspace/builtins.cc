@@ -9,6 +9,8 @@ namespace {
 Registry Builtins() {
   Registry r;
   RegisterElementwise(r);
+  RegisterLoss(r);
+  RegisterOptimizer(r);
   RegisterMatMul(r);
   RegisterReduce(r);
   RegisterConv(r);

@@ -1,7 +1,7 @@
 // Changes of element type.
 
-#include <cstring>
-#include <optional>
+#include <algorithm>
+#include <cmath>
 
 #include "doppio/core/operator.h"
 
@@ -40,7 +40,6 @@ struct Conversion {
 
 struct Cast : Conversion {
   DType to = DType::kFloat32;
-  std::optional<DType> from_type;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -49,8 +48,7 @@ struct Cast : Conversion {
          "NaN becomes 0.")
         .Input("X")
         .Output("Y")
-        .Arg("to", &to, "The type of Y.")
-        .Arg("from_type", &from_type, "Has no effect.");
+        .Arg("to", &to, "The type of Y.");
   }
 
   void Prepare(Shapes& s) { PlanCast(s, to); }

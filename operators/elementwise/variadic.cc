@@ -85,15 +85,11 @@ struct Combination {
 };
 
 struct WeightedSum {
-  bool grad_on_w = true;
-
   void Describe(Schema& s) {
     s.Doc("X0 * w0 + X1 * w1 + ...")
         .Input("X", "X0, w0, X1, w1, ...; each weight has one element.",
                kVariadic)
-        .Output("Y")
-        .Arg("grad_on_w", &grad_on_w,
-             "Has no effect: weights get gradients when those are asked for.");
+        .Output("Y");
   }
 
   void Expand(Builder& b) const {

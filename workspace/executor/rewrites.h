@@ -8,6 +8,9 @@ namespace doppio {
 // Replaces tasks with fewer that give the same results, up to rounding.
 void Rewrite(Inference& inference);
 
+// Removes the tasks at the places marked.
+void EraseTasks(Inference& inference, const std::vector<bool>& erased);
+
 }  // namespace doppio
 
 #endif  // DOPPIO_WORKSPACE_EXECUTOR_REWRITES_H_

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <optional>
 
 #include "doppio/core/error.h"
@@ -76,6 +77,7 @@ std::optional<double> Fold(Function function, double a, double b) {
     case kSub: return a - b;
     case kMul: return a * b;
     case kEqual: return a == b;
+    case kLog: return a > 0 ? std::optional(std::log(a)) : std::nullopt;
     default: return std::nullopt;
   }  // clang-format on
 }

@@ -1,0 +1,14 @@
+#include "doppio/operators/families.h"
+
+namespace doppio {
+namespace optimizer {
+void RegisterSchedule(Registry& r);
+void RegisterUpdates(Registry& r);
+}  // namespace optimizer
+
+void RegisterOptimizer(Registry& r) {
+  optimizer::RegisterSchedule(r);
+  optimizer::RegisterUpdates(r);
+}
+
+}  // namespace doppio
