@@ -88,7 +88,6 @@ class Rewriter {
   }
 
   void Run() {
-    DropRenamings();
     Fuse();
     for (std::optional<Task>& task : old_) {
       if (!task || EmitWithChannelsLast(*task)) continue;
@@ -99,29 +98,6 @@ class Rewriter {
 
  private:
   const Shape& shape(Value value) const { return inference_.type(value).shape; }
-
-  // Views that change nothing would hide an image's producer from its readers.
-  void DropRenamings() {
-    Values source(inference_.num_values());
-    for (std::optional<Task>& task : old_) {
-      Node& node = task->node;
-      for (Value& input : node.inputs) {
-        if (input && source[input.id]) input = source[input.id];
-      }
-      if (node.outputs.empty() || task->NeedsRun() ||
-          std::ranges::count(node.outputs, Value()) + 1 <
-              std::ssize(node.outputs)) {
-        continue;
-      }
-      const Value output = node.outputs[0];
-      const int viewed = task->shapes.outputs()[0].view_of;
-      if (viewed >= 0 && !inference_.is_result(output) &&
-          shape(output) == shape(node.inputs[viewed])) {
-        source[output.id] = node.inputs[viewed];
-        task.reset();
-      }
-    }
-  }
 
   // Turns convolutions into the internal ones. Each moves on to the place of an
   // operator that it absorbs, where the residual is sure to exist.

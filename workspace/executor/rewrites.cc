@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/workspace/executor/conv_rewrites.h"
 #include "doppio/workspace/executor/fusion.h"
 
 namespace doppio {
@@ -54,6 +55,7 @@ void EraseTasks(Inference& inference, const std::vector<bool>& erased) {
 void Rewrite(Inference& inference) {
   SkipIdentities(inference);
   RemoveDeadTasks(inference);
+  RewriteConvolutions(inference);
   FuseActivations(inference);
   FuseFormulas(inference);
 }
