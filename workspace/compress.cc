@@ -151,15 +151,15 @@ NetDef Replaced(const NetDef& old, int index, const OperatorDef& layer) {
   return net;
 }
 
-// Runs in a child, so that state is not changed.
+// The least time of a few runs, in a child so that state is not changed.
 double TimeNet(const Workspace& parent, const NetDef& def,
                const NetOptions& options) {
   constexpr double kBudgetNs = 1e8;
   Workspace workspace(&parent);
   Net net(workspace, def, options);
-  const double rough = TimeRuns(net, workspace, {}, 3).median_ns;
+  const double rough = TimeRuns(net, workspace, {}, 3).least_ns;
   return TimeRuns(net, workspace, {}, 3 + std::lround(kBudgetNs / rough))
-      .median_ns;
+      .least_ns;
 }
 
 double TimeLayer(const Workspace& parent, OperatorDef layer,

@@ -107,7 +107,10 @@ struct TTSVD {
     DOPPIO_ENFORCE(tolerance >= 0 && tolerance < 1,
                    "tolerance must be at least 0 and below 1, got {:g}",
                    tolerance);
-    s.ExpectInput(0, {train.inputs(), train.outputs()});
+    const Shape matrix{train.inputs(), train.outputs()};
+    DOPPIO_ENFORCE(s.input(0) == matrix,
+                   "inp_sizes and out_sizes multiply to {}, but W is {}",
+                   matrix, s.input(0));
     const DType dtype = s.dtype(0);
     DOPPIO_ENFORCE(dtype == DType::kFloat32 || dtype == DType::kFloat64,
                    "W must be float32 or float64, got {}", dtype);
@@ -225,7 +228,7 @@ struct TTSVD {
         .Gives({Given({4}, {0, 4, 0, 1}),
                 Given({3}, {1, 1, 1}).As(DType::kInt64), Given({}, {0.6})});
     s.Add("other sizes", {Uniform({t.inputs(), 1}, -1, 1)}, sizes)
-        .Fails("W must be");
+        .Fails("but W is");
     s.Add("tolerance of 1", {w}, sizes.With({"tolerance", 1.0}))
         .Fails("below 1");
   }
