@@ -21,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
 namespace {
 
-constexpr int64_t kFirstCacheBytes = 32 << 10;
+constexpr int64_t kFirstCacheBytes = 32 << 10, kSecondCacheBytes = 1 << 20;
 constexpr double kCyclesPerNanosecond = 3;
 constexpr int64_t kLeastParallelCycles =
     kLeastParallelNanoseconds * kCyclesPerNanosecond;
@@ -99,7 +99,7 @@ Product<T> Transposed(const Product<T>& p) {
 
 // The way to compute a product. It depends on sizes and strides alone.
 struct Plan {
-  enum { kSmall, kPanels, kDots } method;
+  enum { kSmall, kFewRows, kPanels, kDots } method;
   int64_t cycles;
 };
 
@@ -112,7 +112,12 @@ HWY_INLINE Plan PlanFor(const Product<T>& p) {
   const bool small = (rows + cols) * depth * sizeof(T) <= kFirstCacheBytes;
   if (p.packed_b) {
     if (dot < outer) return {Plan::kDots, dot + traffic};
-    return {small ? Plan::kSmall : Plan::kPanels, outer + traffic};
+    const bool few =
+        rows <= kFewRows && depth <= 2 * kBlockDepth && p.a.col_stride == 1;
+    return {small ? Plan::kSmall
+            : few ? Plan::kFewRows
+                  : Plan::kPanels,
+            outer + traffic};
   }
   if (p.b.col_stride != 1) outer += TransposeCost<T>(depth, cols);
   if (p.b.row_stride != 1) dot += TransposeCost<T>(depth, cols);
@@ -123,8 +128,9 @@ HWY_INLINE Plan PlanFor(const Product<T>& p) {
 
 template <class T>
 HWY_INLINE void MultiplyPart(const Product<T>& p, const Plan& plan,
-                             const Part& part) {
-  if (plan.method == Plan::kSmall) return MultiplySmall(p, part);
+                             const Part& part, const T* next_b = nullptr) {
+  if (plan.method == Plan::kSmall) return MultiplySmall(p, part, next_b);
+  if (plan.method == Plan::kFewRows) return MultiplyFewRows(p, part);
   if (plan.method == Plan::kPanels) return MultiplyByPanels(p, part);
   const int64_t stride = RoundUp(p.a.cols, kLanes<T>);
   if (p.packed_b) return MultiplyByDots(p, p.packed_b, stride, part);
@@ -186,6 +192,9 @@ void MultiplyEach(const Context& ctx, const Product<T>& first,
   const int64_t whole = plan.cycles < 4 * kLeastParallelCycles
                             ? batch.count
                             : batch.count / ctx.threads * ctx.threads;
+  const bool cold =
+      batch.count * (batch.b_step + batch.c_step) * int64_t{sizeof(T)} >
+      kSecondCacheBytes * ctx.threads;
   const auto move_to = [&](int64_t i, Product<T>& p) {
     p.a.data = first.a.data + i * batch.a_step;
     p.b.data = first.b.data + i * batch.b_step;
@@ -196,7 +205,9 @@ void MultiplyEach(const Context& ctx, const Product<T>& first,
                 Product<T> p = first;
                 for (int64_t i = begin; i < end; ++i) {
                   move_to(i, p);
-                  MultiplyPart(p, plan, {0, p.c.rows, 0, p.c.cols});
+                  MultiplyPart(p, plan, {0, p.c.rows, 0, p.c.cols},
+                               cold && i + 1 < whole ? p.b.data + batch.b_step
+                                                     : nullptr);
                 }
               });
   Product<T> p = first;

@@ -121,9 +121,11 @@ HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   }
 }
 
-// A and B fit in the first cache, and B's rows are contiguous.
+// A and B fit in the first cache, and B's rows are contiguous. `next_b` is
+// null, or the next B of a batch that is too large for the caches.
 template <class T>
-HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part) {
+HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
+                              const T* next_b) {
   const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
   const int64_t rows = part.row_end - part.row;
   for (int64_t j = part.col; j < part.col_end; j += width) {
@@ -134,7 +136,10 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part) {
          p.packed_b ? RoundUp(cols, kLanes<T>) : p.b.row_stride, depth},
         ResultAt(p, part.row, j),
         0,
-        p.packed_b != nullptr};
+        p.packed_b != nullptr,
+        next_b ? next_b + j : nullptr,
+        p.b.row_stride,
+        next_b != nullptr};
     MultiplyPanel(tile, rows, cols);
     ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
   }
@@ -164,6 +169,34 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
     PackRows(Block(b, front, j, steps, cols), room, tile.in.b_stride);
     tile.ahead = b.col_stride == 1 ? &b(front, j) + width : nullptr;
     tile.ahead_step = b.row_stride;
+  }
+}
+
+// A few rows against packed weights take as long as reading the weights. If a
+// thread had these weights last time too, it goes through the panels the other
+// way, and so begins with those that are still in its cache.
+template <class T>
+void MultiplyFewRows(const Product<T>& p, const Part& part) {
+  thread_local const T* last_weights = nullptr;
+  const bool backwards = last_weights == p.packed_b;
+  last_weights = backwards ? nullptr : p.packed_b;
+  const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
+  const int64_t rows = part.row_end - part.row;
+  const int64_t count = CeilDiv(part.col_end - part.col, width);
+  for (int64_t turn = 0; turn < count; ++turn) {
+    const int64_t j = part.col + (backwards ? count - 1 - turn : turn) * width;
+    const int64_t cols = std::min(width, part.col_end - j);
+    const int64_t stride = RoundUp(cols, kLanes<T>);
+    const T* const panel = p.packed_b + j * depth;
+    const int64_t next = (backwards ? -width : width) * depth;
+    Tile<T> tile{{&p.a(part.row, 0), p.a.row_stride, 1, panel, stride, depth},
+                 ResultAt(p, part.row, j),
+                 0,
+                 true,
+                 turn + 1 < count ? panel + next : nullptr,
+                 stride};
+    MultiplyPanel(tile, rows, cols);
+    ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
   }
 }
 

@@ -238,6 +238,24 @@ TYPED_TEST(GemmTest, LongProductsAreTheSameInSlices) {
   }
 }
 
+TYPED_TEST(GemmTest, FewRowsAreTheSameEachTime) {
+  using T = TypeParam;
+  constexpr int64_t kRows = 11, kDepth = 600, kCols = 330;
+  const Fenced<T> a(1, kRows, kDepth, false, 0, this->random_);
+  const Fenced<T> b(1, kDepth, kCols, false, 0, this->random_);
+  std::vector<T> packed(PackedSize<T>({}, kDepth, kCols)), want(kRows * kCols);
+  Pack<T>({}, b.in(), packed.data());
+  Gemm<T>({}, {a.in(), b.in(), {want.data(), kRows, kCols}});
+  for (const int threads : {1, 1, 1, 2, 2, 8, 8}) {
+    std::vector<T> c(want.size(), NAN);
+    Gemm<T>({.threads = threads}, {.a = a.in(),
+                                   .b = b.in(),
+                                   .c = {c.data(), kRows, kCols},
+                                   .packed_b = packed.data()});
+    EXPECT_TRUE(c == want);
+  }
+}
+
 TYPED_TEST(GemmTest, GramIsTheProduct) {
   using T = TypeParam;
   const int sizes[][2] = {{0, 5},    {3, 0},     {1, 1},    {7, 17},  {900, 3},
