@@ -2,11 +2,13 @@
 
 namespace doppio {
 namespace optimizer {
+void RegisterEnforceFinite(Registry& r);
 void RegisterSchedule(Registry& r);
 void RegisterUpdates(Registry& r);
 }  // namespace optimizer
 
 void RegisterOptimizer(Registry& r) {
+  optimizer::RegisterEnforceFinite(r);
   optimizer::RegisterSchedule(r);
   optimizer::RegisterUpdates(r);
 }

@@ -1,0 +1,329 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <filesystem>
+#include <numbers>
+#include <optional>
+
+#include "doppio/cli/command.h"
+#include "doppio/cli/training_log.h"
+#include "doppio/core/error.h"
+#include "doppio/core/file.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/checkpoint.h"
+#include "doppio/workspace/train/trainer.h"
+
+DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");
+DEFINE_string(validation, "", "Held-out data, measured with each report.");
+DEFINE_string(optimizer, "adam", "sgd, adam, adagrad or kfac.");
+DEFINE_double(lr, 0, "The learning rate, if not the optimizer's own.");
+DEFINE_double(momentum, 0, "If not the optimizer's own.");
+DEFINE_double(weight_decay, 0, "Shrinks parameters by this times the rate.");
+DEFINE_double(clip, 0, "The greatest length of the gradient.");
+DEFINE_string(schedule, "constant", "Of the rate: constant, linear or cosine.");
+DEFINE_int64(warmup, 0, "Steps over which the rate first rises.");
+DEFINE_int64(batch, 64, "Rows in a batch.");
+DEFINE_int64(epochs, 1, "Passes over the data, in all.");
+DEFINE_int64(steps, 0, "Steps in all, in place of --epochs.");
+DEFINE_string(freeze, "", "Parameters to leave as they are: a,b.");
+DEFINE_int64(report, 0, "Steps between reports; by default an epoch.");
+DEFINE_string(checkpoint, "",
+              "An .npz, saved with each report and each minute.");
+DEFINE_bool(resume, false, "Go on from --checkpoint, if that exists.");
+DEFINE_string(log, "", "A .csv for the reports.");
+DEFINE_string(plot, "", "An .svg for the loss curve.");
+
+namespace doppio::cli {
+namespace {
+
+volatile std::sig_atomic_t asked_to_stop = 0;
+
+int Choice(std::string_view flag, const std::string& given,
+           const std::vector<std::string>& choices) {
+  const auto found = std::ranges::find(choices, given);
+  DOPPIO_ENFORCE(found != choices.end(), "--{} must be one of {}, got \"{}\"",
+                 flag, Join(choices), given);
+  return static_cast<int>(found - choices.begin());
+}
+
+void CheckFlags() {
+  DOPPIO_ENFORCE(!FLAGS_loss.empty() && !FLAGS_data.empty(),
+                 "--loss and --data are needed");
+  DOPPIO_ENFORCE(!WasGiven("epochs") || !WasGiven("steps"),
+                 "give --epochs or --steps, not both");
+  DOPPIO_ENFORCE(!FLAGS_resume || !FLAGS_checkpoint.empty(),
+                 "--resume needs --checkpoint");
+  for (const auto& [flag, value] : {std::pair("epochs", FLAGS_epochs),
+                                    {"steps", FLAGS_steps},
+                                    {"report", FLAGS_report},
+                                    {"warmup", FLAGS_warmup}}) {
+    DOPPIO_ENFORCE(value >= 0, "--{} must not be negative, got {}", flag,
+                   value);
+  }
+  // Hours of work must not end at a mistyped path.
+  for (const auto& [path, extension] : {std::pair(FLAGS_output, ".npz"),
+                                        {FLAGS_checkpoint, ".npz"},
+                                        {FLAGS_log, ".csv"},
+                                        {FLAGS_plot, ".svg"}}) {
+    if (path.empty()) continue;
+    DOPPIO_ENFORCE(Extension(path) == extension, "{} must end in {}", path,
+                   extension);
+    DOPPIO_ENFORCE(std::filesystem::is_directory(
+                       std::filesystem::absolute(path).parent_path()),
+                   "the folder of {} does not exist", path);
+  }
+  DOPPIO_ENFORCE(FLAGS_resume || FLAGS_checkpoint.empty() ||
+                     !std::filesystem::exists(FLAGS_checkpoint),
+                 "{} exists; give --resume to go on from it, or remove it",
+                 FLAGS_checkpoint);
+}
+
+TrainingOptions TrainingOptionsFromFlags() {
+  TrainingOptions options = {
+      .loss = FLAGS_loss,
+      .optimizer = static_cast<Optimizer>(Choice(
+          "optimizer", FLAGS_optimizer, {"sgd", "adam", "adagrad", "kfac"})),
+      .weight_decay = FLAGS_weight_decay,
+      .clip = FLAGS_clip,
+      .frozen = SplitList(FLAGS_freeze),
+      .net = OptionsFromFlags()};
+  if (WasGiven("lr")) options.learning_rate = FLAGS_lr;
+  if (WasGiven("momentum")) options.momentum = FLAGS_momentum;
+  options.net.outputs = SplitList(FLAGS_fetch);
+  options.net.outputs.insert(options.net.outputs.begin(), FLAGS_loss);
+  return options;
+}
+
+double RateFactor(int schedule, int64_t step, int64_t last_step) {
+  if (step < FLAGS_warmup) return static_cast<double>(step + 1) / FLAGS_warmup;
+  const double done =
+      static_cast<double>(step - FLAGS_warmup) / (last_step - FLAGS_warmup);
+  const double factors[] = {1, 1 - done,
+                            (1 + std::cos(std::numbers::pi * done)) / 2};
+  return factors[schedule];
+}
+
+// Means over batches, weighted by their rows. The last element is the weight.
+void Accumulate(const Workspace& workspace,
+                const std::vector<std::string>& names, int64_t rows,
+                std::span<double> sums) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor value = workspace.Fetch(names[i]);
+    DOPPIO_ENFORCE(value.size() == 1,
+                   "\"{}\" is {}, but a report needs one number", names[i],
+                   value.shape());
+    sums[i] += rows * *value.Cast(DType::kFloat64).data<double>();
+  }
+  sums.back() += rows;
+}
+
+void AppendMeans(std::span<double> sums, std::vector<double>& row) {
+  for (size_t i = 0; i + 1 < sums.size(); ++i)
+    row.push_back(sums[i] / sums.back());
+  std::ranges::fill(sums, 0);
+}
+
+class Validation {
+ public:
+  Validation(const Workspace& trained, const NetDef& def,
+             const NetOptions& options, const NamedTensors& training_data)
+      : names_(options.outputs),
+        batches_(Read(training_data), FLAGS_batch, std::nullopt),
+        workspace_(&trained),
+        net_(workspace_, InferenceForm(def), options) {}
+
+  void AppendTo(std::vector<double>& row) {
+    std::vector<double> sums(names_.size() + 1);
+    for (int64_t n = 0; n < batches_.per_epoch(); ++n) {
+      const int64_t rows = batches_.Feed(n, workspace_);
+      InContext("--validation", [&] { net_.Run(); });
+      Accumulate(workspace_, names_, rows, sums);
+    }
+    AppendMeans(sums, row);
+  }
+
+ private:
+  // A blob that it lacked would be read from the last training batch.
+  static NamedTensors Read(const NamedTensors& training_data) {
+    NamedTensors data = ReadList(FLAGS_validation);
+    for (const auto& [name, tensor] : training_data) {
+      DOPPIO_ENFORCE(
+          std::ranges::count(data, name, &NamedTensors::value_type::first) > 0,
+          "--validation lacks \"{}\", which --data has", name);
+    }
+    return data;
+  }
+
+  std::vector<std::string> names_;
+  Batches batches_;
+  Workspace workspace_;
+  Net net_;
+};
+
+// The order of the batches is part of what a checkpoint goes on with.
+Batches MakeBatches(Workspace& workspace, NamedTensors data,
+                    Optimizer optimizer) {
+  constexpr char kBlob[] = "doppio/run";
+  constexpr const char* kMeanings[] = {"--seed", "--batch", "number of rows",
+                                       "--optimizer"};
+  const bool resumed = workspace.Has(kBlob);
+  if (resumed)
+    DOPPIO_ENFORCE(workspace.Get(kBlob).size() == 4,
+                   "\"{}\" must have 4 elements", kBlob);
+  const int64_t seed = resumed && !WasGiven("seed")
+                           ? *workspace.Get(kBlob).data<int64_t>()
+                           : FLAGS_seed;
+  Batches batches(std::move(data), FLAGS_batch, seed);
+  const std::vector<int64_t> run = {seed, FLAGS_batch, batches.rows(),
+                                    static_cast<int64_t>(optimizer)};
+  for (size_t i = 0; resumed && i < run.size(); ++i) {
+    const int64_t earlier = workspace.Get(kBlob).data<int64_t>()[i];
+    DOPPIO_ENFORCE(earlier == run[i],
+                   "{} was made with another {}{}; to start anew from its "
+                   "weights, give it as --params",
+                   FLAGS_checkpoint, kMeanings[i],
+                   i < 3 ? fmt::format(" ({})", earlier) : "");
+  }
+  workspace.Feed(kBlob, Tensor::Of<int64_t>({4}, run));
+  return batches;
+}
+
+void ListParameters(const Workspace& workspace, const Trainer& trainer) {
+  size_t width = 0;
+  int64_t count = 0;
+  for (const std::string& name : trainer.parameters()) {
+    width = std::max(width, name.size());
+    count += workspace.Get(name).size();
+  }
+  fmt::print("Training {} numbers with {}:\n", count, FLAGS_optimizer);
+  for (const std::string& name : trainer.parameters()) {
+    fmt::print("  {:{}}  {}\n", name, width,
+               workspace.Get(name).type().ToString());
+  }
+}
+
+int Train(const Operands& operands) {
+  CheckFlags();
+  TrainingOptions options = TrainingOptionsFromFlags();
+  const int schedule =
+      Choice("schedule", FLAGS_schedule, {"constant", "linear", "cosine"});
+  const NetDef def = ReadNet(operands[0]);
+  Workspace workspace;
+  FeedFromFlags(workspace);
+  // From a checkpoint given as --params, only the weights count.
+  for (const std::string& name : workspace.Names()) {
+    if (name.starts_with("doppio/") && name != "doppio/random_state")
+      workspace.MutableBlob(name).Clear();
+  }
+  if (FLAGS_resume && std::filesystem::exists(FLAGS_checkpoint))
+    LoadCheckpoint(workspace, FLAGS_checkpoint);
+
+  NamedTensors data = ReadList(FLAGS_data);
+  const std::vector<std::string> names = options.net.outputs;
+  std::vector<std::string> measures = names;
+  std::optional<Validation> validation;
+  if (!FLAGS_validation.empty()) {
+    validation.emplace(workspace, def, options.net, data);
+    for (const std::string& name : names)
+      measures.push_back("validation " + name);
+  }
+  Batches batches = MakeBatches(workspace, std::move(data), options.optimizer);
+  const int64_t last_step = WasGiven("steps")
+                                ? FLAGS_steps
+                                : CheckedMul(FLAGS_epochs, batches.per_epoch());
+  const int64_t period = FLAGS_report > 0 ? FLAGS_report : batches.per_epoch();
+  TrainingLog log(workspace, measures, batches.per_epoch(), last_step);
+  options.on_notice = [&](const std::string& notice) { log.Say(notice); };
+  batches.Feed(0, workspace);
+  Trainer trainer(workspace, def, options);
+  ListParameters(workspace, trainer);
+  if (trainer.steps() > 0)
+    log.Say(fmt::format("Going on after step {}", trainer.steps()));
+
+  // A second signal ends the program at once.
+  struct sigaction action = {};
+  action.sa_handler = [](int) { asked_to_stop = 1; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM})
+    sigaction(signal, &action, nullptr);
+
+  std::vector<double> sums(names.size() + 1);
+  auto saved_at = std::chrono::steady_clock::now();
+  for (int64_t step = trainer.steps(); step < last_step;) {
+    const int64_t rows = batches.Feed(step, workspace);
+    const double loss = trainer.Step(RateFactor(schedule, step, last_step));
+    log.ShowProgress(++step, loss);
+    Accumulate(workspace, names, rows, sums);
+    const bool stops = asked_to_stop && step < last_step;
+    const bool reports = stops || step % period == 0 || step == last_step;
+    if (reports) {
+      std::vector<double> row;
+      AppendMeans(sums, row);
+      if (validation) validation->AppendTo(row);
+      log.AddRow(step, row);
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (!FLAGS_checkpoint.empty() &&
+        (reports || now - saved_at > std::chrono::minutes(1))) {
+      SaveCheckpoint(workspace, FLAGS_checkpoint);
+      saved_at = std::chrono::steady_clock::now();
+    }
+    if (reports && !FLAGS_log.empty()) WriteFile(FLAGS_log, {log.Csv()});
+    if (reports && !FLAGS_plot.empty())
+      WriteFile(FLAGS_plot, {log.Svg(FLAGS_loss)});
+    if (stops) break;
+  }
+  if (!FLAGS_output.empty())
+    WriteTensors(FLAGS_output, FetchParameters(workspace));
+  DOPPIO_ENFORCE(
+      trainer.steps() >= last_step, "stopped after step {} of {}{}",
+      trainer.steps(), last_step,
+      FLAGS_checkpoint.empty() ? "" : "; --resume goes on from there");
+  return 0;
+}
+
+const Registration kTrain({
+    .name = "train",
+    .operands = "NET",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Trains the parameters that a loss depends on.",
+    .example = "doppio train mlp.pbtxt --init init.pbtxt --data train.npz "
+               "--loss loss --output w.npz",
+    .flags = {"loss",
+              "data",
+              "init",
+              "params",
+              "input: Blobs that are the same for all batches.",
+              "output: An .npz for all parameters.",
+              "optimizer",
+              "lr",
+              "momentum",
+              "weight_decay",
+              "clip",
+              "schedule",
+              "warmup",
+              "batch",
+              "epochs",
+              "steps",
+              "freeze",
+              "seed",
+              "validation",
+              "fetch: Numbers to report beside the loss: a,b.",
+              "report",
+              "log",
+              "plot",
+              "checkpoint",
+              "resume",
+              "device",
+              "threads",
+              "optimize"},
+    .run = Train,
+});
+
+}  // namespace
+}  // namespace doppio::cli

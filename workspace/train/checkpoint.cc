@@ -1,0 +1,61 @@
+#include "doppio/workspace/train/checkpoint.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/error.h"
+
+namespace doppio {
+namespace {
+
+// Holds the version and the number of tensors, itself among them.
+constexpr char kHeader[] = "doppio/checkpoint";
+constexpr int64_t kVersion = 1;
+
+bool IsOurs(const std::string& name) { return name.starts_with("doppio/"); }
+
+}  // namespace
+
+NamedTensors FetchParameters(const Workspace& workspace) {
+  NamedTensors tensors;
+  for (const std::string& name : workspace.Names()) {
+    if (workspace.GetBlob(name).is_parameter() && !IsOurs(name))
+      tensors.emplace_back(name, workspace.Fetch(name));
+  }
+  return tensors;
+}
+
+void SaveCheckpoint(const Workspace& workspace, const std::string& path) {
+  NamedTensors tensors = FetchParameters(workspace);
+  for (const std::string& name : workspace.Names()) {
+    if (IsOurs(name) && name != kHeader)
+      tensors.emplace_back(name, workspace.Fetch(name));
+  }
+  tensors.emplace_back(
+      kHeader, Tensor::Of<int64_t>({2}, {kVersion, std::ssize(tensors) + 1}));
+  WriteTensors(path, tensors);
+}
+
+void LoadCheckpoint(Workspace& workspace, const std::string& path) {
+  NamedTensors tensors = ReadTensors(path);
+  const auto header =
+      std::ranges::find(tensors, kHeader, &NamedTensors::value_type::first);
+  DOPPIO_ENFORCE(header != tensors.end() &&
+                     header->second.dtype() == DType::kInt64 &&
+                     header->second.size() >= 2,
+                 "{} is no checkpoint: it lacks \"{}\"", path, kHeader);
+  const int64_t* numbers = header->second.data<int64_t>();
+  DOPPIO_ENFORCE(numbers[0] == kVersion,
+                 "{} is a checkpoint of version {}, and this release reads {}",
+                 path, numbers[0], kVersion);
+  DOPPIO_ENFORCE(numbers[1] == std::ssize(tensors),
+                 "{} is damaged: it has {} of its {} tensors", path,
+                 tensors.size(), numbers[1]);
+  tensors.erase(header);
+  for (auto& [name, tensor] : tensors) {
+    workspace.Feed(name, std::move(tensor));
+    workspace.MutableBlob(name).set_is_parameter(!IsOurs(name));
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,104 @@
+#include "doppio/workspace/train/first_order.h"
+
+#include "doppio/core/error.h"
+
+namespace doppio::train {
+namespace {
+
+// That of a table may be just the rows that the batch used.
+struct Gradient {
+  Value values, rows;
+};
+
+std::vector<Gradient> GradientsOf(StepWriter& w,
+                                  const std::vector<std::string>& parameters,
+                                  const TrainingOptions& options) {
+  const Values dense = w.Gradients(w.graph.Last(options.loss), parameters);
+  const std::vector<int> producers = Producers(w.graph);
+  // Weight decay and the gradient's length concern all rows.
+  const bool may_be_sparse = options.optimizer != Optimizer::kSgd &&
+                             options.weight_decay == 0 && options.clip == 0;
+  std::vector<Gradient> gradients;
+  for (const Value gradient : dense) {
+    const Node& node = w.graph.nodes[producers[gradient.id]];
+    const bool sparse = may_be_sparse && node.type() == "SparseToDense";
+    gradients.push_back(sparse ? Gradient{node.inputs[1], node.inputs[0]}
+                               : Gradient{gradient, {}});
+  }
+  return gradients;
+}
+
+void Clip(StepWriter& w, std::vector<Gradient>& gradients, double limit) {
+  Values squares;
+  for (const Gradient& g : gradients)
+    squares.push_back(
+        w.As(w.Op("SumSqrElements", {g.values}), DType::kFloat64));
+  const Value factor =
+      w.Formula(fmt::format("square -> min(1, {} / sqrt(square))", limit),
+                {w.Op("Sum", squares)});
+  for (Gradient& g : gradients)
+    g.values = w.Op("Mul", {g.values, w.Op("CastLike", {factor, g.values})});
+}
+
+void Update(StepWriter& w, const std::string& name, Gradient gradient,
+            const TrainingOptions& options) {
+  const TensorType type = w.TypeOf(name);
+  DOPPIO_ENFORCE(
+      !IsComplex(type.dtype) ||
+          (options.optimizer == Optimizer::kSgd && !options.momentum),
+      "the complex parameter \"{}\" can be trained by plain SGD alone", name);
+  const Value rate = w.As(w.graph.Read(kRateBlob), type.dtype);
+  Value parameter = w.graph.Read(name);
+  if (options.weight_decay != 0) {
+    parameter = w.Formula(
+        fmt::format("p, rate -> p * (1 - {} * rate)", options.weight_decay),
+        {parameter, rate});
+  }
+  if (options.optimizer == Optimizer::kSgd) {
+    Value direction = gradient.values;
+    if (options.momentum.value_or(0) != 0) {
+      const std::string velocity = "doppio/sgd/velocity/" + name;
+      direction =
+          w.Formula(fmt::format("v, g -> flush({} * v + g)", *options.momentum),
+                    {w.State(velocity, type), direction});
+      w.Store(velocity, direction);
+    }
+    return w.Store(name, w.Formula("p, rate, d -> p + -rate * d",
+                                   {parameter, rate, direction}));
+  }
+
+  const bool adam = options.optimizer == Optimizer::kAdam;
+  std::vector<std::string> blobs = {name, "doppio/adagrad/squares/" + name};
+  if (adam)
+    blobs = {name, "doppio/adam/mean/" + name, "doppio/adam/square/" + name};
+  Values inputs = {parameter};
+  for (size_t i = 1; i < blobs.size(); ++i)
+    inputs.push_back(w.State(blobs[i], type));
+  if (gradient.rows) inputs.push_back(gradient.rows);
+  inputs.insert(inputs.end(), {gradient.values, w.Op("Negative", {rate})});
+  Arguments args = {{"epsilon", 1e-8}};
+  if (adam) {
+    inputs.push_back(w.graph.Read(kStepBlob));
+    args.Set({"beta1", options.momentum.value_or(0.9)});
+  }
+  const Values next =
+      w.graph.Add(fmt::format("{}{}", gradient.rows ? "Sparse" : "",
+                              adam ? "Adam" : "Adagrad"),
+                  inputs, args, static_cast<int>(blobs.size()));
+  for (size_t i = 0; i < blobs.size(); ++i) w.Store(blobs[i], next[i]);
+}
+
+}  // namespace
+
+void WriteFirstOrderUpdate(StepWriter& w,
+                           const std::vector<std::string>& parameters,
+                           const TrainingOptions& options) {
+  std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
+  for (const Gradient& gradient : gradients)
+    w.graph.Add("EnforceFinite", {gradient.values}, {}, 0);
+  if (options.clip > 0) Clip(w, gradients, options.clip);
+  for (size_t i = 0; i < parameters.size(); ++i)
+    Update(w, parameters[i], gradients[i], options);
+}
+
+}  // namespace doppio::train

@@ -1,0 +1,163 @@
+#include "doppio/workspace/train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/proto/defs.h"
+#include "doppio/workspace/random_state.h"
+#include "doppio/workspace/train/first_order.h"
+#include "doppio/workspace/train/parameters.h"
+#include "doppio/workspace/train/step_writer.h"
+
+namespace doppio {
+namespace {
+
+using train::kRateBlob;
+using train::kStepBlob;
+
+double NumberIn(const Tensor& tensor) {
+  alignas(Complex128) char element[sizeof(Complex128)];
+  CopyBytes(tensor.memory(), tensor.raw(), HostMemory(), element,
+            SizeOf(tensor.dtype()));
+  double number = 0;
+  CastElements(tensor.dtype(), element, DType::kFloat64, &number, 1);
+  return number;
+}
+
+void CheckOptions(const TrainingOptions& options) {
+  const auto check = [](std::string_view name, double value, double limit) {
+    DOPPIO_ENFORCE(value >= 0 && value < limit,
+                   "the {} must be in [0, {}), got {}", name, limit, value);
+  };
+  check("learning rate", options.learning_rate.value_or(0), INFINITY);
+  check("momentum", options.momentum.value_or(0), 1);
+  check("weight decay", options.weight_decay, INFINITY);
+  check("length for clipping", options.clip, INFINITY);
+  DOPPIO_ENFORCE(options.optimizer != Optimizer::kAdagrad || !options.momentum,
+                 "Adagrad has no momentum");
+}
+
+// Replays a net an operator at a time, without changing the workspace, and
+// names the first blob that is not finite and leads to a guard.
+std::string FirstFault(const Workspace& workspace, const NetDef& net,
+                       NetOptions options) {
+  Workspace replay(&workspace);
+  options.outputs.clear();
+  const Graph graph = ToGraph(net, workspace.registry());
+  std::vector<std::string> causes(graph.num_values());
+  for (const Node& node : graph.nodes) {
+    const auto spoilt = [&](Value value) {
+      const Blob* blob =
+          value ? replay.FindBlob(graph.names[value.id]) : nullptr;
+      if (!blob || !IsFloat(blob->tensor().dtype())) return false;
+      const Tensor numbers =
+          blob->tensor().To(HostMemory()).Cast(DType::kComplex128);
+      return !std::ranges::all_of(
+          numbers.values<Complex128>(), [](Complex128 z) {
+            return std::isfinite(z.real()) && std::isfinite(z.imag());
+          });
+    };
+    std::string cause;
+    for (const Value input : node.inputs) {
+      if (!cause.empty() || !input) continue;
+      const std::string& name = graph.names[input.id];
+      cause = graph.Fed(name) == input && spoilt(input)
+                  ? fmt::format("\"{}\" holds NaN or an infinity", name)
+                  : causes[input.id];
+    }
+    if (node.type() == "EnforceFinite" && !cause.empty()) return cause;
+    replay.Run(net.op(node.origin), options);
+    if (cause.empty())
+      cause = graph.Place(node) + " is the first to give NaN or an infinity";
+    for (const Value output : node.outputs) {
+      if (spoilt(output)) causes[output.id] = cause;
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+struct Trainer::State {
+  Workspace& workspace;
+  TrainingOptions options;
+  std::vector<std::string> parameters = {};
+  std::vector<Part> parts = {};
+  std::vector<Net> nets = {};
+  Tensor rate = Tensor::Scalar(0.0);
+  Tensor random_state = {};
+};
+
+Trainer::Trainer(Workspace& workspace, const NetDef& net,
+                 const TrainingOptions& given)
+    : state_(new State{workspace, given}) {
+  TrainingOptions& options = state_->options;
+  CheckOptions(options);
+  constexpr double kDefaultRates[] = {0.01, 0.001, 0.01, 0.05};
+  options.learning_rate = options.learning_rate.value_or(
+      kDefaultRates[static_cast<int>(options.optimizer)]);
+  workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
+  if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
+
+  train::StepWriter w(workspace, net);
+  state_->parameters = train::TrainableParameters(w.graph, workspace,
+                                                  options.loss, options.frozen);
+  std::vector<std::string> outputs = train::StateBlobs(w.graph);
+  outputs.push_back(options.loss);
+  std::ranges::move(std::exchange(options.net.outputs, {}),
+                    std::back_inserter(outputs));
+
+  const Value step = w.State(kStepBlob, TensorType{DType::kInt64, {1}});
+  w.graph.Add("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
+  train::WriteFirstOrderUpdate(w, state_->parameters, options);
+  w.Store(kStepBlob, w.Op("Iter", {step}));
+  state_->parts.push_back({w.Finish("step", outputs)});
+
+  for (const Part& part : state_->parts)
+    state_->nets.emplace_back(workspace, part.def, options.net);
+}
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+double Trainer::Step(double rate_factor) {
+  State& s = *state_;
+  *s.rate.data<double>() = *s.options.learning_rate * rate_factor;
+  s.workspace.Feed(kRateBlob, s.rate);
+  const int64_t step = steps();
+  for (size_t i = 0; i < s.parts.size(); ++i) {
+    if (step % s.parts[i].period != 0) continue;
+    s.random_state = s.workspace.Get(kRandomStateBlob);
+    try {
+      s.nets[i].Run();
+    } catch (Error& error) {
+      s.workspace.Feed(kRandomStateBlob, s.random_state);
+      if (std::string_view(error.what()).find("is not finite") !=
+          std::string_view::npos) {
+        const std::string cause =
+            FirstFault(s.workspace, s.parts[i].def, s.options.net);
+        if (!cause.empty())
+          error = Error("the loss or its gradient is not finite: " + cause);
+      }
+      error.AddContext(fmt::format("step {}", step + 1));
+      throw;
+    }
+  }
+  return NumberIn(s.workspace.Get(s.options.loss));
+}
+
+int64_t Trainer::steps() const {
+  return static_cast<int64_t>(NumberIn(state_->workspace.Get(kStepBlob)));
+}
+
+const std::vector<std::string>& Trainer::parameters() const {
+  return state_->parameters;
+}
+
+const std::vector<Trainer::Part>& Trainer::parts() const {
+  return state_->parts;
+}
+
+}  // namespace doppio

@@ -1,0 +1,52 @@
+#ifndef DOPPIO_WORKSPACE_TRAIN_TRAINER_H_
+#define DOPPIO_WORKSPACE_TRAIN_TRAINER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/train/options.h"
+
+namespace doppio {
+
+// Minimises a net's loss over the parameters in a workspace, which must outlive
+// it. All its state is in that workspace, in blobs named "doppio/...", so a new
+// Trainer goes on from where an old one stopped.
+class Trainer {
+ public:
+  // One of the nets of ordinary operators that make up a step.
+  struct Part {
+    NetDef def;
+    int64_t period = 1;  // It runs in the steps whose number this divides.
+  };
+
+  // The workspace must hold the parameters, and for K-FAC a first batch.
+  Trainer(Workspace& workspace, const NetDef& net,
+          const TrainingOptions& options);
+  Trainer(Trainer&&) noexcept;
+  ~Trainer();
+
+  // Trains on the batch that has been fed, at the learning rate times
+  // `rate_factor`, and returns the loss before the update. If that or a
+  // gradient is not finite it changes nothing, and throws naming the cause.
+  double Step(double rate_factor = 1);
+
+  // With those of earlier trainers in this workspace.
+  int64_t steps() const;
+  // The float parameters that the loss depends on, but for those frozen, those
+  // that the net writes and running statistics.
+  const std::vector<std::string>& parameters() const;
+  // In the order in which they run.
+  const std::vector<Part>& parts() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_TRAIN_TRAINER_H_
