@@ -175,6 +175,10 @@ struct PoolGradient {
     s.ExpectInput(1, plan.output.shape());
     s.ExpectInput(2, s.input(adjoint ? 0 : 1));
     s.SetOutput(0, s.input(adjoint ? 1 : 0));
+    if (!adjoint &&
+        std::ranges::all_of(plan.window.axes, &kernels::WindowAxis::IsTiled)) {
+      s.AllowInPlace(0, 0);
+    }
   }
 
   template <class T>

@@ -16,6 +16,7 @@ namespace doppio::kernels {
 template <class T>
 void MaxPool(const Context& ctx, const Window& window, const T* x, T* y);
 // Every element that equals its window's maximum gets that window's gradient.
+// If the windows tile the image, dx may be x.
 template <class T>
 void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
                      const T* y, const T* dy, T* dx);

@@ -20,6 +20,12 @@ struct WindowAxis {
   // Whether some tap falls outside the input.
   bool IsPadded() const { return pad > 0 || Source(out - 1, kernel - 1) >= in; }
 
+  // Whether every input lies in exactly one window.
+  bool IsTiled() const {
+    return dilation == 1 && (stride == kernel || out == 1) && pad >= 0 &&
+           Source(out - 1, kernel) >= in;
+  }
+
   int64_t in = 1, out = 1, kernel = 1, stride = 1, dilation = 1, pad = 0;
 };
 

@@ -170,19 +170,13 @@ void Gather(const Context& ctx, const Window& window, const Rule& rule,
               });
 }
 
-// Whether every input lies in exactly one window.
-bool IsTiling(const WindowAxis& axis) {
-  return axis.dilation == 1 && (axis.stride == axis.kernel || axis.out == 1) &&
-         axis.pad >= 0 && axis.Source(axis.out - 1, axis.kernel) >= axis.in;
-}
-
 // The channels [first, last) of one image.
 template <class T, class Rule>
 void ScatterImage(const Window window, int64_t image, int64_t first,
                   int64_t last, Rule rule, T* dx) {
   const int64_t channels = window.channels;
   const int64_t step = window.axes[2].stride * channels;
-  const bool adds = !std::ranges::all_of(window.axes, IsTiling);
+  const bool adds = !std::ranges::all_of(window.axes, &WindowAxis::IsTiled);
   if (adds) {
     const int64_t pixels = window.inputs();
     const bool whole = last - first == channels;

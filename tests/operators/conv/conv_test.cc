@@ -23,6 +23,8 @@ struct Layer {
 
 const Layer kLayers[] = {
     {"Deep", {1, 130, 5, 5}, {70, 130, 3, 3}, {{"pad", 1}}},
+    {"FewFiltersOver", {3, 20, 11, 12}, {35, 20, 5, 5}, {}},
+    {"OneFilter", {2, 37, 10, 9}, {1, 37, 3, 3}, {{"pad", 1}}},
     {"ManyPanels", {1, 40, 3, 3}, {384, 40, 1, 1}, {}},
     {"ManyPositions", {4, 3, 33, 31}, {21, 3, 5, 4}, {{"strides", {1, 2}}}},
     {"OneLargeImage", {1, 70, 60, 5}, {6, 3, 3, 5}, {{"order", "NHWC"}}},
