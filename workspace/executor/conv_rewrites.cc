@@ -35,6 +35,8 @@ constexpr Mover kMovers[] = {
     {"ResizeNearestGradient", 0b11, 1, false},
     {"Concat", kAll, 1, false},
     {"Split", 1, kAll, false},
+    {"SumLike", kAll, 1, false},
+    {"ReduceSum", 1, 1, false},
     {"Formula", kAll, kAll, false},
 };
 
@@ -53,6 +55,8 @@ std::string TextOf(const Node& node, std::string_view name,
   return argument ? argument->strings().at(0) : fallback;
 }
 std::string OrderOf(const Node& node) { return TextOf(node, "order", "NCHW"); }
+
+Shape Moved(const Shape& shape) { return shape.Without(1).Append(shape[1]); }
 
 bool IsSumOfTwo(const Node& node) {
   if (node.type() != "Formula" || node.inputs.size() != 2 ||
@@ -90,7 +94,7 @@ class Rewriter {
   void Run() {
     Fuse();
     for (std::optional<Task>& task : old_) {
-      if (!task || EmitWithChannelsLast(*task)) continue;
+      if (!task || EmitWithChannelsLast(*task) || EmitViews(*task)) continue;
       ForNeededInputs(*task, [&](Value v) { Restore(v, task->node); });
       inference_.tasks.push_back(std::move(*task));
     }
@@ -158,14 +162,25 @@ class Rewriter {
   // The arguments with which the node does the same with the channels last.
   std::optional<Arguments> MovedArguments(const Node& node, int rank) const {
     if (node.type() == "Formula") return node.args;
-    if (node.type() != "Concat" && node.type() != "Split") {
+    const bool joins = node.type() == "Concat" || node.type() == "Split";
+    if (!joins && node.type() != "SumLike" && node.type() != "ReduceSum") {
       if (OrderOf(node) != "NCHW") return std::nullopt;
       return node.args.With({"order", "NHWC"});
     }
-    // They join or cut channels if those, and no other axis, change.
+    // The rest show by their shapes which axes they work on.
     if (!node.outputs[0]) return std::nullopt;
     const Shape &from = shape(node.inputs[0]), &to = shape(node.outputs[0]);
-    if (from.rank() != to.rank() || from[1] == to[1]) return std::nullopt;
+    if (from.rank() != to.rank()) return std::nullopt;
+    if (node.type() == "SumLike") return node.args;
+    if (!joins) {
+      std::vector<int64_t> axes;
+      for (int i = 0; i < rank; ++i) {
+        if (Moved(from)[i] != Moved(to)[i]) axes.push_back(i);
+      }
+      if (axes.empty()) return std::nullopt;
+      return node.args.With({"axes", axes});
+    }
+    if (from[1] == to[1]) return std::nullopt;
     return node.args.Without("order").With({"axis", rank - 1});
   }
 
@@ -212,6 +227,34 @@ class Rewriter {
     return true;
   }
 
+  // A view that keeps the batch and the channels is a view of the twin too.
+  // Returns false if the task has none such.
+  bool EmitViews(const Task& task) {
+    Node rest = task.node;
+    for (size_t i = 0; i < rest.outputs.size() && !task.NeedsRun(); ++i) {
+      const int viewed = task.shapes.outputs()[i].view_of;
+      if (viewed < 0) continue;
+      const Value from = rest.inputs[viewed], to = rest.outputs[i];
+      if (exists_[from.id] || inference_.is_result(to) ||
+          shape(to).rank() < 3 || shape(to).First(2) != shape(from).First(2)) {
+        continue;
+      }
+      const Value twin = Emit(
+          "ResizeLike",
+          {twins_[from.id], Twin(to, shape(to).rank(), false, rest)}, rest);
+      twins_[to.id] = twin;
+      exists_[to.id] = false;
+      rest.outputs[i] = Value();
+    }
+    if (rest.outputs == task.node.outputs) return false;
+    for (size_t i = 0; i < rest.outputs.size(); ++i) {
+      const int viewed = task.shapes.outputs()[i].view_of;
+      if (rest.outputs[i] && viewed >= 0) Restore(rest.inputs[viewed], rest);
+    }
+    inference_.tasks.push_back(inference_.Prepare(std::move(rest)));
+    return true;
+  }
+
   // The value with its channels last, as broadcasting to `rank` would see it.
   Value Twin(Value value, int rank, bool with_elements, const Node& user) {
     if (const int missing = rank - shape(value).rank(); missing > 0) {
@@ -219,14 +262,14 @@ class Rewriter {
       std::vector<int64_t> dims(missing);
       std::iota(dims.begin(), dims.end(), 0);
       return Emit("NCHW2NHWC",
-                  Emit("ExpandDims", value, user, {{"dims", dims}}), user);
+                  {Emit("ExpandDims", {value}, user, {{"dims", dims}})}, user);
     }
     Value& twin = twins_[value.id];
     if (twin) return twin;
-    if (with_elements) return twin = Emit("NCHW2NHWC", value, user);
+    if (with_elements) return twin = Emit("NCHW2NHWC", {value}, user);
     const Value like = inference_.NewValue();
     TensorType type = inference_.type(value);
-    type.shape = type.shape.Without(1).Append(type.shape[1]);
+    type.shape = Moved(type.shape);
     inference_.fact(like).type = type;
     return like;
   }
@@ -235,15 +278,15 @@ class Rewriter {
   void Restore(Value value, const Node& user) {
     if (exists_[value.id]) return;
     exists_[value.id] = true;
-    Emit("NHWC2NCHW", twins_[value.id], user, {}, value);
+    Emit("NHWC2NCHW", {twins_[value.id]}, user, {}, value);
   }
 
-  Value Emit(std::string_view type, Value input, const Node& user,
+  Value Emit(std::string_view type, const Values& inputs, const Node& user,
              const Arguments& args = {}, Value output = {}) {
     if (!output) output = inference_.NewValue();
     inference_.tasks.push_back(
         inference_.Prepare({&inference_.graph().registry->Get(type),
-                            {input},
+                            inputs,
                             {output},
                             args,
                             user.origin}));

@@ -147,6 +147,27 @@ TEST_F(ConvRewrites, BackwardPassKeepsTheChannelsLast) {
                           "ConvGradient", "NHWC2NCHW"));
 }
 
+TEST_F(ConvRewrites, BatchStatisticsKeepTheChannelsLast) {
+  Feed("x", {3, 2, 5, 6});
+  Feed("w", {4, 2, 2, 2});
+  for (const char* name : {"scale", "bias", "mean", "var"}) Feed(name, {4});
+  Add("Conv", {"x", "w"}, {"a"});
+  Add("SpatialBN", {"a", "scale", "bias", "mean", "var"},
+      {"b", "new_mean", "new_var", "m", "r"});
+  Add("Tanh", {"b"}, {"db"});
+  Add("SpatialBNGradient", {"a", "scale", "db", "m", "r"},
+      {"da", "dscale", "dbias"});
+  Add("ConvGradient", {"x", "w", "da"}, {"dw"});
+  const auto steps = Steps({"dw", "dscale", "dbias", "new_var"});
+  EXPECT_EQ(std::ranges::count(steps, "NCHW2NHWC"), 1);
+  EXPECT_EQ(std::ranges::count(steps, "NHWC2NCHW"), 0);
+  Add("GroupNorm", {"a", "scale", "bias"}, {"c"}, {{"group", 2}});
+  Add("InstanceNorm", {"a", "scale", "bias"}, {"d", "image_means"});
+  Add("Reshape", {"a"}, {"e", "old_shape"}, {{"shape", {3, 4, 2, 10}}});
+  Add("ReduceSum", {"e"}, {"e"}, {{"axes", {2}}});
+  Steps({"c", "d", "image_means", "e"});
+}
+
 // Both sizes of Winograd's tile, cut off at the edges, with filters that stay
 // in the cache and filters that do not.
 TEST_F(ConvRewrites, ThreeByThreeWithConstantWeights) {
