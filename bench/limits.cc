@@ -50,7 +50,7 @@ double OperationsEachSecond() {
       }
       Vector total = {};
       for (const Vector& sum : sums) total += sum;
-      [[maybe_unused]] volatile Vector kept = total;
+      asm volatile("" : : "m"(total));  // So that it is computed.
     }
   });
   return 2.0 * kLanes * kSums * kSteps * omp_get_max_threads() / seconds;
