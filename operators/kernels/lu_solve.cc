@@ -17,36 +17,55 @@
 namespace doppio::kernels {
 namespace {
 
+template <class T>
+void SwapRows(T* __restrict x, T* __restrict y, int64_t count) {
+#pragma omp simd
+  for (int64_t j = 0; j < count; ++j) std::swap(x[j], y[j]);
+}
+
 // P A = L U in A's place. L's diagonal of ones is not stored.
 template <class T>
 struct Lu {
-  // The product is for real types; a complex matrix is one leaf.
   static constexpr int64_t kLeaf = 8;
 
   const Context& ctx;
   int64_t n;
   T* a;
   int64_t* swaps;  // Row i changed places with row swaps[i].
+  T* columns;      // Room for 2 * kLeaf of them.
 
   T& At(int64_t i, int64_t j) const { return a[i * n + j]; }
 
-  // Row i -= A[i, k] * row k, in the columns [begin, end).
-  void Eliminate(int64_t i, int64_t k, int64_t begin, int64_t end) const {
-    const T factor = At(i, k);
-    T* __restrict row = &At(i, 0);
-    const T* __restrict pivot_row = &At(k, 0);
+  static void Subtract(T factor, const T* __restrict x, int64_t count,
+                       T* __restrict y) {
 #pragma omp simd
-    for (int64_t j = begin; j < end; ++j) row[j] -= factor * pivot_row[j];
+    for (int64_t j = 0; j < count; ++j) y[j] -= factor * x[j];
+  }
+
+  // Row i -= A[i, k] * row k for k in [first, last), in the columns [begin,
+  // end).
+  void Eliminate(int64_t i, int64_t first, int64_t last, int64_t begin,
+                 int64_t end) const {
+    for (int64_t k = first; k < last; ++k) {
+      Subtract(At(i, k), &At(k, begin), end - begin, &At(i, begin));
+    }
   }
 
   // The same for the rows [top, bottom) and the pivots [first, top).
   void EliminateBlock(int64_t first, int64_t top, int64_t bottom, int64_t begin,
                       int64_t end) const {
-    Gemm<T>(ctx, {.a = {&At(top, first), bottom - top, top - first, n, 1},
-                  .b = {&At(first, begin), top - first, end - begin, n, 1},
-                  .c = {&At(top, begin), bottom - top, end - begin, n, 1},
-                  .alpha = -1,
-                  .beta = 1});
+    if constexpr (kIsComplex<T>) {
+      for (int64_t i = top; i < bottom; ++i)
+        Eliminate(i, first, top, begin, end);
+    } else {
+      // A shallow product is not worth moving its rows to other cores and back.
+      Gemm<T>(top - first > 8 * kLeaf ? ctx : ctx.OneThread(),
+              {.a = {&At(top, first), bottom - top, top - first, n, 1},
+               .b = {&At(first, begin), top - first, end - begin, n, 1},
+               .c = {&At(top, begin), bottom - top, end - begin, n, 1},
+               .alpha = -1,
+               .beta = 1});
+    }
   }
 
   static int64_t Middle(int64_t begin, int64_t end) {
@@ -62,47 +81,61 @@ struct Lu {
       EliminateBlock(top, middle, bottom, begin, end);
       return SolveRows(middle, bottom, begin, end);
     }
-    for (int64_t i = top + 1; i < bottom; ++i) {
-      for (int64_t k = top; k < i; ++k) Eliminate(i, k, begin, end);
-    }
+    for (int64_t i = top + 1; i < bottom; ++i) Eliminate(i, top, i, begin, end);
   }
 
   // Factors the columns [begin, end). Returns false at a pivot of zero.
   bool Factor(int64_t begin, int64_t end) const {
-    if constexpr (!kIsComplex<T>) {
-      if (end - begin > 2 * kLeaf) {
-        const int64_t middle = Middle(begin, end);
-        if (!Factor(begin, middle)) return false;
-        SolveRows(begin, middle, middle, end);
-        EliminateBlock(begin, middle, n, middle, end);
-        return Factor(middle, end);
+    if (end - begin <= 2 * kLeaf) return FactorLeaf(begin, end);
+    const int64_t middle = Middle(begin, end);
+    if (!Factor(begin, middle)) return false;
+    SolveRows(begin, middle, middle, end);
+    EliminateBlock(begin, middle, n, middle, end);
+    return Factor(middle, end);
+  }
+
+  // The same for a few columns, in a copy where each is contiguous.
+  bool FactorLeaf(int64_t begin, int64_t end) const {
+    const int64_t rows = n - begin, cols = end - begin;
+    const Matrix<T> copy{columns, rows, cols, 1, rows};
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < cols; ++j) copy(i, j) = At(begin + i, begin + j);
+    }
+    for (int64_t k = 0; k < cols; ++k) {
+      T* const column = &copy(k, k);
+      const int64_t row = k + Largest(column, rows - k);
+      swaps[begin + k] = begin + row;
+      if (row != k) {
+        for (int64_t j = 0; j < cols; ++j) std::swap(copy(k, j), copy(row, j));
+        SwapRows(&At(begin + k, 0), &At(begin + row, 0), n);
+      }
+      const T pivot = column[0];
+      if (pivot == T(0)) return false;
+#pragma omp simd
+      for (int64_t i = 1; i < rows - k; ++i) column[i] /= pivot;
+      for (int64_t j = k + 1; j < cols; ++j) {
+        Subtract(copy(k, j), column + 1, rows - k - 1, &copy(k + 1, j));
       }
     }
-    for (int64_t k = begin; k < end; ++k) {
-      swaps[k] = PivotRow(k);
-      if (swaps[k] != k)
-        std::swap_ranges(&At(k, 0), &At(k, n), &At(swaps[k], 0));
-      const T pivot = At(k, k);
-      if (pivot == T(0)) return false;
-      for (int64_t i = k + 1; i < n; ++i) {
-        At(i, k) /= pivot;
-        Eliminate(i, k, k + 1, end);
-      }
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < cols; ++j) At(begin + i, begin + j) = copy(i, j);
     }
     return true;
   }
 
   // A NaN wins, so that it spreads and is not taken for a singular matrix.
-  int64_t PivotRow(int64_t k) const {
-    int64_t row = k;
+  static int64_t Largest(const T* x, int64_t count) {
+    int64_t at = 0;
     RealOf<T> largest = 0;
-    for (int64_t i = k; i < n; ++i) {
+    for (int64_t i = 0; i < count; ++i) {
       const RealOf<T> size =
-          std::abs(std::real(At(i, k))) + std::abs(std::imag(At(i, k)));
+          std::abs(std::real(x[i])) + std::abs(std::imag(x[i]));
+      if (size <= largest) [[likely]]
+        continue;
       if (std::isnan(size)) return i;
-      if (size > largest) largest = size, row = i;
+      largest = size, at = i;
     }
-    return row;
+    return at;
   }
 };
 
@@ -111,9 +144,9 @@ template <class T>
 void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
                 int64_t begin, int64_t end, const T* a, const T* b, T* all_x) {
   const int64_t n = s.n, m = s.m;
-  const Scratch<T> factors(n * n), diagonal(n);
+  const Scratch<T> factors(n * n), diagonal(n), columns(2 * Lu<T>::kLeaf * n);
   const Scratch<int64_t> swaps(n);
-  const Lu<T> lu{ctx, n, factors.data(), swaps.data()};
+  const Lu<T> lu{ctx, n, factors.data(), swaps.data(), columns.data()};
   const Systems one{.n = n, .m = m};
   const auto swap_diagonal = [&] {
     for (int64_t k = 0; k < n; ++k) std::swap(lu.At(k, k), diagonal[k]);
@@ -136,7 +169,7 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
     }
     const auto swap_rows = [&](int64_t k) {
       if (swaps[k] == k) return;
-      std::swap_ranges(x + k * m, x + (k + 1) * m, x + swaps[k] * m);
+      SwapRows(x + k * m, x + swaps[k] * m, m);
     };
     const auto solve = [&](bool lower) {
       if (lower) swap_diagonal();
