@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "doppio/operators/conv/internal.h"
-#include "doppio/operators/kernels/formula/expression.h"
 
 namespace doppio {
 namespace {
@@ -49,25 +48,9 @@ std::string FamilyOf(const Node& node) {
   return type;
 }
 
-std::string TextOf(const Node& node, std::string_view name,
-                   const char* fallback) {
-  const Argument* argument = node.args.Find(name);
-  return argument ? argument->strings().at(0) : fallback;
-}
 std::string OrderOf(const Node& node) { return TextOf(node, "order", "NCHW"); }
 
 Shape Moved(const Shape& shape) { return shape.Without(1).Append(shape[1]); }
-
-bool IsSumOfTwo(const Node& node) {
-  if (node.type() != "Formula" || node.inputs.size() != 2 ||
-      node.outputs.size() != 1) {
-    return false;
-  }
-  const auto e = kernels::Expression::Parse(TextOf(node, "formula", ""));
-  const kernels::Term& sum = e[e.results[0]];
-  return sum.function == kernels::Function::kAdd &&
-         std::ranges::is_permutation(sum.operands(), std::array{0, 1});
-}
 
 // Calls visit(value) for each input whose elements the task needs.
 template <class Visit>
@@ -149,8 +132,9 @@ class Rewriter {
       node.inputs[conv::kScale] = next.inputs[1];
       node.inputs[conv::kShift] = next.inputs[2];
       node.args.Set({"activation", TextOf(next, "activation", "none")});
-    } else if (IsSumOfTwo(next) && inference_.type(next.inputs[0]) ==
-                                       inference_.type(next.inputs[1])) {
+    } else if (FunctionOfTwo(next) == kernels::Function::kAdd &&
+               inference_.type(next.inputs[0]) ==
+                   inference_.type(next.inputs[1])) {
       node.inputs[conv::kResidual] = next.inputs[next.inputs[0] == y];
     } else {
       return false;
@@ -239,8 +223,8 @@ class Rewriter {
           shape(to).rank() < 3 || shape(to).First(2) != shape(from).First(2)) {
         continue;
       }
-      const Value twin = Emit(
-          "ResizeLike",
+      const Value twin = EmitTask(
+          inference_, "ResizeLike",
           {twins_[from.id], Twin(to, shape(to).rank(), false, rest)}, rest);
       twins_[to.id] = twin;
       exists_[to.id] = false;
@@ -261,12 +245,15 @@ class Rewriter {
       Restore(value, user);
       std::vector<int64_t> dims(missing);
       std::iota(dims.begin(), dims.end(), 0);
-      return Emit("NCHW2NHWC",
-                  {Emit("ExpandDims", {value}, user, {{"dims", dims}})}, user);
+      return EmitTask(
+          inference_, "NCHW2NHWC",
+          {EmitTask(inference_, "ExpandDims", {value}, user, {{"dims", dims}})},
+          user);
     }
     Value& twin = twins_[value.id];
     if (twin) return twin;
-    if (with_elements) return twin = Emit("NCHW2NHWC", {value}, user);
+    if (with_elements)
+      return twin = EmitTask(inference_, "NCHW2NHWC", {value}, user);
     const Value like = inference_.NewValue();
     TensorType type = inference_.type(value);
     type.shape = Moved(type.shape);
@@ -278,19 +265,7 @@ class Rewriter {
   void Restore(Value value, const Node& user) {
     if (exists_[value.id]) return;
     exists_[value.id] = true;
-    Emit("NHWC2NCHW", {twins_[value.id]}, user, {}, value);
-  }
-
-  Value Emit(std::string_view type, const Values& inputs, const Node& user,
-             const Arguments& args = {}, Value output = {}) {
-    if (!output) output = inference_.NewValue();
-    inference_.tasks.push_back(
-        inference_.Prepare({&inference_.graph().registry->Get(type),
-                            inputs,
-                            {output},
-                            args,
-                            user.origin}));
-    return output;
+    EmitTask(inference_, "NHWC2NCHW", {twins_[value.id]}, user, {}, value);
   }
 
   Inference& inference_;
@@ -303,6 +278,37 @@ class Rewriter {
 
 }  // namespace
 
+std::string TextOf(const Node& node, std::string_view name,
+                   const char* fallback) {
+  const Argument* argument = node.args.Find(name);
+  return argument ? argument->strings().at(0) : fallback;
+}
+
+std::optional<kernels::Function> FunctionOfTwo(const Node& node) {
+  if (node.type() != "Formula" || node.inputs.size() != 2 ||
+      node.outputs.size() != 1) {
+    return std::nullopt;
+  }
+  const auto e = kernels::Expression::Parse(TextOf(node, "formula", ""));
+  const kernels::Term& result = e[e.results[0]];
+  if (!std::ranges::is_permutation(result.operands(), std::array{0, 1}))
+    return std::nullopt;
+  return result.function;
+}
+
+Value EmitTask(Inference& inference, std::string_view type,
+               const Values& inputs, const Node& user, const Arguments& args,
+               Value output) {
+  if (!output) output = inference.NewValue();
+  inference.tasks.push_back(
+      inference.Prepare({&inference.graph().registry->Get(type),
+                         inputs,
+                         {output},
+                         args,
+                         user.origin}));
+  return output;
+}
+
 void RewriteConvolutions(Inference& inference) {
   const auto has_windows = [](const Task& task) {
     const auto* mover =
@@ -312,6 +318,7 @@ void RewriteConvolutions(Inference& inference) {
   // A program may register the convolutions without the shape operators.
   if (std::ranges::any_of(inference.tasks, has_windows) &&
       inference.graph().registry->Find("NCHW2NHWC")) {
+    MergeChannelScalings(inference);
     Rewriter(inference).Run();
   }
 }

@@ -93,6 +93,23 @@ TEST_F(ConvRewrites, ResidualBlockIsItsConvolutions) {
               ElementsAre("NCHW2NHWC", "Conv", "Conv", "MaxPool", "NHWC2NCHW"));
 }
 
+TEST_F(ConvRewrites, OnlyScalesAlongTheChannelsMerge) {
+  Feed("x", {2, 4, 4, 4});
+  Weights("w", {4, 4, 1, 1});
+  for (const char* name : {"scale", "bias", "gain", "shift"})
+    Weights(name, {4});
+  const Arguments channels = {{"broadcast", 1}, {"axis", 1}};
+  Add("Conv", {"x", "w"}, {"y"});
+  Add("AffineChannel", {"y", "scale", "bias"}, {"y"});
+  Add("Mul", {"y", "gain"}, {"y"}, channels);
+  Add("Add", {"y", "shift"}, {"y"}, channels);
+  // The formulas make the scale and the shift.
+  EXPECT_THAT(Steps({"y"}), ElementsAre("Formula", "Formula", "NCHW2NHWC",
+                                        "Conv", "NHWC2NCHW"));
+  Add("Mul", {"y", "gain"}, {"along_the_width"});
+  Steps({"along_the_width"});
+}
+
 TEST_F(ConvRewrites, ValuesThatOthersNeedSurvive) {
   Feed("x", {2, 4, 6, 6});
   Feed("row", {6});
