@@ -59,9 +59,8 @@ struct TTSVD {
         .Input("W", "[product of inp_sizes, product of out_sizes], finite.",
                kValue)
         .Output("cores", "Flat, as TT reads them.")
-        .Output("ranks", "int64: the tt_ranks to give TT.", kOptional)
-        .Output("error", "A scalar: |W - train| / |W| in the Frobenius norm.",
-                kOptional)
+        .Output("ranks", "int64: the tt_ranks to give TT.")
+        .Output("error", "A scalar: |W - train| / |W| in the Frobenius norm.")
         .Arg("inp_sizes", &limits.inp_sizes,
              "Factors of W's height, one for each core.")
         .Required()
