@@ -1,0 +1,66 @@
+#include "doppio/tests/cli/program.h"
+#include "doppio/workspace/io/tensor_files.h"
+
+namespace doppio {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Program : public ProgramTest {
+ protected:
+  Program() {
+    folder_.Put("net.pbtxt",
+                R"(op { type: "FC" input: ["x", "w"] output: "y" })");
+    folder_.Put("x.csv", "1,2\n3,4\n");
+    WriteTensors(folder_ / "w.npz",
+                 {{"w", Tensor::Of<float>({1, 2}, {1, 10})}});
+  }
+};
+
+TEST_F(Program, RunsAndDifferentiatesANet) {
+  Doppio("run net.pbtxt --input x.csv --params w.npz --output y.npy");
+  EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
+              ElementsAre(21, 43));
+  Doppio("grad net.pbtxt --of y --wrt w --output grad.pb");
+  Doppio(
+      "run grad.pb --input x.csv --params w.npz --fetch w_grad --output g.npy");
+  EXPECT_THAT(ReadTensor(folder_ / "g.npy").ToVector<float>(),
+              ElementsAre(4, 6));
+}
+
+TEST_F(Program, EachCommandHasHelpWithAnExample) {
+  for (const std::string command :
+       {"run", "op", "grad", "bench", "check", "ops", "devices", "train"}) {
+    EXPECT_THAT(Doppio("--help"), HasSubstr(command));
+    EXPECT_THAT(Doppio(command + " --help"), HasSubstr("  doppio " + command));
+  }
+}
+
+TEST_F(Program, BadInputIsNamedAndLeavesTheOutputAlone) {
+  folder_.Put("y.npy", "earlier");
+  folder_.Put("broken.pbtxt", "op {\n  type: \"FC\"\n  inptu: \"x\"\n}");
+  folder_.Put("broken.npz", "PK");
+  folder_.Put("wide.csv", "1,2,3\n4,5,6\n");
+  WriteTensor(folder_ / "double.npy", Tensor::Zeros(DType::kFloat64, {2, 2}));
+  const auto refusal = [&](const std::string& arguments) {
+    return Doppio("run --output y.npy " + arguments, 1);
+  };
+  EXPECT_THAT(refusal("broken.pbtxt"), HasSubstr("broken.pbtxt:3"));
+  EXPECT_THAT(refusal("net.pbtxt --input x.csv --params broken.npz"),
+              HasSubstr("broken.npz"));
+  EXPECT_THAT(refusal("net.pbtxt --params w.npz --input x=wide.csv"),
+              AllOf(HasSubstr("op 0 FC(x, w)"), HasSubstr("[2, 3]")));
+  EXPECT_THAT(refusal("net.pbtxt --params w.npz --input x=double.npy"),
+              AllOf(HasSubstr("float32"), HasSubstr("float64")));
+  EXPECT_THAT(refusal("net.pbtxt --params w.npz --input xx=x.csv"),
+              AllOf(HasSubstr("\"x\""), HasSubstr("\"xx\"")));
+  EXPECT_THAT(refusal("net.pbtxt --threads 1 --threads 2"),
+              HasSubstr("threads"));
+  EXPECT_THAT(refusal("net.pbtxt --epochs 2"), HasSubstr("epochs"));
+  EXPECT_EQ(Read("y.npy"), "earlier");
+}
+
+}  // namespace
+}  // namespace doppio

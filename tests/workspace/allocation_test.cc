@@ -1,0 +1,133 @@
+// Counts every call of the C library's allocator, which `new`, OpenMP and the
+// aligned forms all end in.
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <filesystem>
+
+#include "doppio/core/random.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/backward.h"
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/train/trainer.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) {
+  ++allocations;
+}  // NOLINT
+#else
+// NOLINTBEGIN: these names are the C library's.
+extern "C" {
+void* __libc_malloc(size_t);
+void* __libc_calloc(size_t, size_t);
+void* __libc_realloc(void*, size_t);
+void* __libc_memalign(size_t, size_t);
+void* malloc(size_t n) { return ++allocations, __libc_malloc(n); }
+void* calloc(size_t m, size_t n) { return ++allocations, __libc_calloc(m, n); }
+void* realloc(void* p, size_t n) { return ++allocations, __libc_realloc(p, n); }
+void* memalign(size_t a, size_t n) {
+  return ++allocations, __libc_memalign(a, n);
+}
+void* aligned_alloc(size_t a, size_t n) { return memalign(a, n); }
+int posix_memalign(void** p, size_t a, size_t n) {
+  return (*p = memalign(a, n)) ? 0 : ENOMEM;
+}
+}
+// NOLINTEND
+#endif
+
+namespace doppio {
+namespace {
+
+template <class Body>
+int64_t AllocationsIn(const Body& body) {
+  const int64_t before = allocations;
+  body();
+  return allocations - before;
+}
+
+int64_t Threads() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"),
+                       {});
+}
+
+NetDef Model() {
+  return ParseNet(R"(
+    op { type: "Conv" input: ["images", "filters"] output: "h" arg { name: "kernel" i: 3 } }
+    op { type: "MaxPool" input: "h" output: "h" arg { name: "kernel" i: 2 } }
+    op { type: "FC" input: ["h", "w"] output: "h" }
+    op { type: "Gelu" input: "h" output: "h" }
+    op { type: "SoftmaxWithLoss" input: ["h", "labels"] output: ["p", "entropy"] }
+    op { type: "Gram" input: "h" output: "a" }
+    op { type: "Cholesky" input: "a" output: ["l", "info"] })");
+}
+
+void FeedModel(Workspace& workspace, int64_t n) {
+  const auto random = [](const Shape& shape) {
+    Tensor tensor(DType::kFloat32, shape);
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      tensor.data<float>()[i] = static_cast<float>(Random(1).Normal(i) / 8);
+    return tensor;
+  };
+  workspace.Feed("images", random({2 * n, 2, 5, 5}));
+  workspace.Feed("labels", Tensor::Zeros(DType::kInt32, {2 * n}));
+  workspace.FeedParameter("filters", random({n, 2, 3, 3}));
+  workspace.FeedParameter("w", random({n, 4 * n}));
+}
+
+TEST(Allocation, IsCountedInEveryForm) {
+  EXPECT_GT(AllocationsIn([] { const Tensor aligned(DType::kFloat32, {100}); }),
+            0);
+  EXPECT_GT(AllocationsIn([] { ParseNet("op { type: 'Relu' }"); }), 0);
+}
+
+// Before any test that may start the team.
+TEST(Allocation, ASmallNetStartsNoThread) {
+  Workspace workspace;
+  FeedModel(workspace, 2);
+  const int64_t before = Threads();
+  workspace.Run(WithBackwardPass(Model(), {{"entropy", ""}}, {{"w", ""}}),
+                {.outputs = {"w_grad", "l"}, .threads = 4});
+  EXPECT_EQ(Threads(), before);
+  FeedModel(workspace, 200);
+  workspace.Run(Model(), {.outputs = {"entropy"}, .threads = 4});
+  EXPECT_GT(Threads(), before);
+}
+
+TEST(Allocation, NoneAfterTheFirstRun) {
+  const NetDef def = WithBackwardPass(Model(), {{"entropy", ""}, {"l", ""}},
+                                      {{"w", ""}, {"filters", ""}});
+  for (const int64_t n : {2, 33, 200}) {
+    for (const int threads : {1, 2}) {
+      Workspace workspace;
+      FeedModel(workspace, n);
+      const Tensor images = workspace.Fetch("images");
+      Net net(
+          workspace, def,
+          {.outputs = {"w_grad", "filters_grad", "info"}, .threads = threads});
+      net.Run();
+      const auto serve = [&] {
+        workspace.Feed("images", images);
+        net.Run();
+        net.Run();
+      };
+      EXPECT_EQ(AllocationsIn(serve), 0) << n << " on " << threads;
+    }
+  }
+}
+
+TEST(Allocation, NoneInATrainingStep) {
+  Workspace workspace;
+  FeedModel(workspace, 40);
+  Trainer trainer(workspace, Model(), {.loss = "entropy"});
+  trainer.Step();
+  EXPECT_EQ(AllocationsIn([&] { trainer.Step(); }), 0);
+}
+
+}  // namespace
+}  // namespace doppio
