@@ -12,10 +12,10 @@ class Program : public ProgramTest {
  protected:
   Program() {
     folder_.Put("net.pbtxt",
-                R"(op { type: "FC" input: ["x", "w"] output: "y" })");
+                R"(op { type: "Dense" input: ["x", "w"] output: "y" })");
     folder_.Put("x.csv", "1,2\n3,4\n");
     WriteTensors(folder_ / "w.npz",
-                 {{"w", Tensor::Of<float>({1, 2}, {1, 10})}});
+                 {{"w", Tensor::Of<float>({2, 1}, {1, 10})}});
   }
 };
 
@@ -51,7 +51,7 @@ TEST_F(Program, BadInputIsNamedAndLeavesTheOutputAlone) {
   EXPECT_THAT(refusal("net.pbtxt --input x.csv --params broken.npz"),
               HasSubstr("broken.npz"));
   EXPECT_THAT(refusal("net.pbtxt --params w.npz --input x=wide.csv"),
-              AllOf(HasSubstr("op 0 FC(x, w)"), HasSubstr("[2, 3]")));
+              AllOf(HasSubstr("op 0 Dense(x, w)"), HasSubstr("[2, 3]")));
   EXPECT_THAT(refusal("net.pbtxt --params w.npz --input x=double.npy"),
               AllOf(HasSubstr("float32"), HasSubstr("float64")));
   EXPECT_THAT(refusal("net.pbtxt --params w.npz --input xx=x.csv"),

@@ -11,13 +11,13 @@ class Train : public ProgramTest {
  protected:
   Train() {
     folder_.Put("init.pbtxt", R"(
-      op { type: "XavierFill" output: "w1" arg { name: "shape" ints: [6, 2] } }
-      op { type: "XavierFill" output: "w2" arg { name: "shape" ints: [2, 6] } })");
+      op { type: "XavierFill" output: "w1" arg { name: "shape" ints: [2, 6] } }
+      op { type: "XavierFill" output: "w2" arg { name: "shape" ints: [6, 2] } })");
     folder_.Put("net.pbtxt", R"(
-      op { type: "FC" input: ["x", "w1"] output: "h" }
+      op { type: "Dense" input: ["x", "w1"] output: "h" }
       op { type: "GaussianFill" input: "h" output: "noise" arg { name: "std" f: 0.1 } }
       op { type: "Add" input: ["h", "noise"] output: "h" }
-      op { type: "FC" input: ["h", "w2"] output: "y" }
+      op { type: "Dense" input: ["h", "w2"] output: "y" }
       op { type: "SquaredL2Distance" input: ["y", "x"] output: "errors" }
       op { type: "AveragedLoss" input: "errors" output: "<loss>" })");
     folder_.Put("x.csv", "1,2\n3,-4\n0,1\n2,2\n-1,0\n1,1\n0,-2\n");

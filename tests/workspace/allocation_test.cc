@@ -60,7 +60,7 @@ NetDef Model() {
   return ParseNet(R"(
     op { type: "Conv" input: ["images", "filters"] output: "h" arg { name: "kernel" i: 3 } }
     op { type: "MaxPool" input: "h" output: "h" arg { name: "kernel" i: 2 } }
-    op { type: "FC" input: ["h", "w"] output: "h" }
+    op { type: "FC" input: ["h", "w", "b"] output: "h" }
     op { type: "Gelu" input: "h" output: "h" }
     op { type: "SoftmaxWithLoss" input: ["h", "labels"] output: ["p", "entropy"] }
     op { type: "Gram" input: "h" output: "a" }
@@ -78,6 +78,7 @@ void FeedModel(Workspace& workspace, int64_t n) {
   workspace.Feed("labels", Tensor::Zeros(DType::kInt32, {2 * n}));
   workspace.FeedParameter("filters", random({n, 2, 3, 3}));
   workspace.FeedParameter("w", random({n, 4 * n}));
+  workspace.FeedParameter("b", random({n}));
 }
 
 TEST(Allocation, IsCountedInEveryForm) {

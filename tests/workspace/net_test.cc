@@ -28,14 +28,14 @@ std::vector<std::string> Steps(Net& net) {
 
 TEST(Net, FollowsNewShapesAndWeights) {
   Workspace workspace;
-  workspace.FeedParameter("w", Tensor::Of<float>({1, 2}, {1, 10}));
+  workspace.FeedParameter("w", Tensor::Of<float>({2, 1}, {1, 10}));
   workspace.Feed("x", Tensor::Of<float>({1, 2}, {1, 2}));
   Net net(workspace, MakeNet({MakeOperator("Negative", {"w"}, {"v"}),
-                              MakeOperator("FC", {"x", "v"}, {"y"})},
+                              MakeOperator("Dense", {"x", "v"}, {"y"})},
                              {"y"}));
   net.Run();
   EXPECT_THAT(Floats(workspace, "y"), ElementsAre(-21));
-  workspace.FeedParameter("w", Tensor::Of<float>({1, 2}, {2, 20}));
+  workspace.FeedParameter("w", Tensor::Of<float>({2, 1}, {2, 20}));
   net.Run();
   EXPECT_THAT(Floats(workspace, "y"), ElementsAre(-42));
   workspace.Feed("x", Tensor::Of<float>({2, 2}, {1, 0, 0, 1}));
@@ -78,7 +78,7 @@ TEST(Workspace, AChildKeepsItsOwnWrites) {
 
 TEST(Fusion, MakesOnePassOfALayerAndOneOfElementwiseOperators) {
   const NetDef def = ParseNet(R"(
-    op { type: "FC" input: ["x", "w"] output: "h" }
+    op { type: "Dense" input: ["x", "w"] output: "h" }
     op { type: "Relu" input: "h" output: "h" }
     op { type: "Sqr" input: "h" output: "square" }
     op { type: "Add" input: ["square", "h"] output: "y" }
