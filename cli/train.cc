@@ -24,6 +24,13 @@ DEFINE_double(lr, 0, "The learning rate, if not the optimizer's own.");
 DEFINE_double(momentum, 0, "If not the optimizer's own.");
 DEFINE_double(weight_decay, 0, "Shrinks parameters by this times the rate.");
 DEFINE_double(clip, 0, "The greatest length of the gradient.");
+DEFINE_double(damping, doppio::KfacOptions().damping,
+              "K-FAC: added to the curvature.");
+DEFINE_double(norm_constraint, doppio::KfacOptions().norm_constraint,
+              "K-FAC: bounds each step; 0 does not.");
+DEFINE_string(curvature, "propagated",
+              "K-FAC: propagated, sampled, exact or empirical.");
+DEFINE_string(adapt, "", "K-FAC: what to adapt, of damping,rate.");
 DEFINE_string(schedule, "constant", "Of the rate: constant, linear or cosine.");
 DEFINE_int64(warmup, 0, "Steps over which the rate first rises.");
 DEFINE_int64(batch, 64, "Rows in a batch.");
@@ -93,6 +100,21 @@ TrainingOptions TrainingOptionsFromFlags() {
       .net = OptionsFromFlags()};
   if (WasGiven("lr")) options.learning_rate = FLAGS_lr;
   if (WasGiven("momentum")) options.momentum = FLAGS_momentum;
+  for (const char* flag :
+       {"damping", "norm_constraint", "curvature", "adapt"}) {
+    DOPPIO_ENFORCE(!WasGiven(flag) || options.optimizer == Optimizer::kKfac,
+                   "--{} is for --optimizer kfac", flag);
+  }
+  options.kfac = {.estimate = static_cast<CurvatureEstimate>(
+                      Choice("curvature", FLAGS_curvature,
+                             {"propagated", "sampled", "exact", "empirical"})),
+                  .damping = FLAGS_damping,
+                  .norm_constraint = FLAGS_norm_constraint};
+  for (const std::string& item : SplitList(FLAGS_adapt)) {
+    (Choice("adapt", item, {"damping", "rate"}) == 0
+         ? options.kfac.adapt_damping
+         : options.kfac.adapt_rate) = true;
+  }
   options.net.outputs = SplitList(FLAGS_fetch);
   options.net.outputs.insert(options.net.outputs.begin(), FLAGS_loss);
   return options;
@@ -305,6 +327,10 @@ const Registration kTrain({
               "momentum",
               "weight_decay",
               "clip",
+              "damping",
+              "norm_constraint",
+              "curvature",
+              "adapt",
               "schedule",
               "warmup",
               "batch",

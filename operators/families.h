@@ -12,6 +12,7 @@ class Registry;
 void RegisterElementwise(Registry& r);
 void RegisterLoss(Registry& r);
 void RegisterOptimizer(Registry& r);
+void RegisterTags(Registry& r);
 void RegisterMatMul(Registry& r);
 void RegisterReduce(Registry& r);
 void RegisterConv(Registry& r);

@@ -11,6 +11,7 @@ Registry Builtins() {
   RegisterElementwise(r);
   RegisterLoss(r);
   RegisterOptimizer(r);
+  RegisterTags(r);
   RegisterMatMul(r);
   RegisterReduce(r);
   RegisterConv(r);

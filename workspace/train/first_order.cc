@@ -13,7 +13,8 @@ struct Gradient {
 std::vector<Gradient> GradientsOf(StepWriter& w,
                                   const std::vector<std::string>& parameters,
                                   const TrainingOptions& options) {
-  const Values dense = w.Gradients(w.graph.Last(options.loss), parameters);
+  Values dense = w.Gradients(w.graph.Last(options.loss), parameters);
+  if (options.clip > 0) w.Clip(dense, options.clip);
   const std::vector<int> producers = Producers(w.graph);
   // Weight decay and the gradient's length concern all rows.
   const bool may_be_sparse = options.optimizer != Optimizer::kSgd &&
@@ -28,18 +29,6 @@ std::vector<Gradient> GradientsOf(StepWriter& w,
   return gradients;
 }
 
-void Clip(StepWriter& w, std::vector<Gradient>& gradients, double limit) {
-  Values squares;
-  for (const Gradient& g : gradients)
-    squares.push_back(
-        w.As(w.Op("SumSqrElements", {g.values}), DType::kFloat64));
-  const Value factor =
-      w.Formula(fmt::format("square -> min(1, {} / sqrt(square))", limit),
-                {w.Op("Sum", squares)});
-  for (Gradient& g : gradients)
-    g.values = w.Op("Mul", {g.values, w.Op("CastLike", {factor, g.values})});
-}
-
 void Update(StepWriter& w, const std::string& name, Gradient gradient,
             const TrainingOptions& options) {
   const TensorType type = w.TypeOf(name);
@@ -48,12 +37,7 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
           (options.optimizer == Optimizer::kSgd && !options.momentum),
       "the complex parameter \"{}\" can be trained by plain SGD alone", name);
   const Value rate = w.As(w.graph.Read(kRateBlob), type.dtype);
-  Value parameter = w.graph.Read(name);
-  if (options.weight_decay != 0) {
-    parameter = w.Formula(
-        fmt::format("p, rate -> p * (1 - {} * rate)", options.weight_decay),
-        {parameter, rate});
-  }
+  const Value parameter = w.Decayed(name, options.weight_decay);
   if (options.optimizer == Optimizer::kSgd) {
     Value direction = gradient.values;
     if (options.momentum.value_or(0) != 0) {
@@ -93,10 +77,9 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
 void WriteFirstOrderUpdate(StepWriter& w,
                            const std::vector<std::string>& parameters,
                            const TrainingOptions& options) {
-  std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
+  const std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
   for (const Gradient& gradient : gradients)
     w.graph.Add("EnforceFinite", {gradient.values}, {}, 0);
-  if (options.clip > 0) Clip(w, gradients, options.clip);
   for (size_t i = 0; i < parameters.size(); ++i)
     Update(w, parameters[i], gradients[i], options);
 }

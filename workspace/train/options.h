@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_TRAIN_OPTIONS_H_
 #define DOPPIO_WORKSPACE_TRAIN_OPTIONS_H_
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -11,6 +12,32 @@
 namespace doppio {
 
 enum class Optimizer { kSgd, kAdam, kAdagrad, kKfac };
+
+// What K-FAC sends back through the net to measure curvature.
+enum class CurvatureEstimate {
+  kPropagated,  // A root of the loss's Fisher matrix, times random signs.
+  kSampled,     // The gradient at targets drawn from the model.
+  kExact,       // Each column of that root in turn.
+  kEmpirical,   // The gradient at the true targets.
+};
+
+struct KfacOptions {
+  CurvatureEstimate estimate = CurvatureEstimate::kPropagated;
+  double damping = 0.003;
+  // The most that a step may change the predictions; 0 for no limit.
+  double norm_constraint = 0.005;
+  // How much of the statistics stays at each of their updates.
+  double decay = 0.8;
+  // In steps. Both are also updated in each step before the first period ends.
+  int64_t statistics_period = 5;
+  int64_t inverse_period = 10;
+  // Lowers the damping while the quadratic model predicts well, and else raises
+  // it.
+  bool adapt_damping = false;
+  // Takes rate and momentum from that model, in place of the norm constraint.
+  // The learning rate is then a factor for both, by default 1.
+  bool adapt_rate = false;
+};
 
 struct TrainingOptions {
   // A blob of one element.
@@ -25,6 +52,7 @@ struct TrainingOptions {
   // If it is positive, a longer gradient is scaled to this Euclidean length.
   double clip = 0;
   std::vector<std::string> frozen = {};
+  KfacOptions kfac = {};
   // Its outputs are kept beside the loss.
   NetOptions net = {};
   // Hears what the user should know, such as a change of damping.

@@ -29,15 +29,33 @@ void StepWriter::Store(const std::string& name, Value value) {
 }
 
 Values StepWriter::Gradients(Value loss,
-                             const std::vector<std::string>& parameters) {
+                             const std::vector<std::string>& parameters,
+                             Value seed) {
   Values variables;
   for (const std::string& name : parameters)
     variables.push_back(graph.Fed(name));
-  Values gradients = Differentiate(graph, {loss}, {}, variables);
+  Values gradients = Differentiate(graph, {loss}, {seed}, variables);
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) gradients[i] = Op("FillLike", {variables[i]});
   }
   return gradients;
+}
+
+void StepWriter::Clip(Values& gradients, double limit) {
+  Values squares;
+  for (const Value g : gradients)
+    squares.push_back(As(Op("SumSqrElements", {g}), DType::kFloat64));
+  const Value factor =
+      Formula(fmt::format("square -> min(1, {} / sqrt(square))", limit),
+              {Op("Sum", squares)});
+  for (Value& g : gradients) g = Op("Mul", {g, Op("CastLike", {factor, g})});
+}
+
+Value StepWriter::Decayed(const std::string& parameter, double decay) {
+  const Value value = graph.Read(parameter);
+  if (decay == 0) return value;
+  return Formula(fmt::format("p, rate -> p * (1 - {} * rate)", decay),
+                 {value, Op("CastLike", {graph.Read(kRateBlob), value})});
 }
 
 NetDef StepWriter::Finish(std::string_view name,

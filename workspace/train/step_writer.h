@@ -38,7 +38,12 @@ class StepWriter {
   void Store(const std::string& name, Value value);
 
   // Zeros where the loss does not depend on one.
-  Values Gradients(Value loss, const std::vector<std::string>& parameters);
+  Values Gradients(Value loss, const std::vector<std::string>& parameters,
+                   Value seed = {});
+  // Scales them down together if their length is above the limit.
+  void Clip(Values& gradients, double limit);
+  // The parameter, less `decay` times the learning rate of itself.
+  Value Decayed(const std::string& parameter, double decay);
   const TensorType& TypeOf(const std::string& blob) const {
     return workspace_.Get(blob).type();
   }

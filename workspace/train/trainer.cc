@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/kfac/kfac.h"
 #include "doppio/workspace/random_state.h"
 #include "doppio/workspace/train/first_order.h"
 #include "doppio/workspace/train/parameters.h"
@@ -24,6 +25,10 @@ double NumberIn(const Tensor& tensor) {
   double number = 0;
   CastElements(tensor.dtype(), element, DType::kFloat64, &number, 1);
   return number;
+}
+
+bool IsDue(int64_t step, int64_t period) {
+  return step < period || step % period == 0;
 }
 
 void CheckOptions(const TrainingOptions& options) {
@@ -86,6 +91,7 @@ struct Trainer::State {
   std::vector<std::string> parameters = {};
   std::vector<Part> parts = {};
   std::vector<Net> nets = {};
+  std::optional<kfac::Kfac> kfac = {};
   Tensor rate = Tensor::Scalar(0.0);
   Tensor random_state = {};
 };
@@ -96,14 +102,26 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
   TrainingOptions& options = state_->options;
   CheckOptions(options);
   constexpr double kDefaultRates[] = {0.01, 0.001, 0.01, 0.05};
+  const bool second_order = options.optimizer == Optimizer::kKfac;
+  if (second_order && options.kfac.adapt_rate && !options.learning_rate)
+    options.learning_rate = 1;
   options.learning_rate = options.learning_rate.value_or(
       kDefaultRates[static_cast<int>(options.optimizer)]);
   workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
   if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
 
-  train::StepWriter w(workspace, net);
-  state_->parameters = train::TrainableParameters(w.graph, workspace,
-                                                  options.loss, options.frozen);
+  std::vector<Part>& parts = state_->parts;
+  std::optional<kfac::Kfac>& kfac = state_->kfac;
+  state_->parameters =
+      train::TrainableParameters(ToGraph(net, workspace.registry()), workspace,
+                                 options.loss, options.frozen);
+  if (second_order) {
+    kfac.emplace(workspace, net, state_->parameters, options);
+    parts.push_back({kfac->StatisticsNet(), options.kfac.statistics_period});
+    parts.push_back({kfac->InversesNet(), options.kfac.inverse_period});
+  }
+
+  train::StepWriter w(workspace, kfac ? kfac->tagged_net() : net);
   std::vector<std::string> outputs = train::StateBlobs(w.graph);
   outputs.push_back(options.loss);
   std::ranges::move(std::exchange(options.net.outputs, {}),
@@ -111,11 +129,14 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
 
   const Value step = w.State(kStepBlob, TensorType{DType::kInt64, {1}});
   w.graph.Add("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
-  train::WriteFirstOrderUpdate(w, state_->parameters, options);
+  kfac ? kfac->WriteUpdate(w)
+       : train::WriteFirstOrderUpdate(w, state_->parameters, options);
   w.Store(kStepBlob, w.Op("Iter", {step}));
-  state_->parts.push_back({w.Finish("step", outputs)});
+  parts.push_back({w.Finish("step", outputs)});
+  if (kfac && options.kfac.adapt_damping)
+    parts.push_back({kfac->DampingNet(), options.kfac.statistics_period});
 
-  for (const Part& part : state_->parts)
+  for (const Part& part : parts)
     state_->nets.emplace_back(workspace, part.def, options.net);
 }
 
@@ -128,7 +149,7 @@ double Trainer::Step(double rate_factor) {
   s.workspace.Feed(kRateBlob, s.rate);
   const int64_t step = steps();
   for (size_t i = 0; i < s.parts.size(); ++i) {
-    if (step % s.parts[i].period != 0) continue;
+    if (!IsDue(step, s.parts[i].period)) continue;
     s.random_state = s.workspace.Get(kRandomStateBlob);
     try {
       s.nets[i].Run();
@@ -145,6 +166,8 @@ double Trainer::Step(double rate_factor) {
       throw;
     }
   }
+  if (s.kfac && IsDue(step, s.options.kfac.inverse_period))
+    s.kfac->ReportRaisedDamping();
   return NumberIn(s.workspace.Get(s.options.loss));
 }
 

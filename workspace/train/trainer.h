@@ -20,7 +20,8 @@ class Trainer {
   // One of the nets of ordinary operators that make up a step.
   struct Part {
     NetDef def;
-    int64_t period = 1;  // It runs in the steps whose number this divides.
+    // It runs in each step whose number, from 0, is below this or a multiple.
+    int64_t period = 1;
   };
 
   // The workspace must hold the parameters, and for K-FAC a first batch.

@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/defs.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/json.h"
+#include "doppio/workspace/kfac/tags.h"
+
+DECLARE_string(freeze);
+
+namespace doppio::cli {
+namespace {
+
+void PrintJson(const TaggedNet& tagged) {
+  Json layers = Json::List();
+  for (const CurvatureBlock& block : tagged.blocks) {
+    Json layer = Json::Object()
+                     .Set("kind", block.kind_name())
+                     .Set("parameters", Json::ListOf(block.parameters));
+    if (!block.factors.empty())
+      layer.Set("factors", Json::ListOf(block.factors));
+    if (!block.reason.empty()) layer.Set("reason", block.reason);
+    layers.Add(layer);
+  }
+  fmt::print("{}", Json::Object()
+                       .Set("layers", layers)
+                       .Set("loss_is_tagged", tagged.untagged_loss.empty())
+                       .ToString());
+}
+
+void PrintTable(const TaggedNet& tagged) {
+  size_t width = 0;
+  for (const CurvatureBlock& block : tagged.blocks)
+    width = std::max(width, Join(block.parameters).size());
+  for (const CurvatureBlock& block : tagged.blocks) {
+    fmt::print(
+        "{:{}}  {:15}  {}\n", Join(block.parameters), width, block.kind_name(),
+        !block.factors.empty() ? fmt::format("factors {} and {}",
+                                             block.factors[0], block.factors[1])
+        : block.reason.empty() ? "diagonal"
+                               : "diagonal, since " + block.reason);
+  }
+  for (const OperatorDef& def : tagged.net.op()) {
+    if (def.type() != "LossTag") continue;
+    std::vector<std::string> settings;
+    for (const Argument& arg : ArgumentsOf(def))
+      settings.push_back(arg.name() + " " + arg.ToString());
+    fmt::print("Loss on {}: {}\n", def.input(0), Join(settings));
+  }
+  if (!tagged.untagged_loss.empty())
+    fmt::print("The loss has no tag: {}.\n", tagged.untagged_loss);
+}
+
+int Tag(const Operands& operands) {
+  DOPPIO_ENFORCE(!FLAGS_loss.empty(), "--loss is needed");
+  const NetDef def = ReadNet(operands[0]);
+  Workspace workspace;
+  FeedFromFlags(workspace);
+  const TaggedNet tagged =
+      TagNet(def, workspace, FLAGS_loss, SplitList(FLAGS_freeze));
+  if (!FLAGS_output.empty()) WriteNet(FLAGS_output, tagged.net);
+  FLAGS_json ? PrintJson(tagged) : PrintTable(tagged);
+  return 0;
+}
+
+const Registration kTag({
+    .name = "tag",
+    .operands = "NET",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Finds the layers and losses that K-FAC works with.",
+    .example =
+        "doppio tag mlp.pbtxt --loss loss --params w.npz --input batch.npz",
+    .flags = {"loss", "params", "init", "input: One batch.", "freeze", "json",
+              "output: Where the tagged net goes."},
+    .run = Tag,
+});
+
+}  // namespace
+}  // namespace doppio::cli

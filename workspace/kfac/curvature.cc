@@ -1,0 +1,229 @@
+// The statistics of the blocks, and their inverses.
+
+#include <array>
+#include <map>
+
+#include "doppio/core/text.h"
+#include "doppio/workspace/kfac/kfac.h"
+
+namespace doppio::kfac {
+namespace {
+
+using train::StepWriter;
+using Kind = CurvatureBlock::Kind;
+
+constexpr char kCountBlob[] = "doppio/kfac/count";
+// For each Kronecker block: 1 if it is dead, 2 if rounding called for more
+// damping.
+constexpr char kRaisedBlob[] = "doppio/kfac/raised";
+
+// Terms to be summed and divided by a float64 count, which is a sum too.
+struct Average {
+  Values terms, counts;
+};
+
+Value Matrix(StepWriter& w, Value x, int64_t columns) {
+  return w.Op("Reshape", {x}, {{"shape", {-1, columns}}});
+}
+
+Average InputMoments(StepWriter& w, const Block& block) {
+  Average average;
+  for (const Node& use : block.uses) {
+    Value x =
+        block.kind == Kind::kConv
+            ? w.Op("ImagePatches", {use.inputs[1], use.inputs[2]}, use.args)
+            : Matrix(w, use.inputs[1], block.factors[0] - block.has_bias());
+    const Value rows = w.Op("Shape", {x}, {{"axes", {0}}});
+    if (block.has_bias()) {
+      const Value ones =
+          w.Op("ConstantFill", {rows},
+               {{"input_as_shape", 1}, {"extra_shape", {1}}, {"value", 1.0}});
+      x = w.Op("Concat", {x, w.Op("CastLike", {ones, x})}, {{"axis", 1}});
+    }
+    average.terms.push_back(w.Op("Gram", {x}));
+    average.counts.push_back(w.As(rows, DType::kFloat64));
+  }
+  return average;
+}
+
+Value OutputMoments(StepWriter& w, const Block& block, const Node& use,
+                    Value dy) {
+  if (block.kind != Kind::kConv ||
+      StringArgument(use, "order", "NCHW") == "NHWC") {
+    return w.Op("Gram", {Matrix(w, dy, block.factors[1])});
+  }
+  const Value planes = w.Op("Reshape", {dy}, {{"shape", {0, 0, -1}}});
+  return w.Op("Gram",
+              {Matrix(w, w.Op("Transpose", {planes}, {{"axes", {0, 2, 1}}}),
+                      block.factors[1])});
+}
+
+// A row for each example: its gradient of the scale (port 2) or the shift (3).
+Value ExampleGradients(StepWriter& w, const Node& use, const Shape& y,
+                       size_t port, Value dy) {
+  const Value terms = port == 2 ? w.Op("Mul", {dy, use.inputs[1]}) : dy;
+  const int64_t first = y.Axis(IntArgument(use, "axis", -1)),
+                end = first + IntArgument(use, "num_axes", 1);
+  std::vector<int64_t> axes;
+  for (int64_t axis = 1; axis < y.rank(); ++axis) {
+    if (axis < first || axis >= end) axes.push_back(axis);
+  }
+  return w.Op(
+      "Flatten",
+      {axes.empty() ? terms : w.Op("ReduceSum", {terms}, {{"axes", axes}})});
+}
+
+}  // namespace
+
+std::string Kfac::FactorName(const Block& block, int side, bool inverse) const {
+  return fmt::format("doppio/kfac/{}{}/{}", side == 0 ? "input" : "output",
+                     inverse ? "_inverse" : "", block.parameters[0]);
+}
+
+Value Kfac::Factor(StepWriter& w, const Block& block, int side,
+                   bool inverse) const {
+  const int64_t order = block.factors[side];
+  return w.State(
+      FactorName(block, side, inverse),
+      TensorType{w.TypeOf(block.parameters[0]).dtype, {order, order}});
+}
+
+NetDef Kfac::StatisticsNet() const {
+  StepWriter w = SideWriter();
+  w.graph.Add("EnforceFinite", {survey_.loss}, {{"size", 1}}, 0);
+  LossModel model(w, survey_, blocks_);
+  std::map<std::string, Average> averages;
+  Values watched;
+  for (const Block& block : blocks_) {
+    for (const Node& use : block.uses) watched.push_back(use.outputs[0]);
+    if (block.kind == Kind::kGeneric)
+      watched.push_back(w.graph.Fed(block.parameters[0]));
+    if (!block.is_kronecker()) continue;
+    averages[FactorName(block, 0)] = InputMoments(w, block);
+    for (const int side : {0, 1}) Factor(w, block, side);
+  }
+
+  model.ForEachPass(options_.kfac.estimate, [&](const Values& of,
+                                                const Values& seeds) {
+    const Values arrived = Differentiate(w.graph, of, seeds, watched);
+    size_t next = 0;
+    const auto take = [&] {
+      const size_t i = next++;
+      return arrived[i] ? arrived[i] : w.Op("FillLike", {watched[i]});
+    };
+    const auto add_squares = [&](const std::string& name, Value rows) {
+      const Value squares =
+          w.Op("ReduceSum", {w.Op("Sqr", {rows})}, {{"axes", {0}}});
+      const Value diagonal =
+          w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
+      averages["doppio/kfac/diagonal/" + name].terms.push_back(
+          w.Op("ResizeLike", {squares, diagonal}));
+    };
+    for (const Block& block : blocks_) {
+      if (block.kind == Kind::kGeneric)
+        add_squares(block.parameters[0],
+                    w.Op("Flatten", {take()}, {{"axis", 0}}));
+      for (const Node& use : block.uses) {
+        const Value dy = take();
+        if (block.is_kronecker()) {
+          averages[FactorName(block, 1)].terms.push_back(
+              OutputMoments(w, block, use, dy));
+          continue;
+        }
+        for (size_t port = 2, i = 0; port < use.inputs.size(); ++port) {
+          if (use.inputs[port])
+            add_squares(block.parameters[i++],
+                        ExampleGradients(w, use, survey_.shape(use.inputs[0]),
+                                         port, dy));
+        }
+      }
+    }
+  });
+
+  Values sums;
+  for (const auto& [name, average] : averages) {
+    sums.push_back(w.Op("Sum", average.terms));
+    w.graph.Add("EnforceFinite", {sums.back()}, {}, 0);
+  }
+  // The weights of all batches so far, so that the first counts in full.
+  const Value count =
+      w.Formula(fmt::format("c -> {} * c + 1", options_.kfac.decay),
+                {w.State(kCountBlob, TensorType{DType::kFloat64, {}})});
+  for (size_t i = 0; const auto& [name, average] : averages) {
+    const Value sum = sums[i++];
+    const Value rows = average.counts.empty()
+                           ? model.examples()
+                           : w.Op("AlignAt", {w.Op("Sum", average.counts)});
+    w.Store(name,
+            w.Formula("old, sum, rows, c -> flush(old * (1 - 1 / c) + sum * (1 "
+                      "/ (rows * c)))",
+                      {w.graph.Read(name), sum, w.Op("CastLike", {rows, sum}),
+                       w.Op("CastLike", {count, sum})}));
+  }
+  w.Store(kCountBlob, count);
+  return w.Finish("statistics", {});
+}
+
+NetDef Kfac::InversesNet() const {
+  StepWriter w(workspace_, NetDef());
+  Values flags = {w.Op("ConstantFill", {},
+                       {{"dtype", DType::kFloat64}})};  // So that there is one.
+  for (const Block& block : blocks_) {
+    if (!block.is_kronecker()) continue;
+    const DType dtype = w.TypeOf(block.parameters[0]).dtype;
+    std::array<Value, 2> diagonals, traces;
+    for (const int side : {0, 1}) {
+      diagonals[side] = w.Op("MatrixDiagPart", {Factor(w, block, side)});
+      traces[side] =
+          w.As(w.Op("SumElements", {diagonals[side]}), DType::kFloat64);
+    }
+    // Below a few roundings of the trace, an eigenvalue means nothing.
+    const Values d = w.graph.Add(
+        "Formula", {traces[0], traces[1], Damping(w)},
+        {{"formula",
+          fmt::format(
+              "a, g, damping -> alive = a > 1e-30 && g > 1e-30; least = {} * "
+              "alive;"
+              "pi = alive ? sqrt(a / {} / (g / {})) : 1;"
+              "for_a = sqrt(damping) * pi; for_g = sqrt(damping) / pi;"
+              "max(for_a, least * a), max(for_g, least * g), alive,"
+              "!alive ? 1 : for_a < least * a || for_g < least * g ? 2 : 0",
+              dtype == DType::kFloat32 ? 1e-6 : 1e-14, block.factors[0],
+              block.factors[1])}},
+        4);
+    Value flag = d[3];
+    for (const int side : {0, 1}) {
+      const Value alive = w.As(d[2], dtype);
+      const Value diagonal =
+          w.Formula("d, alive, more -> d * alive + more",
+                    {diagonals[side], alive, w.As(d[side], dtype)});
+      const Value damped =
+          w.Op("MatrixSetDiag",
+               {w.Op("Mul", {Factor(w, block, side), alive}), diagonal});
+      const Values factored = w.graph.Add(
+          "Cholesky", {damped}, {{"jitter", 1e-6}, {"max_jitter", 1.0}}, 3);
+      flag = w.Formula("flag, added -> added > 0 ? 2 : flag",
+                       {flag, w.As(factored[2], DType::kFloat64)});
+      w.Store(FactorName(block, side, true),
+              w.Op("CholeskyInverse", {factored[0]}));
+    }
+    flags.push_back(flag);
+  }
+  w.Store(kRaisedBlob, w.Op("Concat", flags, {{"axis", 0}, {"add_axis", 1}}));
+  return w.Finish("inverses", {});
+}
+
+void Kfac::ReportRaisedDamping() {
+  const Tensor flags = workspace_.Fetch(kRaisedBlob);
+  const double* flag = flags.data<double>();
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    if (!blocks_[i].is_kronecker() || *++flag == 0 || reported_[i]) continue;
+    reported_[i] = true;
+    Notice(fmt::format("raised the damping of {}: {}",
+                       Join(blocks_[i].parameters),
+                       *flag == 1 ? "its inputs or gradients are all zero"
+                                  : "a factor is too nearly singular"));
+  }
+}
+
+}  // namespace doppio::kfac

@@ -1,0 +1,226 @@
+// The patterns of layers. A match says how values are wired; shapes then tell
+// whether that is the layer that it looks like.
+
+#include <algorithm>
+#include <optional>
+
+#include "doppio/workspace/kfac/survey.h"
+
+namespace doppio::kfac {
+namespace {
+
+// The axes of a result that a parameter spans.
+struct Span {
+  int first = 0, count = 0;
+  bool operator==(const Span&) const = default;
+};
+
+class LayerFinder {
+ public:
+  explicit LayerFinder(const Survey& survey)
+      : s_(survey),
+        free_(survey.is_parameter),
+        taken_(survey.graph.nodes.size()) {
+    for (const Node& node : s_.graph.nodes) {
+      const size_t first = node.type() == "GenericTag" ? 0
+                           : IsLayerTag(node)          ? 2
+                                                       : node.inputs.size();
+      for (size_t i = first; i < node.inputs.size(); ++i) {
+        if (node.inputs[i]) free_[s_.matcher.Source(node.inputs[i]).id] = false;
+      }
+    }
+  }
+
+  std::vector<NewTag> Find() {
+    const auto parameter = [&](const char* name) {
+      return Any(name, [&](Value v) { return free_[v.id]; });
+    };
+    const Pattern x = Any("x"), w = parameter("w"), b = parameter("b");
+    const std::vector<std::string> products = {"MatMul", "BatchMatMul", "Dense",
+                                               "FC", "FCTransposed"};
+    const Pattern plain = Made("product", products, {x, w});
+    const Pattern turned =
+        Made("product", products, {x, Made("transpose", {"Transpose"}, {w})});
+    const Pattern scaled = Made("product", {"Mul"}, {x, w});
+    const auto shifted = [&](const Pattern& inner) {
+      return Made("sum", {"Add", "Sum"}, {inner, b});
+    };
+
+    // Those that claim more come first.
+    Scan(shifted(plain), &LayerFinder::Dense);
+    Scan(shifted(turned), &LayerFinder::Dense);
+    Scan(plain, &LayerFinder::Dense);
+    Scan(turned, &LayerFinder::Dense);
+    Scan(Made("product", {"Conv", "Conv1D", "Conv2D", "Conv3D"}, {x, w}),
+         &LayerFinder::Convolution);
+    Scan(Made("product",
+              {"AffineChannel", "GroupNorm", "InstanceNorm", "LayerNorm",
+               "RMSNorm", "SpatialBN", "ElementwiseLinear"},
+              {x, w}),
+         &LayerFinder::Normalisation);
+    Scan(shifted(scaled), &LayerFinder::ScaleAndShift);
+    Scan(scaled, &LayerFinder::ScaleAndShift);
+    Scan(shifted(x), &LayerFinder::ScaleAndShift);
+    return tags_;
+  }
+
+ private:
+  using Reading = std::optional<NewTag> (LayerFinder::*)(const Match&,
+                                                         Value y) const;
+
+  void Scan(const Pattern& pattern, Reading read) {
+    for (const Node& node : s_.graph.nodes) {
+      const Value y = node.outputs.empty() ? Value() : node.outputs[0];
+      if (!y || !s_.matters[y.id] || s_.shape(y).size() == 0) continue;
+      std::optional<NewTag> tag;
+      const auto match = s_.matcher.At(y, pattern, [&](const Match& m) {
+        for (const char* part : {"sum", "product"}) {
+          if (m.contains(part) && taken_[m.at(part).node]) return false;
+        }
+        // A product that others read too adds to W's gradient by another way.
+        if (m.contains("sum") &&
+            (NodeOf(m, "sum").inputs.size() != 2 ||
+             (m.contains("product") && !m.at("product").is_private))) {
+          return false;
+        }
+        return (tag = (this->*read)(m, y)).has_value();
+      });
+      if (!match) continue;
+      for (const char* part : {"sum", "product"}) {
+        if (match->contains(part)) taken_[match->at(part).node] = true;
+      }
+      while (!tag->inputs.back()) tag->inputs.pop_back();
+      tags_.push_back(*tag);
+    }
+  }
+
+  const Node& NodeOf(const Match& m, const char* name) const {
+    return s_.graph.nodes[m.at(name).node];
+  }
+
+  // An operator's third input, if that is a parameter.
+  Value OwnBias(const Node& node) const {
+    const Value b = node.inputs.size() > 2 && node.inputs[2]
+                        ? s_.matcher.Source(node.inputs[2])
+                        : Value();
+    return b && free_[b.id] ? b : Value();
+  }
+
+  // Where an operand of Add or Mul lies in the result, if on neighbouring axes.
+  std::optional<Span> SpanOf(const Node& node, Value operand) const {
+    const Shape &part = s_.shape(operand), &whole = s_.shape(node.outputs[0]);
+    if (part.size() == 1)
+      return Span{whole.rank() - 1, whole.rank() > 0 && whole[-1] == 1};
+    const int64_t axis = IntArgument(node, "axis", -1);
+    const int start = axis != -1 && operand == node.inputs[1]
+                          ? whole.Axis(axis)
+                          : whole.rank() - part.rank();
+    int first = 0, end = part.rank();
+    while (part[first] == 1) ++first;
+    while (part[end - 1] == 1) --end;
+    const Span span = {start + first, end - first};
+    return whole.From(span.first).First(span.count).size() == part.size()
+               ? std::optional(span)
+               : std::nullopt;
+  }
+
+  std::optional<NewTag> Dense(const Match& m, Value y) const {
+    const Node& product = NodeOf(m, "product");
+    const Shape& w = s_.shape(product.inputs[1]);
+    if (IntArgument(product, "trans_a", 0) ||
+        IntArgument(product, "adj_a", 0) ||
+        (product.type() == "BatchMatMul" && w.rank() != 2)) {
+      return std::nullopt;
+    }
+    bool transposed = product.type() == "FC" ||
+                      IntArgument(product, "trans_b", 0) ||
+                      IntArgument(product, "adj_b", 0);
+    if (m.contains("transpose")) {
+      const Node& transpose = NodeOf(m, "transpose");
+      const Argument* axes = transpose.args.Find("axes");
+      if (w.rank() != 2 || s_.shape(transpose.outputs[0]) != w ||
+          (axes && !axes->ints().empty() && axes->ints()[0] % 2 == 0)) {
+        return std::nullopt;
+      }
+      transposed = !transposed;
+    }
+    const Shape &made = s_.shape(product.outputs[0]), &result = s_.shape(y);
+    // The tag takes the outputs to be the last axis.
+    if (made.rank() == 0 || result.rank() == 0 ||
+        made.size() / made[-1] * (w.size() / made[-1]) !=
+            s_.shape(product.inputs[0]).size()) {
+      return std::nullopt;
+    }
+    Value b = OwnBias(product);
+    if (m.contains("sum")) {
+      if (b || result.size() != made.size() || result[-1] != made[-1] ||
+          SpanOf(NodeOf(m, "sum"), m.at("b").operand) !=
+              Span{result.rank() - 1, 1}) {
+        return std::nullopt;
+      }
+      b = m.at("b").value;
+    }
+    NewTag tag = {"DenseTag", {y, product.inputs[0], m.at("w").value, b}};
+    if (transposed) tag.args.Set({"transposed", 1});
+    return tag;
+  }
+
+  std::optional<NewTag> Convolution(const Match& m, Value y) const {
+    const Node& conv = NodeOf(m, "product");
+    if (IntArgument(conv, "group", 1) != 1) return std::nullopt;
+    return NewTag{"ConvTag",
+                  {y, conv.inputs[0], conv.inputs[1], OwnBias(conv)},
+                  conv.args.Without("activation")};
+  }
+
+  std::optional<NewTag> Normalisation(const Match& m, Value y) const {
+    const Node& node = NodeOf(m, "product");
+    const Shape& result = s_.shape(y);
+    Span span = {
+        StringArgument(node, "order", "NCHW") == "NCHW" ? 1 : result.rank() - 1,
+        1};
+    if (node.kind->schema.FindArg("axis")) {
+      span.first = result.Axis(IntArgument(node, "axis", 1));
+      span.count = result.rank() - span.first;
+    }
+    if (span.first < 1 || y != node.outputs[0]) return std::nullopt;
+    return NewTag{"ScaleAndShiftTag",
+                  {y, y, m.at("w").value, OwnBias(node)},
+                  {{"axis", span.first}, {"num_axes", span.count}},
+                  true};
+  }
+
+  std::optional<NewTag> ScaleAndShift(const Match& m, Value y) const {
+    NewTag tag = {"ScaleAndShiftTag", {y, m.at("x").operand, {}, {}}};
+    std::vector<std::optional<Span>> spans;
+    if (m.contains("product")) {
+      if (s_.shape(m.at("product").value) != s_.shape(y)) return std::nullopt;
+      spans.push_back(SpanOf(NodeOf(m, "product"), m.at("w").operand));
+      tag.inputs[2] = m.at("w").value;
+    }
+    if (m.contains("sum")) {
+      spans.push_back(SpanOf(NodeOf(m, "sum"), m.at("b").operand));
+      tag.inputs[3] = m.at("b").value;
+    }
+    if (!spans[0] || spans[0] != spans.back() || spans[0]->first < 1 ||
+        s_.shape(tag.inputs[1]) != s_.shape(y) ||
+        !s_.sees_data[tag.inputs[1].id] || tag.inputs[2] == tag.inputs[3]) {
+      return std::nullopt;
+    }
+    tag.args = {{"axis", spans[0]->first}, {"num_axes", spans[0]->count}};
+    return tag;
+  }
+
+  const Survey& s_;
+  std::vector<bool> free_;   // By value: a parameter that no manual tag names.
+  std::vector<bool> taken_;  // By node.
+  std::vector<NewTag> tags_;
+};
+
+}  // namespace
+
+std::vector<NewTag> FindLayers(const Survey& survey) {
+  return LayerFinder(survey).Find();
+}
+
+}  // namespace doppio::kfac

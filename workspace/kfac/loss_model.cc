@@ -1,0 +1,191 @@
+#include "doppio/workspace/kfac/loss_model.h"
+
+#include <algorithm>
+
+#include "doppio/core/error.h"
+
+namespace doppio::kfac {
+namespace {
+
+bool Is(const Node& tag, std::string_view distribution) {
+  return StringArgument(tag, "distribution", "") == distribution;
+}
+
+// A value whose first axis counts the examples.
+Value BatchOf(const Survey& s, const std::vector<Block>& blocks) {
+  const auto tag = std::ranges::find(s.graph.nodes, "LossTag", &Node::type);
+  if (tag != s.graph.nodes.end()) return tag->inputs[0];
+  for (const Block& block : blocks) {
+    if (!block.uses.empty()) return block.uses[0].inputs[0];
+  }
+  for (int id = 0; id < s.graph.num_values(); ++id) {
+    if (s.sees_data[id] && s.matters[id] && s.shapes[id].rank() > 0)
+      return {id};
+  }
+  return {};
+}
+
+}  // namespace
+
+LossModel::LossModel(train::StepWriter& w, const Survey& survey,
+                     const std::vector<Block>& blocks)
+    : w_(w), survey_(survey) {
+  const Value batch = BatchOf(survey, blocks);
+  examples_ =
+      batch ? w.Op("AlignAt", {w.As(w.Op("Shape", {batch}, {{"axes", {0}}}),
+                                    DType::kFloat64)})
+            : w.Op("ConstantFill", {},
+                   {{"value", 1.0}, {"dtype", DType::kFloat64}});
+  Values weights;
+  for (const Node& node : survey.graph.nodes) {
+    if (node.type() != "LossTag") continue;
+    terms_.push_back({node, {}});
+    const bool sum = StringArgument(node, "reduction", "mean") == "sum";
+    weights.push_back(
+        w.Formula(fmt::format("n -> {}{}", FloatArgument(node, "weight", 1),
+                              sum ? " * n" : ""),
+                  {examples_}));
+  }
+  if (weights.empty()) {
+    const bool averaged =
+        batch && IsAveraged(survey.graph, survey.shapes, batch, survey.loss);
+    weights.push_back(w.Formula(averaged ? "n -> 1" : "n -> n", {examples_}));
+  }
+  multiple_ = w.Op("Max", weights);
+  for (size_t i = 0; i < terms_.size(); ++i) {
+    terms_[i].root_weight =
+        w.Op("CastLike",
+             {w.Formula("w, most -> sqrt(w / most)", {weights[i], multiple_}),
+              terms_[i].tag.inputs[0]});
+  }
+}
+
+Value LossModel::Rows(const Term& term, Value x) {
+  return w_.Op("Flatten", {x}, {{"axis", IntArgument(term.tag, "axis", -1)}});
+}
+
+Value LossModel::Seed(const Term& term, CurvatureEstimate estimate,
+                      int64_t column) {
+  const Value z = term.tag.inputs[0];
+  const auto noise = [&](std::string_view type) {
+    return w_.Op("CastLike", {w_.Op(type, {z}), z});
+  };
+  const bool categorical = Is(term.tag, "categorical");
+  const Value p =
+      categorical ? w_.Op("Softmax", {Rows(term, z)}) : w_.Op("Sigmoid", {z});
+  Value seed;
+  if (estimate == CurvatureEstimate::kSampled) {
+    // The gradient at a target drawn from the prediction.
+    if (categorical) {
+      const Value gumbel =
+          w_.Formula("z, u -> z - log(-log(u))",
+                     {Rows(term, z), Rows(term, noise("UniformFill"))});
+      const Value drawn = w_.Op("ArgMax", {gumbel}, {{"axis", 1}});
+      const Value ones = w_.Op("FillLike", {RowSums(p)}, {{"value", 1.0}});
+      seed = w_.Op("Sub", {p, w_.Op("PickLabelsGradient", {ones, drawn, p})});
+    } else {
+      seed = Is(term.tag, "normal")
+                 ? noise("GaussianFill")
+                 : w_.Formula("p, u -> p - (u < p)", {p, noise("UniformFill")});
+    }
+  } else {
+    // B times random signs, or times one column of the identity.
+    if (estimate == CurvatureEstimate::kExact) {
+      const Shape example = survey_.shape(z).From(1);
+      std::vector<double> unit(example.size());
+      unit[column] = 1;
+      seed = w_.Op(
+          "ExpandLike",
+          {w_.Op("CastLike", {w_.Op("GivenTensorFill", {},
+                                    {{"shape", example}, {"values", unit}}),
+                              z}),
+           z});
+    } else {
+      seed = w_.Formula("u -> u < 0.5 ? -1 : 1", {noise("UniformFill")});
+    }
+    if (categorical) {
+      const Value scaled =
+          w_.Formula("p, e -> sqrt(p) * e", {p, Rows(term, seed)});
+      seed =
+          w_.Formula("p, e, sum -> e - p * sum", {p, scaled, RowSums(scaled)});
+    } else if (Is(term.tag, "bernoulli")) {
+      seed = w_.Formula("p, e -> sqrt(p * (1 - p)) * e", {p, seed});
+    }
+  }
+  return w_.Op("Mul", {w_.Op("ResizeLike", {seed, z}), term.root_weight});
+}
+
+void LossModel::ForEachPass(
+    CurvatureEstimate estimate,
+    const std::function<void(const Values&, const Values&)>& pass) {
+  if (estimate == CurvatureEstimate::kEmpirical) {
+    const Value seed =
+        w_.Op("CastLike", {w_.Op("Div", {examples_, multiple_}), survey_.loss});
+    return pass({survey_.loss}, {w_.Op("ResizeLike", {seed, survey_.loss})});
+  }
+  Values predictions, seeds;
+  for (const Term& term : terms_) {
+    const Value z = term.tag.inputs[0];
+    if (estimate != CurvatureEstimate::kExact) {
+      predictions.push_back(z);
+      seeds.push_back(Seed(term, estimate, 0));
+      continue;
+    }
+    constexpr int64_t kMostPasses = 1024;
+    const int64_t outputs = survey_.shape(z).From(1).size();
+    DOPPIO_ENFORCE(outputs <= kMostPasses,
+                   "exact curvature takes a backward pass for each of {} "
+                   "outputs; the limit is {}",
+                   outputs, kMostPasses);
+    for (int64_t column = 0; column < outputs; ++column)
+      pass({z}, {Seed(term, estimate, column)});
+  }
+  if (!predictions.empty()) pass(predictions, seeds);
+}
+
+Values LossModel::Whitened(const Values& parameters, const Values& direction) {
+  // The backward pass is J' z, so its derivative by z, along v, is J v.
+  Values predictions, dummies, of, along;
+  for (const Term& term : terms_) {
+    predictions.push_back(term.tag.inputs[0]);
+    dummies.push_back(w_.Op("FillLike", {predictions.back()}));
+  }
+  const Values pulled =
+      Differentiate(w_.graph, predictions, dummies, parameters);
+  for (size_t i = 0; i < pulled.size(); ++i) {
+    if (!pulled[i]) continue;
+    of.push_back(pulled[i]);
+    along.push_back(direction[i]);
+  }
+  const Values pushed = Differentiate(w_.graph, of, along, dummies);
+
+  Values whitened;
+  for (size_t i = 0; i < terms_.size(); ++i) {
+    const Term& term = terms_[i];
+    Value v = pushed[i] ? pushed[i] : dummies[i];
+    if (Is(term.tag, "categorical")) {
+      const Value p = w_.Op("Softmax", {Rows(term, predictions[i])});
+      v = Rows(term, v);
+      v = w_.Formula("p, v, mean -> sqrt(p) * (v - mean)",
+                     {p, v, RowSums(w_.Op("Mul", {p, v}))});
+    } else if (Is(term.tag, "bernoulli")) {
+      v = w_.Formula("z, v -> sqrt(sigmoid(z) * sigmoid(-z)) * v",
+                     {predictions[i], v});
+    }
+    whitened.push_back(
+        w_.Formula("v, root, n -> v * (root / sqrt(n))",
+                   {v, term.root_weight, w_.Op("CastLike", {examples_, v})}));
+  }
+  return whitened;
+}
+
+Value Dot(train::StepWriter& w, const Values& a, const Values& b) {
+  Values sums;
+  for (size_t i = 0; i < a.size(); ++i) {
+    sums.push_back(w.As(w.Op("SumElements", {w.Op("Mul", {a[i], b[i]})}),
+                        DType::kFloat64));
+  }
+  return w.Op("Sum", sums);
+}
+
+}  // namespace doppio::kfac

@@ -1,0 +1,58 @@
+// The loss as K-FAC sees it: a mean over examples of negative log-likelihoods,
+// of which the heaviest has weight 1. The net's own loss is some multiple of
+// that, so the same damping and rate suit a sum and a mean.
+
+#ifndef DOPPIO_WORKSPACE_KFAC_LOSS_MODEL_H_
+#define DOPPIO_WORKSPACE_KFAC_LOSS_MODEL_H_
+
+#include <functional>
+#include <vector>
+
+#include "doppio/workspace/kfac/blocks.h"
+#include "doppio/workspace/train/options.h"
+#include "doppio/workspace/train/step_writer.h"
+
+namespace doppio::kfac {
+
+class LossModel {
+ public:
+  // The writer's graph must start as the survey's.
+  LossModel(train::StepWriter& w, const Survey& survey,
+            const std::vector<Block>& blocks);
+
+  // These are float64 scalars.
+  Value examples() const { return examples_; }
+  Value multiple() const { return multiple_; }
+
+  // Calls pass(of, seeds) for each backward pass of an estimate. The squares of
+  // what reaches an example, summed over passes, estimate its curvature.
+  void ForEachPass(
+      CurvatureEstimate estimate,
+      const std::function<void(const Values&, const Values&)>& pass);
+
+  // B' J v for each tag, where J is the Jacobian of its prediction, and B B'
+  // its Fisher matrix. The Gauss-Newton form u' C v is Dot of two such lists.
+  Values Whitened(const Values& parameters, const Values& direction);
+
+ private:
+  struct Term {
+    Node tag;
+    Value root_weight;
+  };
+
+  Value Seed(const Term& term, CurvatureEstimate estimate, int64_t column);
+  Value Rows(const Term& term, Value x);
+  Value RowSums(Value x) { return w_.Op("ReduceSum", {x}, {{"axes", {1}}}); }
+
+  train::StepWriter& w_;
+  const Survey& survey_;
+  std::vector<Term> terms_;
+  Value examples_, multiple_;
+};
+
+// A float64 scalar: the sum of all products.
+Value Dot(train::StepWriter& w, const Values& a, const Values& b);
+
+}  // namespace doppio::kfac
+
+#endif  // DOPPIO_WORKSPACE_KFAC_LOSS_MODEL_H_

@@ -1,0 +1,46 @@
+// Finds the layers and losses of a net, which K-FAC needs to know.
+
+#ifndef DOPPIO_WORKSPACE_KFAC_TAGS_H_
+#define DOPPIO_WORKSPACE_KFAC_TAGS_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/workspace.h"
+
+namespace doppio {
+
+// Parameters whose curvature is modelled together.
+struct CurvatureBlock {
+  enum class Kind { kDense, kConv, kScaleAndShift, kGeneric };
+
+  // "dense", "conv2d", "scale_and_shift" or "generic".
+  std::string_view kind_name() const;
+
+  Kind kind = Kind::kGeneric;
+  std::vector<std::string> parameters;  // The weight first.
+  // The orders of the Kronecker factors: the input's side, then the output's.
+  std::vector<int64_t> factors = {};
+  std::string reason = {};  // Why it is generic.
+};
+
+struct TaggedNet {
+  NetDef net;
+  // Each parameter that would be trained is in just one.
+  std::vector<CurvatureBlock> blocks;
+  // Why it has no LossTag, if so.
+  std::string untagged_loss;
+};
+
+// Adds the tags that the net lacks; those that it has win. The workspace must
+// hold the parameters and a batch, on which the net is run without changing it.
+TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
+                 const std::string& loss,
+                 const std::vector<std::string>& frozen = {});
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_KFAC_TAGS_H_
