@@ -18,6 +18,9 @@ struct Device {
   std::string description;
   InstructionSet instruction_set = InstructionSet::kBaseline;
   const Memory* own_memory = nullptr;  // Null if it computes in the host's.
+  // Whether even the least work goes to all threads. That is slow, and lets
+  // small tests reach the code that shares work.
+  bool always_threads = false;
 
   bool is_host() const { return own_memory == nullptr; }
   const Memory& memory() const {

@@ -36,6 +36,11 @@ int AvailableThreads();
 // caches several more, so work shorter than this runs inline.
 inline constexpr double kLeastParallelNanoseconds = 6000;
 
+inline bool WorthThreads(const Context& ctx, double nanoseconds) {
+  return ctx.threads > 1 && (nanoseconds >= kLeastParallelNanoseconds ||
+                             (ctx.device->always_threads && nanoseconds > 0));
+}
+
 namespace internal {
 void RunTeam(int threads, void (*call)(const void* body, const Team& team),
              const void* body);
@@ -45,7 +50,7 @@ void RunTeam(int threads, void (*call)(const void* body, const Team& team),
 // whole work on one core.
 template <class Body>
 void ParallelTeam(const Context& ctx, double nanoseconds, const Body& body) {
-  if (ctx.threads <= 1 || nanoseconds < kLeastParallelNanoseconds) {
+  if (!WorthThreads(ctx, nanoseconds)) {
     body(Team{});
     return;
   }

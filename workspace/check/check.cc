@@ -57,6 +57,7 @@ class Examination {
     if (options_.devices.empty()) {
       options_.devices = Devices();
       options_.devices.push_back(&TestDevice());
+      options_.devices.push_back(&ThreadingTestDevice());
     }
     for (const Check check : kAllChecks) {
       open_[static_cast<size_t>(check)] = true;

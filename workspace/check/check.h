@@ -44,7 +44,7 @@ struct CheckOptions {
   // Of the operator's types, only these. Empty for all.
   std::vector<DType> types;
   // The first is what the others are held to. Empty for all that work here, and
-  // the test device.
+  // the two test devices.
   std::vector<const Device*> devices;
   // What "several threads" means. Three divide few sizes evenly.
   int threads = 3;

@@ -295,7 +295,9 @@ void CheckContract(const Trial& trial, const CheckOptions& options,
     ExpectShapeRule(trial);
     for (const Device* device : options.devices) {
       if (!device->is_host()) continue;
-      const int threads = device == options.devices[0] ? options.threads : 1;
+      const bool shares =
+          device == options.devices[0] || device->always_threads;
+      const int threads = shares ? options.threads : 1;
       InContext(Setting{device, threads}.ToString(),
                 [&] { ExpectTidyRun(trial, {device, threads}); });
     }

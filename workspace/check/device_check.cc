@@ -14,7 +14,9 @@ int64_t ExpectAlike(const Subject& subject, const Tensors& expected,
   std::vector<Setting> settings;
   for (const Device* device : options.devices) {
     // Each device meets both thread counts, and weights both packed and not.
-    settings.push_back({device, 1, true, device == plain.device ? 0 : -1});
+    if (!device->always_threads) {
+      settings.push_back({device, 1, true, device == plain.device ? 0 : -1});
+    }
     settings.push_back({device, options.threads, true, 1});
   }
   settings.push_back({plain.device, options.threads, true});

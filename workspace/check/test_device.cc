@@ -86,4 +86,11 @@ const Device& TestDevice() {
   return device;
 }
 
+const Device& ThreadingTestDevice() {
+  static const Device& device =
+      *new Device{"test:threads", "the CPU, with threads for any work",
+                  CpuDevice().instruction_set, nullptr, true};
+  return device;
+}
+
 }  // namespace doppio

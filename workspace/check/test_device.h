@@ -10,6 +10,10 @@ namespace doppio {
 // what is written to them is lost. It is slow, and not among Devices().
 const Device& TestDevice();
 
+// The CPU, but sharing even the least work among its threads. It is not among
+// Devices() either.
+const Device& ThreadingTestDevice();
+
 }  // namespace doppio
 
 #endif  // DOPPIO_WORKSPACE_CHECK_TEST_DEVICE_H_

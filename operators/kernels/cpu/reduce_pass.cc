@@ -192,8 +192,7 @@ void ShareOut(const Context& ctx, const ReductionPlan::Pass& pass,
   const int64_t strips = CeilDiv(inner, kWidth), tasks = pass.outer * strips;
   const double nanoseconds =
       3 + 0.02 * sizeof(T) * length * std::min(inner, kWidth);
-  const bool split =
-      tasks < ctx.threads && nanoseconds > kLeastParallelNanoseconds;
+  const bool split = tasks < ctx.threads && WorthThreads(ctx, nanoseconds);
   ParallelFor(
       split ? ctx.OneThread() : ctx, tasks, nanoseconds,
       [&](int64_t task, int64_t end) {

@@ -34,6 +34,7 @@ enum class Fault {
   kNotInPlace,
   kAcceptsAll,
   kDependsOnThreads,
+  kSharesBadly,
   kReadsDeviceMemory,
   kWrongWithWeights,
 };
@@ -85,6 +86,11 @@ struct Cube {
       const T v = fault == Fault::kSwallowsNan && std::isnan(x[i]) ? 0 : x[i];
       const T power = order == 0 ? v * v * v : order == 1 ? 3 * v * v : 6 * v;
       y[i] = power * (w.present() ? w[i] : 1) * Error<T>(ctx, i);
+    }
+    if (fault == Fault::kSharesBadly) {
+      ParallelFor(ctx, n, 1, [&](int64_t begin, int64_t /*end*/) {
+        if (begin > 0) y[begin] = 0;
+      });
     }
     if (fault == Fault::kOverrun) y[n] = 0;
     if (fault == Fault::kUnderrun) y[-1] = 0;
@@ -184,6 +190,8 @@ TEST_F(Checker, CatchesWhatDependsOnTheSetting) {
   options_.checks = {Check::kDevice};
   EXPECT_THAT(Caught(Fault::kDependsOnThreads, Check::kDevice),
               HasSubstr("3 threads"));
+  EXPECT_THAT(Caught(Fault::kSharesBadly, Check::kDevice),
+              HasSubstr("on test:threads"));
   EXPECT_THAT(Caught(Fault::kReadsDeviceMemory, Check::kDevice),
               HasSubstr("on test"));
   EXPECT_THAT(Caught(Fault::kWrongWithWeights, Check::kDevice),
