@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "doppio/core/error.h"
+#include "doppio/proto/defs.h"
 #include "doppio/workspace/check/backward_subject.h"
 #include "doppio/workspace/check/differences.h"
 #include "doppio/workspace/check/trial.h"
@@ -352,7 +353,10 @@ void CheckSecond(const Trial& trial, const CheckOptions&, Tally& tally) {
   if (!backward) return;
   Derivative second = {{}, first.wrt};
   for (size_t k = 0; k < first.wrt.size(); ++k) second.of.push_back(k);
+  // A gradient that is zero does not read its seed.
+  const std::vector<std::string> read = BlobsRead(*backward->net);
   for (size_t i = subject.inputs.size(); i < backward->inputs.size(); ++i) {
+    if (std::ranges::count(read, backward->input_names[i]) == 0) continue;
     second.wrt.push_back({i});
   }
   const int64_t before = tally.cases;
