@@ -17,8 +17,9 @@ namespace {
 constexpr size_t kMostInputs = 40, kMostOutputs = 80;
 constexpr int kProjections = 3;
 // Noise and kinks that fool one step do not fool all of these; a wrong gradient
-// is wrong at each.
-constexpr double kSecondOpinions[] = {0.31, 4.7};
+// is wrong at each. The shorter one has more rounding, which is kept small so
+// that it excuses no error in a tiny gradient.
+constexpr double kSecondOpinions[] = {0.53, 4.7};
 
 double Dot(const Reals& a, const Reals& b) {
   double sum = 0;

@@ -111,11 +111,14 @@ class PlantedGradient : public testing::TestWithParam<std::string> {};
 TEST_P(PlantedGradient, IsCaught) {
   // A power of two near 1e-6, which a net's float32 arguments hold exactly.
   constexpr double kSmall = 0x1p-20;
+  const Schema& schema = DefaultRegistry().Get(GetParam()).schema;
   Reached().clear();
   const CheckReport sound = CheckPlanted(GetParam(), kSmall, {"none"}, -1);
   ASSERT_NE(sound[Check::kGradient].verdict, Verdict::kFailed)
       << sound[Check::kGradient].detail;
-  const std::set<int64_t> inputs = Reached();
+  std::set<int64_t> inputs = Reached();
+  // Beyond these, they are the like parts of a variadic port.
+  inputs.erase(inputs.lower_bound(std::ssize(schema.inputs) + 3), inputs.end());
   if (inputs.empty()) GTEST_SKIP() << "its gradient is zero, or it has none";
   for (const double scale : {1.0, kSmall}) {
     for (const Fault& fault :
