@@ -12,8 +12,10 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
 #include "doppio/core/text.h"
+#include "doppio/workspace/operators/files.h"
 
 DEFINE_string(plugin, "", "Libraries with more operators: a.so,b.so.");
+DEFINE_bool(file_operators, true, "Whether nets may Save and Load.");
 
 namespace doppio::cli {
 namespace {
@@ -27,6 +29,9 @@ struct Flag {
 std::vector<Flag> FlagsOf(const Command& command) {
   std::vector<std::string_view> entries = command.flags;
   entries.emplace_back("plugin");
+  // Every command that runs a net takes --init.
+  if (std::ranges::count(entries, "init"))
+    entries.emplace_back("file_operators");
   std::vector<Flag> flags;
   for (const std::string_view entry : entries) {
     const size_t colon = entry.find(": ");
@@ -155,6 +160,8 @@ int Main(std::vector<std::string> words) {
   }
   const Operands operands = Parse(command, words);
   for (const std::string& path : SplitList(FLAGS_plugin)) LoadPlugin(path);
+  if (!FLAGS_file_operators)
+    DefaultRegistry() = WithoutFileOperators(DefaultRegistry());
   return command.run(operands);
 }
 

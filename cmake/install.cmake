@@ -10,7 +10,7 @@ set(public_headers
   core/shapes.h core/tensor.h core/view.h
   proto/defs.h proto/doppio.proto proto/net_file.h
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
-  workspace/workspace.h
+  workspace/plan.h workspace/workspace.h workspace/operators/files.h
   workspace/check/assertions.h workspace/check/check.h
   workspace/io/tensor_files.h)
 foreach(header ${public_headers})

@@ -2,6 +2,7 @@
 
 #include "doppio/core/registry.h"
 #include "doppio/operators/families.h"
+#include "doppio/workspace/operators/families.h"
 
 namespace doppio {
 namespace {
@@ -21,6 +22,9 @@ Registry Builtins() {
   RegisterFill(r);
   RegisterIndex(r);
   RegisterLinearAlgebra(r);
+  RegisterControlFlow(r);
+  RegisterFiles(r);
+  RegisterPrint(r);
   return r;
 }
 

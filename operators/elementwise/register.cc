@@ -8,6 +8,8 @@ void RegisterBinary(Registry& r);
 void RegisterBroadcast(Registry& r);
 void RegisterCasts(Registry& r);
 void RegisterChoices(Registry& r);
+void RegisterDropout(Registry& r);
+void RegisterGates(Registry& r);
 void RegisterFormula(Registry& r);
 void RegisterFunctions(Registry& r);
 void RegisterMod(Registry& r);
@@ -21,6 +23,8 @@ void RegisterElementwise(Registry& r) {
   elementwise::RegisterBroadcast(r);
   elementwise::RegisterCasts(r);
   elementwise::RegisterChoices(r);
+  elementwise::RegisterDropout(r);
+  elementwise::RegisterGates(r);
   elementwise::RegisterFormula(r);
   elementwise::RegisterFunctions(r);
   elementwise::RegisterMod(r);

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <optional>
 
+#include "doppio/core/blob.h"
 #include "doppio/core/operator.h"
+#include "doppio/operators/optimizer/mutex.h"
 
 namespace doppio::optimizer {
 namespace {
@@ -45,13 +47,14 @@ struct AtomicIter : Iter {
 struct CreateMutex {
   void Describe(Schema& s) {
     s.Doc(
-         "An empty tensor for AtomicIter. Nets of one workspace never run at "
-         "once, so nothing needs locking.")
-        .Output("mutex", "", kNoGradient);
+         "A mutex for AtomicIter, which Save and Load know too. Nets of one "
+         "workspace never run at once, so it locks nothing.")
+        .Output("mutex", "Not a tensor.", kNoGradient);
   }
-  void Prepare(Shapes& s) { s.SetOutputValue(0, Tensor(DType::kBool, {0})); }
-  void Reference(Result<bool> mutex) const { mutex.Resize({0}); }
-  void Examples(Samples& s) const { s.Add("mutex", {}); }
+  void RunOnBlobs(const BlobOperands& operands) const {
+    Blob& blob = *operands.outputs[0];
+    if (!blob.object<Mutex>()) blob.SetObject(std::make_shared<Mutex>());
+  }
 };
 
 struct LearningRate {
@@ -148,7 +151,7 @@ struct LearningRate {
 void RegisterSchedule(Registry& r) {
   r.Add<Iter, int64_t>("Iter");
   r.Add<AtomicIter, int64_t>("AtomicIter");
-  r.Add<CreateMutex, bool>("CreateMutex");
+  r.Add<CreateMutex>("CreateMutex");
   r.Add<LearningRate, int64_t>("LearningRate");
 }
 

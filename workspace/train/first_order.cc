@@ -10,6 +10,13 @@ struct Gradient {
   Value values, rows;
 };
 
+// Whether it spreads values over the first axis of a table, and no other.
+bool FillsRows(const Node& node) {
+  const Argument* axis = node.args.Find("axis");
+  return node.type() == "SparseToDense" &&
+         (!axis || *axis == Argument("axis", 0));
+}
+
 std::vector<Gradient> GradientsOf(StepWriter& w,
                                   const std::vector<std::string>& parameters,
                                   const TrainingOptions& options) {
@@ -22,7 +29,7 @@ std::vector<Gradient> GradientsOf(StepWriter& w,
   std::vector<Gradient> gradients;
   for (const Value gradient : dense) {
     const Node& node = w.graph.nodes[producers[gradient.id]];
-    const bool sparse = may_be_sparse && node.type() == "SparseToDense";
+    const bool sparse = may_be_sparse && FillsRows(node);
     gradients.push_back(sparse ? Gradient{node.inputs[1], node.inputs[0]}
                                : Gradient{gradient, {}});
   }
@@ -61,6 +68,7 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
   if (gradient.rows) inputs.push_back(gradient.rows);
   inputs.insert(inputs.end(), {gradient.values, w.Op("Negative", {rate})});
   Arguments args = {{"epsilon", 1e-8}};
+  if (gradient.rows) args.Set({"sum_repeats", 1});
   if (adam) {
     inputs.push_back(w.graph.Read(kStepBlob));
     args.Set({"beta1", options.momentum.value_or(0.9)});

@@ -1,0 +1,272 @@
+// Updates of some rows of a table. In place they touch no other row.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <tuple>
+#include <vector>
+
+#include "doppio/core/operator.h"
+#include "doppio/operators/index/rows.h"
+
+namespace doppio::optimizer {
+namespace {
+
+// As in the dense rules: subnormal state would slow every later step.
+template <class T>
+T Flush(T x) {
+  return std::abs(x) < std::numeric_limits<T>::min() ? 0 : x;
+}
+
+template <class T>
+void CopyUnlessInPlace(In<T> from, Out<T> to) {
+  if (from.data() != to.data()) std::copy_n(from.data(), to.size(), to.data());
+}
+
+double NumberIn(AnyIn scalar) {
+  double number = 0;
+  CastElements(scalar.dtype(), scalar.raw(), DType::kFloat64, &number, 1);
+  return number;
+}
+
+void CopyInto(In<double> from, Result<double> to) {
+  to.Resize(from.shape());
+  std::copy_n(from.data(), from.size(), to.data());
+}
+
+// The inputs are the tables, indices, grad, lr and perhaps more scalars.
+struct SparseUpdate {
+  double epsilon = 1e-5;
+  bool sum_repeats = false;
+  int64_t extent = 0, width = 0;
+
+  void DescribeRows(Schema& s) {
+    s.Input("indices", "Rows of param. A negative one counts from the end.",
+            kNoGradient)
+        .Input("grad", "A row for each index.")
+        .Input("lr", "One element. The step is added, so it is negative.")
+        .Arg("epsilon", &epsilon, "Added to the root in the divisor.")
+        .Arg("sum_repeats", &sum_repeats,
+             "1 updates a row that is named several times once, with the sum "
+             "of its gradients. 0 updates it each time, in order.")
+        .NoGradient("it is an optimizer's step; the dense form has one.");
+  }
+
+  void PrepareTables(Shapes& s, int tables) {
+    const Shape& table = s.input(0);
+    DOPPIO_ENFORCE(table.rank() > 0, "param must have rows, but is a scalar");
+    extent = table[0];
+    width = table.From(1).size();
+    for (int i = 0; i < tables; ++i) {
+      s.ExpectInput(i, table);
+      s.SetOutput(i, table);
+      s.AllowInPlace(i, i);
+    }
+    s.ExpectInput(tables + 1, s.input(tables).Concat(table.From(1)));
+    for (int i = tables + 2; i < s.num_inputs(); ++i) s.ExpectSize(i, 1);
+  }
+
+  // Calls update(offset of a row, its gradient), but only once all indices have
+  // been checked. They are sorted so that one thread gets all uses of a row.
+  template <class T, class Update>
+  void ForRows(const Context& ctx, Indices indices, In<T> grad,
+               const Update& update) const {
+    const int64_t count = indices.size();
+    const Scratch<int64_t> rows(count), order(count);
+    indexing::CheckedRows(indices, extent, true, rows.data());
+    std::iota(order.data(), order.data() + count, 0);
+    std::sort(order.data(), order.data() + count, [&](int64_t a, int64_t b) {
+      return std::tie(rows[a], a) < std::tie(rows[b], b);
+    });
+    const auto repeats = [&](int64_t k) {
+      return k > 0 && k < count && rows[order[k]] == rows[order[k - 1]];
+    };
+    const auto part = [&](int64_t begin, int64_t end) {
+      const Scratch<T> sum(width);
+      while (repeats(begin)) ++begin;
+      while (repeats(end)) ++end;
+      for (int64_t k = begin; k < end; ++k) {
+        const T* gradient = grad.data() + order[k] * width;
+        while (sum_repeats && repeats(k + 1)) {
+          const T* next = grad.data() + order[++k] * width;
+#pragma omp simd
+          for (int64_t j = 0; j < width; ++j) sum[j] = gradient[j] + next[j];
+          gradient = sum.data();
+        }
+        update(rows[order[k]] * width, gradient);
+      }
+    };
+    ParallelFor(ctx, count, 20 + static_cast<double>(width), part);
+  }
+
+  // For references: calls update(element of the table, its gradient).
+  template <class Update>
+  void ForElements(const Shape& table, Indices indices, In<double> grad,
+                   const Update& update) const {
+    const int64_t size = table.From(1).size();
+    for (int64_t at = 0; at < table.size(); ++at) {
+      std::vector<double> terms;
+      for (int64_t k = 0; k < indices.size(); ++k) {
+        if ((indices[k] + table[0]) % table[0] != at / size) continue;
+        if (terms.empty() || !sum_repeats) terms.push_back(0);
+        terms.back() += grad[k * size + at % size];
+      }
+      for (const double term : terms) update(at, term);
+    }
+  }
+
+  static void AddExamples(Samples& s, int tables, const Arguments& others) {
+    const int64_t n = s.Size(1, 6), k = s.Size(0, 9), d = s.Size(0, 40);
+    const auto add = [&](const char* name, const Sample& indices,
+                         const Shape& grad, const Arguments& args) -> Example& {
+      Example& example = s.Add(name, {}, args);
+      example.inputs.assign(tables, Uniform({n, d}, 0.2, 2));
+      example.inputs.push_back(indices);
+      example.inputs.push_back(Uniform(grad, -2, 2));
+      example.inputs.push_back(Uniform({1}, -1, -0.1));
+      if (tables == 3) example.inputs.push_back(Integers({1}, 0, 30));
+      return example;
+    };
+    add("defaults", Integers({k}, 0, n), {k, d}, {});
+    add("summed", Integers({k, 2}, -n, n), {k, 2, d},
+        others.With({"sum_repeats", 1}).With({"epsilon", 0.25}));
+    add("beyond", GivenIntegers({n}), {1, d}, {}).Fails("out of range");
+    add("misfit", GivenIntegers({0}), {2, d}, {}).Fails("grad must be");
+  }
+};
+
+struct SparseAdagrad : SparseUpdate {
+  double weight_decay = 0;
+
+  void Describe(Schema& s) {
+    s.Doc("A step of Adagrad for some rows of a table.")
+        .Input("param")
+        .Input("moment");
+    DescribeRows(s);
+    s.Output("output_param")
+        .Output("output_moment")
+        .Arg("weight_decay", &weight_decay,
+             "Adds this much of those rows to their gradient.");
+  }
+
+  void Prepare(Shapes& s) { PrepareTables(s, 2); }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> param, In<T> moment, Indices indices,
+           In<T> grad, AnyIn lr, Out<T> new_param, Out<T> new_moment) const {
+    CopyUnlessInPlace(param, new_param);
+    CopyUnlessInPlace(moment, new_moment);
+    const T rate = NumberIn(lr), least = epsilon, decay = weight_decay;
+    ForRows(ctx, indices, grad, [=, this](int64_t at, const T* gradient) {
+      T *p = new_param.data() + at, *h = new_moment.data() + at;
+#pragma omp simd
+      for (int64_t j = 0; j < width; ++j) {
+        const T g = gradient[j] + decay * p[j];
+        h[j] = Flush(h[j] + g * g);
+        p[j] += rate * g / (std::sqrt(h[j]) + least);
+      }
+    });
+  }
+
+  void Reference(In<double> param, In<double> moment, Indices indices,
+                 In<double> grad, In<double> lr, Result<double> p,
+                 Result<double> h) const {
+    CopyInto(param, p);
+    CopyInto(moment, h);
+    ForElements(param.shape(), indices, grad, [&](int64_t i, double g) {
+      g += weight_decay * p[i];
+      h[i] += g * g;
+      p[i] += lr[0] * g / (std::sqrt(h[i]) + epsilon);
+    });
+  }
+
+  void Examples(Samples& s) const {
+    s.Add("on paper",
+          {Given({2}, {1, 1}), Given({2}, {7, 9}), GivenIntegers({1, 1}),
+           Given({2}, {1, 3}), Given({1}, {-5})},
+          {{"epsilon", 0.0}, {"sum_repeats", 1}})
+        .Gives({Given({2}, {1, -3}), Given({2}, {7, 25})});
+    AddExamples(s, 2, {{"weight_decay", 0.125}});
+  }
+};
+
+struct SparseAdam : SparseUpdate {
+  double beta1 = 0.9, beta2 = 0.999;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "A step of Adam for some rows of a table. The other rows' moments do "
+         "not decay.")
+        .Input("param")
+        .Input("moment_1")
+        .Input("moment_2");
+    DescribeRows(s);
+    s.Input("iter", "One integer: the number of earlier steps.", kNoGradient)
+        .Output("output_param")
+        .Output("output_moment_1")
+        .Output("output_moment_2")
+        .Arg("beta1", &beta1, "The decay of the gradient's mean.")
+        .Arg("beta2", &beta2, "The decay of its mean square.");
+  }
+
+  void Prepare(Shapes& s) { PrepareTables(s, 3); }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> param, In<T> moment_1, In<T> moment_2,
+           Indices indices, In<T> grad, AnyIn lr, Indices iter,
+           Out<T> new_param, Out<T> new_moment_1, Out<T> new_moment_2) const {
+    CopyUnlessInPlace(param, new_param);
+    CopyUnlessInPlace(moment_1, new_moment_1);
+    CopyUnlessInPlace(moment_2, new_moment_2);
+    const double t = NumberIn(iter) + 1;
+    const T rate = NumberIn(lr) * std::sqrt(1 - std::pow(beta2, t)) /
+                   (1 - std::pow(beta1, t));
+    const T stay_1 = beta1, take_1 = 1 - beta1, stay_2 = beta2,
+            take_2 = 1 - beta2, least = epsilon;
+    ForRows(ctx, indices, grad, [=, this](int64_t at, const T* g) {
+      T *p = new_param.data() + at, *m = new_moment_1.data() + at,
+        *v = new_moment_2.data() + at;
+#pragma omp simd
+      for (int64_t j = 0; j < width; ++j) {
+        m[j] = Flush(stay_1 * m[j] + take_1 * g[j]);
+        v[j] = Flush(stay_2 * v[j] + take_2 * g[j] * g[j]);
+        p[j] += rate * m[j] / (std::sqrt(v[j]) + least);
+      }
+    });
+  }
+
+  void Reference(In<double> param, In<double> moment_1, In<double> moment_2,
+                 Indices indices, In<double> grad, In<double> lr, Indices iter,
+                 Result<double> p, Result<double> m, Result<double> v) const {
+    CopyInto(param, p);
+    CopyInto(moment_1, m);
+    CopyInto(moment_2, v);
+    ForElements(param.shape(), indices, grad, [&](int64_t i, double g) {
+      m[i] += (1 - beta1) * (g - m[i]);
+      v[i] += (1 - beta2) * (g * g - v[i]);
+      p[i] += lr[0] * m[i] / (1 - std::pow(beta1, iter[0] + 1)) *
+              std::sqrt(1 - std::pow(beta2, iter[0] + 1)) /
+              (std::sqrt(v[i]) + epsilon);
+    });
+  }
+
+  void Examples(Samples& s) const {
+    s.Add("on paper",
+          {Given({2}, {1, 1}), Given({2}, {0, 3}), Given({2}, {0, 3}),
+           GivenIntegers({0}), Given({1}, {4}), Given({1}, {-0.5}),
+           GivenIntegers({0})},
+          {{"epsilon", 0.0}, {"beta1", 0.5}, {"beta2", 0.75}})
+        .Gives({Given({2}, {0.5, 1}), Given({2}, {2, 3}), Given({2}, {4, 3})});
+    AddExamples(s, 3, {{"beta1", 0.5}, {"beta2", 0.75}});
+  }
+};
+
+}  // namespace
+
+void RegisterSparseUpdates(Registry& r) {
+  r.AddReal<SparseAdagrad>("SparseAdagrad");
+  r.AddReal<SparseAdam>("SparseAdam");
+}
+
+}  // namespace doppio::optimizer
