@@ -119,7 +119,8 @@ std::vector<std::string> FeedFromFlags(Workspace& workspace) {
     }
     InContext(FLAGS_init, [&] { workspace.Run(init, OptionsFromFlags()); });
     for (const std::string& name : workspace.Names()) {
-      workspace.MutableBlob(name).set_is_parameter(true);
+      Blob& blob = workspace.MutableBlob(name);
+      blob.set_is_parameter(blob.is_tensor());
     }
   }
   for (auto& [name, tensor] : params) {

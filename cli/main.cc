@@ -29,9 +29,7 @@ struct Flag {
 std::vector<Flag> FlagsOf(const Command& command) {
   std::vector<std::string_view> entries = command.flags;
   entries.emplace_back("plugin");
-  // Every command that runs a net takes --init.
-  if (std::ranges::count(entries, "init"))
-    entries.emplace_back("file_operators");
+  entries.emplace_back("file_operators");
   std::vector<Flag> flags;
   for (const std::string_view entry : entries) {
     const size_t colon = entry.find(": ");

@@ -324,7 +324,10 @@ CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
   for (const std::string& name : workspace.Names()) {
     if (!graph.Fed(name)) continue;
     subject.input_names.push_back(name);
-    subject.inputs.push_back(workspace.Fetch(name));
+    // A mutex is only named, never read.
+    subject.inputs.push_back(workspace.GetBlob(name).is_tensor()
+                                 ? workspace.Fetch(name)
+                                 : Tensor(DType::kBool, {0}));
   }
   check::Run(subject);
   check::Examination examination(net.name().empty() ? "net" : net.name(),

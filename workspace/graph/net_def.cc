@@ -19,9 +19,8 @@ using Names = std::set<std::string>;
 // What the nets among an operator's arguments read from outside and write. It
 // recurses as deep as nets are nested, which protobuf limits.
 void AddOuterNames(const OperatorDef& def, Names& reads, Names& writes) {
-  for (const ArgumentDef& argument : def.arg()) {
-    Names written;
-    for (const OperatorDef& op : argument.n().op()) {
+  const auto add = [&](const NetDef& net, Names written) {
+    for (const OperatorDef& op : net.op()) {
       Names op_reads(op.input().begin(), op.input().end());
       Names op_writes(op.output().begin(), op.output().end());
       AddOuterNames(op, op_reads, op_writes);
@@ -30,7 +29,16 @@ void AddOuterNames(const OperatorDef& def, Names& reads, Names& writes) {
       }
       written.merge(op_writes);
     }
-    writes.merge(written);
+    writes.insert(written.begin(), written.end());
+    return written;
+  };
+  // A loop's condition runs first, so its body finds what that wrote.
+  Names first;
+  for (const ArgumentDef& argument : def.arg()) {
+    if (argument.name() == "cond_net") first = add(argument.n(), {});
+  }
+  for (const ArgumentDef& argument : def.arg()) {
+    if (argument.name() != "cond_net") add(argument.n(), first);
   }
   reads.erase("");
   writes.erase("");
@@ -42,13 +50,8 @@ void Connect(Graph& graph, const OperatorDef& def, Node& node) {
   Names reads, writes;
   AddOuterNames(def, reads, writes);
   // A net that does not run leaves a blob as it was, so that counts as read.
-  // Whether one that the graph has not met is needed shows only when it runs.
   for (const std::string& name : writes) {
-    if (graph.Last(name)) {
-      reads.insert(name);
-    } else {
-      reads.erase(name);
-    }
+    if (graph.Last(name)) reads.insert(name);
   }
   for (const std::string& name : inputs) reads.erase(name);
   for (const std::string& name : outputs) writes.erase(name);
