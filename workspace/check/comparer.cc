@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -15,6 +16,9 @@ constexpr double kDoubleEpsilon = std::numeric_limits<double>::epsilon();
 // Units in the last place that need no explanation.
 constexpr double kUlps = 32;
 constexpr int kProbes = 8;
+// A few terms that cancel often do so exactly, so that a small result needs
+// many probes to show its noise. They are spent only on one that would fail.
+constexpr int64_t kMostProbes = 512, kMostProbedReals = 2048;
 
 // Moves each float by up to `share` of itself. Equal numbers move alike and
 // round ones stay, so that ties, symmetry and exact edges are kept.
@@ -132,7 +136,12 @@ void Comparer::ExpectOutput(size_t output, const Tensor& actual,
         absolute = std::min(4 * unit * TypicalSize(inputs_), typical / 500);
       }
       epsilon = unit;
-      tolerance += *absolute + Measured(output, i);
+      tolerance += *absolute;
+      if (error > tolerance + Measured(output, i)) {
+        MeasureUpTo(static_cast<int>(
+            std::min(kMostProbes, kMostProbedReals / std::ssize(a))));
+      }
+      tolerance += Measured(output, i);
       if (error <= tolerance) continue;
     }
     Fail("{} is {:.{}g}, but {} has {:.{}g} (tolerance {:.2g})",
@@ -142,21 +151,25 @@ void Comparer::ExpectOutput(size_t output, const Tensor& actual,
 }
 
 double Comparer::Measured(size_t output, size_t i) {
-  if (!measured_) {
-    measured_.emplace(names_.size());
-    for (const Function& function : precise_) {
-      try {
-        Measure(function);
-      } catch (const Error&) {
-        continue;  // What cannot be measured excuses nothing.
-      }
-    }
-  }
-  const Reals& reach = (*measured_)[output];
+  MeasureUpTo(kProbes);
+  const Reals& reach = measured_[output];
   return i < reach.size() ? reach[i] : 0;
 }
 
-void Comparer::Measure(const Function& function) {
+void Comparer::MeasureUpTo(int probes) {
+  if (probes <= probes_) return;
+  measured_.resize(names_.size());
+  for (const Function& function : precise_) {
+    try {
+      Measure(function, probes);
+    } catch (const Error&) {
+      continue;  // What cannot be measured excuses nothing.
+    }
+  }
+  probes_ = probes;
+}
+
+void Comparer::Measure(const Function& function, int probes) {
   // Far enough to change every rounding error, too near for curvature to show.
   constexpr double kShuffle = 0x1p-30;
   // Noise that stands for terms this much larger than any number in sight is a
@@ -165,7 +178,7 @@ void Comparer::Measure(const Function& function) {
   const Tensors outputs = function(Widened(inputs_));
   const std::vector<Reals> centre = AllReals(outputs);
   const double size = std::max(TypicalSize(inputs_), TypicalSize(outputs));
-  for (int probe = 0; probe < kProbes; ++probe) {
+  for (int probe = probes_; probe < probes; ++probe) {
     const auto at = [&](double share) {
       return AllReals(function(Jiggled(inputs_, share, Random(probe))));
     };
@@ -176,7 +189,7 @@ void Comparer::Measure(const Function& function) {
       for (const auto* other : {&up, &down, &above, &below}) {
         DOPPIO_ENFORCE((*other)[k].size() == f.size(), "the shape moves");
       }
-      Reals& reach = (*measured_)[k];
+      Reals& reach = measured_[k];
       reach.resize(std::max(reach.size(), f.size()));
       for (size_t i = 0; i < f.size(); ++i) {
         const double moved =

@@ -1,7 +1,6 @@
 #ifndef DOPPIO_WORKSPACE_CHECK_COMPARER_H_
 #define DOPPIO_WORKSPACE_CHECK_COMPARER_H_
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,12 +46,14 @@ class Comparer {
  private:
   // What rounding can do to the i-th real of an output.
   double Measured(size_t output, size_t i);
-  void Measure(const Function& function);
+  void MeasureUpTo(int probes);
+  void Measure(const Function& function, int probes);
 
   std::vector<std::string> names_;
   const Tensors& inputs_;
   std::vector<Function> precise_;
-  std::optional<std::vector<Reals>> measured_;
+  std::vector<Reals> measured_;
+  int probes_ = 0;
 };
 
 }  // namespace doppio::check

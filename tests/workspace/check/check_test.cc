@@ -154,6 +154,12 @@ TEST_F(Checker, PassesASoundOperator) {
   }
 }
 
+// The norm of one number has the second derivative 1 / y - x^2 / y^3, which is
+// 0 or rounding. With this seed it is rounding in float32 alone.
+TEST_F(Checker, PassesTermsThatSeldomFailToCancel) {
+  EXPECT_TRUE(PassesChecks("ReduceL2", {.first_seed = 6}));
+}
+
 TEST_F(Checker, CatchesBrokenContracts) {
   for (const auto& [fault, words] :
        {std::pair{Fault::kUnwritten, "Y[0] is not written"},
