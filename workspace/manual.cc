@@ -142,7 +142,7 @@ std::string ManualAsJson(const Registry& registry,
 
 std::string ManualAsMarkdown(const Registry& registry) {
   std::string text =
-      "# Operators\n\nWritten from the schemas by `doppio ops --markdown`. "
+      "# Operators\n\nWritten from the schemas by `scripts/update-manual`. "
       "Brackets mark optional inputs and outputs.\n\nEvery operator also "
       "accepts these arguments, which cannot change a result: `" +
       Join(HintArguments(), "`, `") + "`.\n";

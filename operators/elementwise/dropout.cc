@@ -61,7 +61,7 @@ struct Dropout : DropoutSettings {
   void Gradient(GradientBuilder& g) const {
     const Value dy = g.output_grad(0);
     g.SetInputGrad(
-        0, is_test ? dy : g.Op("DropoutGradient", {dy, g.output(1)}, g.args()));
+        0, is_test ? dy : g.Op("DropoutGrad", {dy, g.output(1)}, g.args()));
   }
 
   void Reference(Random random, In<double> x, Result<double> y,
@@ -86,7 +86,7 @@ struct Dropout : DropoutSettings {
   }
 };
 
-struct DropoutGradient : DropoutSettings {
+struct DropoutGrad : DropoutSettings {
   void Describe(Schema& s) {
     s.GradientOf("Dropout")
         .Input("dY")
@@ -116,7 +116,7 @@ struct DropoutGradient : DropoutSettings {
 
   void Gradient(GradientBuilder& g) const {
     g.SetInputGrad(
-        0, g.Op("DropoutGradient", {g.output_grad(0), g.input(1)}, g.args()));
+        0, g.Op("DropoutGrad", {g.output_grad(0), g.input(1)}, g.args()));
   }
 };
 
@@ -124,7 +124,7 @@ struct DropoutGradient : DropoutSettings {
 
 void RegisterDropout(Registry& r) {
   r.AddReal<Dropout>("Dropout");
-  r.AddReal<DropoutGradient>("DropoutGradient");
+  r.AddReal<DropoutGrad>("DropoutGrad");
 }
 
 }  // namespace doppio::elementwise

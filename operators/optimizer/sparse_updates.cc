@@ -193,6 +193,7 @@ struct SparseAdagrad : SparseUpdate {
 
 struct SparseAdam : SparseUpdate {
   double beta1 = 0.9, beta2 = 0.999;
+  bool rectified = false;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -207,10 +208,14 @@ struct SparseAdam : SparseUpdate {
         .Output("output_moment_1")
         .Output("output_moment_2")
         .Arg("beta1", &beta1, "The decay of the gradient's mean.")
-        .Arg("beta2", &beta2, "The decay of its mean square.");
+        .Arg("beta2", &beta2, "The decay of its mean square.")
+        .Arg("enableRAdam", &rectified, "Must be 0. Caffe2 writes it.");
   }
 
-  void Prepare(Shapes& s) { PrepareTables(s, 3); }
+  void Prepare(Shapes& s) {
+    DOPPIO_ENFORCE(!rectified, "enableRAdam=1 is not supported");
+    PrepareTables(s, 3);
+  }
 
   template <class T>
   void Run(const Context& ctx, In<T> param, In<T> moment_1, In<T> moment_2,

@@ -62,5 +62,42 @@ TEST_F(Program, BadInputIsNamedAndLeavesTheOutputAlone) {
   EXPECT_EQ(Read("y.npy"), "earlier");
 }
 
+TEST_F(Program, ConvertsAndRunsNetsAndPlans) {
+  folder_.Put("plan.pbtxt", R"(
+    network { name: "double" op { type: "Add" input: ["x", "x"] output: "x" }
+              external_output: "x" }
+    execution_step { network: "double" num_iter: 3 })");
+  Doppio("convert plan.pbtxt --output plan.pb");
+  Doppio("convert plan.pb --output again.pbtxt");
+  for (const std::string plan : {"plan.pb", "again.pbtxt"}) {
+    Doppio("run " + plan + " --input x.csv --output y.npy");
+    EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
+                ElementsAre(8, 16, 24, 32));
+  }
+  folder_.Put("odd.pbtxt", R"(type: ""  # It has no execution_step.
+    op { type: "Foo" } op { type: "Foo" }
+    op { type: "If" arg { name: "then_net" n { op { type: "Bar" } } } })");
+  EXPECT_THAT(Doppio("convert odd.pbtxt --output odd.pb"),
+              HasSubstr("lacks: Bar, Foo\n"));
+  EXPECT_THAT(Doppio("run odd.pb", 1),
+              AllOf(HasSubstr("\"Foo\""), HasSubstr("\"Bar\"")));
+}
+
+TEST_F(Program, FileOperatorsCanBeTurnedOff) {
+  folder_.Put("save.pbtxt", R"(
+    op { type: "Save" input: "x" arg { name: "db" s: "x.npz" } })");
+  EXPECT_THAT(Doppio("run save.pbtxt --input x.csv --file-operators=false", 1),
+              HasSubstr("\"Save\""));
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "x.npz"));
+  Doppio("run save.pbtxt --input x.csv");
+  EXPECT_EQ(ReadTensors(folder_ / "x.npz").at(0).first, "x");
+}
+
+TEST_F(Program, TheManualIsCurrent) {
+  EXPECT_TRUE(Doppio("ops --markdown") ==
+              ReadFile(DOPPIO_SOURCE_DIR "/docs/operators.md", 1 << 26))
+      << "docs/operators.md is out of date; run scripts/update-manual";
+}
+
 }  // namespace
 }  // namespace doppio

@@ -128,5 +128,29 @@ TEST(Backward, OfADeepNetNeedsNoDeepStack) {
   EXPECT_THAT(Floats(workspace, "x_grad"), ElementsAre(20001));
 }
 
+TEST(Dropout, FollowsTheSeedOnAnyNumberOfThreads) {
+  const auto masks = [](int64_t seed, int threads) {
+    Workspace workspace;
+    workspace.Seed(seed);
+    workspace.Feed("x", Tensor::Zeros(DType::kFloat32, {100'000}));
+    Net net(workspace,
+            MakeNet({MakeOperator("Dropout", {"x"}, {"y", "mask"},
+                                  {{"ratio", 0.25}})}),
+            {.threads = threads});
+    std::vector<std::vector<bool>> runs;
+    for (int i = 0; i < 2; ++i) {
+      net.Run();
+      runs.push_back(workspace.Fetch("mask").ToVector<bool>());
+    }
+    return runs;
+  };
+  const auto one = masks(1, 1);
+  EXPECT_EQ(one, masks(1, 3));
+  EXPECT_NE(one, masks(2, 1));
+  EXPECT_NE(one[0], one[1]);
+  // Five standard deviations.
+  EXPECT_NEAR(std::ranges::count(one[0], false), 25'000, 685);
+}
+
 }  // namespace
 }  // namespace doppio
