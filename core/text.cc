@@ -50,10 +50,12 @@ std::string Suggestion(std::string_view misspelt,
   constexpr size_t kLongestCompared = 200;  // The distance is quadratic.
   if (misspelt.size() > kLongestCompared) return "";
   const std::string* nearest = nullptr;
-  size_t least = misspelt.size() / 3 + 1 + (misspelt.size() == 2);
+  size_t least = misspelt.size() / 3 + 1 + (misspelt.size() <= 2);
   for (const std::string& name : names) {
     if (name.size() > misspelt.size() + least) continue;
     const size_t distance = EditDistance(misspelt, name);
+    // Any letter is one edit from any other.
+    if (distance >= std::max(misspelt.size(), name.size())) continue;
     if (distance < least) {
       least = distance;
       nearest = &name;
