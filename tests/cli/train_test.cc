@@ -32,7 +32,7 @@ class Train : public ProgramTest {
 
 TEST_F(Train, TenStepsEqualFourAndSixMoreBitForBit) {
   for (const std::string optimizer :
-       {"sgd --momentum 0.9", "adam", "adagrad"}) {
+       {"sgd --momentum 0.9", "adam", "adagrad", "kfac"}) {
     const std::string flags = "--batch 3 --seed 4 --optimizer " + optimizer;
     const std::string checkpoint =
         " --resume --checkpoint " +
