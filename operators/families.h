@@ -21,6 +21,7 @@ void RegisterTensorTrain(Registry& r);
 void RegisterShape(Registry& r);
 void RegisterFill(Registry& r);
 void RegisterIndex(Registry& r);
+void RegisterDistribution(Registry& r);
 void RegisterLinearAlgebra(Registry& r);
 
 }  // namespace doppio

@@ -21,6 +21,7 @@ Registry Builtins() {
   RegisterShape(r);
   RegisterFill(r);
   RegisterIndex(r);
+  RegisterDistribution(r);
   RegisterLinearAlgebra(r);
   RegisterControlFlow(r);
   RegisterFiles(r);
