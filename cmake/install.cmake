@@ -12,6 +12,8 @@ set(public_headers
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
   workspace/plan.h workspace/workspace.h workspace/operators/files.h
   workspace/check/assertions.h workspace/check/check.h
+  workspace/layers/layers.h workspace/layers/model.h workspace/layers/summary.h
+  workspace/policy/slot_policy.h workspace/policy/tensor_spec.h
   workspace/io/tensor_files.h)
 foreach(header ${public_headers})
   cmake_path(GET header PARENT_PATH folder)

@@ -104,12 +104,21 @@ class Writer {
       for (const Value input : graph.nodes[i].inputs) {
         if (input) last_read_[input.id] = static_cast<int>(i);
       }
+      if (GivesResultOfOrigin(graph.nodes[i]))
+        last_part_[graph.nodes[i].origin] = static_cast<int>(i);
     }
   }
 
   void Write(int index, NetDef& net) {
     const Node& node = graph_.nodes[index];
     OperatorDef def = Bare(node);
+    // The parts of an expansion keep the layer's annotation; gradients do not.
+    const auto last_part = last_part_.find(node.origin);
+    if (last_part != last_part_.end() && index <= last_part->second) {
+      const OperatorDef& origin = graph_.source->op(node.origin);
+      if (origin.has_name()) def.set_name(origin.name());
+      if (origin.has_debug_info()) def.set_debug_info(origin.debug_info());
+    }
     for (const Value input : node.inputs) {
       def.add_input(input ? where_[input.id] : "");
     }
@@ -127,6 +136,15 @@ class Writer {
   }
 
  private:
+  bool GivesResultOfOrigin(const Node& node) const {
+    return !node.is_original && node.origin >= 0 &&
+           std::ranges::any_of(node.outputs, [&](Value output) {
+             return output && !where_[output.id].empty() &&
+                    std::ranges::count(graph_.source->op(node.origin).output(),
+                                       where_[output.id]) > 0;
+           });
+  }
+
   // The operator without its inputs and outputs.
   OperatorDef Bare(const Node& node) const {
     if (node.is_original) {
@@ -161,6 +179,7 @@ class Writer {
   const Graph& graph_;
   std::vector<std::string> where_;
   std::vector<int> last_read_;
+  std::unordered_map<int, int> last_part_;  // By expanded operator.
   std::unordered_map<std::string, Value> holders_;
   std::unordered_set<std::string> taken_;
   int counter_ = 0;

@@ -1,0 +1,37 @@
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/layers/net_shapes.h"
+#include "doppio/workspace/layers/summary.h"
+
+DECLARE_string(shape);
+
+namespace doppio::cli {
+namespace {
+
+int DrawNet(const Operands& operands) {
+  const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
+  const NetDef def = ReadNet(operands[0]);
+  Workspace workspace;
+  FeedFromFlags(workspace);
+  const std::string drawing = NetAsDot(def, workspace, shapes);
+  FLAGS_output.empty() ? fmt::print("{}", drawing)
+                       : WriteDrawing(FLAGS_output, drawing);
+  return 0;
+}
+
+const Registration kDraw({
+    .name = "draw",
+    .operands = "NET",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Draws a net with Graphviz.",
+    .example = "doppio draw model.pbtxt --params w.npz --shape X=1x784 "
+               "--output model.svg",
+    .flags = {"shape", "input", "params", "init",
+              "output: A .dot or .svg file. By default DOT is printed."},
+    .run = DrawNet,
+});
+
+}  // namespace
+}  // namespace doppio::cli

@@ -1,0 +1,35 @@
+#include "doppio/workspace/layers/summary.h"
+
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/layers/net_shapes.h"
+
+DEFINE_string(shape, "", "In place of data: X=1x3x28x28,label=1:int32.");
+
+namespace doppio::cli {
+namespace {
+
+int PrintSummary(const Operands& operands) {
+  const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
+  const NetDef def = ReadNet(operands[0]);
+  Workspace workspace;
+  FeedFromFlags(workspace);
+  const Summary summary = Summarize(def, workspace, shapes);
+  fmt::print("{}", FLAGS_json ? summary.ToJson() : summary.ToString());
+  return 0;
+}
+
+const Registration kSummary({
+    .name = "summary",
+    .operands = "NET",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Lists a net's layers, shapes, parameters and work.",
+    .example = "doppio summary model.pbtxt --params w.npz --shape X=1x784",
+    .flags = {"shape", "input", "params", "init", "json"},
+    .run = PrintSummary,
+});
+
+}  // namespace
+}  // namespace doppio::cli

@@ -1,0 +1,168 @@
+#include "doppio/workspace/layers/model.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "doppio/core/error.h"
+#include "doppio/proto/defs.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/layers/annotation.h"
+#include "doppio/workspace/layers/model_state.h"
+#include "doppio/workspace/layers/net_shapes.h"
+#include "doppio/workspace/random_state.h"
+
+namespace doppio::layers {
+namespace {
+
+using Role = ModelState::Role;
+
+// Builds an empty model up again, which checks that the three fit together.
+void Restore(ModelState& model, const NetDef& net, const NetDef& init,
+             const Workspace& weights) {
+  const NamedTypes inputs = DeclaredInputs(net);
+  for (const std::string& name : net.external_input()) {
+    DOPPIO_ENFORCE(inputs.contains(name),
+                   "the net gives its input \"{}\" no shape", name);
+    model.Add({name, inputs.at(name), Role::kInput});
+    DeclareInput(model.net, name, inputs.at(name));
+  }
+  for (const OperatorDef& fill : init.op()) {
+    DOPPIO_ENFORCE(fill.output_size() == 1 && !fill.output(0).empty(),
+                   "each operator of the init net must make one blob");
+    const TensorType type = model.Infer(fill)[0].type;
+    const Tensor& tensor = weights.Get(fill.output(0));
+    DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
+                   fill.output(0), type.ToString(), tensor.type().ToString());
+    model.AddWeights(fill, tensor);
+  }
+  for (const OperatorDef& def : net.op()) {
+    model.Append(def);
+    const std::string type = LayerType(def);
+    if (type.empty()) continue;
+    if (type.ends_with("<double>")) model.dtype = DType::kFloat64;
+    for (size_t end = 0; end != std::string::npos;) {
+      end = def.name().find('/', end + 1);
+      model.paths.insert(def.name().substr(0, end));
+    }
+  }
+  for (const std::string& name : net.external_output()) {
+    Role& role = model.EntryOf(model.Find(name)).role;
+    if (role == Role::kComputed) role = Role::kOutput;
+    model.net.add_external_output(name);
+  }
+}
+
+}  // namespace
+
+Model::Model(int64_t seed, DType dtype)
+    : Scope(std::make_shared<ModelState>()) {
+  DOPPIO_ENFORCE(dtype == DType::kFloat32 || dtype == DType::kFloat64,
+                 "a model's weights are float32 or float64, not {}", dtype);
+  state_->dtype = dtype;
+  state_->workspace.Seed(seed);
+}
+
+Symbol Model::Input(const std::string& name, const Shape& shape) {
+  return Input(name, shape, dtype());
+}
+
+Symbol Model::Input(const std::string& name, const Shape& shape, DType dtype) {
+  DOPPIO_ENFORCE(state_->calls.empty(), "a layer cannot add an input");
+  Symbol input = state_->Add({name, {dtype, shape}, Role::kInput});
+  DeclareInput(state_->net, name, input.type());
+  return input;
+}
+
+void Model::Output(const std::string& name, const Symbol& value) {
+  ModelState& model = *state_;
+  DOPPIO_ENFORCE(model.calls.empty(), "a layer cannot add an output");
+  model.EnforceFree(name);
+  ModelState::Entry& entry = model.EntryOf(
+      model.EntryOf(value).role == Role::kComputed ? value
+                                                   : Op("Copy", {value}));
+  for (OperatorDef& def : *model.net.mutable_op()) {
+    std::ranges::replace(*def.mutable_input(), entry.name, name);
+    std::ranges::replace(*def.mutable_output(), entry.name, name);
+  }
+  model.ids[name] = model.ids.extract(entry.name).mapped();
+  entry.name = name;
+  entry.role = Role::kOutput;
+  model.net.add_external_output(name);
+}
+
+Symbol Model::Find(const std::string& name) const { return state_->Find(name); }
+const NetDef& Model::net() const { return state_->net; }
+const NetDef& Model::init_net() const { return state_->init; }
+Workspace& Model::workspace() { return state_->workspace; }
+const Device& Model::device() const { return *state_->device; }
+
+NetDef Model::InferenceNet(const std::vector<std::string>& outputs) const {
+  for (const std::string& name : outputs) Find(name);
+  return InferenceForm(outputs.empty() ? net() : state_->NetFor(outputs));
+}
+
+Tensor Model::Predict(const std::string& output,
+                      const NamedTensors& inputs) const {
+  const NetDef def = InferenceNet({output});
+  // Else it would find the last batch of training in the model's workspace.
+  for (const std::string& name : def.external_input()) {
+    DOPPIO_ENFORCE(
+        std::ranges::count(inputs, name, &NamedTensors::value_type::first),
+        "\"{}\" needs the input \"{}\"", output, name);
+  }
+  Workspace child(&state_->workspace);
+  for (const auto& [name, tensor] : inputs) {
+    DOPPIO_ENFORCE(state_->EntryOf(Find(name)).role == Role::kInput,
+                   "\"{}\" is not an input of the model", name);
+    child.Feed(name, tensor);
+  }
+  child.Run(def, {.device = &device()});
+  return child.Fetch(output);
+}
+
+Summary Model::Summarize(const NamedTypes& inputs) const {
+  NamedTypes types = inputs;
+  types.merge(DeclaredInputs(net()));
+  return doppio::Summarize(net(), state_->workspace, types);
+}
+
+Model Model::CopyTo(const Device& device) const {
+  Model copy(0, dtype());
+  copy.state_->device = &device;
+  copy.workspace().Feed(kRandomStateBlob,
+                        state_->workspace.Fetch(kRandomStateBlob));
+  Restore(*copy.state_, net(), init_net(), state_->workspace);
+  return copy;
+}
+
+void Model::Save(const std::string& folder) const {
+  DOPPIO_ENFORCE(net().op_size() > 0, "the model has no operators to save");
+  NamedTensors weights;
+  for (const OperatorDef& fill : init_net().op())
+    weights.emplace_back(fill.output(0),
+                         state_->workspace.Fetch(fill.output(0)));
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  DOPPIO_ENFORCE(!error, "cannot make the folder {}: {}", folder,
+                 error.message());
+  WriteTensors(folder + "/weights.npz", weights);
+  if (!weights.empty()) WriteNet(folder + "/init.pbtxt", init_net());
+  WriteNet(folder + "/inference.pbtxt", InferenceNet());
+  WriteNet(folder + "/net.pbtxt", net());
+}
+
+Model Model::Load(const std::string& folder) {
+  const NetDef net = ReadNet(folder + "/net.pbtxt");
+  Workspace weights;
+  for (auto& [name, tensor] : ReadTensors(folder + "/weights.npz"))
+    weights.Feed(name, std::move(tensor));
+  // A net file has at least one operator, so with no weights there is none.
+  const NetDef init =
+      weights.Names().empty() ? NetDef() : ReadNet(folder + "/init.pbtxt");
+  Model model;
+  InContext(folder, [&] { Restore(*model.state_, net, init, weights); });
+  return model;
+}
+
+}  // namespace doppio::layers

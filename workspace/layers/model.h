@@ -1,0 +1,143 @@
+// Writes a net and its init net, layer by layer. docs/layers.md is the guide.
+
+#ifndef DOPPIO_WORKSPACE_LAYERS_MODEL_H_
+#define DOPPIO_WORKSPACE_LAYERS_MODEL_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/argument.h"
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/layers/summary.h"
+
+namespace doppio::layers {
+
+struct ModelState;
+
+// A blob of a model, whose type is known as soon as it is made. The default is
+// none: an optional input that is left out.
+class Symbol {
+ public:
+  explicit operator bool() const { return model_ != nullptr; }
+  std::string name() const;
+  TensorType type() const;
+  Shape shape() const { return type().shape; }
+
+  // The layers that produced it, in order.
+  std::vector<Summary::Row> Annotations() const;
+  // Their table, with the operators between them.
+  Summary Summarize() const;
+
+ private:
+  friend struct ModelState;
+  friend class Layer;
+
+  ModelState& model() const;
+
+  std::shared_ptr<ModelState> model_;
+  int64_t id_ = -1;
+};
+using Symbols = std::vector<Symbol>;
+
+// Where operators and weights are added: a model, or a layer within it.
+class Scope {
+ public:
+  // Adds an operator, and returns its output. Throws if shapes do not fit.
+  Symbol Op(std::string_view type, const Symbols& inputs,
+            const Arguments& args = {},
+            std::source_location where = std::source_location::current());
+  // One with `count` outputs. Further ones overwrite the weights `updated`.
+  Symbols Op(std::string_view type, const Symbols& inputs,
+             const Arguments& args, int count, const Symbols& updated = {},
+             std::source_location where = std::source_location::current());
+
+  // Weights that the operator `fill` makes in the init net, by default of
+  // dtype(). A layer that is used again gets those of its first use.
+  Symbol Weights(const std::string& name, std::string_view fill,
+                 const Arguments& args);
+
+  DType dtype() const;
+
+ protected:
+  friend class Layer;
+  explicit Scope(std::shared_ptr<ModelState> state);
+
+  std::shared_ptr<ModelState> state_;
+};
+
+// A function from symbols to a symbol. All uses of a layer and of its copies
+// within one model share their weights. layers.h has the usual ones.
+class Layer {
+ public:
+  using Body = std::function<Symbol(Scope&, const Symbols& inputs)>;
+
+  // `body` may use operators and other layers. `num_inputs` 0 allows any
+  // number.
+  Layer(std::string type, Body body, int num_inputs = 1);
+
+  // One that does the same under this name, with weights of its own. Layers
+  // inside it remain shared.
+  [[nodiscard]] Layer Named(std::string name) const;
+
+  // If these throw, the message names the caller's line, and the model is as it
+  // was before.
+  Symbol operator()(
+      const Symbol& input,
+      std::source_location where = std::source_location::current()) const;
+  Symbol operator()(
+      const Symbols& inputs,
+      std::source_location where = std::source_location::current()) const;
+
+ private:
+  struct Definition;
+  std::shared_ptr<const Definition> definition_;
+};
+
+// A net with its weights.
+class Model : public Scope {
+ public:
+  // `dtype` is that of the weights: float32 or float64.
+  explicit Model(int64_t seed = 0, DType dtype = DType::kFloat32);
+  Model(Model&&) noexcept = default;
+  Model& operator=(Model&&) noexcept = default;
+
+  // The shape is an example, batch included; a run may feed another batch size.
+  Symbol Input(const std::string& name, const Shape& shape);
+  Symbol Input(const std::string& name, const Shape& shape, DType dtype);
+  // Names a value, and makes it one of the net's outputs.
+  void Output(const std::string& name, const Symbol& value);
+  // An input, output or weight by its name.
+  Symbol Find(const std::string& name) const;
+
+  // The training form, and what makes fresh weights for it.
+  const NetDef& net() const;
+  const NetDef& init_net() const;
+  // The inference form, with only what these outputs need; by default all.
+  NetDef InferenceNet(const std::vector<std::string>& outputs = {}) const;
+
+  // It holds the weights, and is where a Trainer works.
+  Workspace& workspace();
+  const Device& device() const;
+
+  // Runs the inference form once, on device(). To run often, make a Net.
+  Tensor Predict(const std::string& output, const NamedTensors& inputs) const;
+  // For the declared inputs, or others in their place.
+  Summary Summarize(const NamedTypes& inputs = {}) const;
+
+  // An independent model whose weights are on that device.
+  [[nodiscard]] Model CopyTo(const Device& device) const;
+
+  // A folder with net.pbtxt, inference.pbtxt, init.pbtxt and weights.npz.
+  void Save(const std::string& folder) const;
+  static Model Load(const std::string& folder);
+};
+
+}  // namespace doppio::layers
+
+#endif  // DOPPIO_WORKSPACE_LAYERS_MODEL_H_

@@ -1,0 +1,56 @@
+// A net as a table and as a picture, neither of which runs it.
+
+#ifndef DOPPIO_WORKSPACE_LAYERS_SUMMARY_H_
+#define DOPPIO_WORKSPACE_LAYERS_SUMMARY_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doppio/workspace/workspace.h"
+
+namespace doppio {
+
+// Types that stand in for blobs.
+using NamedTypes = std::map<std::string, TensorType>;
+
+struct Summary {
+  // One use of a layer, or an operator that no layer wrote.
+  struct Row {
+    std::string name;
+    std::string type;            // "Dense<float>", or the operator's.
+    std::optional<Shape> shape;  // None if only a run can tell.
+    int64_t parameters = 0;
+    int64_t shared_parameters = 0;  // Those that an earlier row has counted.
+    int64_t multiply_adds = 0;
+  };
+
+  std::string ToString() const;
+  std::string ToJson() const;
+
+  std::vector<Row> layers;
+  // Without running statistics, and tables that no gradient reaches.
+  int64_t parameters = 0;
+  int64_t multiply_adds = 0;
+  // The most that computed values take at once, before any fusion.
+  int64_t peak_activation_bytes = 0;
+};
+
+// A blob that the net reads is looked for in `stand_ins`, then the workspace,
+// then the inputs that a Model has declared in the net. Throws if one is
+// missing, or shapes do not fit.
+Summary Summarize(const NetDef& net, const Workspace& workspace,
+                  const NamedTypes& stand_ins = {});
+
+// Graphviz's DOT. Edges that depend on a missing blob go without shapes.
+std::string NetAsDot(const NetDef& net, const Workspace& workspace,
+                     const NamedTypes& stand_ins = {});
+
+// Writes that to .dot or .gv, or to .svg by way of Graphviz's `dot`.
+void WriteDrawing(const std::string& path, const std::string& drawing);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_LAYERS_SUMMARY_H_
