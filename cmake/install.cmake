@@ -12,9 +12,10 @@ set(public_headers
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
   workspace/plan.h workspace/workspace.h workspace/operators/files.h
   workspace/check/assertions.h workspace/check/check.h
+  workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
   workspace/layers/layers.h workspace/layers/model.h workspace/layers/summary.h
-  workspace/policy/slot_policy.h workspace/policy/tensor_spec.h
-  workspace/io/tensor_files.h)
+  workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
+  workspace/train/checkpoint.h workspace/train/options.h workspace/train/trainer.h)
 foreach(header ${public_headers})
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/doppio/${folder})

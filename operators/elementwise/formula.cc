@@ -147,6 +147,7 @@ struct Formula {
     add("a, k -> u = exp(k) * 2; t = tanh(a); t * u + t, t, u, a, t",
         {Normal({b, n}), Uniform({}, -1, 1)})
         .Outputs(5);
+    add("x, row -> x - row", {Normal({s.Size(60, 90), 37}), Normal({37})});
     add("x -> x > 0 ? log(x) : 0", {Given({3}, {-1, 0.5, 2})});
     add("x, y -> (x != y) + round(x) + y", {Normal({n}), Uniform({n}, 1, 2)});
     add("x -> x +", {Normal({2})}).Fails("character 9");

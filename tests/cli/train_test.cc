@@ -56,7 +56,7 @@ TEST_F(Train, GuardsItsCheckpoint) {
   EXPECT_THAT(Run("--checkpoint c.npz --resume --batch 2", 1),
               HasSubstr("--batch (64)"));
   EXPECT_EQ(Read("c.npz"), bytes);
-  bytes[bytes.find('\n') + 5] ^= 1;
+  bytes[bytes.find(" \n") + 5] ^= 1;
   folder_.Put("c.npz", bytes);
   EXPECT_THAT(Run("--checkpoint c.npz --resume", 1), HasSubstr("c.npz"));
 }

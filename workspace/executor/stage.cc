@@ -30,7 +30,13 @@ void Stage::Bind(const Workspace& workspace) {
 bool Stage::Follow(Input& input) {
   if (!input.blob->is_tensor()) return false;
   const Tensor& tensor = input.blob->tensor();
-  if (tensor.type() != input.type || &tensor.memory() != input.memory ||
+  // Comparing whole shapes calls memcmp, which shows in a net of 100 ns.
+  const Shape &now = tensor.shape(), &before = input.type.shape;
+  bool changed =
+      tensor.dtype() != input.type.dtype || now.rank() != before.rank();
+  for (int i = 0; i < now.rank(); ++i)
+    changed |= now.begin()[i] != before.begin()[i];
+  if (changed || &tensor.memory() != input.memory ||
       (input.may_be_constant && input.blob->is_parameter() != input.constant)) {
     return false;
   }

@@ -1,5 +1,7 @@
 #include "doppio/workspace/train/checkpoint.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -8,11 +10,21 @@
 namespace doppio {
 namespace {
 
-// Holds the version and the number of tensors, itself among them.
+// Holds the version, and a checksum of the other names: zip has none for them.
 constexpr char kHeader[] = "doppio/checkpoint";
 constexpr int64_t kVersion = 1;
 
 bool IsOurs(const std::string& name) { return name.starts_with("doppio/"); }
+
+int64_t NamesChecksum(const NamedTensors& tensors) {
+  uLong sum = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (name != kHeader)
+      sum = crc32_z(sum, reinterpret_cast<const Bytef*>(name.c_str()),
+                    name.size() + 1);
+  }
+  return static_cast<int64_t>(sum);
+}
 
 }  // namespace
 
@@ -32,7 +44,7 @@ void SaveCheckpoint(const Workspace& workspace, const std::string& path) {
       tensors.emplace_back(name, workspace.Fetch(name));
   }
   tensors.emplace_back(
-      kHeader, Tensor::Of<int64_t>({2}, {kVersion, std::ssize(tensors) + 1}));
+      kHeader, Tensor::Of<int64_t>({2}, {kVersion, NamesChecksum(tensors)}));
   WriteTensors(path, tensors);
 }
 
@@ -48,9 +60,8 @@ void LoadCheckpoint(Workspace& workspace, const std::string& path) {
   DOPPIO_ENFORCE(numbers[0] == kVersion,
                  "{} is a checkpoint of version {}, and this release reads {}",
                  path, numbers[0], kVersion);
-  DOPPIO_ENFORCE(numbers[1] == std::ssize(tensors),
-                 "{} is damaged: it has {} of its {} tensors", path,
-                 tensors.size(), numbers[1]);
+  DOPPIO_ENFORCE(numbers[1] == NamesChecksum(tensors),
+                 "{} is damaged: entries are missing or renamed", path);
   tensors.erase(header);
   for (auto& [name, tensor] : tensors) {
     workspace.Feed(name, std::move(tensor));

@@ -11,6 +11,10 @@ namespace doppio::kernels {
 
 using enum Function;
 
+// In bytes. A long body needs many registers, which must all fit the first
+// cache.
+constexpr int64_t kSmallBlock = 1024, kLargeBlock = 4096;
+
 class FormulaCompiler {
  public:
   FormulaCompiler(const Context& ctx, const Expression& expression, DType dtype,
@@ -98,6 +102,13 @@ class FormulaCompiler {
         binding.axes.push_back({output[axis], repeats ? 0 : stride});
       }
       if (!repeats) stride *= output[axis];
+    }
+    const int64_t bytes = SizeOf(dtype_);
+    if (binding.axes.size() == 2 && binding.axes[0].stride == 1 &&
+        shape.size() * bytes <= kSmallBlock - kWidestVector &&
+        output.size() * bytes >= 2 * kLargeBlock) {
+      binding.period = shape.size();
+      ++program_.num_registers_;
     }
     (value.varies ? program_.arrays_ : program_.scalars_)
         .push_back(std::move(binding));
@@ -201,7 +212,7 @@ FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,
   constexpr double kNanosecondsToMoveAByte = 0.015;
   nanoseconds_ += kNanosecondsToMoveAByte * element_bytes_ *
                   (arrays_.size() + outputs_.size());
-  const int64_t block_bytes = body_.size() <= 2 ? 4096 : 1024;
+  const int64_t block_bytes = body_.size() <= 2 ? kLargeBlock : kSmallBlock;
   block_size_ = std::clamp(RoundUp(size_ * element_bytes_, kWidestVector),
                            kWidestVector, block_bytes) /
                 element_bytes_;

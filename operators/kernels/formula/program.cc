@@ -119,13 +119,23 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
   for (const int reg : hoisted_)
     registers[reg] = Uniform(buffer(reg), element_bytes_, buffer(reg));
 
+  const auto data_of = [&](const Binding& input) {
+    return static_cast<const char*>(inputs[input.port].raw());
+  };
+  for (const Binding& array : arrays_) {
+    if (array.period > 0)
+      Fetch(array, data_of(array), 0, block_size_ + array.period,
+            buffer(array.reg));
+  }
   for (int64_t begin = first; begin < last; begin += block_size_) {
     const int64_t count = std::min(block_size_, last - begin),
                   bytes = count * element_bytes_;
     for (const Binding& array : arrays_) {
       registers[array.reg] =
-          Fetch(array, static_cast<const char*>(inputs[array.port].raw()),
-                begin, count, buffer(array.reg));
+          array.period > 0
+              ? Block{buffer(array.reg) + begin % array.period * element_bytes_,
+                      kVaries}
+              : Fetch(array, data_of(array), begin, count, buffer(array.reg));
     }
     const auto place = [&](const Binding& output) {
       return static_cast<char*>(outputs[output.port].raw()) +

@@ -48,6 +48,9 @@ class FormulaProgram {
     int port, reg;
     // Innermost first, and merged where they can be.
     std::vector<Axis> axes = {};
+    // If the input is a short row that repeats, its length. It is then laid out
+    // once, over this register and the next.
+    int64_t period = 0;
   };
   struct Constant {
     std::array<char, kWidestVector> bytes;
