@@ -88,7 +88,9 @@ struct CategoricalProbs {
   void Describe(Schema& s) {
     s.Doc("The softmax of each row over the actions that a mask allows.");
     TakeMask(TakeLogits(s))
-        .Output("probs", "Like the logits; 0 where forbidden.")
+        .Output("probs",
+                "Like the logits; 0 where forbidden, or below e^-50 of the "
+                "likeliest.")
         .Output("log_probs",
                 "Their logarithms, but 0 where forbidden, so that products "
                 "with `probs` are right.",

@@ -23,9 +23,10 @@ inline std::string RowName(const Shape& logits, int64_t row) {
 
 template <class T>
 struct Row {
-  // Relative to the mode's, so in [0, 1].
+  // Relative to the mode's. One below 2e-22 counts as 0: it would fill the
+  // backward pass with subnormal numbers, which are twenty times slower.
   double Weight(int64_t j) const {
-    return allowed[j] ? std::exp(Shifted(j)) : 0;
+    return allowed[j] && Shifted(j) > -50 ? std::exp(Shifted(j)) : 0;
   }
   double TotalWeight() const {
     double total = 0;
