@@ -1,7 +1,8 @@
 # Each folder is an example, and runs as a test if it holds one of these:
 #
 #   *.cc  the program example_FOLDER, which runs in that folder
-#   run   a script that runs in an empty folder, with doppio on its PATH
+#   run   a script that runs in an empty folder, with doppio on its PATH,
+#         and there too a program example_FOLDER_PART for each subfolder PART
 #
 # One with a CMakeLists.txt is a project of its own, for the installed library.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*)
@@ -18,6 +19,13 @@ foreach(folder ${folders})
     target_link_libraries(${name} PRIVATE doppio)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${path})
   elseif(EXISTS ${path}/run)
+    file(GLOB parts RELATIVE ${path} ${path}/*/main.cc)
+    list(TRANSFORM parts REPLACE "/.*" "")
+    foreach(part ${parts})
+      file(GLOB sources ${path}/${part}/*.cc)
+      add_executable(${name}_${part} ${sources})
+      target_link_libraries(${name}_${part} PRIVATE doppio)
+    endforeach()
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
     add_test(NAME ${name} COMMAND ${path}/run
              WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
@@ -25,5 +33,6 @@ foreach(folder ${folders})
     continue()
   endif()
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive
-                       ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR})
+                       ENVIRONMENT_MODIFICATION
+                       "PATH=path_list_prepend:${PROJECT_BINARY_DIR}:${CMAKE_CURRENT_BINARY_DIR}")
 endforeach()
