@@ -6,6 +6,7 @@
 #include <atomic>
 #include <filesystem>
 
+#include "../../examples/register_allocation/learn/observation.h"
 #include "doppio/core/random.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/backward.h"
@@ -128,6 +129,23 @@ TEST(Allocation, NoneInATrainingStep) {
   Trainer trainer(workspace, Model(), {.loss = "entropy"});
   trainer.Step();
   EXPECT_EQ(AllocationsIn([&] { trainer.Step(); }), 0);
+}
+
+TEST(Allocation, NoneInAPolicysDecision) {
+  layers::Model model;
+  const auto boundaries = [](size_t) { return std::vector<double>(999, 0.5); };
+  const auto [logits, mask] =
+      policy::AddSlotPolicy(model, regalloc::PolicyOptions(boundaries));
+  model.Output("action", model.Op("CategoricalMode", {logits, mask}));
+  Net net(model.workspace(), model.InferenceNet());
+  const auto decide = [&](const NamedTensors& seen) {
+    for (const auto& [name, tensor] : seen)
+      model.workspace().Feed(name, tensor);
+    net.Run();
+  };
+  decide(policy::RandomSample(regalloc::Specs(), {1}));
+  const NamedTensors next = policy::RandomSample(regalloc::Specs(), {1}, 1);
+  EXPECT_EQ(AllocationsIn([&] { decide(next); }), 0);
 }
 
 }  // namespace

@@ -35,12 +35,14 @@ void Restore(ModelState& model, const NetDef& net, const NetDef& init,
     DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
                    fill.output(0), type.ToString(), tensor.type().ToString());
     model.AddWeights(fill, tensor);
+    if (type.dtype == DType::kFloat64) model.dtype = type.dtype;
   }
   for (const OperatorDef& def : net.op()) {
     model.Append(def);
     const std::string type = LayerType(def);
     if (type.empty()) continue;
-    if (type.ends_with("<double>")) model.dtype = DType::kFloat64;
+    model.dtype =
+        type.ends_with("<double>") ? DType::kFloat64 : DType::kFloat32;
     for (size_t end = 0; end != std::string::npos;) {
       end = def.name().find('/', end + 1);
       model.paths.insert(def.name().substr(0, end));
@@ -128,11 +130,12 @@ Summary Model::Summarize(const NamedTypes& inputs) const {
 }
 
 Model Model::CopyTo(const Device& device) const {
-  Model copy(0, dtype());
+  Model copy;
   copy.state_->device = &device;
   copy.workspace().Feed(kRandomStateBlob,
                         state_->workspace.Fetch(kRandomStateBlob));
   Restore(*copy.state_, net(), init_net(), state_->workspace);
+  copy.state_->dtype = dtype();
   return copy;
 }
 

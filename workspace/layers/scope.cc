@@ -36,9 +36,9 @@ TensorType Symbol::type() const { return model().EntryOf(*this).type; }
 
 std::vector<Summary::Row> Symbol::Annotations() const {
   std::vector<Summary::Row> rows = Summarize().layers;
-  std::erase_if(rows, [&](const Summary::Row& row) {
-    return !model_->paths.contains(row.name);
-  });
+  // Only a layer's type has its element type: Dense<float>.
+  std::erase_if(
+      rows, [](const Summary::Row& row) { return !row.type.ends_with('>'); });
   return rows;
 }
 

@@ -1,0 +1,78 @@
+#include <nlohmann/json.hpp>
+
+#include "doppio/tests/cli/program.h"
+#include "doppio/workspace/layers/layers.h"
+
+namespace doppio {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+class Program : public ProgramTest {
+ protected:
+  Program() {
+    folder_.Put("net.pbtxt", R"(
+        op { type: "FC" input: ["X", "w", "b"] output: "h" }
+        op { type: "Relu" input: "h" output: "h" }
+        op { type: "FC" input: ["X", "w", "b"] output: "g" })");
+    WriteTensors(folder_ / "w.npz",
+                 {{"w", Tensor::Zeros(DType::kFloat32, {3, 4})},
+                  {"b", Tensor::Zeros(DType::kFloat32, {3})}});
+  }
+};
+
+TEST_F(Program, SummarisesANetWithoutAnnotations) {
+  const auto json = nlohmann::json::parse(
+      Doppio("summary net.pbtxt --params w.npz --shape X=1x4x1x1 --json"));
+  EXPECT_EQ(json["layers"].size(), 3);
+  EXPECT_EQ(json["layers"][1]["type"], "Relu");
+  EXPECT_EQ(json["layers"][1]["shape"], nlohmann::json({1, 3}));
+  EXPECT_EQ(json["parameters"], 15);
+  EXPECT_EQ(json["multiply_adds"], 24);
+}
+
+TEST_F(Program, SaysWhatASummaryLacks) {
+  const auto refusal = [&](const std::string& flags) {
+    return Doppio("summary net.pbtxt --params w.npz " + flags, 1);
+  };
+  EXPECT_THAT(refusal(""), HasSubstr("reads X"));
+  EXPECT_THAT(refusal("--shape X=1x5"), HasSubstr("op 0 FC"));
+  EXPECT_THAT(refusal("--shape X=1x"), HasSubstr("not a shape"));
+  EXPECT_THAT(refusal("--shape X=1x4:float"), HasSubstr("float32"));
+  EXPECT_THAT(refusal("--shape Y=1x4"), HasSubstr("no input \"Y\""));
+}
+
+TEST_F(Program, MarksShapesThatDependOnData) {
+  folder_.Put("mask.pbtxt",
+              R"(op { type: "BooleanMask" input: ["X", "m"] output: "Y" })");
+  EXPECT_THAT(Doppio("summary mask.pbtxt --shape X=3,m=3:bool"),
+              HasSubstr("BooleanMask  ?"));
+}
+
+TEST_F(Program, DrawsLayersAsGroupsAndNamesAsText) {
+  layers::Model m;
+  m.Output("Y", layers::Dense(3).Named("<b>\"q\"&lt;\\N")(
+                    m.Input("X\xff\n", {2, 4})));
+  m.Save(folder_.path());
+  const std::string draw = "draw net.pbtxt --params weights.npz";
+  EXPECT_THAT(Doppio(draw),
+              AllOf(HasSubstr(R"(label="<b>\"q\"&amp;lt;\\N: Dense<float>")"),
+                    HasSubstr("subgraph cluster"), HasSubstr("\"X??\""),
+                    HasSubstr("[2, 4]"), HasSubstr("[2, 3]")));
+  EXPECT_THAT(Doppio("draw net.pbtxt"), Not(HasSubstr("[2, 3]")));
+  EXPECT_THAT(Doppio(draw + " --output net.png", 1), HasSubstr(".svg"));
+  if (std::system("command -v dot >/dev/null") != 0) {
+    EXPECT_THAT(Doppio(draw + " --output net.svg", 1),
+                HasSubstr("needs Graphviz"));
+    return;
+  }
+  EXPECT_EQ(Doppio(draw + " --output net.svg"), "");
+  EXPECT_THAT(
+      Read("net.svg"),
+      HasSubstr("&lt;b&gt;&quot;q&quot;&amp;lt;\\N: Dense&lt;float&gt;"));
+}
+
+}  // namespace
+}  // namespace doppio
