@@ -47,9 +47,28 @@ void Transpose4x4(const Bytes<4>* from, int64_t from_stride, Bytes<4>* to,
   for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &v[i], 16);
 }
 
+// Rows of kMove to 2 kMove elements, each as two moves that may overlap. A call
+// of memcpy would take several times as long.
+template <int kMove, class T>
+void CopyShortRows(CopyAxis row, int64_t length, const T* from, T* to) {
+  for (int64_t i = 0; i < row.extent; ++i) {
+    const T* source = from + i * row.from_stride;
+    T* target = to + i * row.to_stride;
+    std::memcpy(target, source, kMove * sizeof(T));
+    std::memcpy(target + length - kMove, source + length - kMove,
+                kMove * sizeof(T));
+  }
+}
+
 template <class T>
 void CopyMatrix(CopyAxis row, CopyAxis column, const T* from, T* to) {
   if (column.from_stride == 1 && column.to_stride == 1) {
+    if (column.extent <= 2)
+      return CopyShortRows<1>(row, column.extent, from, to);
+    if (column.extent <= 4)
+      return CopyShortRows<2>(row, column.extent, from, to);
+    if (column.extent <= 8)
+      return CopyShortRows<4>(row, column.extent, from, to);
     for (int64_t i = 0; i < row.extent; ++i) {
       std::memcpy(to + i * row.to_stride, from + i * row.from_stride,
                   column.extent * sizeof(T));
@@ -81,6 +100,10 @@ template <class T>
 void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
                 T* to) {
   const CopyAxis row = plan.row, column = plan.column;
+  // Cutting a small matrix up takes longer than copying it.
+  if (plan.outer.empty() && plan.size <= kPieceRows * kPieceRows &&
+      !ctx.device->always_threads)
+    return CopyMatrix(row, column, from, to);
   // A transposed piece must stay in the cache while its lines are used up.
   const bool straight = column.from_stride == 1 && column.to_stride == 1;
   const int64_t width = straight ? kPieceBytes / sizeof(T) : kPieceRows;
