@@ -1,34 +1,16 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <variant>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/search.h"
 
 namespace doppio::distribution {
 namespace {
 
-// Binary searches without branches, several side by side to hide the latency of
-// their loads.
-template <int kWidth, class T>
-void Encode(const T* x, const T* boundaries, int64_t count, T* y) {
-  std::array<int64_t, kWidth> low = {};
-  for (int64_t left = count; left > 1; left -= left / 2) {
-    const int64_t half = left / 2;
-#pragma GCC unroll 8
-    for (int k = 0; k < kWidth; ++k) {
-      const int64_t middle = low[k] + half;
-      low[k] = x[k] >= boundaries[middle] ? middle : low[k];
-    }
-  }
-#pragma GCC unroll 8
-  for (int k = 0; k < kWidth; ++k) {
-    const T q = T(low[k] + (x[k] >= boundaries[low[k]])) / T(count);
-    y[2 * k] = q;
-    y[2 * k + 1] = q * q;
-  }
-}
-
 struct QuantileEncode {
+  std::variant<kernels::SearchTree<float>, kernels::SearchTree<double>> tree;
+
   void Describe(Schema& s) {
     s.Doc(
          "Places each number in a known distribution: q is the share of the "
@@ -39,7 +21,7 @@ struct QuantileEncode {
         .NoGradient("it is a step function");
   }
 
-  void Prepare(Shapes& s) const {
+  void Prepare(Shapes& s) {
     s.ExpectRank(1, 1);
     DOPPIO_ENFORCE(s.input(1).size() > 0, "there are no boundaries");
     const Tensor boundaries = s.value(1).Cast(DType::kFloat64);
@@ -50,18 +32,31 @@ struct QuantileEncode {
                      previous);
       previous = boundary;
     }
+    if (s.type() == DType::kFloat32) {
+      tree = kernels::MakeSearchTree(s.context(), s.value(1).values<float>());
+    } else {
+      tree = kernels::MakeSearchTree(s.context(), s.value(1).values<double>());
+    }
     s.SetOutput(0, s.input(0).Append(2));
   }
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> boundaries, Out<T> y) const {
-    constexpr int kWidth = 8;
-    const int64_t count = boundaries.size();
-    ParallelFor(ctx, x.size(), 8, [&](int64_t i, int64_t end) {
-      for (; i + kWidth <= end; i += kWidth)
-        Encode<kWidth>(&x[i], boundaries.data(), count, &y[2 * i]);
-      for (; i < end; ++i)
-        Encode<1>(&x[i], boundaries.data(), count, &y[2 * i]);
+    constexpr int64_t kBlock = 256;
+    const T total = T(boundaries.size());
+    ParallelFor(ctx, x.size(), 4, [&](int64_t begin, int64_t end) {
+      int64_t ranks[kBlock];
+      for (; begin < end; begin += kBlock) {
+        const int64_t count = std::min(kBlock, end - begin);
+        kernels::CountAtMost(ctx, std::get<kernels::SearchTree<T>>(tree),
+                             &x[begin], count, ranks);
+        T* pairs = &y[2 * begin];
+        for (int64_t i = 0; i < count; ++i) {
+          const T q = T(ranks[i]) / total;
+          pairs[2 * i] = q;
+          pairs[2 * i + 1] = q * q;
+        }
+      }
     });
   }
 
@@ -79,10 +74,14 @@ struct QuantileEncode {
   void Examples(Samples& s) const {
     s.Add("on paper", {Given({3}, {0, 2, 9}), Given({4}, {1, 2, 2, 3})})
         .Gives({Given({3, 2}, {0, 0, 0.75, 0.5625, 1, 1})});
-    s.Add("matrix", {Normal({s.Size(0, 3), s.Size(0, 40)}),
-                     Uniform({s.Size(1, 70)}, -2, 2).Then([](Tensor& t) {
-                       std::ranges::sort(t.values<double>());
-                     })});
+    const auto sorted = [](int64_t count) {
+      return Uniform({count}, -2, 2).Then([](Tensor& t) {
+        std::ranges::sort(t.values<double>());
+      });
+    };
+    s.Add("matrix",
+          {Normal({s.Size(0, 3), s.Size(0, 40)}), sorted(s.Size(1, 70))});
+    s.Add("deep tree", {Normal({300}), sorted(s.Size(1023, 1025))});
     s.Add("unsorted", {Normal({2}), Given({2}, {2, 1})}).Fails("must rise");
     s.Add("none", {Normal({2}), Normal({0})}).Fails("no boundaries");
   }
