@@ -21,10 +21,10 @@ Bounds Representable(const TensorSpec& spec) {
   Bounds bounds = {spec.low, spec.high};
   VisitDType(spec.dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
-      bounds = {
-          std::max<double>(std::ceil(spec.low), std::numeric_limits<T>::min()),
-          std::min<double>(std::floor(spec.high),
-                           std::numeric_limits<T>::max())};
+      bounds = {std::max(std::ceil(spec.low),
+                         static_cast<double>(std::numeric_limits<T>::min())),
+                std::min(std::floor(spec.high),
+                         static_cast<double>(std::numeric_limits<T>::max()))};
     } else if constexpr (std::is_same_v<T, float>) {
       // So that 0.1f is within a bound of 0.1.
       bounds = {static_cast<float>(spec.low), static_cast<float>(spec.high)};
