@@ -122,11 +122,10 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   if (!block.is_kronecker()) {
     for (size_t i = 0; i < gradients.size(); ++i) {
       const std::string& name = block.parameters[i];
-      results.push_back(
-          w.Formula("g, d, damping -> g / (d + damping)",
-                    {gradients[i],
-                     w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name)),
-                     w.As(Damping(w), w.TypeOf(name).dtype)}));
+      // A single element's estimate is often near 0 by chance; their mean is not.
+      const Value diagonal = w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
+      results.push_back(w.Formula("g, d, mean, damping -> g / (d + (mean + damping))",
+                                  {gradients[i], diagonal, w.Op("AveragedLoss", {diagonal}), w.As(Damping(w), w.TypeOf(name).dtype)}));
     }
     return results;
   }
