@@ -80,8 +80,7 @@ const Registration kCheck({
     .summary = "Tests operators or a net, or replays a failure.",
     .example = "doppio check Cholesky TTContraction --seeds 20",
     .flags = {"seed: The first seed for sizes and values.", "seeds", "json",
-              "output: The folder for failures' files; by default a temporary "
-              "one.",
+              "output: For failures' files, if not a temporary folder.",
               "device: Compare the CPU with this device alone.",
               "threads: The number to compare with one thread; by default 3.",
               "input", "params", "init", "fetch"},

@@ -78,7 +78,8 @@ TEST(Workspace, AChildKeepsItsOwnWrites) {
 
 TEST(Fusion, MakesOnePassOfALayerAndOneOfElementwiseOperators) {
   const NetDef def = ParseNet(R"(
-    op { type: "Dense" input: ["x", "w"] output: "h" }
+    op { type: "MatMul" input: ["x", "w"] output: "h" }
+    op { type: "Add" input: ["b", "h"] output: "h" }
     op { type: "Relu" input: "h" output: "h" }
     op { type: "Sqr" input: "h" output: "square" }
     op { type: "Add" input: ["square", "h"] output: "y" }
@@ -87,9 +88,10 @@ TEST(Fusion, MakesOnePassOfALayerAndOneOfElementwiseOperators) {
   for (const bool optimize : {true, false}) {
     Workspace workspace;
     workspace.Feed("x", Tensor::Of<float>({2, 1}, {-1, 1}));
-    workspace.Feed("w", Tensor::Of<float>({1, 1}, {3}));
+    workspace.Feed("w", Tensor::Of<float>({1, 1}, {2}));
+    workspace.Feed("b", Vector({1}));
     Net net(workspace, def, {.optimize = optimize});
-    EXPECT_EQ(Steps(net).size(), optimize ? 2 : 5);
+    EXPECT_EQ(Steps(net).size(), optimize ? 2 : 6);
     EXPECT_THAT(Floats(workspace, "y"), ElementsAre(0, 108));
   }
 }

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "doppio/operators/kernels/formula/expression.h"
 #include "doppio/workspace/executor/rewrites.h"
+#include "doppio/workspace/graph/matcher.h"
 
 namespace doppio {
 namespace {
@@ -59,40 +61,91 @@ Node Merge(const std::vector<Task>& tasks, const std::vector<int>& members,
   return node;
 }
 
+bool TakeActivation(Node& layer, const kernels::Term& term) {
+  const std::string_view name = InfoOf(term.function).name;
+  if (layer.outputs.size() > 1 ||
+      std::ranges::count(layer.kind->schema.FindArg("activation")->choices,
+                         name) == 0)
+    return false;
+  layer.args.Set({"activation", name});
+  return true;
+}
+
+bool TakeBias(const Inference& inference, Node& layer,
+              const kernels::Term& term, Value b) {
+  const TensorType& y = inference.type(layer.outputs[0]);
+  const bool plain = layer.type() == "Dense" ||
+                     (layer.args.empty() &&
+                      inference.type(layer.inputs[0]).shape.rank() == 2 &&
+                      inference.type(layer.inputs[1]).shape.rank() == 2);
+  if (term.function != kernels::Function::kAdd ||
+      term.slots[0] == term.slots[1] || !plain || IsComplex(y.dtype) ||
+      (layer.inputs.size() > 2 && layer.inputs[2]) ||
+      inference.type(b).shape != Shape{y.shape[-1]}) {
+    return false;
+  }
+  layer.kind = &inference.graph().registry->Get("Dense");
+  layer.inputs = {layer.inputs[0], layer.inputs[1], b};
+  return true;
+}
+
 }  // namespace
 
-void FuseActivations(Inference& inference) {
+void FuseEpilogues(Inference& inference) {
   std::vector<Task>& tasks = inference.tasks;
-  std::vector<int> reads(inference.num_values()), layer(reads.size(), -1);
-  for (size_t t = 0; t < tasks.size(); ++t) {
-    const Node& node = tasks[t].node;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (tasks[t].Reads(i)) ++reads[node.inputs[i].id];
-    }
-    const Argument* activation = node.args.Find("activation");
-    if (node.kind->schema.FindArg("activation") &&
-        (!activation || activation->strings()[0] == "none")) {
-      layer[node.outputs[0].id] = static_cast<int>(t);
-    }
+  std::vector<const Node*> nodes;
+  std::set<std::string> layers;
+  for (const Task& task : tasks) {
+    nodes.push_back(&task.node);
+    if (task.node.kind->schema.FindArg("activation"))
+      layers.insert(task.node.type());
   }
+  const Pattern x = Any("x"), w = Any("w");
+  const Pattern biased =
+      Made("root", {"Formula"},
+           {Made("layer", {"MatMul", "Dense"}, {x, w}), Any("b")});
+  const Pattern biased_first =
+      Made("root", {"Formula"},
+           {Any("b"), Made("layer", {"MatMul", "Dense"}, {x, w})});
+  layers.insert("Dense");
+  const Pattern activated = Made(
+      "root", {"Formula"}, {Made("layer", {layers.begin(), layers.end()}, {})});
+  const Matcher matcher(nodes, inference.num_values(),
+                        [&](Value v) { return inference.is_result(v); });
+
+  // The layer takes the formula's place, where all its inputs are ready, and
+  // the next formula may find it there.
   std::vector<bool> fused(tasks.size());
   for (size_t t = 0; t < tasks.size(); ++t) {
-    if (tasks[t].node.inputs.size() != 1 || tasks[t].node.outputs.size() != 1)
-      continue;
-    const Value x = tasks[t].node.inputs[0];
-    if (!x || layer[x.id] < 0 || reads[x.id] > 1 || inference.is_result(x))
-      continue;
-    const std::optional<Expression> e = ExpressionOf(tasks[t]);
-    if (!e || e->size() != 2 || e->results[0] != 1) continue;
-    const std::string_view name = InfoOf((*e)[1].function).name;
-    Node node = tasks[layer[x.id]].node;
-    if (std::ranges::count(node.kind->schema.FindArg("activation")->choices,
-                           name) == 0)
-      continue;
-    node.args.Set({"activation", name});
-    node.outputs[0] = tasks[t].node.outputs[0];
-    tasks[layer[x.id]] = inference.Prepare(std::move(node));
-    fused[t] = true;
+    if (tasks[t].node.outputs.size() != 1) continue;
+    const Value y = tasks[t].node.outputs[0];
+    const size_t arity = tasks[t].node.inputs.size();
+    for (const Pattern* pattern : {&biased, &biased_first, &activated}) {
+      const auto match = pattern->inputs.size() == arity
+                             ? matcher.At(y, *pattern)
+                             : std::nullopt;
+      if (!match) continue;
+      const Found& found = match->at("layer");
+      Node layer = tasks[found.node].node;
+      const std::optional<Expression> e = ExpressionOf(tasks[t]);
+      const Argument* activation = layer.args.Find("activation");
+      if (!e || e->size() != e->num_inputs() + 1 ||
+          e->results[0] != e->num_inputs() || !found.is_private ||
+          found.value != layer.outputs[0] ||
+          inference.type(y) != inference.type(found.value) ||
+          (activation && activation->strings()[0] != "none")) {
+        continue;
+      }
+      const kernels::Term& term = (*e)[e->results[0]];
+      if (!(arity == 1
+                ? TakeActivation(layer, term)
+                : TakeBias(inference, layer, term, match->at("b").operand)))
+        continue;
+      layer.outputs[0] = y;
+      tasks[t] = inference.Prepare(std::move(layer));
+      fused[found.node] = true;
+      break;
+    }
   }
   EraseTasks(inference, fused);
 }

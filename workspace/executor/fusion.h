@@ -7,8 +7,9 @@
 
 namespace doppio {
 
-// Moves relu, tanh and sigmoid into a layer that has an `activation` argument.
-void FuseActivations(Inference& inference);
+// Moves a bias into the matrix product before it, and relu, tanh and sigmoid
+// into any layer that has an `activation` argument.
+void FuseEpilogues(Inference& inference);
 
 // Moves a Formula into the one that alone reads its result.
 void FuseFormulas(Inference& inference);

@@ -56,7 +56,8 @@ void Rewrite(Inference& inference) {
   SkipIdentities(inference);
   RemoveDeadTasks(inference);
   RewriteConvolutions(inference);
-  FuseActivations(inference);
+  FuseEpilogues(inference);
+  RemoveDeadTasks(inference);
   FuseFormulas(inference);
 }
 

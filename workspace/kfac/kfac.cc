@@ -122,10 +122,14 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   if (!block.is_kronecker()) {
     for (size_t i = 0; i < gradients.size(); ++i) {
       const std::string& name = block.parameters[i];
-      // A single element's estimate is often near 0 by chance; their mean is not.
-      const Value diagonal = w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
-      results.push_back(w.Formula("g, d, mean, damping -> g / (d + (mean + damping))",
-                                  {gradients[i], diagonal, w.Op("AveragedLoss", {diagonal}), w.As(Damping(w), w.TypeOf(name).dtype)}));
+      // A single element's estimate is often near 0 by chance; their mean is
+      // not.
+      const Value diagonal =
+          w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
+      results.push_back(
+          w.Formula("g, d, mean, damping -> g / (d + (mean + damping))",
+                    {gradients[i], diagonal, w.Op("AveragedLoss", {diagonal}),
+                     w.As(Damping(w), w.TypeOf(name).dtype)}));
     }
     return results;
   }
@@ -196,7 +200,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
         {{"formula",
           fmt::format("rate, ug -> c = {}; c && rate * rate * ug > c ? -sqrt(c "
                       "/ ug) : -rate, {}",
-                      k.norm_constraint, options_.momentum.value_or(0.9))}},
+                      k.norm_constraint, options_.momentum.value_or(0.6))}},
         2);
   }
   w.graph.Add("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);

@@ -23,9 +23,9 @@ enum class CurvatureEstimate {
 
 struct KfacOptions {
   CurvatureEstimate estimate = CurvatureEstimate::kPropagated;
-  double damping = 0.003;
+  double damping = 0.001;
   // The most that a step may change the predictions; 0 for no limit.
-  double norm_constraint = 0.005;
+  double norm_constraint = 0.05;
   // How much of the statistics stays at each of their updates.
   double decay = 0.8;
   // In steps. Both are also updated in each step before the first period ends.
@@ -43,9 +43,9 @@ struct TrainingOptions {
   // A blob of one element.
   std::string loss;
   Optimizer optimizer = Optimizer::kAdam;
-  // By default 0.01 for SGD and Adagrad, 0.001 for Adam and 0.05 for K-FAC.
+  // By default 0.01 for SGD and Adagrad, 0.001 for Adam and 0.1 for K-FAC.
   std::optional<double> learning_rate = {};
-  // By default 0 for SGD, and 0.9 for K-FAC and as Adam's beta1.
+  // By default 0 for SGD, 0.6 for K-FAC, and 0.9 as Adam's beta1.
   std::optional<double> momentum = {};
   // Each step also shrinks the parameters by this times the learning rate.
   double weight_decay = 0;

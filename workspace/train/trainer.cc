@@ -101,7 +101,7 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
     : state_(new State{workspace, given}) {
   TrainingOptions& options = state_->options;
   CheckOptions(options);
-  constexpr double kDefaultRates[] = {0.01, 0.001, 0.01, 0.05};
+  constexpr double kDefaultRates[] = {0.01, 0.001, 0.01, 0.1};
   const bool second_order = options.optimizer == Optimizer::kKfac;
   if (second_order && options.kfac.adapt_rate && !options.learning_rate)
     options.learning_rate = 1;

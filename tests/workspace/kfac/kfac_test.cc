@@ -160,7 +160,8 @@ std::vector<std::string> TrainFinitely(TestModel& m,
 TEST(Kfac, RaisesADampingOfZeroAtBatch2AndSaysSo) {
   TestModel m;
   m.dtype = DType::kFloat32;
-  AddLayer(m, kNormal, 2); m.workspace.Run(MakeOperator("Scale", {"x"}, {"x"}, {{"scale", 30}}));
+  AddLayer(m, kNormal, 2);
+  m.workspace.Run(MakeOperator("Scale", {"x"}, {"x"}, {{"scale", 30}}));
   const auto notices = TrainFinitely(m, {.damping = 0});
   EXPECT_THAT(notices, Contains(HasSubstr("raised the damping from 0")));
   EXPECT_THAT(notices,
