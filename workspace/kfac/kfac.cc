@@ -196,11 +196,12 @@ void Kfac::WriteUpdate(StepWriter& w) const {
         2);
   } else {
     ab = w.graph.Add(
-        "Formula", {rate, ug},
+        "Formula", {rate, ug, model.outputs()},
         {{"formula",
-          fmt::format("rate, ug -> c = {}; c && rate * rate * ug > c ? -sqrt(c "
-                      "/ ug) : -rate, {}",
-                      k.norm_constraint, options_.momentum.value_or(0.6))}},
+          fmt::format(
+              "rate, ug, n -> c = {} * n; c && rate * rate * ug > c ? -sqrt(c "
+              "/ ug) : -rate, {}",
+              k.norm_constraint, options_.momentum.value_or(0.6))}},
         2);
   }
   w.graph.Add("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);

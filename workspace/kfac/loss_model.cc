@@ -52,6 +52,16 @@ LossModel::LossModel(train::StepWriter& w, const Survey& survey,
     weights.push_back(w.Formula(averaged ? "n -> 1" : "n -> n", {examples_}));
   }
   multiple_ = w.Op("Max", weights);
+  Values sizes = {examples_};
+  const auto add_size = [&](const Node& tag) {
+    sizes.push_back(w.Op(
+        "AlignAt", {w.As(w.Op("Size", {tag.inputs[0]}), DType::kFloat64)}));
+  };
+  for (const Term& term : terms_) add_size(term.tag);
+  const auto last = std::find_if(survey.graph.nodes.rbegin(),
+                                 survey.graph.nodes.rend(), IsLayerTag);
+  if (terms_.empty() && last != survey.graph.nodes.rend()) add_size(*last);
+  outputs_ = w.Op("Div", {w.Op("Max", sizes), examples_});
   for (size_t i = 0; i < terms_.size(); ++i) {
     terms_[i].root_weight =
         w.Op("CastLike",

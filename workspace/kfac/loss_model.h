@@ -23,6 +23,8 @@ class LossModel {
   // These are float64 scalars.
   Value examples() const { return examples_; }
   Value multiple() const { return multiple_; }
+  // The numbers predicted for an example; with no tag, by the last layer.
+  Value outputs() const { return outputs_; }
 
   // Calls pass(of, seeds) for each backward pass of an estimate. The squares of
   // what reaches an example, summed over passes, estimate its curvature.
@@ -47,7 +49,7 @@ class LossModel {
   train::StepWriter& w_;
   const Survey& survey_;
   std::vector<Term> terms_;
-  Value examples_, multiple_;
+  Value examples_, multiple_, outputs_;
 };
 
 // A float64 scalar: the sum of all products.

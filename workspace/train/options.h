@@ -24,8 +24,9 @@ enum class CurvatureEstimate {
 struct KfacOptions {
   CurvatureEstimate estimate = CurvatureEstimate::kPropagated;
   double damping = 0.001;
-  // The most that a step may change the predictions; 0 for no limit.
-  double norm_constraint = 0.05;
+  // The most that a step may change each predicted number, as a mean square in
+  // the Fisher metric; 0 for no limit.
+  double norm_constraint = 6e-5;
   // How much of the statistics stays at each of their updates.
   double decay = 0.8;
   // In steps. Both are also updated in each step before the first period ends.

@@ -161,7 +161,7 @@ TEST(Kfac, RaisesADampingOfZeroAtBatch2AndSaysSo) {
   TestModel m;
   m.dtype = DType::kFloat32;
   AddLayer(m, kNormal, 2);
-  m.workspace.Run(MakeOperator("Scale", {"x"}, {"x"}, {{"scale", 30}}));
+  m.workspace.Run(MakeOperator("Scale", {"x"}, {"x"}, {{"scale", 1000}}));
   const auto notices = TrainFinitely(m, {.damping = 0});
   EXPECT_THAT(notices, Contains(HasSubstr("raised the damping from 0")));
   EXPECT_THAT(notices,
