@@ -22,7 +22,7 @@ TEST(Checkpoint, NoChangedByteGoesUnnoticed) {
   for (size_t i = 0; i < good.size(); ++i) {
     std::string bytes = good;
     bytes[i] ^= 1;
-    FillTemporary(folder / "bad.npz", {bytes});
+    folder.Put("bad.npz", bytes);
     Workspace loaded;
     try {
       LoadCheckpoint(loaded, folder / "bad.npz");
