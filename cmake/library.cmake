@@ -10,15 +10,20 @@ endforeach()
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(schema ${generated}/doppio/proto/doppio.pb)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${schema}.cc ${schema}.h
-  COMMAND protobuf::protoc -I ${tree_headers} --cpp_out ${generated}
-          ${tree_headers}/doppio/proto/doppio.proto
-  DEPENDS proto/doppio.proto)
-set_source_files_properties(${schema}.cc PROPERTIES COMPILE_OPTIONS -w)
+set(schema_sources)
+foreach(stem proto/doppio workspace/onnx/onnx)
+  set(output ${generated}/doppio/${stem}.pb)
+  add_custom_command(
+    OUTPUT ${output}.cc ${output}.h
+    COMMAND protobuf::protoc -I ${tree_headers} --cpp_out ${generated}
+            ${tree_headers}/doppio/${stem}.proto
+    DEPENDS ${stem}.proto)
+  list(APPEND schema_sources ${output}.cc)
+endforeach()
+set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc operators/*.cc proto/*.cc workspace/*.cc)
-add_library(doppio SHARED ${sources} ${schema}.cc)
+add_library(doppio SHARED ${sources} ${schema_sources})
 add_library(doppio::doppio ALIAS doppio)
 target_compile_features(doppio PUBLIC cxx_std_20)
 target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)

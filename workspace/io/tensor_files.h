@@ -14,7 +14,8 @@ namespace doppio {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-// Whether the format holds several tensors with their names: .npz.
+// Whether the format holds several tensors with their names: .npz and
+// .safetensors.
 bool IsArchive(const std::string& path);
 
 // From .npy, a text table (.csv, .tsv, .txt), or IDX, plain or gzip, under any

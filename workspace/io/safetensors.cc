@@ -1,0 +1,171 @@
+// A .safetensors file is 8 bytes that give the length of a JSON header, the
+// header, and the tensors' elements with no gaps.
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/io/formats.h"
+
+namespace doppio::io {
+namespace {
+
+using nlohmann::json;
+
+constexpr int64_t kLargestHeader = 100'000'000;  // As in the format's own code.
+constexpr char kMetadata[] = "__metadata__";
+
+struct NamedType {
+  std::string_view name;
+  StoredType stored;
+};
+constexpr NamedType kTypes[] = {
+    {"F64", {'f', 8}}, {"F32", {'f', 4}},  {"F16", {'f', 2}}, {"I64", {'i', 8}},
+    {"I32", {'i', 4}}, {"I16", {'i', 2}},  {"I8", {'i', 1}},  {"U32", {'u', 4}},
+    {"U16", {'u', 2}}, {"BF16", {'u', 2}}, {"U8", {'u', 1}},  {"C64", {'c', 8}},
+    {"BOOL", {'b', 1}}};
+
+struct Entry {
+  std::string name;
+  const NamedType* type;
+  Shape shape;
+  int64_t begin, end;
+};
+
+std::vector<int64_t> Counts(const json& fields, const char* key) {
+  const auto list = fields.find(key);
+  DOPPIO_ENFORCE(list != fields.end() && list->is_array(),
+                 "it has no list \"{}\"", key);
+  std::vector<int64_t> counts;
+  for (const json& item : *list) {
+    DOPPIO_ENFORCE(item.is_number_unsigned() && item.get<int64_t>() >= 0,
+                   "\"{}\" must hold whole numbers from 0 to 2^63 - 1", key);
+    counts.push_back(item.get<int64_t>());
+  }
+  return counts;
+}
+
+Entry ParseEntry(const std::string& name, const json& fields) {
+  const auto dtype = fields.find("dtype");
+  DOPPIO_ENFORCE(dtype != fields.end() && dtype->is_string(),
+                 "it has no \"dtype\"");
+  const auto& type_name = dtype->get_ref<const std::string&>();
+  const NamedType* type = std::ranges::find(kTypes, type_name, &NamedType::name);
+  DOPPIO_ENFORCE(type != std::end(kTypes), "the type {} is not supported",
+                 type_name);
+  const Shape shape(Counts(fields, "shape"));
+  const std::vector<int64_t> offsets = Counts(fields, "data_offsets");
+  DOPPIO_ENFORCE(offsets.size() == 2, "\"data_offsets\" must be two numbers");
+  const int64_t bytes = CheckedMul(shape.size(), type->stored.bytes);
+  DOPPIO_ENFORCE(offsets[1] - offsets[0] == bytes,
+                 "{} {} takes {} bytes, but its offsets are {} and {}",
+                 type_name, shape, bytes, offsets[0], offsets[1]);
+  return {name, type, shape, offsets[0], offsets[1]};
+}
+
+// In the order of their data, which they fill exactly.
+std::vector<Entry> ParseHeader(const std::string& text, int64_t data_bytes) {
+  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  DOPPIO_ENFORCE(header.is_object(), "the header is not a JSON object");
+  std::vector<Entry> entries;
+  for (auto item = header.begin(); item != header.end(); ++item) {
+    if (item.key() == kMetadata) continue;
+    entries.push_back(InContext(fmt::format("tensor \"{}\"", item.key()), [&] {
+      return ParseEntry(item.key(), item.value());
+    }));
+  }
+  std::ranges::stable_sort(
+      entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    DOPPIO_ENFORCE(entry.begin == end,
+                   "tensor \"{}\" begins at byte {}, but those before it end "
+                   "at {}",
+                   entry.name, entry.begin, end);
+    end = entry.end;
+  }
+  DOPPIO_ENFORCE(end == data_bytes,
+                 "the header promises {} bytes of data, but there are {}", end,
+                 data_bytes);
+  return entries;
+}
+
+}  // namespace
+
+Tensor FromBfloat16(const Tensor& bits) {
+  Tensor tensor(DType::kFloat32, bits.shape());
+  std::ranges::transform(
+      bits.values<int32_t>(), tensor.data<float>(), [](int32_t x) {
+        return std::bit_cast<float>(static_cast<uint32_t>(x) << 16);
+      });
+  return tensor;
+}
+
+NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
+  std::ifstream file(path, std::ios::binary);
+  DOPPIO_ENFORCE(file, "cannot read the file: {}", std::strerror(errno));
+  const auto read = [&](void* to, int64_t bytes) {
+    DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes),
+                   "the file is cut short");
+  };
+  uint64_t claimed = 0;
+  read(&claimed, sizeof(claimed));
+  const int64_t rest = file_size - 8;
+  DOPPIO_ENFORCE(
+      std::cmp_less_equal(claimed, std::min(rest, kLargestHeader)),
+      "this is not a safetensors file: it has {} bytes and claims a header "
+      "of {}",
+      file_size, claimed);
+  std::string header(claimed, '\0');
+  read(header.data(), std::ssize(header));
+  NamedTensors tensors;
+  for (const Entry& entry : ParseHeader(header, rest - std::ssize(header))) {
+    Tensor tensor =
+        DecodeElements(entry.type->stored, entry.shape,
+                       [&](void* to) { read(to, entry.end - entry.begin); });
+    if (entry.type->name == "BF16") tensor = FromBfloat16(tensor);
+    tensors.emplace_back(entry.name, std::move(tensor));
+  }
+  return tensors;
+}
+
+void WriteSafetensors(const std::string& temporary,
+                      const NamedTensors& tensors) {
+  json header = json::object();
+  int64_t end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const StoredType stored = StoredType::Of(tensor.dtype());
+    const NamedType* type = std::ranges::find_if(kTypes, [&](const auto& t) {
+      return t.stored.kind == stored.kind && t.stored.bytes == stored.bytes;
+    });
+    DOPPIO_ENFORCE(type != std::end(kTypes),
+                   "\"{}\" is {}, which safetensors lacks; use .npz", name,
+                   tensor.dtype());
+    DOPPIO_ENFORCE(name != kMetadata && !header.contains(name),
+                   "the name \"{}\" is taken", name);
+    json& entry = header[name];
+    entry["dtype"] = type->name;
+    entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
+    entry["data_offsets"] = std::vector{end, end + tensor.bytes()};
+    end += tensor.bytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const json::exception&) {
+    Fail("the tensors' names must be UTF-8");
+  }
+  const int64_t length = RoundUp(std::ssize(text), 8);
+  text.resize(length, ' ');
+  std::ofstream file(temporary, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(&length), sizeof(length)) << text;
+  for (const auto& [name, tensor] : tensors) file << NpyElements(tensor);
+  file.close();
+  DOPPIO_ENFORCE(file, "cannot write the file: {}", std::strerror(errno));
+}
+
+}  // namespace doppio::io

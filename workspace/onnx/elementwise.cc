@@ -1,0 +1,216 @@
+#include <cmath>
+
+#include "doppio/workspace/onnx/source_node.h"
+#include "doppio/workspace/onnx/tensors.h"
+
+namespace doppio::onnx {
+namespace {
+
+constexpr const char* kSameName[] = {"Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log",
+    "Mish", "Not", "Reciprocal", "Sigmoid", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh"};
+
+struct Spelling {
+  const char *type, *ours;
+};
+constexpr Spelling kFormulas[] = {
+    // Where x * x might overflow, the functions are log(2 x) to rounding.
+    {"Acosh", "x -> t = x - 1; x > 1e9 ? log(x) + log(2) : t < 0 ? nan : log1p(t + sqrt(t * (t + 2)))"},
+    {"Asinh", "x -> s = x < 0 ? -1 : 1; a = s * x; "
+              "s * (a > 1e9 ? log(a) + log(2) : log1p(a + a * a / (1 + sqrt(1 + a * a))))"},
+    {"Atanh", "x -> (log1p(x) - log1p(-x)) / 2"},
+    {"HardSwish", "x -> x * max(0, min(1, x / 6 + 0.5))"},
+    {"Round", "x -> round(x)"}};
+constexpr Spelling kComparisons[] = {{"Equal", "EQ"}, {"Greater", "GT"}, {"GreaterOrEqual", "GE"},
+    {"Less", "LT"}, {"LessOrEqual", "LE"}};
+
+// Operators that take integers in ONNX, but only floats here.
+constexpr struct {
+  const char *type, *for_floats, *for_integers;
+} kSigned[] = {{"Abs", "Abs", "x -> abs(x)"}, {"Neg", "Negative", "x -> -x"},
+    {"Relu", "Relu", "x -> max(x, 0)"}, {"Sign", "Sign", "x -> (x > 0) - (x < 0)"}};
+
+constexpr struct {
+  const char* type;
+  double alpha;
+} kWithAlpha[] = {{"Elu", 1}, {"LeakyRelu", 0.01}, {"ThresholdedRelu", 1}};
+
+Term Widened(Term x) {
+  return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
+}
+
+// Before opset 7, `axis` says where the second input's axes start.
+Terms Aligned(SourceNode& n) {
+  Terms x = n.Inputs();
+  n.Ignore("broadcast");
+  if (n.opset() < 7 && n.Has("axis")) {
+    const int64_t axis = Axis(n.Int("axis"), x[0]->rank);
+    const Term b = n.Input(1);
+    x[1] = ExpandDims(b, Count(b->rank, x[0]->rank - axis));
+  }
+  return x;
+}
+
+Terms Operands(SourceNode& n) {
+  Terms x = Aligned(n);
+  for (Term& term : x) term = Widened(term);
+  return x;
+}
+
+Term Pow(SourceNode& n) {
+  const Term x = n.Input(0);
+  n.Input(1);
+  const Term exponent = Aligned(n)[1];
+  if (!IsFloat(x->dtype)) {
+    const Term power = Formula("a, b -> p = pow(a, b); b >= 0 && b == floor(b) ? round(p) : p",
+                               {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
+    return Cast(power, x->dtype);
+  }
+  if (exponent->is_constant() && exponent->rank == 0) {
+    return Elementwise("Pow", {x}, {{"exponent", FloatsOf(exponent)[0]}});
+  }
+  return Elementwise("Pow", {x, Cast(exponent, x->dtype)});
+}
+
+Term Mod(SourceNode& n) {
+  const Term a = n.Input(0);
+  DOPPIO_ENFORCE(!IsFloat(a->dtype), "only integers are supported, got {}", a->dtype);
+  const char* formula = n.Int("fmod", 0) ? "a, b -> a - a / b * b"
+                                         : "a, b -> r = a - a / b * b; r != 0 && (r < 0) != (b < 0) ? r + b : r";
+  return Cast(Formula(formula, {Widened(a), Widened(n.Input(1))}), a->dtype);
+}
+
+Term Clip(SourceNode& n) {
+  const Term x = n.Input(0);
+  const auto bound = [&](const char* name, size_t input) {
+    return n.Has(name) ? Scalar(x, n.Float(name)) : n.Optional(input);
+  };
+  const Term low = bound("min", 1), high = bound("max", 2);
+  const auto value = [](Term limit, double absent) -> double {
+    if (!limit) return absent;
+    return limit->tensor && limit->size == 1 ? FloatsOf(limit)[0] : NAN;
+  };
+  const double min = value(low, -INFINITY), max = value(high, INFINITY);
+  if (IsFloat(x->dtype) && min <= max) return Elementwise("Clip", {x}, {{"min", min}, {"max", max}});
+  Term y = Widened(x);
+  if (low) y = Elementwise("Max", {y, Widened(low)});
+  if (high) y = Elementwise("Min", {y, Widened(high)});
+  return Cast(y, x->dtype);
+}
+
+Term PRelu(SourceNode& n) {
+  const Term x = n.Input(0);
+  Term slope = n.Input(1);
+  if (n.opset() < 7 && slope->rank == 1) slope = Along(slope, 1, x->rank);
+  return Formula("x, slope -> x > 0 ? x : slope * x", {x, slope});
+}
+
+Terms Dropout(SourceNode& n) {
+  const Term x = n.Input(0);
+  n.Ignore("seed");
+  double ratio = n.Float("ratio", 0.5);
+  const bool training = n.opset() < 7 ? !n.Int("is_test", 0) : n.Optional(2) && IntsOf(n.Known(2)) != Ints{0};
+  if (n.Optional(1) && training) {
+    const std::vector<double> given = FloatsOf(n.Known(1));
+    DOPPIO_ENFORCE(given.size() == 1, "the ratio must be one number");
+    ratio = given[0];
+  }
+  const Form mask = {DType::kBool, x->rank};
+  Terms y = {x};
+  if (training) {
+    y = n.writer().Emit("Dropout", {x}, {{"ratio", ratio}}, {*x, mask});
+  } else {
+    y.push_back(Cast(Op("FillLike", {x}, {{"value", 1}}), DType::kBool));
+  }
+  if (n.opset() < 10) y[1] = Cast(y[1], x->dtype);
+  return y;
+}
+
+Term CastTo(SourceNode& n, DType dtype) {
+  // These concern only floats of 8 bits, which are refused.
+  n.Ignore("saturate");
+  n.Ignore("round_mode");
+  return Cast(n.Input(0), dtype);
+}
+
+void AddActivations(Translations& table) {
+  for (const auto& row : kWithAlpha) {
+    table.Add(row.type, [&row](SourceNode& n) {
+      return Elementwise(row.type, {n.Input(0)}, {{"alpha", n.Float("alpha", row.alpha)}});
+    });
+  }
+  table.Add("Celu", [](SourceNode& n) {
+    return Formula(fmt::format("x -> alpha = {}; x > 0 ? x : alpha * expm1(x / alpha)", n.Float("alpha", 1)), {n.Input(0)});
+  });
+  table.Add("Gelu", [](SourceNode& n) {
+    return Elementwise("Gelu", {n.Input(0)}, {{"fast_gelu", n.Choice("approximate", {"none", "tanh"}) == "tanh"}});
+  });
+  table.Add("HardSigmoid", [](SourceNode& n) {
+    return Elementwise("HardSigmoid", {n.Input(0)}, {{"alpha", n.Float("alpha", 0.2)}, {"beta", n.Float("beta", 0.5)}});
+  });
+  table.Add("PRelu", PRelu);
+  table.Add("Selu", [](SourceNode& n) {
+    Arguments args;
+    if (n.Has("alpha")) args.Set({"alpha", n.Float("alpha")});
+    if (n.Has("gamma")) args.Set({"scale", n.Float("gamma")});
+    return Elementwise("Selu", {n.Input(0)}, args);
+  });
+  table.Add("Shrink", [](SourceNode& n) {
+    DOPPIO_ENFORCE(IsFloat(n.Input(0)->dtype), "only floats are supported");
+    return Formula(fmt::format("x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0", n.Float("lambd", 0.5), n.Float("bias", 0)),
+                   {n.Input(0)});
+  });
+  table.Add("Swish", [](SourceNode& n) {
+    return Formula(fmt::format("x -> x * sigmoid({} * x)", n.Float("alpha", 1)), {n.Input(0)});
+  });
+}
+
+void AddLogic(Translations& table) {
+  for (const char* type : {"And", "Or", "Xor"}) {
+    table.Add(type, [type](SourceNode& n) { return Elementwise(type, Aligned(n)); });
+  }
+  for (const Spelling& row : kComparisons) {
+    table.Add(row.type, [&row](SourceNode& n) {
+      const Term y = Elementwise(row.ours, Operands(n));
+      y->dtype = DType::kBool;
+      return y;
+    });
+  }
+  table.Add("IsInf", [](SourceNode& n) {
+    return Holds(fmt::format("x -> {} && x == inf || {} && x == -inf", n.Int("detect_positive", 1), n.Int("detect_negative", 1)),
+                 {n.Input(0)});
+  });
+  table.Add("IsNaN", [](SourceNode& n) { return Holds("x -> x != x", {n.Input(0)}); });
+  table.Add("Where", [](SourceNode& n) { return Where(n.Input(0), n.Input(1), n.Input(2)); });
+}
+
+}  // namespace
+
+void AddElementwise(Translations& table) {
+  for (const char* type : kSameName) {
+    table.Add(type, [type](SourceNode& n) { return Elementwise(type, {n.Input(0)}); });
+  }
+  for (const Spelling& row : kFormulas) {
+    table.Add(row.type, [&row](SourceNode& n) { return Formula(row.ours, {n.Input(0)}); });
+  }
+  for (const auto& row : kSigned) {
+    table.Add(row.type, [&row](SourceNode& n) {
+      const Term x = n.Input(0);
+      if (IsFloat(x->dtype)) return Elementwise(row.for_floats, {x});
+      return Cast(Formula(row.for_integers, {Widened(x)}), x->dtype);
+    });
+  }
+  for (const char* type : {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean"}) {
+    table.Add(type, [type](SourceNode& n) { return Cast(Elementwise(type, Operands(n)), n.Input(0)->dtype); });
+  }
+  table.Add("Cast", [](SourceNode& n) { return CastTo(n, ComputedType(n.Int("to"))); });
+  table.Add("CastLike", [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
+  table.Add("Clip", Clip);
+  table.Add("Dropout", Dropout);
+  table.Add("Identity", [](SourceNode& n) { return n.Input(0); });
+  table.Add("Mod", Mod);
+  table.Add("Pow", Pow);
+  AddActivations(table);
+  AddLogic(table);
+}
+
+}  // namespace doppio::onnx

@@ -1,0 +1,234 @@
+#include "doppio/workspace/onnx/import.h"
+
+#include <algorithm>
+#include <climits>
+#include <filesystem>
+#include <unordered_map>
+
+#include "doppio/core/file.h"
+#include "doppio/core/text.h"
+#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/builtins.h"
+#include "doppio/workspace/onnx/source_node.h"
+#include "doppio/workspace/onnx/tensors.h"
+
+namespace doppio {
+namespace onnx {
+namespace {
+
+constexpr int64_t kNewestOpset = 26;
+
+bool IsStandard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+const Translations::Translation* TranslationOf(const file::Node& node) {
+  static const Translations& table = *[] {
+    auto* all = new Translations;
+    for (const auto add : {AddElementwise, AddIndexing, AddNormalization, AddProducts, AddReductions,
+                           AddResize, AddShapes, AddWindows}) {
+      add(*all);
+    }
+    return all;
+  }();
+  return IsStandard(node.domain()) ? table.Find(node.op_type()) : nullptr;
+}
+
+int64_t OpsetOf(const file::Model& model) {
+  for (const auto& set : model.opset_import()) {
+    if (!IsStandard(set.domain())) continue;
+    DOPPIO_ENFORCE(set.version() >= 1 && set.version() <= kNewestOpset,
+                   "its opset is {}, and the newest that Doppio knows is {}", set.version(), kNewestOpset);
+    return set.version();
+  }
+  return 0;
+}
+
+DType PortType(const file::ValueInfo& port) {
+  DOPPIO_ENFORCE(port.type().has_tensor_type(), "only tensors are supported");
+  const int type = port.type().tensor_type().elem_type();
+  DOPPIO_ENFORCE(type != kBfloat16, "bfloat16 is supported only inside a model");
+  return ComputedType(type);
+}
+
+class Importer {
+ public:
+  Importer(file::Model& model, TensorReader& tensors)
+      : model_(model), graph_(*model.mutable_graph()), scope_{OpsetOf(model), tensors} {}
+
+  NetAndWeights Import() {
+    ListUnsupported();
+    ReadDeclarations();
+    ReadInitializers();
+    const std::vector<std::string> inputs = ReadInputs();
+    for (int i = 0; i < graph_.node_size(); ++i) Translate(i);
+    const auto outputs = ReadOutputs();
+    mistakes_.ThrowIfAny();
+
+    std::set<std::string> names;
+    for (const auto& [name, term] : terms_) names.insert(name);
+    NetAndWeights result = scope_.writer.Finish(outputs, std::move(names));
+    if (!graph_.name().empty()) result.net.set_name(graph_.name());
+    for (const std::string& name : inputs) result.net.add_external_input(name);
+    for (const auto& [name, tensor] : result.weights) result.net.add_external_input(name);
+    ToGraph(result.net, DefaultRegistry());  // Checks the arguments.
+    return result;
+  }
+
+ private:
+  void Try(const std::string& place, const std::function<void()>& body) {
+    try {
+      body();
+    } catch (const Error& error) {
+      mistakes_.Add(place + ": " + error.what());
+    }
+  }
+
+  void Define(const std::string& name, Term term) {
+    DOPPIO_ENFORCE(!name.empty(), "it has no name");
+    DOPPIO_ENFORCE(terms_.emplace(name, term).second, "\"{}\" is defined twice", name);
+    if (term->name.empty()) term->name = name;
+  }
+
+  Term Lookup(const std::string& name) const {
+    const auto found = terms_.find(name);
+    DOPPIO_ENFORCE(found != terms_.end(), "nothing before it defines \"{}\"", name);
+    return found->second;
+  }
+
+  void ListUnsupported() {
+    std::set<std::string> types;
+    for (const file::Node& node : graph_.node()) {
+      if (TranslationOf(node)) continue;
+      types.insert(IsStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
+    }
+    if (!types.empty()) {
+      mistakes_.Add("these operators are not supported: " + Join({types.begin(), types.end()}));
+    }
+  }
+
+  void ReadDeclarations() {
+    for (const auto* list : {&graph_.value_info(), &graph_.output(), &graph_.input()}) {
+      for (const file::ValueInfo& info : *list) {
+        if (!info.type().tensor_type().has_shape()) continue;
+        Ints extents;
+        for (const auto& dim : info.type().tensor_type().shape().dim()) {
+          extents.push_back(dim.has_dim_value() ? dim.dim_value() : -1);
+        }
+        scope_.declared[info.name()] = std::move(extents);
+      }
+    }
+  }
+
+  void ReadInitializers() {
+    DOPPIO_ENFORCE(graph_.sparse_initializer().empty(), "sparse initializers are not supported");
+    // From version 4 on, an initializer that is an input too is a default.
+    std::set<std::string> defaults;
+    if (model_.ir_version() >= 4) {
+      for (const file::ValueInfo& input : graph_.input()) defaults.insert(input.name());
+    }
+    for (file::Tensor& proto : *graph_.mutable_initializer()) {
+      const std::string& name = proto.name();
+      Try(fmt::format("initializer \"{}\"", name), [&] {
+        Tensor tensor = scope_.tensors.Read(proto);
+        std::string().swap(*proto.mutable_raw_data());
+        const bool is_weight = defaults.contains(name) ||
+                               (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0 : tensor.size() > Writer::kSmall);
+        Define(name, is_weight ? scope_.writer.Weight(std::move(tensor)) : scope_.writer.Constant(std::move(tensor)));
+      });
+      terms_.emplace(name, nullptr);
+    }
+  }
+
+  std::vector<std::string> ReadInputs() {
+    std::vector<std::string> names;
+    for (const file::ValueInfo& input : graph_.input()) {
+      if (terms_.contains(input.name())) continue;
+      Try(fmt::format("input \"{}\"", input.name()), [&] {
+        const DType dtype = PortType(input);
+        const auto& type = input.type().tensor_type();
+        DOPPIO_ENFORCE(type.has_shape(), "its rank must be declared");
+        Define(input.name(), scope_.writer.Input({dtype, type.shape().dim_size()}));
+      });
+      terms_.emplace(input.name(), nullptr);
+      names.push_back(input.name());
+    }
+    return names;
+  }
+
+  void Translate(int index) {
+    const file::Node& node = graph_.node(index);
+    const std::string label = node.name().empty() ? "" : " \"" + node.name() + "\"";
+    Try(fmt::format("node {} {}{}", index, node.op_type(), label), [&] {
+      const auto* translate = TranslationOf(node);
+      if (!translate) return;
+      DOPPIO_ENFORCE(scope_.opset > 0, "the model names no opset");
+      DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
+      Terms inputs;
+      for (const std::string& name : node.input()) {
+        inputs.push_back(name.empty() ? nullptr : Lookup(name));
+        if (!name.empty() && !inputs.back()) return;
+      }
+      scope_.writer.SetStem(node.output(0));
+      SourceNode source(node, std::move(inputs), scope_);
+      const Terms results = (*translate)(source);
+      source.EnforceAllRead();
+      for (int i = 0; i < node.output_size(); ++i) {
+        if (!source.Wants(i)) continue;
+        DOPPIO_ENFORCE(i < std::ssize(results), "output {} is not supported", i);
+        Define(node.output(i), results[i]);
+      }
+    });
+    for (const std::string& name : node.output()) terms_.emplace(name, nullptr);
+  }
+
+  std::vector<std::pair<std::string, Term>> ReadOutputs() {
+    DOPPIO_ENFORCE(!graph_.output().empty(), "it has no outputs");
+    std::vector<std::pair<std::string, Term>> outputs;
+    std::set<std::string> seen;
+    for (const file::ValueInfo& output : graph_.output()) {
+      if (!seen.insert(output.name()).second) continue;
+      Try(fmt::format("output \"{}\"", output.name()), [&] {
+        DOPPIO_ENFORCE(!output.name().empty(), "it has no name");
+        const Term term = Lookup(output.name());
+        if (term && output.has_type()) PortType(output);
+        outputs.emplace_back(output.name(), term);
+      });
+    }
+    return outputs;
+  }
+
+  const file::Model& model_;
+  file::Graph& graph_;
+  Scope scope_;
+  // Null for what depends on a mistake that has been reported.
+  std::unordered_map<std::string, Term> terms_;
+  Mistakes mistakes_;
+};
+
+file::Model Parse(std::string_view bytes) {
+  file::Model model;
+  DOPPIO_ENFORCE(bytes.size() <= INT_MAX && model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
+                     model.has_graph(),
+                 "this is not an ONNX model, or it is cut short");
+  return model;
+}
+
+}  // namespace
+}  // namespace onnx
+
+NetAndWeights ReadOnnx(const std::string& path) {
+  std::string bytes = ReadFile(path, INT_MAX);
+  return InContext(path, [&] {
+    onnx::file::Model model = onnx::Parse(bytes);
+    std::string().swap(bytes);
+    onnx::TensorReader tensors(std::filesystem::path(path).parent_path() / ".");
+    return onnx::Importer(model, tensors).Import();
+  });
+}
+
+NetAndWeights ParseOnnx(std::string_view bytes) {
+  onnx::file::Model model = onnx::Parse(bytes);
+  onnx::TensorReader tensors;
+  return onnx::Importer(model, tensors).Import();
+}
+
+}  // namespace doppio

@@ -1,0 +1,28 @@
+// ONNX models, translated to Doppio's operators. See docs/onnx.md.
+
+#ifndef DOPPIO_WORKSPACE_ONNX_IMPORT_H_
+#define DOPPIO_WORKSPACE_ONNX_IMPORT_H_
+
+#include <string>
+#include <string_view>
+
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/io/tensor_files.h"
+
+namespace doppio {
+
+struct NetAndWeights {
+  NetDef net;
+  NamedTensors weights;  // For Workspace::FeedParameter.
+};
+
+// Throws one Error with all that cannot be translated. External data must lie
+// in the file's folder or below it.
+NetAndWeights ReadOnnx(const std::string& path);
+
+// The same for a file's bytes, which cannot have external data.
+NetAndWeights ParseOnnx(std::string_view bytes);
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_ONNX_IMPORT_H_

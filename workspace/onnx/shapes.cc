@@ -1,0 +1,163 @@
+// Constants, and operators that rearrange elements.
+
+#include <algorithm>
+
+#include "doppio/workspace/onnx/source_node.h"
+#include "doppio/workspace/onnx/tensors.h"
+
+namespace doppio::onnx {
+namespace {
+
+Tensor ConstantValue(SourceNode& n) {
+  if (n.Has("value")) return n.TensorOf("value");
+  if (n.Has("value_int")) return Tensor::Scalar(n.Int("value_int"));
+  if (n.Has("value_float")) return Tensor::Scalar(static_cast<float>(n.Float("value_float")));
+  if (n.Has("value_ints")) {
+    const Ints values = n.IntList("value_ints");
+    return Tensor::Of({std::ssize(values)}, values);
+  }
+  DOPPIO_ENFORCE(n.Has("value_floats"), "only dense numbers are supported");
+  const std::vector<float> values = n.FloatList("value_floats");
+  return Tensor::Of({std::ssize(values)}, values);
+}
+
+Term ConstantOfShape(SourceNode& n) {
+  Tensor value = n.Has("value") ? n.TensorOf("value") : Tensor::Scalar(0.0f);
+  value.Reshape({});
+  const Form form = {value.dtype(), n.Length(0)};
+  return Op("Fill", {n.Input(0), n.writer().Constant(std::move(value))}, {}, form);
+}
+
+Term EyeLike(SourceNode& n) {
+  const Term x = n.Input(0);
+  EnforceRank(x, 2, 2);
+  const Term eye = Formula("i, j, k -> j - i == k",
+                           {Along(Indices(Extent(x, 0)), 0, 2), Indices(Extent(x, 1)), Vector(x, {n.Int("k", 0)})});
+  return Cast(eye, n.Has("dtype") ? ComputedType(n.Int("dtype")) : x->dtype);
+}
+
+Term ShapeOf(SourceNode& n) {
+  const int64_t rank = n.Input(0)->rank;
+  const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank); };
+  return Extents(n.Input(0), Count(place(n.Int("start", 0)), place(n.Int("end", rank))));
+}
+
+Term ReshapeTo(SourceNode& n) {
+  const Term x = n.Input(0), shape = n.Input(1);
+  const int rank = n.Length(1);
+  const bool copies_zeros = !n.Int("allowzero", 0) && shape->is_constant();
+  if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0) return Reshape(x, shape, rank);
+  // Doppio's Reshape would not copy these extents from an empty tensor.
+  Terms extents;
+  for (const int64_t extent : IntsOf(shape)) {
+    extents.push_back(extent == 0 ? Extent(x, Axis(std::ssize(extents), x->rank)) : Vector(x, {extent}));
+  }
+  return Reshape(x, extents);
+}
+
+Term Flatten(SourceNode& n) {
+  const Term x = n.Input(0);
+  const int64_t axis = n.Int("axis", 1);
+  return Op("Flatten", {x}, {{"axis", axis == x->rank ? axis : Axis(axis, x->rank)}}, {x->dtype, 2, x->size});
+}
+
+Term SqueezeAxes(SourceNode& n) {
+  const Term x = n.Input(0);
+  Ints axes = n.KnownList("axes", 1);
+  if (!axes.empty() || x->rank == 0) return Squeeze(x, Axes(axes, x->rank));
+  if (x->size == 1) return Squeeze(x, Count(0, x->rank));
+  const Ints* extents = n.DeclaredExtents(0);
+  DOPPIO_ENFORCE(extents && std::ssize(*extents) == x->rank && std::ranges::min(*extents) >= 0,
+                 "without axes, the input's extents must be declared and fixed");
+  for (int axis = 0; axis < x->rank; ++axis) {
+    if ((*extents)[axis] == 1) axes.push_back(axis);
+  }
+  return Squeeze(x, axes);
+}
+
+Term Unsqueeze(SourceNode& n) {
+  const Ints axes = n.KnownList("axes", 1);
+  return ExpandDims(n.Input(0), Axes(axes, n.Input(0)->rank + std::ssize(axes)));
+}
+
+Term Permute(SourceNode& n) {
+  const Term x = n.Input(0);
+  Ints reversed = Count(0, x->rank);
+  std::ranges::reverse(reversed);
+  const Ints axes = Axes(n.IntList("perm", reversed), x->rank);
+  EnforceRank(x, static_cast<int>(axes.size()), static_cast<int>(axes.size()));
+  return Transpose(x, axes);
+}
+
+Terms Split(SourceNode& n) {
+  const Term x = n.Input(0);
+  const int64_t axis = Axis(n.Int("axis", 0), x->rank), parts = n.num_outputs();
+  Term sizes = n.List("split", 1);
+  if (n.Has("num_outputs")) {
+    DOPPIO_ENFORCE(!sizes && n.Int("num_outputs") == parts, "num_outputs must be {}, with no split", parts);
+    sizes = Formula("i, n, parts -> most = (n + parts - 1) / parts; max(min(most, n - i * most), 0)",
+                    {Vector(x, Count(0, parts)), Extent(x, axis), Vector(x, {parts})});
+  }
+  std::vector<Form> forms(parts, {x->dtype, x->rank});
+  if (!sizes || !sizes->is_constant()) return n.writer().Emit("Split", {x, sizes}, {{"axis", axis}}, forms);
+  const Ints split = IntsOf(sizes);
+  DOPPIO_ENFORCE(std::ssize(split) == parts, "there are {} sizes for {} outputs", split.size(), parts);
+  for (int64_t i = 0; x->rank == 1 && i < parts; ++i) forms[i].size = split[i];
+  return n.writer().Emit("Split", {x}, {{"axis", axis}, {"split", split}}, forms);
+}
+
+Term BlockSize(SourceNode& n) {
+  EnforceRank(n.Input(0), 4, 4);
+  const int64_t size = n.Int("blocksize");
+  DOPPIO_ENFORCE(size > 0, "blocksize must be positive, got {}", size);
+  return Vector(n.Input(0), {size});
+}
+
+Term DepthToSpace(SourceNode& n) {
+  const Term x = n.Input(0), b = BlockSize(n);
+  const Term batch = Extent(x, 0), h = Extent(x, 2), w = Extent(x, 3);
+  const Term c = Formula("c, b -> c / b / b", {Extent(x, 1), b});
+  const Term blocks = n.Choice("mode", {"DCR", "CRD"}) == "DCR"
+                          ? Transpose(Reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
+                          : Transpose(Reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
+  return Reshape(blocks, {batch, c, Product(x, {h, b}), Product(x, {w, b})});
+}
+
+Term SpaceToDepth(SourceNode& n) {
+  const Term x = n.Input(0), b = BlockSize(n);
+  const Term batch = Extent(x, 0), c = Extent(x, 1);
+  const Term h = Elementwise("Div", {Extent(x, 2), b}), w = Elementwise("Div", {Extent(x, 3), b});
+  const Term blocks = Transpose(Reshape(x, {batch, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
+  return Reshape(blocks, {batch, Product(x, {c, b, b}), h, w});
+}
+
+}  // namespace
+
+void AddShapes(Translations& table) {
+  table.Add("Concat", [](SourceNode& n) { return Concat(n.Inputs(), Axis(n.Int("axis"), n.Input(0)->rank)); });
+  table.Add("Constant", [](SourceNode& n) { return n.writer().Constant(ConstantValue(n)); });
+  table.Add("ConstantOfShape", ConstantOfShape);
+  table.Add("DepthToSpace", DepthToSpace);
+  table.Add("Expand", [](SourceNode& n) {
+    const Term x = n.Input(0);
+    return Op("Expand", {x, n.Input(1)}, {}, {x->dtype, std::max(x->rank, n.Length(1))});
+  });
+  table.Add("EyeLike", EyeLike);
+  table.Add("Flatten", Flatten);
+  table.Add("Range", [](SourceNode& n) { return Range(n.Input(0), n.Input(1), n.Input(2)); });
+  table.Add("Reshape", ReshapeTo);
+  table.Add("Shape", ShapeOf);
+  table.Add("Size", [](SourceNode& n) {
+    const Term x = n.Input(0);
+    if (x->size >= 0) return n.writer().Constant(Tensor::Scalar(x->size));
+    return Op("Size", {x}, {}, {DType::kInt64, 0});
+  });
+  table.Add("SpaceToDepth", SpaceToDepth);
+  table.Add("Split", Split);
+  table.Add("Squeeze", SqueezeAxes);
+  table.Add("Tile", [](SourceNode& n) { return Op("NumpyTile", {n.Input(0), n.Input(1)}); });
+  table.Add("Transpose", Permute);
+  table.Add("Unsqueeze", Unsqueeze);
+}
+
+}  // namespace doppio::onnx

@@ -1,0 +1,114 @@
+// One ONNX node as its translation sees it, and the table of translations.
+
+#ifndef DOPPIO_WORKSPACE_ONNX_SOURCE_NODE_H_
+#define DOPPIO_WORKSPACE_ONNX_SOURCE_NODE_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/onnx/terms.h"
+
+namespace doppio::onnx {
+
+namespace file {
+class Attribute;
+class Node;
+}  // namespace file
+class TensorReader;
+
+// What the nodes of a graph share.
+struct Scope {
+  int64_t opset;
+  TensorReader& tensors;
+  Writer writer;
+  // The extents that the file declares, with -1 for those that vary.
+  std::map<std::string, Ints> declared;
+};
+
+// It notes what is read, so that an input or attribute that a translation does
+// not know is refused rather than ignored.
+class SourceNode {
+ public:
+  SourceNode(const file::Node& proto, Terms inputs, Scope& scope);
+
+  int64_t opset() const { return scope_.opset; }
+  Writer& writer() { return scope_.writer; }
+
+  Term Input(size_t i);
+  Term Optional(size_t i);
+  Terms Inputs();  // At least one.
+  // An input that must be a constant or an initializer.
+  Term Known(size_t i);
+  // The length of an input that is a vector with an element for each axis.
+  int Length(size_t i);
+  // Null if the file does not say.
+  const Ints* DeclaredExtents(size_t input) const;
+
+  // Attributes. Without a default they are required.
+  bool Has(std::string_view name) const;
+  int64_t Int(std::string_view name, std::optional<int64_t> otherwise = {});
+  double Float(std::string_view name, std::optional<double> otherwise = {});
+  std::string String(std::string_view name);
+  // The first choice is the default.
+  std::string Choice(std::string_view name, const std::vector<std::string>& choices);
+  Ints IntList(std::string_view name, const Ints& otherwise = {});
+  std::vector<float> FloatList(std::string_view name);
+  Tensor TensorOf(std::string_view name);
+  // For those that cannot change the result.
+  void Ignore(std::string_view name) { read_attributes_.emplace(name); }
+  // A list that later opsets moved from an attribute to an input, or null.
+  Term List(std::string_view name, size_t input);
+  // The same, where the values must be known. Empty if there is none.
+  Ints KnownList(std::string_view name, size_t input);
+
+  int num_outputs() const;
+  bool Wants(int output) const;
+
+  void EnforceAllRead() const;
+
+ private:
+  const file::Attribute* Find(std::string_view name, int type, bool required);
+
+  const file::Node& proto_;
+  Terms inputs_;
+  Scope& scope_;
+  std::vector<bool> read_inputs_;
+  std::set<std::string, std::less<>> read_attributes_;
+};
+
+// Counts negative axes from the end. Throws if one is out of range or repeated.
+int64_t Axis(int64_t axis, int64_t rank);
+Ints Axes(Ints axes, int64_t rank);
+void EnforceRank(Term x, int least, int most = Shape::kMaxRank);
+
+class Translations {
+ public:
+  // Gives the node's outputs.
+  using Translation = std::function<Terms(SourceNode&)>;
+
+  void Add(std::string_view type, Translation translation);
+  void Add(std::string_view type, std::function<Term(SourceNode&)> translation);
+  const Translation* Find(std::string_view type) const;
+
+ private:
+  std::map<std::string, Translation, std::less<>> table_;
+};
+
+void AddElementwise(Translations& table);
+void AddIndexing(Translations& table);
+void AddNormalization(Translations& table);
+void AddProducts(Translations& table);
+void AddReductions(Translations& table);
+void AddResize(Translations& table);
+void AddShapes(Translations& table);
+void AddWindows(Translations& table);
+
+}  // namespace doppio::onnx
+
+#endif  // DOPPIO_WORKSPACE_ONNX_SOURCE_NODE_H_
