@@ -1,7 +1,6 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
-#include "doppio/proto/net_file.h"
 #include "doppio/workspace/benchmark.h"
 
 DEFINE_bool(profile, false, "Show each step's time, GFLOP/s and GB/s.");
@@ -14,11 +13,12 @@ namespace {
 int Bench(const Operands& operands) {
   DOPPIO_ENFORCE(!WasGiven("iters") || FLAGS_iters > 0,
                  "--iters must be at least 1, got {}", FLAGS_iters);
-  const NetDef def = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& def = model.net;
   NetOptions options = OptionsFromFlags();
   options.outputs = OutputNames(def);
   Workspace workspace;
-  const std::vector<std::string> inputs = FeedFromFlags(workspace);
+  const std::vector<std::string> inputs = FeedFromFlags(workspace, &model);
   Net net(workspace, def, options);
   Timing timing = TimeRuns(net, workspace, inputs, FLAGS_iters);
   if (FLAGS_profile || !FLAGS_trace.empty()) AddProfile(net, timing);

@@ -7,7 +7,6 @@
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/registry.h"
-#include "doppio/proto/net_file.h"
 
 DEFINE_int64(seeds, 1, "How many seeds to try, from --seed on.");
 
@@ -46,9 +45,10 @@ std::vector<CheckReport> Reports(const Operands& operands) {
   const bool is_folder =
       is_path && std::filesystem::is_directory(operands[0], error);
   if (is_path && !is_folder && !Extension(operands[0]).empty()) {
-    const NetDef net = ReadNet(operands[0]);
+    NetAndWeights model = ReadModel(operands[0]);
+    const NetDef& net = model.net;
     Workspace workspace;
-    FeedFromFlags(workspace);
+    FeedFromFlags(workspace, &model);
     return {CheckNet(net, workspace, OutputNames(net), options)};
   }
   for (const char* flag : {"input", "params", "init", "fetch"}) {

@@ -18,6 +18,7 @@ DEFINE_string(params, "", "Weights, written as for --input.");
 DEFINE_string(init, "", "A net that is run once, to make weights.");
 DEFINE_string(fetch, "", "The outputs, if not the net's own: a,b.");
 DEFINE_string(output, "", "An .npz for the outputs, or an .npy for one.");
+DEFINE_string(output_params, "", "An archive for the new net's parameters.");
 DEFINE_string(device, "", "One that `doppio devices` lists.");
 DEFINE_string(loss, "", "The blob to minimise.");
 DEFINE_int32(threads, 0, "By default, as many as there are cores.");
@@ -32,6 +33,20 @@ namespace {
 std::vector<Command>& MutableCommands() {
   static auto& commands = *new std::vector<Command>;
   return commands;
+}
+
+bool IsOnnx(const std::string& path) { return Extension(path) == ".onnx"; }
+
+// A misnamed one would leave the model's own weight in use, unnoticed.
+void EnforceModelHas(const NetDef& net, const NamedTensors& params) {
+  const std::vector<std::string> names(net.external_input().begin(),
+                                       net.external_input().end());
+  for (const auto& [name, tensor] : params) {
+    DOPPIO_ENFORCE(
+        name.starts_with("doppio/") || std::ranges::count(names, name) > 0,
+        "--params has \"{}\", but the model does not{}", name,
+        Suggestion(name, names));
+  }
 }
 
 }  // namespace
@@ -58,6 +73,10 @@ std::vector<std::string> SplitList(std::string_view list) {
   return items;
 }
 
+NetAndWeights ReadModel(const std::string& path) {
+  return IsOnnx(path) ? ReadOnnx(path) : NetAndWeights{ReadNet(path)};
+}
+
 NamedTensors ReadList(std::string_view list) {
   NamedTensors tensors;
   for (const std::string& item : SplitList(list)) {
@@ -69,10 +88,12 @@ NamedTensors ReadList(std::string_view list) {
       const std::string path = item.substr(equals + 1);
       DOPPIO_ENFORCE(equals > 0 && !path.empty(), "\"{}\" is not NAME=FILE",
                      item);
-      DOPPIO_ENFORCE(!IsArchive(path),
+      DOPPIO_ENFORCE(!IsArchive(path) && !IsOnnx(path),
                      "{} brings its own names; give it without \"{}=\"", path,
                      item.substr(0, equals));
       tensors.emplace_back(item.substr(0, equals), ReadTensor(path));
+    } else if (IsOnnx(item)) {
+      std::ranges::move(ReadOnnx(item).weights, std::back_inserter(tensors));
     } else if (IsArchive(item)) {
       std::ranges::move(ReadTensors(item), std::back_inserter(tensors));
     } else {
@@ -97,12 +118,19 @@ NetOptions OptionsFromFlags() {
   return options;
 }
 
-std::vector<std::string> FeedFromFlags(Workspace& workspace) {
+std::vector<std::string> FeedFromFlags(Workspace& workspace,
+                                       NetAndWeights* model) {
   NamedTensors params = ReadList(FLAGS_params), inputs = ReadList(FLAGS_input);
   std::map<std::string, int> times;
   for (const NamedTensors* list : {&params, &inputs}) {
     for (const auto& [name, tensor] : *list) {
       DOPPIO_ENFORCE(++times[name] == 1, "the blob \"{}\" is fed twice", name);
+    }
+  }
+  if (model && !model->weights.empty()) {
+    EnforceModelHas(model->net, params);
+    for (auto& [name, tensor] : std::exchange(model->weights, {})) {
+      workspace.FeedParameter(name, std::move(tensor));
     }
   }
   if (WasGiven("seed")) workspace.Seed(FLAGS_seed);

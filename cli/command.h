@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/workspace.h"
 
 DECLARE_string(input);
@@ -18,6 +19,7 @@ DECLARE_string(params);
 DECLARE_string(init);
 DECLARE_string(fetch);
 DECLARE_string(output);
+DECLARE_string(output_params);
 DECLARE_string(device);
 DECLARE_string(loss);
 DECLARE_int32(threads);
@@ -53,6 +55,9 @@ bool WasGiven(const char* flag);
 // The items of "a,b", of which "" has none.
 std::vector<std::string> SplitList(std::string_view list);
 
+// A net's file. Only an .onnx brings weights.
+NetAndWeights ReadModel(const std::string& path);
+
 // The tensors of a list such as "a.npz,X=x.npy", in order. A lone file that
 // brings no name gets its stem.
 NamedTensors ReadList(std::string_view list);
@@ -60,8 +65,10 @@ NamedTensors ReadList(std::string_view list);
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();
 
-// Applies --seed, --init, --params and --input. Returns the names of the last.
-std::vector<std::string> FeedFromFlags(Workspace& workspace);
+// Takes the model's weights out of it and feeds them. Then applies --seed,
+// --init, --params and --input, and returns the names of the last.
+std::vector<std::string> FeedFromFlags(Workspace& workspace,
+                                       NetAndWeights* model = nullptr);
 
 // --fetch, or else the net's external_output, or else its last operator's.
 std::vector<std::string> OutputNames(const NetDef& net);

@@ -11,7 +11,6 @@ DEFINE_string(ranks, "", "The most for each inner rank, or for all: 8.");
 DEFINE_double(tolerance, 0, "The relative error to allow in the weights.");
 DEFINE_string(inp_sizes, "", "Factors of the input's width: 7,8,14.");
 DEFINE_string(out_sizes, "", "Factors of the output's width, as many.");
-DEFINE_string(output_params, "", "An .npz for the new net's parameters.");
 
 namespace doppio::cli {
 namespace {
@@ -37,14 +36,15 @@ int CompressLayer(const Operands& operands) {
                  "--output must be a net and --output-params an archive, such "
                  "as tt.pbtxt and tt.npz, got {} and {}",
                  FLAGS_output, FLAGS_output_params);
-  const NetDef net = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& net = model.net;
   Workspace workspace;
   CompressOptions options{.layer = FLAGS_layer,
                           .inp_sizes = ParseSizes("inp-sizes", FLAGS_inp_sizes),
                           .out_sizes = ParseSizes("out-sizes", FLAGS_out_sizes),
                           .ranks = ParseSizes("ranks", FLAGS_ranks),
                           .tolerance = FLAGS_tolerance,
-                          .inputs = FeedFromFlags(workspace),
+                          .inputs = FeedFromFlags(workspace, &model),
                           .net = OptionsFromFlags()};
   options.net.outputs = OutputNames(net);
   const Compression result = Compress(net, workspace, options);

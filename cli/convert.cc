@@ -3,6 +3,7 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
+#include "doppio/core/file.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/text.h"
 #include "doppio/proto/net_file.h"
@@ -27,13 +28,24 @@ int Convert(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_output.empty(), "`doppio convert` needs --output");
   const std::string& path = operands[0];
   std::set<std::string> unknown;
+  DOPPIO_ENFORCE(FLAGS_output_params.empty() || Extension(path) == ".onnx",
+                 "--output-params is for an .onnx; {} holds no weights", path);
   if (IsPlanFile(path)) {
     const PlanDef plan = ReadPlan(path);
     for (const NetDef& net : plan.network()) AddUnknownTypes(net, unknown);
     WritePlan(FLAGS_output, plan);
   } else {
-    const NetDef net = ReadNet(path);
+    const auto [net, weights] = ReadModel(path);
+    DOPPIO_ENFORCE(weights.empty() || !FLAGS_output_params.empty(),
+                   "{} has weights; give --output-params, such as weights.npz",
+                   path);
     AddUnknownTypes(net, unknown);
+    if (!FLAGS_output_params.empty()) {
+      DOPPIO_ENFORCE(IsNetFile(FLAGS_output),
+                     "--output must be a .pbtxt, .prototxt or .pb, got {}",
+                     FLAGS_output);
+      WriteTensors(FLAGS_output_params, weights);
+    }
     WriteNet(FLAGS_output, net);
   }
   // Text is where such a net can be mended, so this is no error.
@@ -51,9 +63,10 @@ const Registration kConvert({
     .operands = "NET",
     .least_operands = 1,
     .most_operands = 1,
-    .summary = "Writes a net or a plan as text or binary.",
+    .summary = "Writes a net, a plan or an ONNX model as text or binary.",
     .example = "doppio convert predict_net.pb --output predict_net.pbtxt",
-    .flags = {"output: A .pbtxt or .prototxt for text, or a .pb."},
+    .flags = {"output: A .pbtxt or .prototxt for text, or a .pb.",
+              "output_params"},
     .run = Convert,
 });
 

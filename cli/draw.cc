@@ -1,6 +1,5 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/proto/net_file.h"
 #include "doppio/workspace/layers/net_shapes.h"
 #include "doppio/workspace/layers/summary.h"
 
@@ -11,9 +10,10 @@ namespace {
 
 int DrawNet(const Operands& operands) {
   const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
-  const NetDef def = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace);
+  FeedFromFlags(workspace, &model);
   const std::string drawing = NetAsDot(def, workspace, shapes);
   FLAGS_output.empty() ? fmt::print("{}", drawing)
                        : WriteDrawing(FLAGS_output, drawing);

@@ -34,7 +34,7 @@ std::vector<GradientName> ParseNames(const std::string& list,
 int WriteBackwardPass(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_of.empty() && !FLAGS_wrt.empty(),
                  "`doppio grad` needs --of and --wrt");
-  const NetDef net = ReadNet(operands[0]);
+  const NetDef net = ReadModel(operands[0]).net;
   const NetDef both = WithBackwardPass(net, ParseNames(FLAGS_of, net),
                                        ParseNames(FLAGS_wrt, net));
   if (FLAGS_output.empty()) {

@@ -9,12 +9,12 @@ namespace {
 
 // Each returns the names of the outputs.
 
-std::vector<std::string> RunNet(Workspace& workspace, const NetDef& def,
+std::vector<std::string> RunNet(Workspace& workspace, NetAndWeights model,
                                 int64_t runs) {
   NetOptions options = OptionsFromFlags();
-  options.outputs = OutputNames(def);
-  FeedFromFlags(workspace);
-  Net net(workspace, def, options);
+  options.outputs = OutputNames(model.net);
+  FeedFromFlags(workspace, &model);
+  Net net(workspace, model.net, options);
   for (int64_t i = 0; i < runs; ++i) net.Run();
   return options.outputs;
 }
@@ -41,7 +41,7 @@ int Run(const Operands& operands) {
   Workspace workspace;
   std::vector<std::string> outputs =
       IsPlanFile(path) ? RunSteps(workspace, ReadPlan(path), runs)
-                       : RunNet(workspace, ReadNet(path), runs);
+                       : RunNet(workspace, ReadModel(path), runs);
   // A mutex is nothing to deliver.
   if (FLAGS_fetch.empty()) {
     std::erase_if(outputs, [&](const std::string& name) {

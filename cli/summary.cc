@@ -2,7 +2,6 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/proto/net_file.h"
 #include "doppio/workspace/layers/net_shapes.h"
 
 DEFINE_string(shape, "", "In place of data: X=1x3x28x28,label=1:int32.");
@@ -12,9 +11,10 @@ namespace {
 
 int PrintSummary(const Operands& operands) {
   const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
-  const NetDef def = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace);
+  FeedFromFlags(workspace, &model);
   const Summary summary = Summarize(def, workspace, shapes);
   fmt::print("{}", FLAGS_json ? summary.ToJson() : summary.ToString());
   return 0;

@@ -55,9 +55,10 @@ void PrintTable(const TaggedNet& tagged) {
 
 int Tag(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_loss.empty(), "--loss is needed");
-  const NetDef def = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace);
+  FeedFromFlags(workspace, &model);
   const TaggedNet tagged =
       TagNet(def, workspace, FLAGS_loss, SplitList(FLAGS_freeze));
   if (!FLAGS_output.empty()) WriteNet(FLAGS_output, tagged.net);

@@ -11,7 +11,6 @@
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
-#include "doppio/proto/net_file.h"
 #include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/checkpoint.h"
@@ -233,9 +232,10 @@ int Train(const Operands& operands) {
   TrainingOptions options = TrainingOptionsFromFlags();
   const int schedule =
       Choice("schedule", FLAGS_schedule, {"constant", "linear", "cosine"});
-  const NetDef def = ReadNet(operands[0]);
+  NetAndWeights model = ReadModel(operands[0]);
+  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace);
+  FeedFromFlags(workspace, &model);
   // From a checkpoint given as --params, only the weights count.
   for (const std::string& name : workspace.Names()) {
     if (name.starts_with("doppio/") && name != "doppio/random_state")

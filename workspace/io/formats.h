@@ -21,7 +21,8 @@ NamedTensors ReadNpz(const std::string& path, int64_t file_size);
 void WriteNpz(const std::string& temporary, const NamedTensors& tensors);
 
 NamedTensors ReadSafetensors(const std::string& path, int64_t file_size);
-void WriteSafetensors(const std::string& temporary, const NamedTensors& tensors);
+void WriteSafetensors(const std::string& temporary,
+                      const NamedTensors& tensors);
 
 // float32 from int32 elements that hold a bfloat16's bits.
 Tensor FromBfloat16(const Tensor& bits);

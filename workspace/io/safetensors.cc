@@ -54,7 +54,8 @@ Entry ParseEntry(const std::string& name, const json& fields) {
   DOPPIO_ENFORCE(dtype != fields.end() && dtype->is_string(),
                  "it has no \"dtype\"");
   const auto& type_name = dtype->get_ref<const std::string&>();
-  const NamedType* type = std::ranges::find(kTypes, type_name, &NamedType::name);
+  const NamedType* type =
+      std::ranges::find(kTypes, type_name, &NamedType::name);
   DOPPIO_ENFORCE(type != std::end(kTypes), "the type {} is not supported",
                  type_name);
   const Shape shape(Counts(fields, "shape"));

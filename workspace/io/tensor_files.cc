@@ -6,7 +6,9 @@
 
 namespace doppio {
 
-bool IsArchive(const std::string& path) { return Extension(path) == ".npz" || Extension(path) == ".safetensors"; }
+bool IsArchive(const std::string& path) {
+  return Extension(path) == ".npz" || Extension(path) == ".safetensors";
+}
 
 Tensor ReadTensor(const std::string& path) {
   const int64_t size = FileSize(path);
@@ -29,9 +31,13 @@ Tensor ReadTensor(const std::string& path) {
 
 NamedTensors ReadTensors(const std::string& path) {
   const int64_t size = FileSize(path);
-  DOPPIO_ENFORCE(IsArchive(path), "{}: an archive's name must end in .npz or .safetensors",
+  DOPPIO_ENFORCE(IsArchive(path),
+                 "{}: an archive's name must end in .npz or .safetensors",
                  path);
-  return InContext(path, [&] { return Extension(path) == ".npz" ? io::ReadNpz(path, size) : io::ReadSafetensors(path, size); });
+  return InContext(path, [&] {
+    return Extension(path) == ".npz" ? io::ReadNpz(path, size)
+                                     : io::ReadSafetensors(path, size);
+  });
 }
 
 void WriteTensor(const std::string& path, const Tensor& tensor) {
@@ -41,10 +47,12 @@ void WriteTensor(const std::string& path, const Tensor& tensor) {
 }
 
 void WriteTensors(const std::string& path, const NamedTensors& tensors) {
-  DOPPIO_ENFORCE(IsArchive(path), "{}: an archive's name must end in .npz or .safetensors",
+  DOPPIO_ENFORCE(IsArchive(path),
+                 "{}: an archive's name must end in .npz or .safetensors",
                  path);
   ReplaceFile(path, [&](const std::string& temporary) {
-    Extension(path) == ".npz" ? io::WriteNpz(temporary, tensors) : io::WriteSafetensors(temporary, tensors);
+    Extension(path) == ".npz" ? io::WriteNpz(temporary, tensors)
+                              : io::WriteSafetensors(temporary, tensors);
   });
 }
 

@@ -6,28 +6,39 @@
 namespace doppio::onnx {
 namespace {
 
-constexpr const char* kSameName[] = {"Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log",
-    "Mish", "Not", "Reciprocal", "Sigmoid", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh"};
+constexpr const char* kSameName[] = {
+    "Acos", "Asin",  "Atan",     "Ceil",     "Cos",  "Cosh",       "Erf",
+    "Exp",  "Floor", "Log",      "Mish",     "Not",  "Reciprocal", "Sigmoid",
+    "Sin",  "Sinh",  "Softplus", "Softsign", "Sqrt", "Tan",        "Tanh"};
 
 struct Spelling {
   const char *type, *ours;
 };
 constexpr Spelling kFormulas[] = {
     // Where x * x might overflow, the functions are log(2 x) to rounding.
-    {"Acosh", "x -> t = x - 1; x > 1e9 ? log(x) + log(2) : t < 0 ? nan : log1p(t + sqrt(t * (t + 2)))"},
-    {"Asinh", "x -> s = x < 0 ? -1 : 1; a = s * x; "
-              "s * (a > 1e9 ? log(a) + log(2) : log1p(a + a * a / (1 + sqrt(1 + a * a))))"},
+    {"Acosh",
+     "x -> t = x - 1; x > 1e9 ? log(x) + log(2) : t < 0 ? nan : log1p(t + "
+     "sqrt(t * (t + 2)))"},
+    {"Asinh",
+     "x -> s = x < 0 ? -1 : 1; a = s * x; "
+     "s * (a > 1e9 ? log(a) + log(2) : log1p(a + a * a / (1 + sqrt(1 + a * "
+     "a))))"},
     {"Atanh", "x -> (log1p(x) - log1p(-x)) / 2"},
     {"HardSwish", "x -> x * max(0, min(1, x / 6 + 0.5))"},
     {"Round", "x -> round(x)"}};
-constexpr Spelling kComparisons[] = {{"Equal", "EQ"}, {"Greater", "GT"}, {"GreaterOrEqual", "GE"},
-    {"Less", "LT"}, {"LessOrEqual", "LE"}};
+constexpr Spelling kComparisons[] = {{"Equal", "EQ"},
+                                     {"Greater", "GT"},
+                                     {"GreaterOrEqual", "GE"},
+                                     {"Less", "LT"},
+                                     {"LessOrEqual", "LE"}};
 
 // Operators that take integers in ONNX, but only floats here.
 constexpr struct {
   const char *type, *for_floats, *for_integers;
-} kSigned[] = {{"Abs", "Abs", "x -> abs(x)"}, {"Neg", "Negative", "x -> -x"},
-    {"Relu", "Relu", "x -> max(x, 0)"}, {"Sign", "Sign", "x -> (x > 0) - (x < 0)"}};
+} kSigned[] = {{"Abs", "Abs", "x -> abs(x)"},
+               {"Neg", "Negative", "x -> -x"},
+               {"Relu", "Relu", "x -> max(x, 0)"},
+               {"Sign", "Sign", "x -> (x > 0) - (x < 0)"}};
 
 constexpr struct {
   const char* type;
@@ -61,8 +72,9 @@ Term Pow(SourceNode& n) {
   n.Input(1);
   const Term exponent = Aligned(n)[1];
   if (!IsFloat(x->dtype)) {
-    const Term power = Formula("a, b -> p = pow(a, b); b >= 0 && b == floor(b) ? round(p) : p",
-                               {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
+    const Term power =
+        Formula("a, b -> p = pow(a, b); b >= 0 && b == floor(b) ? round(p) : p",
+                {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
     return Cast(power, x->dtype);
   }
   if (exponent->is_constant() && exponent->rank == 0) {
@@ -73,9 +85,11 @@ Term Pow(SourceNode& n) {
 
 Term Mod(SourceNode& n) {
   const Term a = n.Input(0);
-  DOPPIO_ENFORCE(!IsFloat(a->dtype), "only integers are supported, got {}", a->dtype);
+  DOPPIO_ENFORCE(!IsFloat(a->dtype), "only integers are supported, got {}",
+                 a->dtype);
   const char* formula = n.Int("fmod", 0) ? "a, b -> a - a / b * b"
-                                         : "a, b -> r = a - a / b * b; r != 0 && (r < 0) != (b < 0) ? r + b : r";
+                                         : "a, b -> r = a - a / b * b; r != 0 "
+                                           "&& (r < 0) != (b < 0) ? r + b : r";
   return Cast(Formula(formula, {Widened(a), Widened(n.Input(1))}), a->dtype);
 }
 
@@ -90,7 +104,8 @@ Term Clip(SourceNode& n) {
     return limit->tensor && limit->size == 1 ? FloatsOf(limit)[0] : NAN;
   };
   const double min = value(low, -INFINITY), max = value(high, INFINITY);
-  if (IsFloat(x->dtype) && min <= max) return Elementwise("Clip", {x}, {{"min", min}, {"max", max}});
+  if (IsFloat(x->dtype) && min <= max)
+    return Elementwise("Clip", {x}, {{"min", min}, {"max", max}});
   Term y = Widened(x);
   if (low) y = Elementwise("Max", {y, Widened(low)});
   if (high) y = Elementwise("Min", {y, Widened(high)});
@@ -108,7 +123,9 @@ Terms Dropout(SourceNode& n) {
   const Term x = n.Input(0);
   n.Ignore("seed");
   double ratio = n.Float("ratio", 0.5);
-  const bool training = n.opset() < 7 ? !n.Int("is_test", 0) : n.Optional(2) && IntsOf(n.Known(2)) != Ints{0};
+  const bool training = n.opset() < 7
+                            ? !n.Int("is_test", 0)
+                            : n.Optional(2) && IntsOf(n.Known(2)) != Ints{0};
   if (n.Optional(1) && training) {
     const std::vector<double> given = FloatsOf(n.Known(1));
     DOPPIO_ENFORCE(given.size() == 1, "the ratio must be one number");
@@ -135,17 +152,25 @@ Term CastTo(SourceNode& n, DType dtype) {
 void AddActivations(Translations& table) {
   for (const auto& row : kWithAlpha) {
     table.Add(row.type, [&row](SourceNode& n) {
-      return Elementwise(row.type, {n.Input(0)}, {{"alpha", n.Float("alpha", row.alpha)}});
+      return Elementwise(row.type, {n.Input(0)},
+                         {{"alpha", n.Float("alpha", row.alpha)}});
     });
   }
   table.Add("Celu", [](SourceNode& n) {
-    return Formula(fmt::format("x -> alpha = {}; x > 0 ? x : alpha * expm1(x / alpha)", n.Float("alpha", 1)), {n.Input(0)});
+    return Formula(
+        fmt::format("x -> alpha = {}; x > 0 ? x : alpha * expm1(x / alpha)",
+                    n.Float("alpha", 1)),
+        {n.Input(0)});
   });
   table.Add("Gelu", [](SourceNode& n) {
-    return Elementwise("Gelu", {n.Input(0)}, {{"fast_gelu", n.Choice("approximate", {"none", "tanh"}) == "tanh"}});
+    return Elementwise(
+        "Gelu", {n.Input(0)},
+        {{"fast_gelu", n.Choice("approximate", {"none", "tanh"}) == "tanh"}});
   });
   table.Add("HardSigmoid", [](SourceNode& n) {
-    return Elementwise("HardSigmoid", {n.Input(0)}, {{"alpha", n.Float("alpha", 0.2)}, {"beta", n.Float("beta", 0.5)}});
+    return Elementwise(
+        "HardSigmoid", {n.Input(0)},
+        {{"alpha", n.Float("alpha", 0.2)}, {"beta", n.Float("beta", 0.5)}});
   });
   table.Add("PRelu", PRelu);
   table.Add("Selu", [](SourceNode& n) {
@@ -156,17 +181,21 @@ void AddActivations(Translations& table) {
   });
   table.Add("Shrink", [](SourceNode& n) {
     DOPPIO_ENFORCE(IsFloat(n.Input(0)->dtype), "only floats are supported");
-    return Formula(fmt::format("x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0", n.Float("lambd", 0.5), n.Float("bias", 0)),
-                   {n.Input(0)});
+    return Formula(
+        fmt::format("x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0",
+                    n.Float("lambd", 0.5), n.Float("bias", 0)),
+        {n.Input(0)});
   });
   table.Add("Swish", [](SourceNode& n) {
-    return Formula(fmt::format("x -> x * sigmoid({} * x)", n.Float("alpha", 1)), {n.Input(0)});
+    return Formula(fmt::format("x -> x * sigmoid({} * x)", n.Float("alpha", 1)),
+                   {n.Input(0)});
   });
 }
 
 void AddLogic(Translations& table) {
   for (const char* type : {"And", "Or", "Xor"}) {
-    table.Add(type, [type](SourceNode& n) { return Elementwise(type, Aligned(n)); });
+    table.Add(type,
+              [type](SourceNode& n) { return Elementwise(type, Aligned(n)); });
   }
   for (const Spelling& row : kComparisons) {
     table.Add(row.type, [&row](SourceNode& n) {
@@ -176,21 +205,30 @@ void AddLogic(Translations& table) {
     });
   }
   table.Add("IsInf", [](SourceNode& n) {
-    return Holds(fmt::format("x -> {} && x == inf || {} && x == -inf", n.Int("detect_positive", 1), n.Int("detect_negative", 1)),
-                 {n.Input(0)});
+    return Holds(
+        fmt::format("x -> {} && x == inf || {} && x == -inf",
+                    n.Int("detect_positive", 1), n.Int("detect_negative", 1)),
+        {n.Input(0)});
   });
-  table.Add("IsNaN", [](SourceNode& n) { return Holds("x -> x != x", {n.Input(0)}); });
-  table.Add("Where", [](SourceNode& n) { return Where(n.Input(0), n.Input(1), n.Input(2)); });
+  table.Add("IsNaN",
+            [](SourceNode& n) { return Holds("x -> x != x", {n.Input(0)}); });
+  table.Add("Where", [](SourceNode& n) {
+    return Where(n.Input(0), n.Input(1), n.Input(2));
+  });
 }
 
 }  // namespace
 
 void AddElementwise(Translations& table) {
   for (const char* type : kSameName) {
-    table.Add(type, [type](SourceNode& n) { return Elementwise(type, {n.Input(0)}); });
+    table.Add(type, [type](SourceNode& n) {
+      return Elementwise(type, {n.Input(0)});
+    });
   }
   for (const Spelling& row : kFormulas) {
-    table.Add(row.type, [&row](SourceNode& n) { return Formula(row.ours, {n.Input(0)}); });
+    table.Add(row.type, [&row](SourceNode& n) {
+      return Formula(row.ours, {n.Input(0)});
+    });
   }
   for (const auto& row : kSigned) {
     table.Add(row.type, [&row](SourceNode& n) {
@@ -199,11 +237,16 @@ void AddElementwise(Translations& table) {
       return Cast(Formula(row.for_integers, {Widened(x)}), x->dtype);
     });
   }
-  for (const char* type : {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean"}) {
-    table.Add(type, [type](SourceNode& n) { return Cast(Elementwise(type, Operands(n)), n.Input(0)->dtype); });
+  for (const char* type :
+       {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean"}) {
+    table.Add(type, [type](SourceNode& n) {
+      return Cast(Elementwise(type, Operands(n)), n.Input(0)->dtype);
+    });
   }
-  table.Add("Cast", [](SourceNode& n) { return CastTo(n, ComputedType(n.Int("to"))); });
-  table.Add("CastLike", [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
+  table.Add("Cast",
+            [](SourceNode& n) { return CastTo(n, ComputedType(n.Int("to"))); });
+  table.Add("CastLike",
+            [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
   table.Add("Clip", Clip);
   table.Add("Dropout", Dropout);
   table.Add("Identity", [](SourceNode& n) { return n.Input(0); });

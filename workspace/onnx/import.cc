@@ -7,8 +7,8 @@
 
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
-#include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/builtins.h"
+#include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 
@@ -18,13 +18,16 @@ namespace {
 
 constexpr int64_t kNewestOpset = 26;
 
-bool IsStandard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+bool IsStandard(const std::string& domain) {
+  return domain.empty() || domain == "ai.onnx";
+}
 
 const Translations::Translation* TranslationOf(const file::Node& node) {
   static const Translations& table = *[] {
     auto* all = new Translations;
-    for (const auto add : {AddElementwise, AddIndexing, AddNormalization, AddProducts, AddReductions,
-                           AddResize, AddShapes, AddWindows}) {
+    for (const auto add :
+         {AddElementwise, AddIndexing, AddNormalization, AddProducts,
+          AddReductions, AddResize, AddShapes, AddWindows}) {
       add(*all);
     }
     return all;
@@ -36,7 +39,8 @@ int64_t OpsetOf(const file::Model& model) {
   for (const auto& set : model.opset_import()) {
     if (!IsStandard(set.domain())) continue;
     DOPPIO_ENFORCE(set.version() >= 1 && set.version() <= kNewestOpset,
-                   "its opset is {}, and the newest that Doppio knows is {}", set.version(), kNewestOpset);
+                   "its opset is {}, and the newest that Doppio knows is {}",
+                   set.version(), kNewestOpset);
     return set.version();
   }
   return 0;
@@ -45,14 +49,17 @@ int64_t OpsetOf(const file::Model& model) {
 DType PortType(const file::ValueInfo& port) {
   DOPPIO_ENFORCE(port.type().has_tensor_type(), "only tensors are supported");
   const int type = port.type().tensor_type().elem_type();
-  DOPPIO_ENFORCE(type != kBfloat16, "bfloat16 is supported only inside a model");
+  DOPPIO_ENFORCE(type != kBfloat16,
+                 "bfloat16 is supported only inside a model");
   return ComputedType(type);
 }
 
 class Importer {
  public:
   Importer(file::Model& model, TensorReader& tensors)
-      : model_(model), graph_(*model.mutable_graph()), scope_{OpsetOf(model), tensors} {}
+      : model_(model),
+        graph_(*model.mutable_graph()),
+        scope_{OpsetOf(model), tensors} {}
 
   NetAndWeights Import() {
     ListUnsupported();
@@ -68,7 +75,8 @@ class Importer {
     NetAndWeights result = scope_.writer.Finish(outputs, std::move(names));
     if (!graph_.name().empty()) result.net.set_name(graph_.name());
     for (const std::string& name : inputs) result.net.add_external_input(name);
-    for (const auto& [name, tensor] : result.weights) result.net.add_external_input(name);
+    for (const auto& [name, tensor] : result.weights)
+      result.net.add_external_input(name);
     ToGraph(result.net, DefaultRegistry());  // Checks the arguments.
     return result;
   }
@@ -84,13 +92,15 @@ class Importer {
 
   void Define(const std::string& name, Term term) {
     DOPPIO_ENFORCE(!name.empty(), "it has no name");
-    DOPPIO_ENFORCE(terms_.emplace(name, term).second, "\"{}\" is defined twice", name);
+    DOPPIO_ENFORCE(terms_.emplace(name, term).second, "\"{}\" is defined twice",
+                   name);
     if (term->name.empty()) term->name = name;
   }
 
   Term Lookup(const std::string& name) const {
     const auto found = terms_.find(name);
-    DOPPIO_ENFORCE(found != terms_.end(), "nothing before it defines \"{}\"", name);
+    DOPPIO_ENFORCE(found != terms_.end(), "nothing before it defines \"{}\"",
+                   name);
     return found->second;
   }
 
@@ -98,15 +108,19 @@ class Importer {
     std::set<std::string> types;
     for (const file::Node& node : graph_.node()) {
       if (TranslationOf(node)) continue;
-      types.insert(IsStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
+      types.insert(IsStandard(node.domain())
+                       ? node.op_type()
+                       : node.domain() + "." + node.op_type());
     }
     if (!types.empty()) {
-      mistakes_.Add("these operators are not supported: " + Join({types.begin(), types.end()}));
+      mistakes_.Add("these operators are not supported: " +
+                    Join({types.begin(), types.end()}));
     }
   }
 
   void ReadDeclarations() {
-    for (const auto* list : {&graph_.value_info(), &graph_.output(), &graph_.input()}) {
+    for (const auto* list :
+         {&graph_.value_info(), &graph_.output(), &graph_.input()}) {
       for (const file::ValueInfo& info : *list) {
         if (!info.type().tensor_type().has_shape()) continue;
         Ints extents;
@@ -119,20 +133,25 @@ class Importer {
   }
 
   void ReadInitializers() {
-    DOPPIO_ENFORCE(graph_.sparse_initializer().empty(), "sparse initializers are not supported");
+    DOPPIO_ENFORCE(graph_.sparse_initializer().empty(),
+                   "sparse initializers are not supported");
     // From version 4 on, an initializer that is an input too is a default.
     std::set<std::string> defaults;
     if (model_.ir_version() >= 4) {
-      for (const file::ValueInfo& input : graph_.input()) defaults.insert(input.name());
+      for (const file::ValueInfo& input : graph_.input())
+        defaults.insert(input.name());
     }
     for (file::Tensor& proto : *graph_.mutable_initializer()) {
       const std::string& name = proto.name();
       Try(fmt::format("initializer \"{}\"", name), [&] {
         Tensor tensor = scope_.tensors.Read(proto);
         std::string().swap(*proto.mutable_raw_data());
-        const bool is_weight = defaults.contains(name) ||
-                               (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0 : tensor.size() > Writer::kSmall);
-        Define(name, is_weight ? scope_.writer.Weight(std::move(tensor)) : scope_.writer.Constant(std::move(tensor)));
+        const bool is_weight =
+            defaults.contains(name) ||
+            (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0
+                                     : tensor.size() > Writer::kSmall);
+        Define(name, is_weight ? scope_.writer.Weight(std::move(tensor))
+                               : scope_.writer.Constant(std::move(tensor)));
       });
       terms_.emplace(name, nullptr);
     }
@@ -146,7 +165,8 @@ class Importer {
         const DType dtype = PortType(input);
         const auto& type = input.type().tensor_type();
         DOPPIO_ENFORCE(type.has_shape(), "its rank must be declared");
-        Define(input.name(), scope_.writer.Input({dtype, type.shape().dim_size()}));
+        Define(input.name(),
+               scope_.writer.Input({dtype, type.shape().dim_size()}));
       });
       terms_.emplace(input.name(), nullptr);
       names.push_back(input.name());
@@ -156,7 +176,8 @@ class Importer {
 
   void Translate(int index) {
     const file::Node& node = graph_.node(index);
-    const std::string label = node.name().empty() ? "" : " \"" + node.name() + "\"";
+    const std::string label =
+        node.name().empty() ? "" : " \"" + node.name() + "\"";
     Try(fmt::format("node {} {}{}", index, node.op_type(), label), [&] {
       const auto* translate = TranslationOf(node);
       if (!translate) return;
@@ -173,7 +194,8 @@ class Importer {
       source.EnforceAllRead();
       for (int i = 0; i < node.output_size(); ++i) {
         if (!source.Wants(i)) continue;
-        DOPPIO_ENFORCE(i < std::ssize(results), "output {} is not supported", i);
+        DOPPIO_ENFORCE(i < std::ssize(results), "output {} is not supported",
+                       i);
         Define(node.output(i), results[i]);
       }
     });
@@ -206,9 +228,11 @@ class Importer {
 
 file::Model Parse(std::string_view bytes) {
   file::Model model;
-  DOPPIO_ENFORCE(bytes.size() <= INT_MAX && model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
-                     model.has_graph(),
-                 "this is not an ONNX model, or it is cut short");
+  DOPPIO_ENFORCE(
+      bytes.size() <= INT_MAX &&
+          model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
+          model.has_graph(),
+      "this is not an ONNX model, or it is cut short");
   return model;
 }
 

@@ -11,24 +11,32 @@ Argument Epsilon(SourceNode& n) {
 
 // The mean and the variance.
 Terms Moments(Term x, const Ints& axes, bool keep) {
-  const Form form = {x->dtype, keep ? x->rank : x->rank - static_cast<int>(axes.size())};
-  return x->writer->Emit("Moments", {x}, {{"axes", axes}, {"keepdims", keep}}, {form, form});
+  const Form form = {x->dtype,
+                     keep ? x->rank : x->rank - static_cast<int>(axes.size())};
+  return x->writer->Emit("Moments", {x}, {{"axes", axes}, {"keepdims", keep}},
+                         {form, form});
 }
 
 Terms BatchNormalization(SourceNode& n) {
   const Term x = n.Input(0);
   EnforceRank(x, 2);
   DOPPIO_ENFORCE(n.Int("spatial", 1) == 1, "spatial must be 1");
-  const bool training = n.opset() < 7 ? !n.Int("is_test", 0) : n.opset() < 14 ? n.num_outputs() > 1 : n.Int("training_mode", 0) != 0;
+  const bool training = n.opset() < 7    ? !n.Int("is_test", 0)
+                        : n.opset() < 14 ? n.num_outputs() > 1
+                                         : n.Int("training_mode", 0) != 0;
   const double momentum = n.Float("momentum", 0.9);
-  Terms y = {Op("SpatialBN", {x, n.Input(1), n.Input(2), n.Input(3), n.Input(4)}, {Epsilon(n), {"is_test", !training}})};
+  Terms y = {Op("SpatialBN",
+                {x, n.Input(1), n.Input(2), n.Input(3), n.Input(4)},
+                {Epsilon(n), {"is_test", !training}})};
   if (!training) return y;
   // SpatialBN's own running variance is unbiased, and ONNX's is not.
   Ints axes = Count(1, x->rank);
   axes[0] = 0;
   const Terms moments = Moments(x, axes, false);
   for (const size_t i : {0, 1}) {
-    y.push_back(Formula(fmt::format("old, now -> m = {}; m * old + (1 - m) * now", momentum), {n.Input(3 + i), moments[i]}));
+    y.push_back(Formula(
+        fmt::format("old, now -> m = {}; m * old + (1 - m) * now", momentum),
+        {n.Input(3 + i), moments[i]}));
   }
   return y;
 }
@@ -40,7 +48,9 @@ Term GroupNormalization(SourceNode& n) {
   Terms inputs = {x, n.Input(1), n.Input(2)};
   if (n.opset() < 21) {  // One scale and bias for each group.
     const Term channels = Extent(x, 1);
-    const Term group = Formula("c, channels, groups -> c * groups / channels", {Indices(channels), channels, Vector(x, {groups})});
+    const Term group =
+        Formula("c, channels, groups -> c * groups / channels",
+                {Indices(channels), channels, Vector(x, {groups})});
     inputs = {x, Gather(inputs[1], group, 0), Gather(inputs[2], group, 0)};
   }
   return Op("GroupNorm", inputs, {Epsilon(n), {"group", groups}});
@@ -51,23 +61,31 @@ Terms LayerNormalization(SourceNode& n) {
   const int64_t axis = Axis(n.Int("axis", -1), x->rank);
   const Arguments args = {Epsilon(n), {"axis", axis}};
   Terms y;
-  if (bias && scale->rank == x->rank - axis && bias->rank == scale->rank && scale->size != 1 && bias->size == scale->size) {
-    y = {Op("LayerNorm", {x, scale, bias}, args.With({"elementwise_affine", 1}))};
+  if (bias && scale->rank == x->rank - axis && bias->rank == scale->rank &&
+      scale->size != 1 && bias->size == scale->size) {
+    y = {Op("LayerNorm", {x, scale, bias},
+            args.With({"elementwise_affine", 1}))};
   } else {
     const Term scaled = Elementwise("Mul", {Op("LayerNorm", {x}, args), scale});
     y = {bias ? Elementwise("Add", {scaled, bias}) : scaled};
   }
   if (n.num_outputs() == 1) return y;
   const Terms moments = Moments(x, Count(axis, x->rank), true);
-  const Term inverse = Formula(fmt::format("variance -> 1 / sqrt(variance + {})", Epsilon(n).floats()[0]), {moments[1]});
-  return {y[0], Cast(moments[0], DType::kFloat32), Cast(inverse, DType::kFloat32)};
+  const Term inverse =
+      Formula(fmt::format("variance -> 1 / sqrt(variance + {})",
+                          Epsilon(n).floats()[0]),
+              {moments[1]});
+  return {y[0], Cast(moments[0], DType::kFloat32),
+          Cast(inverse, DType::kFloat32)};
 }
 
 Term RmsNormalization(SourceNode& n) {
   const Term x = n.Input(0);
   const Ints axes = Count(Axis(n.Int("axis", -1), x->rank), x->rank);
   const Term power = Reduce("ReduceMean", Elementwise("Sqr", {x}), axes, true);
-  const Term unit = Formula(fmt::format("x, power -> x / sqrt(power + {})", Epsilon(n).floats()[0]), {x, power});
+  const Term unit = Formula(
+      fmt::format("x, power -> x / sqrt(power + {})", Epsilon(n).floats()[0]),
+      {x, power});
   return Elementwise("Mul", {unit, n.Input(1)});
 }
 
@@ -75,14 +93,17 @@ Term LpNormalization(SourceNode& n) {
   const Term x = n.Input(0);
   const int64_t p = n.Int("p", 2);
   DOPPIO_ENFORCE(p == 1 || p == 2, "p must be 1 or 2, got {}", p);
-  const Term norm = Reduce(p == 1 ? "ReduceL1" : "ReduceL2", x, {Axis(n.Int("axis", -1), x->rank)}, true);
+  const Term norm = Reduce(p == 1 ? "ReduceL1" : "ReduceL2", x,
+                           {Axis(n.Int("axis", -1), x->rank)}, true);
   return Formula("x, norm -> norm == 0 ? 0 : x / norm", {x, norm});
 }
 
 Term MeanVarianceNormalization(SourceNode& n) {
   const Term x = n.Input(0);
-  const Terms moments = Moments(x, Axes(n.IntList("axes", {0, 2, 3}), x->rank), true);
-  return Formula("x, mean, variance -> (x - mean) / (sqrt(variance) + 1e-9)", {x, moments[0], moments[1]});
+  const Terms moments =
+      Moments(x, Axes(n.IntList("axes", {0, 2, 3}), x->rank), true);
+  return Formula("x, mean, variance -> (x - mean) / (sqrt(variance) + 1e-9)",
+                 {x, moments[0], moments[1]});
 }
 
 }  // namespace
@@ -91,13 +112,17 @@ void AddNormalization(Translations& table) {
   table.Add("BatchNormalization", BatchNormalization);
   table.Add("GroupNormalization", GroupNormalization);
   table.Add("InstanceNormalization", [](SourceNode& n) {
-    return Op("InstanceNorm", {n.Input(0), n.Input(1), n.Input(2)}, {Epsilon(n)});
+    return Op("InstanceNorm", {n.Input(0), n.Input(1), n.Input(2)},
+              {Epsilon(n)});
   });
   table.Add("LayerNormalization", LayerNormalization);
   table.Add("LpNormalization", LpNormalization);
   table.Add("LRN", [](SourceNode& n) {
-    return Op("LRN", {n.Input(0)}, {{"size", n.Int("size")}, {"alpha", n.Float("alpha", 1e-4)},
-                                    {"beta", n.Float("beta", 0.75)}, {"bias", n.Float("bias", 1)}});
+    return Op("LRN", {n.Input(0)},
+              {{"size", n.Int("size")},
+               {"alpha", n.Float("alpha", 1e-4)},
+               {"beta", n.Float("beta", 0.75)},
+               {"bias", n.Float("bias", 1)}});
   });
   table.Add("MeanVarianceNormalization", MeanVarianceNormalization);
   table.Add("RMSNormalization", RmsNormalization);

@@ -12,9 +12,11 @@ Term MatMul(Term a, Term b) {
   EnforceRank(a, 1);
   EnforceRank(b, 1);
   if (b->tensor && b->rank == 2 && a->rank >= 2) return Op("Dense", {a, b});
-  if (a->rank == 1 && b->rank == 1) return Squeeze(Op("BatchMatMul", {a, b}), {0});
+  if (a->rank == 1 && b->rank == 1)
+    return Squeeze(Op("BatchMatMul", {a, b}), {0});
   const int vectors = (a->rank == 1) + (b->rank == 1);
-  return Op("BatchMatMul", {a, b}, {}, {a->dtype, std::max(a->rank, b->rank) - vectors});
+  return Op("BatchMatMul", {a, b}, {},
+            {a->dtype, std::max(a->rank, b->rank) - vectors});
 }
 
 Term Gemm(SourceNode& n) {
@@ -30,7 +32,9 @@ Term Gemm(SourceNode& n) {
     return Op(trans_b ? "FC" : "Dense", {a, b, c});
   }
   Term y = Op("MatMul", {a, b}, {{"trans_a", trans_a}, {"trans_b", trans_b}});
-  const auto scaled = [](Term x, double scale) { return scale == 1 ? x : Op("Scale", {x}, {{"scale", scale}}); };
+  const auto scaled = [](Term x, double scale) {
+    return scale == 1 ? x : Op("Scale", {x}, {{"scale", scale}});
+  };
   y = scaled(y, alpha);
   return c ? Elementwise("Add", {y, scaled(c, beta)}) : y;
 }
@@ -42,17 +46,21 @@ struct Labelled {
   std::string labels;
 };
 
-bool Contains(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
+bool Contains(const std::string& labels, char label) {
+  return labels.find(label) != std::string::npos;
+}
 
 // Those of `labels` that are, or are not, among `others`.
 std::string Filter(std::string labels, const std::string& others, bool among) {
-  std::erase_if(labels, [&](char label) { return Contains(others, label) != among; });
+  std::erase_if(labels,
+                [&](char label) { return Contains(others, label) != among; });
   return labels;
 }
 
 Ints AxesOf(const Labelled& x, const std::string& labels) {
   Ints axes;
-  for (const char label : labels) axes.push_back(static_cast<int64_t>(x.labels.find(label)));
+  for (const char label : labels)
+    axes.push_back(static_cast<int64_t>(x.labels.find(label)));
   return axes;
 }
 
@@ -64,24 +72,30 @@ std::string ParseLabels(const std::string& text, int64_t ellipsis) {
       for (int64_t k = ellipsis; k > 0; --k) labels += static_cast<char>(k);
       i += 2;
     } else {
-      DOPPIO_ENFORCE(std::isalpha(static_cast<unsigned char>(text[i])) && !Contains(labels, text[i]),
+      DOPPIO_ENFORCE(std::isalpha(static_cast<unsigned char>(text[i])) &&
+                         !Contains(labels, text[i]),
                      "\"{}\" must be letters, none of them twice", text);
       labels += text[i];
     }
   }
-  DOPPIO_ENFORCE(std::ranges::count(text, '.') <= 3, "\"{}\" has two ellipses", text);
+  DOPPIO_ENFORCE(std::ranges::count(text, '.') <= 3, "\"{}\" has two ellipses",
+                 text);
   return labels;
 }
 
 Labelled SumAllBut(const Labelled& x, const std::string& kept) {
-  return {Reduce("ReduceSum", x.term, AxesOf(x, Filter(x.labels, kept, false)), false), Filter(x.labels, kept, true)};
+  return {Reduce("ReduceSum", x.term, AxesOf(x, Filter(x.labels, kept, false)),
+                 false),
+          Filter(x.labels, kept, true)};
 }
 
-Term AsMatrices(const Labelled& x, const std::string& batch, const std::string& rows, const std::string& columns) {
+Term AsMatrices(const Labelled& x, const std::string& batch,
+                const std::string& rows, const std::string& columns) {
   Terms extents = {Extents(x.term, AxesOf(x, batch))};
   for (const std::string* side : {&rows, &columns}) {
     Terms factors;
-    for (const int64_t axis : AxesOf(x, *side)) factors.push_back(Extent(x.term, axis));
+    for (const int64_t axis : AxesOf(x, *side))
+      factors.push_back(Extent(x.term, axis));
     extents.push_back(Product(x.term, factors));
   }
   return Reshape(Transpose(x.term, AxesOf(x, batch + rows + columns)), extents);
@@ -91,10 +105,15 @@ Labelled Contract(Labelled a, Labelled b, const std::string& kept) {
   a = SumAllBut(a, kept + b.labels);
   b = SumAllBut(b, kept + a.labels);
   const std::string shared = Filter(a.labels, b.labels, true);
-  const std::string batch = Filter(shared, kept, true), inner = Filter(shared, kept, false);
-  const std::string rows = Filter(a.labels, shared, false), columns = Filter(b.labels, shared, false);
-  const Term y = Op("BatchMatMul", {AsMatrices(a, batch, rows, inner), AsMatrices(b, batch, inner, columns)});
-  return {Reshape(y, {Extents(y, Count(0, std::ssize(batch))), Extents(a.term, AxesOf(a, rows)), Extents(b.term, AxesOf(b, columns))}),
+  const std::string batch = Filter(shared, kept, true),
+                    inner = Filter(shared, kept, false);
+  const std::string rows = Filter(a.labels, shared, false),
+                    columns = Filter(b.labels, shared, false);
+  const Term y = Op("BatchMatMul", {AsMatrices(a, batch, rows, inner),
+                                    AsMatrices(b, batch, inner, columns)});
+  return {Reshape(y, {Extents(y, Count(0, std::ssize(batch))),
+                      Extents(a.term, AxesOf(a, rows)),
+                      Extents(b.term, AxesOf(b, columns))}),
           batch + rows + columns};
 }
 
@@ -108,21 +127,27 @@ Term Einsum(SourceNode& n) {
   int64_t ellipsis = 0;
   for (const Term x : n.Inputs()) {
     const size_t comma = rest.find(',');
-    DOPPIO_ENFORCE(comma != std::string::npos, "\"{}\" has too few operands", equation);
+    DOPPIO_ENFORCE(comma != std::string::npos, "\"{}\" has too few operands",
+                   equation);
     const std::string text = rest.substr(0, comma);
     rest.erase(0, comma + 1);
     const int64_t unnamed = x->rank - std::ssize(ParseLabels(text, 0));
     operands.push_back({x, ParseLabels(text, unnamed)});
-    DOPPIO_ENFORCE(std::ssize(operands.back().labels) == x->rank, "\"{}\" does not fit {} axes", text, x->rank);
+    DOPPIO_ENFORCE(std::ssize(operands.back().labels) == x->rank,
+                   "\"{}\" does not fit {} axes", text, x->rank);
     ellipsis = std::max(ellipsis, unnamed);
     all += operands.back().labels;
   }
   DOPPIO_ENFORCE(rest.empty(), "\"{}\" has too many operands", equation);
-  std::string result = ParseLabels(arrow == std::string::npos ? "..." : equation.substr(arrow + 2), ellipsis);
+  std::string result = ParseLabels(
+      arrow == std::string::npos ? "..." : equation.substr(arrow + 2),
+      ellipsis);
   for (char label = 'A'; arrow == std::string::npos && label <= 'z'; ++label) {
     if (std::ranges::count(all, label) == 1) result += label;
   }
-  DOPPIO_ENFORCE(Filter(result, all, false).empty(), "the result of \"{}\" has a letter that no operand has", equation);
+  DOPPIO_ENFORCE(Filter(result, all, false).empty(),
+                 "the result of \"{}\" has a letter that no operand has",
+                 equation);
   Labelled y = operands[0];
   all.erase(0, y.labels.size());
   for (size_t i = 1; i < operands.size(); ++i) {
@@ -138,7 +163,8 @@ Term Einsum(SourceNode& n) {
 void AddProducts(Translations& table) {
   table.Add("Einsum", Einsum);
   table.Add("Gemm", Gemm);
-  table.Add("MatMul", [](SourceNode& n) { return MatMul(n.Input(0), n.Input(1)); });
+  table.Add("MatMul",
+            [](SourceNode& n) { return MatMul(n.Input(0), n.Input(1)); });
 }
 
 }  // namespace doppio::onnx

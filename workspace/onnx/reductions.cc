@@ -43,14 +43,17 @@ Term ReduceLogSumExp(SourceNode& n) {
   const Ints axes = ReducedAxes(n);
   const Term top = Op("StopGradient", {Reduce("ReduceMax", x, axes, true)});
   const Term shift = Formula("top -> abs(top) < inf ? top : 0", {top});
-  const Term sum = Reduce("ReduceSum", Formula("x, shift -> exp(x - shift)", {x, shift}), axes, true);
+  const Term sum =
+      Reduce("ReduceSum", Formula("x, shift -> exp(x - shift)", {x, shift}),
+             axes, true);
   const Term y = Formula("sum, shift -> log(sum) + shift", {sum, shift});
   return n.Int("keepdims", 1) ? y : Squeeze(y, axes);
 }
 
 Term ReduceProd(SourceNode& n) {
   const Term x = n.Input(0);
-  DOPPIO_ENFORCE(x->dtype == DType::kInt64 && x->rank == 1 && x->size >= 0 && x->size <= Shape::kMaxRank,
+  DOPPIO_ENFORCE(x->dtype == DType::kInt64 && x->rank == 1 && x->size >= 0 &&
+                     x->size <= Shape::kMaxRank,
                  "only a product of extents is supported");
   const bool keep = n.Int("keepdims", 1);
   if (ReducedAxes(n).empty()) return x;
@@ -60,7 +63,8 @@ Term ReduceProd(SourceNode& n) {
 }
 
 Term ArgBest(const char* type, Term x, int64_t axis, bool keep) {
-  return Op(type, {x}, {{"axis", axis}, {"keepdims", keep}}, {DType::kInt64, keep ? x->rank : x->rank - 1});
+  return Op(type, {x}, {{"axis", axis}, {"keepdims", keep}},
+            {DType::kInt64, keep ? x->rank : x->rank - 1});
 }
 
 Term ArgExtreme(SourceNode& n, const char* type) {
@@ -69,8 +73,10 @@ Term ArgExtreme(SourceNode& n, const char* type) {
   const bool keep = n.Int("keepdims", 1);
   if (!n.Int("select_last_index", 0)) return ArgBest(type, x, axis, keep);
   const Term extent = Extent(x, axis);
-  const Term backwards = Formula("i, n -> n - 1 - i", {Indices(extent), extent});
-  return Gather(backwards, ArgBest(type, Gather(x, backwards, axis), axis, keep), 0);
+  const Term backwards =
+      Formula("i, n -> n - 1 - i", {Indices(extent), extent});
+  return Gather(backwards,
+                ArgBest(type, Gather(x, backwards, axis), axis, keep), 0);
 }
 
 Terms TopK(SourceNode& n) {
@@ -78,20 +84,28 @@ Terms TopK(SourceNode& n) {
   const bool largest = n.Int("largest", 1);
   n.Ignore("sorted");
   // For integers, -x could overflow.
-  const auto order = [&](Term y) { return largest ? y : Formula(IsFloat(x->dtype) ? "x -> -x" : "x -> -1 - x", {y}); };
+  const auto order = [&](Term y) {
+    return largest
+               ? y
+               : Formula(IsFloat(x->dtype) ? "x -> -x" : "x -> -1 - x", {y});
+  };
   const Term k = n.Has("k") ? Vector(x, {n.Int("k")}) : n.Input(1);
-  const Terms top = n.writer().Emit("TopK", {order(x), k}, {{"axis", Axis(n.Int("axis", -1), x->rank)}},
-                                    {{x->dtype, x->rank}, {DType::kInt64, x->rank}});
+  const Terms top = n.writer().Emit(
+      "TopK", {order(x), k}, {{"axis", Axis(n.Int("axis", -1), x->rank)}},
+      {{x->dtype, x->rank}, {DType::kInt64, x->rank}});
   return {order(top[0]), top[1]};
 }
 
 Term SoftmaxAlong(const char* type, Term x, int64_t axis) {
   const int last = x->rank - 1;
-  return MoveAxis(Op(type, {MoveAxis(x, axis, last)}, {{"axis", last}}), last, axis);
+  return MoveAxis(Op(type, {MoveAxis(x, axis, last)}, {{"axis", last}}), last,
+                  axis);
 }
 
 // Before opset 13, a row is made of `axis` and all axes after it.
-int64_t RowAxis(SourceNode& n) { return Axis(n.Int("axis", n.opset() < 13 ? 1 : -1), n.Input(0)->rank); }
+int64_t RowAxis(SourceNode& n) {
+  return Axis(n.Int("axis", n.opset() < 13 ? 1 : -1), n.Input(0)->rank);
+}
 
 Term Hardmax(SourceNode& n) {
   const Term x = n.Input(0);
@@ -101,8 +115,10 @@ Term Hardmax(SourceNode& n) {
     rows = Op("Flatten", {x}, {{"axis", axis}}, {x->dtype, 2});
     axis = 1;
   }
-  const Term hot = Formula("best, i -> best == i",
-                           {ArgBest("ArgMax", rows, axis, true), Along(Indices(Extent(rows, axis)), axis, rows->rank)});
+  const Term hot =
+      Formula("best, i -> best == i",
+              {ArgBest("ArgMax", rows, axis, true),
+               Along(Indices(Extent(rows, axis)), axis, rows->rank)});
   return Op("ResizeLike", {Cast(hot, x->dtype), x}, {}, *x);
 }
 
@@ -110,17 +126,26 @@ Term NegativeLogLikelihood(SourceNode& n, Term log_p) {
   EnforceRank(n.Input(1), log_p->rank - 1, log_p->rank - 1);
   Term labels = Cast(n.Input(1), DType::kInt64), counted = nullptr;
   if (n.Has("ignore_index")) {
-    counted = Holds("label, ignored -> label != ignored", {labels, Vector(labels, {n.Int("ignore_index")})});
+    counted = Holds("label, ignored -> label != ignored",
+                    {labels, Vector(labels, {n.Int("ignore_index")})});
     labels = Where(counted, labels, Scalar(labels, 0));
   }
-  const Term picked = Op("PickLabels", {MoveAxis(log_p, 1, log_p->rank - 1), labels}, {}, {log_p->dtype, labels->rank});
-  Term weights = n.Optional(2) ? Gather(n.Input(2), labels, 0) : Op("FillLike", {picked}, {{"value", 1}});
+  const Term picked =
+      Op("PickLabels", {MoveAxis(log_p, 1, log_p->rank - 1), labels}, {},
+         {log_p->dtype, labels->rank});
+  Term weights = n.Optional(2) ? Gather(n.Input(2), labels, 0)
+                               : Op("FillLike", {picked}, {{"value", 1}});
   if (counted) weights = Where(counted, weights, Scalar(weights, 0));
-  const Term losses = Formula("log_p, w -> w == 0 ? 0 : -w * log_p", {picked, weights});
+  const Term losses =
+      Formula("log_p, w -> w == 0 ? 0 : -w * log_p", {picked, weights});
   const std::string reduction = n.Choice("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return losses;
-  const auto total = [](Term x) { return Reduce("ReduceSum", x, Count(0, x->rank), false); };
-  return reduction == "sum" ? total(losses) : Elementwise("Div", {total(losses), total(weights)});
+  const auto total = [](Term x) {
+    return Reduce("ReduceSum", x, Count(0, x->rank), false);
+  };
+  return reduction == "sum"
+             ? total(losses)
+             : Elementwise("Div", {total(losses), total(weights)});
 }
 
 }  // namespace

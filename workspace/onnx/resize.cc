@@ -15,7 +15,8 @@ struct Spelling {
 // Where output i of m lies among n inputs, if the scale is up / down.
 constexpr Spelling kCoordinates[] = {
     {"half_pixel", "(i + 0.5) * down / up - 0.5"},
-    {"half_pixel_symmetric", "(n - m * down / up) / 2 + (i + 0.5) * down / up - 0.5"},
+    {"half_pixel_symmetric",
+     "(n - m * down / up) / 2 + (i + 0.5) * down / up - 0.5"},
     {"pytorch_half_pixel", "m > 1 ? (i + 0.5) * down / up - 0.5 : 0"},
     {"align_corners", "m > 1 ? i * (n - 1) / (m - 1) : 0"},
     {"asymmetric", "i * down / up"},
@@ -26,10 +27,12 @@ constexpr Spelling kRoundings[] = {{"round_prefer_floor", "ceil(p - 0.5)"},
                                    {"ceil", "ceil(p)"}};
 
 // Opsets before 11 have no such attribute, and mean `earlier`.
-const Spelling& Choose(SourceNode& n, const char* attribute, std::span<const Spelling> table, const char* earlier) {
+const Spelling& Choose(SourceNode& n, const char* attribute,
+                       std::span<const Spelling> table, const char* earlier) {
   std::vector<std::string> names;
   for (const Spelling& row : table) names.emplace_back(row.name);
-  const std::string name = n.opset() < 11 ? earlier : n.Choice(attribute, names);
+  const std::string name =
+      n.opset() < 11 ? earlier : n.Choice(attribute, names);
   return table[std::ranges::find(names, name) - names.begin()];
 }
 
@@ -37,28 +40,45 @@ class Resizer {
  public:
   explicit Resizer(SourceNode& n)
       : mode_(n.Choice("mode", {"nearest", "linear", "cubic"})),
-        coordinates_(Choose(n, "coordinate_transformation_mode", kCoordinates, "asymmetric")),
+        coordinates_(Choose(n, "coordinate_transformation_mode", kCoordinates,
+                            "asymmetric")),
         rounding_(Choose(n, "nearest_mode", kRoundings, "floor")),
         cubic_(n.Float("cubic_coeff_a", -0.75)),
         exclude_outside_(n.Int("exclude_outside", 0)) {
     DOPPIO_ENFORCE(!n.Int("antialias", 0), "antialias is not supported");
-    DOPPIO_ENFORCE(mode_ == "nearest" || IsFloat(n.Input(0)->dtype), "only floats can be interpolated");
+    DOPPIO_ENFORCE(mode_ == "nearest" || IsFloat(n.Input(0)->dtype),
+                   "only floats can be interpolated");
     n.Choice("keep_aspect_ratio_policy", {"stretch"});
-    n.Ignore("extrapolation_value");  // For tf_crop_and_resize, which is refused.
+    n.Ignore(
+        "extrapolation_value");  // For tf_crop_and_resize, which is refused.
   }
 
-  bool Has(std::string_view coordinates) const { return coordinates == coordinates_.name; }
-  bool RepeatsPixels() const { return mode_ == "nearest" && Has("asymmetric") && std::string_view(rounding_.name) == "floor"; }
+  bool Has(std::string_view coordinates) const {
+    return coordinates == coordinates_.name;
+  }
+  bool RepeatsPixels() const {
+    return mode_ == "nearest" && Has("asymmetric") &&
+           std::string_view(rounding_.name) == "floor";
+  }
 
   // Takes either a scale or a size.
   Term Resize(Term x, int64_t axis, Term scale, Term size) const {
     const Term extent = Extent(x, axis), n = Cast(extent, DType::kFloat64);
-    if (scale) size = Cast(Elementwise("Mul", {Cast(extent, scale->dtype), scale}), DType::kInt64);
+    if (scale)
+      size = Cast(Elementwise("Mul", {Cast(extent, scale->dtype), scale}),
+                  DType::kInt64);
     const Term m = Cast(size, DType::kFloat64);
-    const Term p = Formula(fmt::format("i, n, m, up, down -> {}", coordinates_.formula),
-                           {Indices(m), n, m, scale ? Cast(scale, DType::kFloat64) : m, scale ? Scalar(n, 1) : n});
+    const Term p =
+        Formula(fmt::format("i, n, m, up, down -> {}", coordinates_.formula),
+                {Indices(m), n, m, scale ? Cast(scale, DType::kFloat64) : m,
+                 scale ? Scalar(n, 1) : n});
     const auto take = [&](const std::string& place) {
-      return Gather(x, Cast(Formula(fmt::format("p, n -> max(min({}, n - 1), 0)", place), {p, n}), DType::kInt64), axis);
+      return Gather(
+          x,
+          Cast(Formula(fmt::format("p, n -> max(min({}, n - 1), 0)", place),
+                       {p, n}),
+               DType::kInt64),
+          axis);
     };
     if (mode_ == "nearest") return take(rounding_.formula);
 
@@ -68,15 +88,20 @@ class Resizer {
       const std::string place = fmt::format("floor(p) + ({})", k);
       taps.push_back(take(place));
       weights.push_back(Formula(
-          fmt::format("p, n -> j = {}; d = abs(p - j); a = {}; {} && (j < 0 || j >= n) ? 0 : {}", place, cubic_,
-                      exclude_outside_ ? 1 : 0,
-                      reach == 1 ? "1 - d" : "d <= 1 ? ((a + 2) * d - a - 3) * d * d + 1 : a * (((d - 5) * d + 8) * d - 4)"),
+          fmt::format("p, n -> j = {}; d = abs(p - j); a = {}; {} && (j < 0 || "
+                      "j >= n) ? 0 : {}",
+                      place, cubic_, exclude_outside_ ? 1 : 0,
+                      reach == 1 ? "1 - d"
+                                 : "d <= 1 ? ((a + 2) * d - a - 3) * d * d + 1 "
+                                   ": a * (((d - 5) * d + 8) * d - 4)"),
           {p, n}));
     }
     const Term total = Elementwise("Sum", weights);
     for (size_t k = 0; k < taps.size(); ++k) {
-      const Term weight = Cast(Elementwise("Div", {weights[k], total}), x->dtype);
-      taps[k] = Formula("x, w -> w == 0 ? 0 : w * x", {taps[k], Along(weight, axis, x->rank)});
+      const Term weight =
+          Cast(Elementwise("Div", {weights[k], total}), x->dtype);
+      taps[k] = Formula("x, w -> w == 0 ? 0 : w * x",
+                        {taps[k], Along(weight, axis, x->rank)});
     }
     return Elementwise("Sum", taps);
   }
@@ -107,19 +132,28 @@ Term Resize(SourceNode& n) {
   const Ints axes = Axes(n.IntList("axes", Count(0, x->rank)), x->rank);
   const Term scales = Scales(n), list = scales ? scales : n.Input(3);
   EnforceRank(list, 1, 1);
-  DOPPIO_ENFORCE(list->size < 0 || list->size == std::ssize(axes), "there are {} scales or sizes for {} axes", list->size, axes.size());
+  DOPPIO_ENFORCE(list->size < 0 || list->size == std::ssize(axes),
+                 "there are {} scales or sizes for {} axes", list->size,
+                 axes.size());
   const bool known = scales && scales->is_constant();
-  const std::vector<double> s = known ? FloatsOf(scales) : std::vector<double>();
-  const bool whole = known && std::ranges::all_of(s, [](double v) { return v >= 1 && v == std::floor(v); });
+  const std::vector<double> s =
+      known ? FloatsOf(scales) : std::vector<double>();
+  const bool whole = known && std::ranges::all_of(s, [](double v) {
+                       return v >= 1 && v == std::floor(v);
+                     });
   // ONNX's own tests and PyTorch disagree where a scaled extent has a fraction.
-  DOPPIO_ENFORCE(!scales || whole || !resizer.Has("align_corners"), "align_corners needs sizes, or constant whole scales");
-  if (whole && resizer.RepeatsPixels() && IsFloat(x->dtype) && x->rank == 4 && axes == Count(0, 4) && s[0] == 1 && s[1] == 1) {
-    return Op("ResizeNearest", {x}, {{"height_scale", s[2]}, {"width_scale", s[3]}});
+  DOPPIO_ENFORCE(!scales || whole || !resizer.Has("align_corners"),
+                 "align_corners needs sizes, or constant whole scales");
+  if (whole && resizer.RepeatsPixels() && IsFloat(x->dtype) && x->rank == 4 &&
+      axes == Count(0, 4) && s[0] == 1 && s[1] == 1) {
+    return Op("ResizeNearest", {x},
+              {{"height_scale", s[2]}, {"width_scale", s[3]}});
   }
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     if (known && s[i] == 1) continue;
     const Term value = Element(list, i);
-    x = resizer.Resize(x, axes[i], scales ? value : nullptr, scales ? nullptr : value);
+    x = resizer.Resize(x, axes[i], scales ? value : nullptr,
+                       scales ? nullptr : value);
   }
   return x;
 }

@@ -11,7 +11,8 @@ namespace {
 Tensor ConstantValue(SourceNode& n) {
   if (n.Has("value")) return n.TensorOf("value");
   if (n.Has("value_int")) return Tensor::Scalar(n.Int("value_int"));
-  if (n.Has("value_float")) return Tensor::Scalar(static_cast<float>(n.Float("value_float")));
+  if (n.Has("value_float"))
+    return Tensor::Scalar(static_cast<float>(n.Float("value_float")));
   if (n.Has("value_ints")) {
     const Ints values = n.IntList("value_ints");
     return Tensor::Of({std::ssize(values)}, values);
@@ -25,32 +26,40 @@ Term ConstantOfShape(SourceNode& n) {
   Tensor value = n.Has("value") ? n.TensorOf("value") : Tensor::Scalar(0.0f);
   value.Reshape({});
   const Form form = {value.dtype(), n.Length(0)};
-  return Op("Fill", {n.Input(0), n.writer().Constant(std::move(value))}, {}, form);
+  return Op("Fill", {n.Input(0), n.writer().Constant(std::move(value))}, {},
+            form);
 }
 
 Term EyeLike(SourceNode& n) {
   const Term x = n.Input(0);
   EnforceRank(x, 2, 2);
   const Term eye = Formula("i, j, k -> j - i == k",
-                           {Along(Indices(Extent(x, 0)), 0, 2), Indices(Extent(x, 1)), Vector(x, {n.Int("k", 0)})});
+                           {Along(Indices(Extent(x, 0)), 0, 2),
+                            Indices(Extent(x, 1)), Vector(x, {n.Int("k", 0)})});
   return Cast(eye, n.Has("dtype") ? ComputedType(n.Int("dtype")) : x->dtype);
 }
 
 Term ShapeOf(SourceNode& n) {
   const int64_t rank = n.Input(0)->rank;
-  const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank); };
-  return Extents(n.Input(0), Count(place(n.Int("start", 0)), place(n.Int("end", rank))));
+  const auto place = [&](int64_t i) {
+    return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank);
+  };
+  return Extents(n.Input(0),
+                 Count(place(n.Int("start", 0)), place(n.Int("end", rank))));
 }
 
 Term ReshapeTo(SourceNode& n) {
   const Term x = n.Input(0), shape = n.Input(1);
   const int rank = n.Length(1);
   const bool copies_zeros = !n.Int("allowzero", 0) && shape->is_constant();
-  if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0) return Reshape(x, shape, rank);
+  if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0)
+    return Reshape(x, shape, rank);
   // Doppio's Reshape would not copy these extents from an empty tensor.
   Terms extents;
   for (const int64_t extent : IntsOf(shape)) {
-    extents.push_back(extent == 0 ? Extent(x, Axis(std::ssize(extents), x->rank)) : Vector(x, {extent}));
+    extents.push_back(extent == 0
+                          ? Extent(x, Axis(std::ssize(extents), x->rank))
+                          : Vector(x, {extent}));
   }
   return Reshape(x, extents);
 }
@@ -58,7 +67,9 @@ Term ReshapeTo(SourceNode& n) {
 Term Flatten(SourceNode& n) {
   const Term x = n.Input(0);
   const int64_t axis = n.Int("axis", 1);
-  return Op("Flatten", {x}, {{"axis", axis == x->rank ? axis : Axis(axis, x->rank)}}, {x->dtype, 2, x->size});
+  return Op("Flatten", {x},
+            {{"axis", axis == x->rank ? axis : Axis(axis, x->rank)}},
+            {x->dtype, 2, x->size});
 }
 
 Term SqueezeAxes(SourceNode& n) {
@@ -67,8 +78,10 @@ Term SqueezeAxes(SourceNode& n) {
   if (!axes.empty() || x->rank == 0) return Squeeze(x, Axes(axes, x->rank));
   if (x->size == 1) return Squeeze(x, Count(0, x->rank));
   const Ints* extents = n.DeclaredExtents(0);
-  DOPPIO_ENFORCE(extents && std::ssize(*extents) == x->rank && std::ranges::min(*extents) >= 0,
-                 "without axes, the input's extents must be declared and fixed");
+  DOPPIO_ENFORCE(
+      extents && std::ssize(*extents) == x->rank &&
+          std::ranges::min(*extents) >= 0,
+      "without axes, the input's extents must be declared and fixed");
   for (int axis = 0; axis < x->rank; ++axis) {
     if ((*extents)[axis] == 1) axes.push_back(axis);
   }
@@ -77,7 +90,8 @@ Term SqueezeAxes(SourceNode& n) {
 
 Term Unsqueeze(SourceNode& n) {
   const Ints axes = n.KnownList("axes", 1);
-  return ExpandDims(n.Input(0), Axes(axes, n.Input(0)->rank + std::ssize(axes)));
+  return ExpandDims(n.Input(0),
+                    Axes(axes, n.Input(0)->rank + std::ssize(axes)));
 }
 
 Term Permute(SourceNode& n) {
@@ -94,16 +108,22 @@ Terms Split(SourceNode& n) {
   const int64_t axis = Axis(n.Int("axis", 0), x->rank), parts = n.num_outputs();
   Term sizes = n.List("split", 1);
   if (n.Has("num_outputs")) {
-    DOPPIO_ENFORCE(!sizes && n.Int("num_outputs") == parts, "num_outputs must be {}, with no split", parts);
-    sizes = Formula("i, n, parts -> most = (n + parts - 1) / parts; max(min(most, n - i * most), 0)",
-                    {Vector(x, Count(0, parts)), Extent(x, axis), Vector(x, {parts})});
+    DOPPIO_ENFORCE(!sizes && n.Int("num_outputs") == parts,
+                   "num_outputs must be {}, with no split", parts);
+    sizes = Formula(
+        "i, n, parts -> most = (n + parts - 1) / parts; max(min(most, n - i * "
+        "most), 0)",
+        {Vector(x, Count(0, parts)), Extent(x, axis), Vector(x, {parts})});
   }
   std::vector<Form> forms(parts, {x->dtype, x->rank});
-  if (!sizes || !sizes->is_constant()) return n.writer().Emit("Split", {x, sizes}, {{"axis", axis}}, forms);
+  if (!sizes || !sizes->is_constant())
+    return n.writer().Emit("Split", {x, sizes}, {{"axis", axis}}, forms);
   const Ints split = IntsOf(sizes);
-  DOPPIO_ENFORCE(std::ssize(split) == parts, "there are {} sizes for {} outputs", split.size(), parts);
+  DOPPIO_ENFORCE(std::ssize(split) == parts,
+                 "there are {} sizes for {} outputs", split.size(), parts);
   for (int64_t i = 0; x->rank == 1 && i < parts; ++i) forms[i].size = split[i];
-  return n.writer().Emit("Split", {x}, {{"axis", axis}, {"split", split}}, forms);
+  return n.writer().Emit("Split", {x}, {{"axis", axis}, {"split", split}},
+                         forms);
 }
 
 Term BlockSize(SourceNode& n) {
@@ -117,34 +137,44 @@ Term DepthToSpace(SourceNode& n) {
   const Term x = n.Input(0), b = BlockSize(n);
   const Term batch = Extent(x, 0), h = Extent(x, 2), w = Extent(x, 3);
   const Term c = Formula("c, b -> c / b / b", {Extent(x, 1), b});
-  const Term blocks = n.Choice("mode", {"DCR", "CRD"}) == "DCR"
-                          ? Transpose(Reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
-                          : Transpose(Reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
+  const Term blocks =
+      n.Choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? Transpose(Reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
+          : Transpose(Reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
   return Reshape(blocks, {batch, c, Product(x, {h, b}), Product(x, {w, b})});
 }
 
 Term SpaceToDepth(SourceNode& n) {
   const Term x = n.Input(0), b = BlockSize(n);
   const Term batch = Extent(x, 0), c = Extent(x, 1);
-  const Term h = Elementwise("Div", {Extent(x, 2), b}), w = Elementwise("Div", {Extent(x, 3), b});
-  const Term blocks = Transpose(Reshape(x, {batch, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
+  const Term h = Elementwise("Div", {Extent(x, 2), b}),
+             w = Elementwise("Div", {Extent(x, 3), b});
+  const Term blocks =
+      Transpose(Reshape(x, {batch, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
   return Reshape(blocks, {batch, Product(x, {c, b, b}), h, w});
 }
 
 }  // namespace
 
 void AddShapes(Translations& table) {
-  table.Add("Concat", [](SourceNode& n) { return Concat(n.Inputs(), Axis(n.Int("axis"), n.Input(0)->rank)); });
-  table.Add("Constant", [](SourceNode& n) { return n.writer().Constant(ConstantValue(n)); });
+  table.Add("Concat", [](SourceNode& n) {
+    return Concat(n.Inputs(), Axis(n.Int("axis"), n.Input(0)->rank));
+  });
+  table.Add("Constant", [](SourceNode& n) {
+    return n.writer().Constant(ConstantValue(n));
+  });
   table.Add("ConstantOfShape", ConstantOfShape);
   table.Add("DepthToSpace", DepthToSpace);
   table.Add("Expand", [](SourceNode& n) {
     const Term x = n.Input(0);
-    return Op("Expand", {x, n.Input(1)}, {}, {x->dtype, std::max(x->rank, n.Length(1))});
+    return Op("Expand", {x, n.Input(1)}, {},
+              {x->dtype, std::max(x->rank, n.Length(1))});
   });
   table.Add("EyeLike", EyeLike);
   table.Add("Flatten", Flatten);
-  table.Add("Range", [](SourceNode& n) { return Range(n.Input(0), n.Input(1), n.Input(2)); });
+  table.Add("Range", [](SourceNode& n) {
+    return Range(n.Input(0), n.Input(1), n.Input(2));
+  });
   table.Add("Reshape", ReshapeTo);
   table.Add("Shape", ShapeOf);
   table.Add("Size", [](SourceNode& n) {
@@ -155,7 +185,9 @@ void AddShapes(Translations& table) {
   table.Add("SpaceToDepth", SpaceToDepth);
   table.Add("Split", Split);
   table.Add("Squeeze", SqueezeAxes);
-  table.Add("Tile", [](SourceNode& n) { return Op("NumpyTile", {n.Input(0), n.Input(1)}); });
+  table.Add("Tile", [](SourceNode& n) {
+    return Op("NumpyTile", {n.Input(0), n.Input(1)});
+  });
   table.Add("Transpose", Permute);
   table.Add("Unsqueeze", Unsqueeze);
 }

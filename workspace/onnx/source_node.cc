@@ -9,12 +9,22 @@
 namespace doppio::onnx {
 namespace {
 
-enum AttributeType { kFloat = 1, kInt = 2, kString = 3, kTensor = 4, kFloats = 6, kInts = 7 };
+enum AttributeType {
+  kFloat = 1,
+  kInt = 2,
+  kString = 3,
+  kTensor = 4,
+  kFloats = 6,
+  kInts = 7
+};
 
 }  // namespace
 
 SourceNode::SourceNode(const file::Node& proto, Terms inputs, Scope& scope)
-    : proto_(proto), inputs_(std::move(inputs)), scope_(scope), read_inputs_(inputs_.size()) {}
+    : proto_(proto),
+      inputs_(std::move(inputs)),
+      scope_(scope),
+      read_inputs_(inputs_.size()) {}
 
 Term SourceNode::Optional(size_t i) {
   if (i >= inputs_.size()) return nullptr;
@@ -39,7 +49,8 @@ Term SourceNode::Known(size_t i) {
 }
 
 const Ints* SourceNode::DeclaredExtents(size_t input) const {
-  const auto found = scope_.declared.find(proto_.input(static_cast<int>(input)));
+  const auto found =
+      scope_.declared.find(proto_.input(static_cast<int>(input)));
   return found == scope_.declared.end() ? nullptr : &found->second;
 }
 
@@ -47,45 +58,56 @@ int SourceNode::Length(size_t i) {
   EnforceRank(Input(i), 1, 1);
   int64_t length = inputs_[i]->size;
   const Ints* declared = DeclaredExtents(i);
-  if (length < 0 && declared && declared->size() == 1) length = declared->front();
+  if (length < 0 && declared && declared->size() == 1)
+    length = declared->front();
   const std::string& name = proto_.input(static_cast<int>(i));
   DOPPIO_ENFORCE(length >= 0, "the length of \"{}\" must be known", name);
-  DOPPIO_ENFORCE(length <= Shape::kMaxRank, "\"{}\" is for {} axes, but the most is {}", name,
-                 length, Shape::kMaxRank);
+  DOPPIO_ENFORCE(length <= Shape::kMaxRank,
+                 "\"{}\" is for {} axes, but the most is {}", name, length,
+                 Shape::kMaxRank);
   return static_cast<int>(length);
 }
 
 bool SourceNode::Has(std::string_view name) const {
-  return std::ranges::count(proto_.attribute(), name, &file::Attribute::name) > 0;
+  return std::ranges::count(proto_.attribute(), name, &file::Attribute::name) >
+         0;
 }
 
-const file::Attribute* SourceNode::Find(std::string_view name, int type, bool required) {
+const file::Attribute* SourceNode::Find(std::string_view name, int type,
+                                        bool required) {
   Ignore(name);
   for (const file::Attribute& attribute : proto_.attribute()) {
     if (attribute.name() != name) continue;
-    DOPPIO_ENFORCE(attribute.type() == type, "the attribute \"{}\" has the wrong type", name);
+    DOPPIO_ENFORCE(attribute.type() == type,
+                   "the attribute \"{}\" has the wrong type", name);
     return &attribute;
   }
   DOPPIO_ENFORCE(!required, "the attribute \"{}\" is missing", name);
   return nullptr;
 }
 
-int64_t SourceNode::Int(std::string_view name, std::optional<int64_t> otherwise) {
+int64_t SourceNode::Int(std::string_view name,
+                        std::optional<int64_t> otherwise) {
   const file::Attribute* found = Find(name, kInt, !otherwise);
   return found ? found->i() : *otherwise;
 }
 
-double SourceNode::Float(std::string_view name, std::optional<double> otherwise) {
+double SourceNode::Float(std::string_view name,
+                         std::optional<double> otherwise) {
   const file::Attribute* found = Find(name, kFloat, !otherwise);
   return found ? found->f() : *otherwise;
 }
 
-std::string SourceNode::String(std::string_view name) { return Find(name, kString, true)->s(); }
+std::string SourceNode::String(std::string_view name) {
+  return Find(name, kString, true)->s();
+}
 
-std::string SourceNode::Choice(std::string_view name, const std::vector<std::string>& choices) {
+std::string SourceNode::Choice(std::string_view name,
+                               const std::vector<std::string>& choices) {
   std::string value = Has(name) ? String(name) : choices[0];
-  DOPPIO_ENFORCE(std::ranges::count(choices, value) > 0, "{} \"{}\" is not supported, only {}", name,
-                 value, Join(choices));
+  DOPPIO_ENFORCE(std::ranges::count(choices, value) > 0,
+                 "{} \"{}\" is not supported, only {}", name, value,
+                 Join(choices));
   return value;
 }
 
@@ -124,7 +146,8 @@ bool SourceNode::Wants(int output) const {
 
 void SourceNode::EnforceAllRead() const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    DOPPIO_ENFORCE(read_inputs_[i] || !inputs_[i], "input {} is not supported", i);
+    DOPPIO_ENFORCE(read_inputs_[i] || !inputs_[i], "input {} is not supported",
+                   i);
   }
   for (const file::Attribute& attribute : proto_.attribute()) {
     DOPPIO_ENFORCE(read_attributes_.contains(attribute.name()),
@@ -133,7 +156,8 @@ void SourceNode::EnforceAllRead() const {
 }
 
 int64_t Axis(int64_t axis, int64_t rank) {
-  DOPPIO_ENFORCE(axis >= -rank && axis < rank, "there is no axis {} among {}", axis, rank);
+  DOPPIO_ENFORCE(axis >= -rank && axis < rank, "there is no axis {} among {}",
+                 axis, rank);
   return axis < 0 ? axis + rank : axis;
 }
 
@@ -147,19 +171,24 @@ Ints Axes(Ints axes, int64_t rank) {
 }
 
 void EnforceRank(Term x, int least, int most) {
-  DOPPIO_ENFORCE(x->rank >= least && x->rank <= most, "\"{}\" has {} axes, but needs {}", x->name, x->rank,
-                 least == most ? std::to_string(least) : fmt::format("{} to {}", least, most));
+  DOPPIO_ENFORCE(x->rank >= least && x->rank <= most,
+                 "\"{}\" has {} axes, but needs {}", x->name, x->rank,
+                 least == most ? std::to_string(least)
+                               : fmt::format("{} to {}", least, most));
 }
 
 void Translations::Add(std::string_view type, Translation translation) {
   table_.emplace(type, std::move(translation));
 }
 
-void Translations::Add(std::string_view type, std::function<Term(SourceNode&)> translation) {
-  Add(type, [one = std::move(translation)](SourceNode& n) { return Terms{one(n)}; });
+void Translations::Add(std::string_view type,
+                       std::function<Term(SourceNode&)> translation) {
+  Add(type,
+      [one = std::move(translation)](SourceNode& n) { return Terms{one(n)}; });
 }
 
-const Translations::Translation* Translations::Find(std::string_view type) const {
+const Translations::Translation* Translations::Find(
+    std::string_view type) const {
   const auto found = table_.find(type);
   return found == table_.end() ? nullptr : &found->second;
 }

@@ -56,7 +56,8 @@ class SourceNode {
   double Float(std::string_view name, std::optional<double> otherwise = {});
   std::string String(std::string_view name);
   // The first choice is the default.
-  std::string Choice(std::string_view name, const std::vector<std::string>& choices);
+  std::string Choice(std::string_view name,
+                     const std::vector<std::string>& choices);
   Ints IntList(std::string_view name, const Ints& otherwise = {});
   std::vector<float> FloatList(std::string_view name);
   Tensor TensorOf(std::string_view name);

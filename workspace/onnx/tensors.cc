@@ -19,13 +19,23 @@ struct ElementType {
   StoredType stored = {0, 0};  // With no bytes if it cannot be read.
 };
 // By ONNX's number.
-constexpr ElementType kElementTypes[] = {
-    {"undefined"},        {"float32", {'f', 4}}, {"uint8", {'u', 1}},
-    {"int8", {'i', 1}},   {"uint16", {'u', 2}},  {"int16", {'i', 2}},
-    {"int32", {'i', 4}},  {"int64", {'i', 8}},   {"string"},
-    {"bool", {'b', 1}},   {"float16", {'f', 2}}, {"float64", {'f', 8}},
-    {"uint32", {'u', 4}}, {"uint64"},            {"complex64"},
-    {"complex128"},       {"bfloat16", {'u', 2}}};
+constexpr ElementType kElementTypes[] = {{"undefined"},
+                                         {"float32", {'f', 4}},
+                                         {"uint8", {'u', 1}},
+                                         {"int8", {'i', 1}},
+                                         {"uint16", {'u', 2}},
+                                         {"int16", {'i', 2}},
+                                         {"int32", {'i', 4}},
+                                         {"int64", {'i', 8}},
+                                         {"string"},
+                                         {"bool", {'b', 1}},
+                                         {"float16", {'f', 2}},
+                                         {"float64", {'f', 8}},
+                                         {"uint32", {'u', 4}},
+                                         {"uint64"},
+                                         {"complex64"},
+                                         {"complex128"},
+                                         {"bfloat16", {'u', 2}}};
 
 const ElementType& FindType(int64_t number) {
   DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes),
@@ -39,8 +49,9 @@ const ElementType& FindType(int64_t number) {
 int64_t ParseCount(std::string_view key, const std::string& text) {
   int64_t count = -1;
   const char* end = text.data() + text.size();
-  DOPPIO_ENFORCE(std::from_chars(text.data(), end, count).ptr == end && count >= 0,
-                 "the {} of its external data is \"{}\"", key, text);
+  DOPPIO_ENFORCE(
+      std::from_chars(text.data(), end, count).ptr == end && count >= 0,
+      "the {} of its external data is \"{}\"", key, text);
   return count;
 }
 
@@ -60,9 +71,12 @@ Tensor FromList(const List& list, const StoredType& type, const Shape& shape) {
 
 Tensor FromLists(const file::Tensor& proto, const StoredType& type,
                  const Shape& shape) {
-  if (type.kind == 'f' && type.bytes == 4) return FromList(proto.float_data(), type, shape);
-  if (type.kind == 'f' && type.bytes == 8) return FromList(proto.double_data(), type, shape);
-  if (type.kind == 'u' && type.bytes == 4) return FromList(proto.uint64_data(), type, shape);
+  if (type.kind == 'f' && type.bytes == 4)
+    return FromList(proto.float_data(), type, shape);
+  if (type.kind == 'f' && type.bytes == 8)
+    return FromList(proto.double_data(), type, shape);
+  if (type.kind == 'u' && type.bytes == 4)
+    return FromList(proto.uint64_data(), type, shape);
   if (type.bytes == 8) return FromList(proto.int64_data(), type, shape);
   return FromList(proto.int32_data(), type, shape);
 }
@@ -84,8 +98,10 @@ std::string TensorReader::Resolve(const std::string& location) const {
                  "its data is in \"{}\", so the model must be read from a file",
                  location);
   const auto enforce_inside = [&](const fs::path& relative) {
-    DOPPIO_ENFORCE(!relative.empty() && relative.is_relative() && *relative.begin() != "..",
-                   "its external data \"{}\" is outside the model's folder", location);
+    DOPPIO_ENFORCE(!relative.empty() && relative.is_relative() &&
+                       *relative.begin() != "..",
+                   "its external data \"{}\" is outside the model's folder",
+                   location);
   };
   DOPPIO_ENFORCE(!location.empty() && location.find('\0') == std::string::npos,
                  "its external data has no valid location");
@@ -93,7 +109,8 @@ std::string TensorReader::Resolve(const std::string& location) const {
   // Symbolic links may still lead out.
   std::error_code error;
   const fs::path folder = fs::canonical(folder_, error);
-  const fs::path path = error ? folder : fs::canonical(folder / location, error);
+  const fs::path path =
+      error ? folder : fs::canonical(folder / location, error);
   DOPPIO_ENFORCE(!error, "cannot read its external data \"{}\": {}", location,
                  error.message());
   enforce_inside(path.lexically_relative(folder));
@@ -102,11 +119,13 @@ std::string TensorReader::Resolve(const std::string& location) const {
 
 Tensor TensorReader::Read(const file::Tensor& proto) {
   const StoredType type = FindType(proto.data_type()).stored;
-  const Shape shape(std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
+  const Shape shape(
+      std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
   const int64_t bytes = CheckedMul(shape.size(), type.bytes);
   const auto enforce_length = [&](int64_t length) {
-    DOPPIO_ENFORCE(length == bytes, "its shape {} takes {} bytes, but it holds {}", shape,
-                   bytes, length);
+    DOPPIO_ENFORCE(length == bytes,
+                   "its shape {} takes {} bytes, but it holds {}", shape, bytes,
+                   length);
   };
   Tensor tensor;
   if (proto.data_location() == 1) {
@@ -115,15 +134,18 @@ Tensor TensorReader::Read(const file::Tensor& proto) {
     for (const auto& entry : proto.external_data()) {
       if (entry.key() == "location") location = entry.value();
       if (entry.key() == "offset") offset = ParseCount("offset", entry.value());
-      if (entry.key() == "length") enforce_length(ParseCount("length", entry.value()));
+      if (entry.key() == "length")
+        enforce_length(ParseCount("length", entry.value()));
     }
     const std::string path = Resolve(location);
     const int64_t size = FileSize(path);
-    DOPPIO_ENFORCE(bytes <= size - offset, "it claims {} bytes from {} on, but {} has {}",
-                   bytes, offset, location, size);
+    DOPPIO_ENFORCE(bytes <= size - offset,
+                   "it claims {} bytes from {} on, but {} has {}", bytes,
+                   offset, location, size);
     // Or a small file could be read over and over, until memory is full.
     DOPPIO_ENFORCE((bytes_read_[path] += bytes) <= size,
-                   "the tensors in {} claim more than its {} bytes", location, size);
+                   "the tensors in {} claim more than its {} bytes", location,
+                   size);
     tensor = DecodeElements(type, shape, [&](void* to) {
       std::ifstream data(path, std::ios::binary);
       DOPPIO_ENFORCE(data.seekg(offset).read(static_cast<char*>(to), bytes),

@@ -22,16 +22,20 @@ Form BroadcastForm(const Terms& inputs, DType dtype) {
 // x with its first axes made one, and the indices into that.
 std::pair<Term, Term> Flattened(Term x, const Terms& indices) {
   const int count = static_cast<int>(indices.size());
-  DOPPIO_ENFORCE(count > 0 && count <= x->rank, "there are {} indices for {} axes", count, x->rank);
+  DOPPIO_ENFORCE(count > 0 && count <= x->rank,
+                 "there are {} indices for {} axes", count, x->rank);
   Term flat = nullptr;
   Terms extents;
   for (int axis = 0; axis < count; ++axis) {
     const Term n = extents.emplace_back(Extent(x, axis));
     // This refuses what is out of range, and counts negative ones from the end.
     const Term i = Gather(Indices(n), indices[axis], 0);
-    flat = flat ? Formula("flat, n, i -> flat * n + i", {flat, Squeeze(n, {0}), i}) : i;
+    flat =
+        flat ? Formula("flat, n, i -> flat * n + i", {flat, Squeeze(n, {0}), i})
+             : i;
   }
-  return {Reshape(x, {Product(x, extents), Extents(x, Count(count, x->rank))}), flat};
+  return {Reshape(x, {Product(x, extents), Extents(x, Count(count, x->rank))}),
+          flat};
 }
 
 }  // namespace
@@ -42,9 +46,13 @@ Ints Count(int64_t begin, int64_t end) {
   return values;
 }
 
-Ints IntsOf(Term x) { return x->tensor->Cast(DType::kInt64).ToVector<int64_t>(); }
+Ints IntsOf(Term x) {
+  return x->tensor->Cast(DType::kInt64).ToVector<int64_t>();
+}
 
-std::vector<double> FloatsOf(Term x) { return x->tensor->Cast(DType::kFloat64).ToVector<double>(); }
+std::vector<double> FloatsOf(Term x) {
+  return x->tensor->Cast(DType::kFloat64).ToVector<double>();
+}
 
 Term Vector(Term near, const Ints& values) {
   return near->writer->Constant(Tensor::Of({std::ssize(values)}, values));
@@ -54,7 +62,8 @@ Term Scalar(Term near, double value) {
   return near->writer->Constant(Tensor::Scalar(value).Cast(near->dtype));
 }
 
-Term Op(std::string_view type, const Terms& inputs, const Arguments& args, const Form& result) {
+Term Op(std::string_view type, const Terms& inputs, const Arguments& args,
+        const Form& result) {
   return inputs[0]->writer->Emit(type, inputs, args, {result})[0];
 }
 
@@ -62,7 +71,8 @@ Term Op(std::string_view type, const Terms& inputs, const Arguments& args) {
   return Op(type, inputs, args, {inputs[0]->dtype, inputs[0]->rank});
 }
 
-Term Elementwise(std::string_view type, const Terms& inputs, const Arguments& args) {
+Term Elementwise(std::string_view type, const Terms& inputs,
+                 const Arguments& args) {
   return Op(type, inputs, args, BroadcastForm(inputs, inputs[0]->dtype));
 }
 
@@ -75,7 +85,8 @@ Term Holds(std::string_view formula, const Terms& inputs) {
 }
 
 Term Where(Term condition, Term x, Term y) {
-  return Op("Where", {condition, x, y}, {}, BroadcastForm({condition, x, y}, x->dtype));
+  return Op("Where", {condition, x, y}, {},
+            BroadcastForm({condition, x, y}, x->dtype));
 }
 
 Term Cast(Term x, DType dtype) {
@@ -86,18 +97,22 @@ Term Cast(Term x, DType dtype) {
 Term Extents(Term x, const Ints& axes) {
   if (axes.empty()) return Vector(x, {});
   if (x->rank == 1 && x->size >= 0) return Vector(x, {x->size});
-  return Op("Shape", {x}, {{"axes", axes}}, {DType::kInt64, 1, std::ssize(axes)});
+  return Op("Shape", {x}, {{"axes", axes}},
+            {DType::kInt64, 1, std::ssize(axes)});
 }
 
 Term Extent(Term x, int64_t axis) { return Extents(x, {axis}); }
 
 Term Product(Term near, const Terms& numbers) {
   Term product = nullptr;
-  for (const Term n : numbers) product = product ? Elementwise("Mul", {product, n}) : n;
+  for (const Term n : numbers)
+    product = product ? Elementwise("Mul", {product, n}) : n;
   return product ? product : Vector(near, {1});
 }
 
-Term Element(Term vector, int64_t i) { return Gather(vector, Vector(vector, {i}), 0); }
+Term Element(Term vector, int64_t i) {
+  return Gather(vector, Vector(vector, {i}), 0);
+}
 
 Term Range(Term start, Term stop, Term step) {
   return Op("Range", {start, stop, step}, {}, {start->dtype, 1});
@@ -111,7 +126,8 @@ Term Along(Term vector, int64_t axis, int rank) {
 
 Term Reshape(Term x, Term shape, int rank) {
   const Form form = {x->dtype, rank, x->size};
-  if (shape->is_constant() && rank > 0) return Op("Reshape", {x}, {{"shape", IntsOf(shape)}}, form);
+  if (shape->is_constant() && rank > 0)
+    return Op("Reshape", {x}, {{"shape", IntsOf(shape)}}, form);
   return Op("Reshape", {x, shape}, {}, form);
 }
 
@@ -122,12 +138,14 @@ Term Reshape(Term x, const Terms& extents) {
 
 Term ExpandDims(Term x, const Ints& axes) {
   if (axes.empty()) return x;
-  return Op("ExpandDims", {x}, {{"dims", axes}}, {x->dtype, x->rank + SizeAsRank(axes), x->size});
+  return Op("ExpandDims", {x}, {{"dims", axes}},
+            {x->dtype, x->rank + SizeAsRank(axes), x->size});
 }
 
 Term Squeeze(Term x, const Ints& axes) {
   if (axes.empty()) return x;
-  return Op("Squeeze", {x}, {{"dims", axes}}, {x->dtype, x->rank - SizeAsRank(axes), x->size});
+  return Op("Squeeze", {x}, {{"dims", axes}},
+            {x->dtype, x->rank - SizeAsRank(axes), x->size});
 }
 
 Term Transpose(Term x, const Ints& axes) {
@@ -150,25 +168,30 @@ Term Concat(const Terms& parts, int64_t axis) {
     size = size < 0 || part->size < 0 ? -1 : CheckedAdd(size, part->size);
   }
   if (kept.size() < 2) return kept.empty() ? parts[0] : kept[0];
-  return Op("Concat", kept, {{"axis", axis}}, {kept[0]->dtype, kept[0]->rank, size});
+  return Op("Concat", kept, {{"axis", axis}},
+            {kept[0]->dtype, kept[0]->rank, size});
 }
 
 Term Gather(Term x, Term indices, int64_t axis) {
-  return Op("Gather", {x, indices},
-            axis == 0 ? Arguments() : Arguments{{"axis", axis}, {"wrap_indices", 1}},
-            {x->dtype, x->rank + indices->rank - 1, x->rank == 1 ? indices->size : -1});
+  return Op(
+      "Gather", {x, indices},
+      axis == 0 ? Arguments() : Arguments{{"axis", axis}, {"wrap_indices", 1}},
+      {x->dtype, x->rank + indices->rank - 1,
+       x->rank == 1 ? indices->size : -1});
 }
 
 Term Slice(Term x, int64_t axis, Term begin, Term end) {
   const Term starts = Concat({Vector(x, Ints(axis, 0)), begin}, 0);
   const Term ends = Concat({Vector(x, Ints(axis, -1)), end}, 0);
-  if (!starts->is_constant() || !ends->is_constant()) return Op("Slice", {x, starts, ends});
+  if (!starts->is_constant() || !ends->is_constant())
+    return Op("Slice", {x, starts, ends});
   Form form = {x->dtype, x->rank};
   const int64_t first = IntsOf(starts).back(), last = IntsOf(ends).back();
   if (x->rank == 1 && x->size >= 0 && first >= 0 && last >= first) {
     form.size = std::min(last, x->size) - std::min(first, x->size);
   }
-  return Op("Slice", {x}, {{"starts", IntsOf(starts)}, {"ends", IntsOf(ends)}}, form);
+  return Op("Slice", {x}, {{"starts", IntsOf(starts)}, {"ends", IntsOf(ends)}},
+            form);
 }
 
 Term Reduce(std::string_view type, Term x, const Ints& axes, bool keep) {
@@ -177,19 +200,24 @@ Term Reduce(std::string_view type, Term x, const Ints& axes, bool keep) {
             {x->dtype, keep ? x->rank : x->rank - SizeAsRank(axes)});
 }
 
-Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode, Term value) {
-  const auto is_zero = [](Term n) { return n->is_constant() && IntsOf(n) == Ints{0}; };
+Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode,
+         Term value) {
+  const auto is_zero = [](Term n) {
+    return n->is_constant() && IntsOf(n) == Ints{0};
+  };
   if (is_zero(before) && is_zero(after)) return x;
   const Term n = Extent(x, axis);
-  const Term i = Range(Formula("before -> -before", {before}), Elementwise("Add", {n, after}));
+  const Term i = Range(Formula("before -> -before", {before}),
+                       Elementwise("Add", {n, after}));
   const std::string_view source =
-      mode == "wrap" ? "i, n -> j = i - i / n * n; j < 0 ? j + n : j"
-      : mode == "reflect"
-          ? "i, n -> period = max(2 * n - 2, 1); j = abs(i - i / period * period); min(j, period - j)"
-          : "i, n -> max(min(i, n - 1), 0)";
+      mode == "wrap"      ? "i, n -> j = i - i / n * n; j < 0 ? j + n : j"
+      : mode == "reflect" ? "i, n -> period = max(2 * n - 2, 1); j = abs(i - i "
+                            "/ period * period); min(j, period - j)"
+                          : "i, n -> max(min(i, n - 1), 0)";
   const Term y = Gather(x, Formula(source, {i, n}), axis);
   if (mode != "constant") return y;
-  return Where(Along(Holds("i, n -> i >= 0 && i < n", {i, n}), axis, x->rank), y, value);
+  return Where(Along(Holds("i, n -> i >= 0 && i < n", {i, n}), axis, x->rank),
+               y, value);
 }
 
 Term Pick(Term x, const Terms& indices) {
@@ -198,21 +226,26 @@ Term Pick(Term x, const Terms& indices) {
 }
 
 Term Put(Term x, const Terms& indices, Term updates, bool add) {
-  DOPPIO_ENFORCE(IsFloat(x->dtype), "only floats can be scattered, got {}", x->dtype);
+  DOPPIO_ENFORCE(IsFloat(x->dtype), "only floats can be scattered, got {}",
+                 x->dtype);
   const auto [table, flat] = Flattened(x, indices);
   const Form form = {x->dtype, table->rank};
   const Term sums = Op("SparseToDense", {flat, updates, table}, {}, form);
-  if (add) return Op("ResizeLike", {Elementwise("Add", {table, sums}), x}, {}, *x);
+  if (add)
+    return Op("ResizeLike", {Elementwise("Add", {table, sums}), x}, {}, *x);
   const Term ones = Op("FillLike", {updates}, {{"value", 1}});
   const Term hits = Op("SparseToDense", {flat, ones, table}, {}, form);
-  const Term y = Formula("x, sum, hits -> hits > 0 ? sum / hits : x", {table, sums, hits});
+  const Term y =
+      Formula("x, sum, hits -> hits > 0 ? sum / hits : x", {table, sums, hits});
   return Op("ResizeLike", {y, x}, {}, *x);
 }
 
 Terms IndicesAlong(Term chosen, int64_t axis) {
   Terms indices;
   for (int k = 0; k < chosen->rank; ++k) {
-    indices.push_back(k == axis ? chosen : Along(Indices(Extent(chosen, k)), k, chosen->rank));
+    indices.push_back(k == axis
+                          ? chosen
+                          : Along(Indices(Extent(chosen, k)), k, chosen->rank));
   }
   return indices;
 }

@@ -26,11 +26,13 @@ Term Scalar(Term near, double value);
 
 // An operator with one result, which by default has the first input's type and
 // rank.
-Term Op(std::string_view type, const Terms& inputs, const Arguments& args, const Form& result);
+Term Op(std::string_view type, const Terms& inputs, const Arguments& args,
+        const Form& result);
 Term Op(std::string_view type, const Terms& inputs, const Arguments& args = {});
 
 // Operators that broadcast their inputs.
-Term Elementwise(std::string_view type, const Terms& inputs, const Arguments& args = {});
+Term Elementwise(std::string_view type, const Terms& inputs,
+                 const Arguments& args = {});
 Term Formula(std::string_view formula, const Terms& inputs);
 Term Holds(std::string_view formula, const Terms& inputs);  // As bool.
 Term Where(Term condition, Term x, Term y);
@@ -60,13 +62,15 @@ Term Reduce(std::string_view type, Term x, const Ints& axes, bool keep);
 
 // Adds elements to both ends of an axis, or cuts them if a count is negative.
 // `mode` is "constant", which takes `value`, "edge", "reflect" or "wrap".
-Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode, Term value);
+Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode,
+         Term value);
 
 // x[indices[0], indices[1], ...] as NumPy reads it, and x with `updates` put
 // there or added.
 Term Pick(Term x, const Terms& indices);
 Term Put(Term x, const Terms& indices, Term updates, bool add);
-// The indices that take `chosen` along an axis, and its own place on the others.
+// The indices that take `chosen` along an axis, and its own place on the
+// others.
 Terms IndicesAlong(Term chosen, int64_t axis);
 
 }  // namespace doppio::onnx

@@ -15,20 +15,25 @@ struct Window {
     EnforceRank(n.Input(0), 3, 5);
     const auto list = [&](const char* name, int64_t count, int64_t least) {
       const Ints values = n.IntList(name, Ints(count, least));
-      DOPPIO_ENFORCE(std::ssize(values) == count && std::ranges::min(values) >= least && std::ranges::max(values) <= INT32_MAX,
-                     "{} must be {} numbers from {} to 2^31 - 1", name, count, least);
+      DOPPIO_ENFORCE(
+          std::ssize(values) == count && std::ranges::min(values) >= least &&
+              std::ranges::max(values) <= INT32_MAX,
+          "{} must be {} numbers from {} to 2^31 - 1", name, count, least);
       return values;
     };
     strides = list("strides", axes, 1);
     dilations = list("dilations", axes, 1);
     pads = list("pads", 2 * axes, 0);
-    auto_pad = n.Choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-    DOPPIO_ENFORCE(auto_pad == "NOTSET" || pads == Ints(2 * axes, 0), "it has both pads and auto_pad");
+    auto_pad =
+        n.Choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+    DOPPIO_ENFORCE(auto_pad == "NOTSET" || pads == Ints(2 * axes, 0),
+                   "it has both pads and auto_pad");
     if (weights) EnforceRank(weights, axes + 2, axes + 2);
     if (n.Has("kernel_shape")) {
       kernels = list("kernel_shape", axes, 1);
     } else if (weights && weights->tensor) {
-      kernels.assign(weights->tensor->shape().begin() + 2, weights->tensor->shape().end());
+      kernels.assign(weights->tensor->shape().begin() + 2,
+                     weights->tensor->shape().end());
     }
   }
 
@@ -36,13 +41,17 @@ struct Window {
 
   // The extent that the kernel covers.
   int64_t Reach(int i) const {
-    DOPPIO_ENFORCE(!kernels.empty(), "the attribute \"kernel_shape\" is missing");
+    DOPPIO_ENFORCE(!kernels.empty(),
+                   "the attribute \"kernel_shape\" is missing");
     return CheckedAdd(CheckedMul(kernels[i] - 1, dilations[i]), 1);
   }
 
   // The part of a total padding that goes before an axis.
   Term Before(Term total) const {
-    return Formula(auto_pad == "SAME_UPPER" ? "total -> max(total, 0) / 2" : "total -> (max(total, 0) + 1) / 2", {total});
+    return Formula(auto_pad == "SAME_UPPER"
+                       ? "total -> max(total, 0) / 2"
+                       : "total -> (max(total, 0) + 1) / 2",
+                   {total});
   }
 
   // Turns SAME into pads. With strides they depend on the image's extents, so
@@ -50,9 +59,12 @@ struct Window {
   Term PadSame(Term x, double value) {
     for (int i = 0; is_same() && i < axes; ++i) {
       const Term stride = Vector(x, {strides[i]});
-      const Term total = Formula("n, stride, reach -> max((n - 1) / stride * stride + reach - n, 0)",
-                                 {strides[i] == 1 ? stride : Extent(x, i + 2), stride, Vector(x, {Reach(i)})});
-      const Term before = Before(total), after = Elementwise("Sub", {total, before});
+      const Term total = Formula(
+          "n, stride, reach -> max((n - 1) / stride * stride + reach - n, 0)",
+          {strides[i] == 1 ? stride : Extent(x, i + 2), stride,
+           Vector(x, {Reach(i)})});
+      const Term before = Before(total),
+                 after = Elementwise("Sub", {total, before});
       if (total->is_constant()) {
         pads[i] = IntsOf(before)[0];
         pads[axes + i] = IntsOf(after)[0];
@@ -84,26 +96,34 @@ Arguments WithGroup(SourceNode& n, const Arguments& args) {
 Term Conv(SourceNode& n) {
   Window window(n, n.Input(1));
   const Term x = window.PadSame(n.Input(0), 0);
-  return Op("Conv", {x, n.Input(1), n.Optional(2)}, WithGroup(n, window.ToArguments()));
+  return Op("Conv", {x, n.Input(1), n.Optional(2)},
+            WithGroup(n, window.ToArguments()));
 }
 
 Term ConvTranspose(SourceNode& n) {
   Window window(n, n.Input(1));
   const Term x = n.Input(0), bias = n.Optional(2);
   Ints wanted = n.IntList("output_shape");
-  if (std::ssize(wanted) == x->rank) wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (std::ssize(wanted) == x->rank)
+    wanted.erase(wanted.begin(), wanted.begin() + 2);
   if (!wanted.empty()) window.pads.assign(window.pads.size(), 0);
   Arguments args = WithGroup(n, window.ToArguments());
   if (n.Has("output_padding")) args.Set({"adjs", n.IntList("output_padding")});
-  if (wanted.empty() && !window.is_same()) return Op("ConvTranspose", {x, n.Input(1), bias}, args);
+  if (wanted.empty() && !window.is_same())
+    return Op("ConvTranspose", {x, n.Input(1), bias}, args);
 
-  DOPPIO_ENFORCE(wanted.empty() || std::ssize(wanted) == window.axes, "output_shape must be {} numbers", window.axes);
+  DOPPIO_ENFORCE(wanted.empty() || std::ssize(wanted) == window.axes,
+                 "output_shape must be {} numbers", window.axes);
   Term y = Op("ConvTranspose", {x, n.Input(1)}, args);
   for (int i = 0; i < window.axes; ++i) {
-    const Term extent = wanted.empty() ? Product(x, {Extent(x, i + 2), Vector(x, {window.strides[i]})}) : Vector(x, {wanted[i]});
+    const Term extent =
+        wanted.empty()
+            ? Product(x, {Extent(x, i + 2), Vector(x, {window.strides[i]})})
+            : Vector(x, {wanted[i]});
     const Term excess = Elementwise("Sub", {Extent(y, i + 2), extent});
     const Term cut = window.Before(excess);
-    y = Pad(y, i + 2, Formula("cut -> -cut", {cut}), Elementwise("Sub", {cut, excess}), "constant", Scalar(y, 0));
+    y = Pad(y, i + 2, Formula("cut -> -cut", {cut}),
+            Elementwise("Sub", {cut, excess}), "constant", Scalar(y, 0));
   }
   return bias ? Elementwise("Add", {y, Along(bias, 1, y->rank)}) : y;
 }
@@ -124,7 +144,8 @@ Term MaxPool(SourceNode& n) {
   Window window(n, nullptr);
   n.Ignore("storage_order");  // Of the indices, which are refused.
   const DType dtype = n.Input(0)->dtype;
-  const Term x = window.PadSame(Cast(n.Input(0), IsFloat(dtype) ? dtype : DType::kFloat32), -INFINITY);
+  const Term x = window.PadSame(
+      Cast(n.Input(0), IsFloat(dtype) ? dtype : DType::kFloat32), -INFINITY);
   window.pads = RoundedUpPads(n, window);
   return Cast(Op("MaxPool", {x}, window.ToArguments()), dtype);
 }
@@ -134,20 +155,25 @@ Term AveragePool(SourceNode& n) {
   const bool counts_pads = n.Int("count_include_pad", 0);
   Term x = window.PadSame(n.Input(0), 0);
   const Ints pads = RoundedUpPads(n, window);
-  if (counts_pads && pads == window.pads) return Op("AveragePool", {x}, window.ToArguments().With({"count_include_pad", 1}));
+  if (counts_pads && pads == window.pads)
+    return Op("AveragePool", {x},
+              window.ToArguments().With({"count_include_pad", 1}));
   const Ints given = std::exchange(window.pads, pads);
   // The pads that are given count, but not those that round up.
   for (int i = 0; counts_pads && i < window.axes; ++i) {
     const int end = window.axes + i;
-    x = Pad(x, i + 2, Vector(x, {given[i]}), Vector(x, {given[end]}), "constant", Scalar(x, 0));
+    x = Pad(x, i + 2, Vector(x, {given[i]}), Vector(x, {given[end]}),
+            "constant", Scalar(x, 0));
     window.pads[i] = 0;
     window.pads[end] -= given[end];
   }
   const Term y = Op("AveragePool", {x}, window.ToArguments());
   if (counts_pads || x == n.Input(0)) return y;
   // The zeros that SAME put into x must not count.
-  const Term inside = window.PadSame(Op("FillLike", {n.Input(0)}, {{"value", 1}}), 0);
-  return Elementwise("Div", {y, Op("AveragePool", {inside}, window.ToArguments())});
+  const Term inside =
+      window.PadSame(Op("FillLike", {n.Input(0)}, {{"value", 1}}), 0);
+  return Elementwise("Div",
+                     {y, Op("AveragePool", {inside}, window.ToArguments())});
 }
 
 }  // namespace
@@ -158,7 +184,9 @@ void AddWindows(Translations& table) {
   table.Add("ConvTranspose", ConvTranspose);
   table.Add("MaxPool", MaxPool);
   for (const std::string type : {"AveragePool", "MaxPool"}) {
-    table.Add("Global" + type, [type](SourceNode& n) { return Op(type, {n.Input(0)}, {{"global_pooling", 1}}); });
+    table.Add("Global" + type, [type](SourceNode& n) {
+      return Op(type, {n.Input(0)}, {{"global_pooling", 1}});
+    });
   }
 }
 

@@ -25,38 +25,46 @@ OperatorDef FillOf(const Tensor& tensor, const std::string& name) {
           : Argument("values", tensor.Cast(DType::kInt64).ToVector<int64_t>());
   const Argument dtype("dtype", tensor.dtype());
   if (tensor.shape().rank() > 0) {
-    return MakeOperator("GivenTensorFill", {}, {name}, {{"shape", tensor.shape()}, dtype, values});
+    return MakeOperator("GivenTensorFill", {}, {name},
+                        {{"shape", tensor.shape()}, dtype, values});
   }
-  const Argument value = IsFloat(tensor.dtype()) ? Argument("value", values.floats()[0])
-                                                 : Argument("value", values.ints()[0]);
+  const Argument value = IsFloat(tensor.dtype())
+                             ? Argument("value", values.floats()[0])
+                             : Argument("value", values.ints()[0]);
   return MakeOperator("ConstantFill", {}, {name}, {dtype, value});
 }
 
 bool GivesSmallResults(const NetDef& net, const Workspace& workspace) {
   Graph graph = ToGraph(net, workspace.registry());
-  ExpandNodes(graph, [](const Node& node) { return node.kind->is_composite(); });
+  ExpandNodes(graph,
+              [](const Node& node) { return node.kind->is_composite(); });
   std::vector<Fact> facts(graph.num_values());
   for (const auto& [name, value] : graph.fed) {
-    facts[value.id] = {workspace.Get(name).type(), &workspace.GetBlob(name), true};
+    facts[value.id] = {workspace.Get(name).type(), &workspace.GetBlob(name),
+                       true};
   }
-  const Inference inference(graph, {.threads = 1, .optimize = false}, std::move(facts), {});
-  return std::ranges::all_of(net.external_output(), [&](const std::string& name) {
-    return inference.type(graph.Last(name)).shape.size() <= Writer::kSmall;
-  });
+  const Inference inference(graph, {.threads = 1, .optimize = false},
+                            std::move(facts), {});
+  return std::ranges::all_of(
+      net.external_output(), [&](const std::string& name) {
+        return inference.type(graph.Last(name)).shape.size() <= Writer::kSmall;
+      });
 }
 
 }  // namespace
 
 Term Writer::Input(const Form& form) {
   DOPPIO_ENFORCE(form.rank >= 0 && form.rank <= Shape::kMaxRank,
-                 "a tensor must have 0 to {} axes, got {}", Shape::kMaxRank, form.rank);
+                 "a tensor must have 0 to {} axes, got {}", Shape::kMaxRank,
+                 form.rank);
   TermData& term = terms_.emplace_back(TermData{form, this});
   if (term.rank == 0) term.size = 1;
   return &term;
 }
 
 Term Writer::Constant(Tensor tensor) {
-  const Term term = Input({tensor.dtype(), tensor.shape().rank(), tensor.size()});
+  const Term term =
+      Input({tensor.dtype(), tensor.shape().rank(), tensor.size()});
   term->tensor = std::move(tensor);
   return term;
 }
@@ -79,17 +87,20 @@ Terms Writer::Fold(const Step& step, size_t count) {
     inputs.push_back(input ? fmt::format("x{}", inputs.size()) : "");
     if (input) workspace.Feed(inputs.back(), *input->tensor);
   }
-  while (outputs.size() < count) outputs.push_back(fmt::format("y{}", outputs.size()));
-  const NetDef net = MakeNet({MakeOperator(step.type, inputs, outputs, step.args)}, outputs);
+  while (outputs.size() < count)
+    outputs.push_back(fmt::format("y{}", outputs.size()));
+  const NetDef net =
+      MakeNet({MakeOperator(step.type, inputs, outputs, step.args)}, outputs);
   if (!GivesSmallResults(net, workspace)) return {};
   workspace.Run(net, {.threads = 1});
   Terms results;
-  for (const std::string& name : outputs) results.push_back(Constant(workspace.Fetch(name)));
+  for (const std::string& name : outputs)
+    results.push_back(Constant(workspace.Fetch(name)));
   return results;
 }
 
-Terms Writer::Emit(std::string_view type, const Terms& inputs, const Arguments& args,
-                   const std::vector<Form>& results) {
+Terms Writer::Emit(std::string_view type, const Terms& inputs,
+                   const Arguments& args, const std::vector<Form>& results) {
   Step step = {std::string(type), inputs, {}, args};
   while (!step.inputs.empty() && !step.inputs.back()) step.inputs.pop_back();
   if (Terms folded = Fold(step, results.size()); !folded.empty()) return folded;
@@ -97,8 +108,9 @@ Terms Writer::Emit(std::string_view type, const Terms& inputs, const Arguments& 
   return steps_.emplace_back(std::move(step)).outputs;
 }
 
-NetAndWeights Writer::Finish(const std::vector<std::pair<std::string, Term>>& outputs,
-                             std::set<std::string> taken_names) {
+NetAndWeights Writer::Finish(
+    const std::vector<std::pair<std::string, Term>>& outputs,
+    std::set<std::string> taken_names) {
   NetAndWeights model;
   std::unordered_set<Term> needed;
   Terms results;
@@ -114,7 +126,9 @@ NetAndWeights Writer::Finish(const std::vector<std::pair<std::string, Term>>& ou
   }
   std::vector<const Step*> kept;
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    if (std::ranges::none_of(step->outputs, [&](Term y) { return needed.contains(y); })) continue;
+    if (std::ranges::none_of(step->outputs,
+                             [&](Term y) { return needed.contains(y); }))
+      continue;
     needed.insert(step->inputs.begin(), step->inputs.end());
     needed.insert(step->outputs.begin(), step->outputs.end());
     kept.push_back(&*step);
@@ -124,7 +138,8 @@ NetAndWeights Writer::Finish(const std::vector<std::pair<std::string, Term>>& ou
   std::string stem;
   size_t next_stem = 0, count = 0;
   for (size_t i = 0; i < terms_.size(); ++i) {
-    for (; next_stem < stems_.size() && stems_[next_stem].first <= i; count = 0) {
+    for (; next_stem < stems_.size() && stems_[next_stem].first <= i;
+         count = 0) {
       stem = stems_[next_stem++].second;
     }
     TermData& term = terms_[i];
@@ -133,7 +148,8 @@ NetAndWeights Writer::Finish(const std::vector<std::pair<std::string, Term>>& ou
       std::string name = fmt::format("{}/{}", stem, ++count);
       if (taken_names.insert(name).second) term.name = std::move(name);
     }
-    if (term.is_weight) model.weights.emplace_back(term.name, std::move(*term.tensor));
+    if (term.is_weight)
+      model.weights.emplace_back(term.name, std::move(*term.tensor));
   }
 
   const auto fill_constants = [&](const Terms& terms) {
@@ -145,7 +161,8 @@ NetAndWeights Writer::Finish(const std::vector<std::pair<std::string, Term>>& ou
   };
   for (const Step* step : kept) {
     fill_constants(step->inputs);
-    *model.net.add_op() = MakeOperator(step->type, Names(step->inputs), Names(step->outputs), step->args);
+    *model.net.add_op() = MakeOperator(step->type, Names(step->inputs),
+                                       Names(step->outputs), step->args);
   }
   fill_constants(results);
   return model;

@@ -60,7 +60,9 @@ class Writer {
              const std::vector<Form>& results);
 
   // The temporaries from now on are named "stem/1", "stem/2" and so on.
-  void SetStem(std::string stem) { stems_.emplace_back(terms_.size(), std::move(stem)); }
+  void SetStem(std::string stem) {
+    stems_.emplace_back(terms_.size(), std::move(stem));
+  }
 
   // Keeps only what the outputs need, and takes the weights out of their terms.
   NetAndWeights Finish(const std::vector<std::pair<std::string, Term>>& outputs,

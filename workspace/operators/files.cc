@@ -25,7 +25,8 @@ struct FileOperator {
   void DescribeFile(Schema& s) {
     s.HasEffects()
         .Arg("db_type", &db_type,
-             "minidb or npz. By default npz if the name ends in .npz.")
+             "minidb or npz. By default, names that end in .npz or "
+             ".safetensors give those formats.")
         .Arg("absolute_path", &absolute_path,
              "0 takes even a path that starts with / from the current folder.")
         .Arg("strip_prefix", &strip_prefix,
