@@ -1,0 +1,272 @@
+#include <filesystem>
+#include <random>
+
+#include "doppio/tests/cli/program.h"
+#include "doppio/workspace/onnx/import.h"
+#include "doppio/workspace/onnx/onnx.pb.h"
+#include "doppio/workspace/workspace.h"
+
+namespace doppio {
+namespace {
+
+using Ints = std::vector<int64_t>;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+// Builds a model from the float32 input "x" to the output "y".
+class OnnxImport : public ProgramTest {
+ protected:
+  void Start(int rank, int opset = 20) {
+    model_.Clear();
+    model_.set_ir_version(10);
+    model_.add_opset_import()->set_version(opset);
+    auto* x = graph().add_input();
+    x->set_name("x");
+    auto* type = x->mutable_type()->mutable_tensor_type();
+    type->set_elem_type(1);
+    for (int i = 0; i < rank; ++i) type->mutable_shape()->add_dim();
+    graph().add_output()->set_name("y");
+  }
+  onnx::file::Graph& graph() { return *model_.mutable_graph(); }
+
+  void Node(const char* type, const std::vector<std::string>& inputs,
+            const char* output) {
+    node_ = graph().add_node();
+    node_->set_op_type(type);
+    for (const std::string& name : inputs) node_->add_input(name);
+    node_->add_output(output);
+  }
+  onnx::file::Attribute& Attribute(const char* name, int type) {
+    auto* attribute = node_->add_attribute();
+    attribute->set_name(name);
+    attribute->set_type(type);
+    return *attribute;
+  }
+  void Set(const char* name, int value) { Attribute(name, 2).set_i(value); }
+  void SetText(const char* name, const char* value) {
+    Attribute(name, 3).set_s(value);
+  }
+  void SetList(const char* name, const Ints& values) {
+    Attribute(name, 7).mutable_ints()->Add(values.begin(), values.end());
+  }
+
+  onnx::file::Tensor& Initializer(const char* name, const Ints& dims,
+                                  int type = 1) {
+    auto* tensor = graph().add_initializer();
+    tensor->set_name(name);
+    tensor->set_data_type(type);
+    tensor->mutable_dims()->Add(dims.begin(), dims.end());
+    return *tensor;
+  }
+  void Floats(const char* name, const Ints& dims,
+              const std::vector<float>& values) {
+    Initializer(name, dims)
+        .mutable_float_data()
+        ->Add(values.begin(), values.end());
+  }
+  void List(const char* name, const Ints& values) {
+    Initializer(name, {std::ssize(values)}, 7)
+        .mutable_int64_data()
+        ->Add(values.begin(), values.end());
+  }
+  void External(const char* name, int64_t size, const std::string& location,
+                const char* offset) {
+    auto& tensor = Initializer(name, {size});
+    tensor.set_data_location(1);
+    for (const char* key : {"location", "offset"})
+      tensor.add_external_data()->set_key(key);
+    tensor.mutable_external_data(0)->set_value(location);
+    tensor.mutable_external_data(1)->set_value(offset);
+  }
+
+  // y = 2 (x w' + b)
+  void Linear() {
+    Start(2);
+    Floats("w", {1, 2}, {1, -1});
+    Floats("b", {1}, {3});
+    Floats("two", {}, {2});
+    Node("Gemm", {"x", "w", "b"}, "h");
+    Set("transB", 1);
+    Node("Mul", {"h", "two"}, "y");
+  }
+
+  std::string Save(const std::string& name = "m.onnx") {
+    return folder_.Put(name, model_.SerializeAsString());
+  }
+  std::string Refusal(const std::string& name = "m.onnx") {
+    return ErrorOf([&] { ReadOnnx(Save(name)); });
+  }
+  static Tensor Apply(const NetAndWeights& model, const Tensor& x) {
+    Workspace workspace;
+    for (const auto& [name, tensor] : model.weights)
+      workspace.FeedParameter(name, tensor);
+    workspace.Feed("x", x);
+    workspace.Run(model.net);
+    return workspace.Fetch("y");
+  }
+  Tensor Apply(const Shape& shape, const std::vector<float>& x) {
+    return Apply(ReadOnnx(Save()), Tensor::Of(shape, x));
+  }
+
+  onnx::file::Model model_;
+  onnx::file::Node* node_ = nullptr;
+};
+
+TEST_F(OnnxImport, ScalarsAreConstantsAndOtherFloatsWeights) {
+  Linear();
+  const NetAndWeights model = ParseOnnx(model_.SerializeAsString());
+  EXPECT_THAT(model.net.external_input(), ElementsAre("x", "w", "b"));
+  EXPECT_EQ(model.weights.size(), 2);
+  EXPECT_EQ(model.net.op(0).type(), "FC");
+  EXPECT_EQ(model.net.op(1).type(), "ConstantFill");
+  EXPECT_EQ(Apply(model, Tensor::Of<float>({1, 2}, {5, 1})),
+            Tensor::Of<float>({1, 1}, {14}));
+}
+
+TEST_F(OnnxImport, ComputedShapesFollowTheInput) {
+  Start(3);
+  List("rest", {-1});
+  Node("Shape", {"x"}, "batch");
+  Set("end", 1);
+  Node("Concat", {"batch", "rest"}, "shape");
+  Set("axis", 0);
+  Node("Reshape", {"x", "shape"}, "rows");
+  Node("Softmax", {"rows"}, "y");
+  EXPECT_EQ(Apply({1, 2, 2}, {3, 3, 3, 3}),
+            Tensor::Of<float>({1, 4}, {0.25, 0.25, 0.25, 0.25}));
+  EXPECT_EQ(Apply({2, 1, 2}, {3, 3, 3, 3}),
+            Tensor::Of<float>({2, 2}, {0.5, 0.5, 0.5, 0.5}));
+}
+
+TEST_F(OnnxImport, SlicesClampAndGoBackwards) {
+  const auto slice = [&](int64_t start, int64_t end, int64_t step) {
+    Start(1);
+    List("start", {start});
+    List("end", {end});
+    List("step", {step});
+    Node("Slice", {"x", "start", "end", "", "step"}, "y");
+    return Apply({5}, {0, 1, 2, 3, 4}).ToVector<float>();
+  };
+  EXPECT_THAT(slice(-1, INT64_MIN, -2), ElementsAre(4, 2, 0));
+  EXPECT_THAT(slice(-9, -3, 1), ElementsAre(0, 1));
+  EXPECT_THAT(slice(3, INT64_MAX, 1), ElementsAre(3, 4));
+  EXPECT_THAT(slice(4, 2, 1), ElementsAre());
+}
+
+TEST_F(OnnxImport, AveragesCountGivenPadsButNotThoseThatRoundUp) {
+  Start(3);
+  Node("AveragePool", {"x"}, "y");
+  SetList("kernel_shape", {3});
+  SetList("strides", {2});
+  SetList("pads", {1, 1});
+  Set("ceil_mode", 1);
+  Set("count_include_pad", 1);
+  EXPECT_THAT(Apply({1, 1, 4}, {3, 6, 9, 12}).ToVector<float>(),
+              testing::Pointwise(testing::FloatEq(), {3, 9, 6}));
+}
+
+TEST_F(OnnxImport, ListsAllThatIsUnsupported) {
+  Start(2);
+  Node("Loop", {"x"}, "a");
+  Node("Relu", {"a"}, "b");
+  node_->set_domain("com.example");
+  Node("Relu", {"x"}, "c");
+  Set("leak", 1);
+  Node("Einsum", {"x"}, "y");
+  SetText("equation", "ii->i");
+  EXPECT_THAT(Refusal(),
+              AllOf(HasSubstr("not supported: Loop, com.example.Relu"),
+                    HasSubstr("node 2 Relu: the attribute \"leak\""),
+                    HasSubstr("node 3 Einsum")));
+  Start(1, 99);
+  EXPECT_THAT(Refusal(), HasSubstr("opset is 99"));
+}
+
+TEST_F(OnnxImport, ChecksClaimedSizes) {
+  Start(1);
+  Initializer("a", {int64_t{1} << 40}).set_raw_data("1234");
+  Floats("b", {3}, {1});
+  Node("Add", {"x", "a"}, "y");
+  EXPECT_THAT(Refusal(),
+              AllOf(HasSubstr("but it holds 4"), HasSubstr("holds 1 values")));
+}
+
+TEST_F(OnnxImport, ExternalDataStaysInTheFolderAndTheFile) {
+  std::filesystem::create_directory(folder_ / "model");
+  const std::vector<float> values = {1, 2, 3};
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
+                               12);
+  folder_.Put("model/data", bytes);
+  std::filesystem::create_symlink(folder_.Put("outside", bytes),
+                                  folder_ / "model/link");
+  const auto refusal = [&](const std::string& location, const char* offset) {
+    Start(1);
+    External("w", 2, location, offset);
+    Node("Add", {"x", "w"}, "y");
+    return Refusal("model/m.onnx");
+  };
+  for (const std::string& location :
+       {std::string("../outside"), folder_ / "outside", std::string("link")}) {
+    EXPECT_THAT(refusal(location, "0"),
+                HasSubstr("outside the model's folder"));
+  }
+  EXPECT_THAT(refusal("data", "8"), HasSubstr("claims 8 bytes from 8 on"));
+  EXPECT_THAT(refusal("data", "-4"), HasSubstr("offset"));
+  ASSERT_EQ(refusal("data", "4"), "no error");
+  EXPECT_THAT(
+      ReadOnnx(folder_ / "model/m.onnx").weights[0].second.ToVector<float>(),
+      ElementsAre(2, 3));
+  EXPECT_THAT(ErrorOf([&] { ParseOnnx(model_.SerializeAsString()); }),
+              HasSubstr("from a file"));
+  External("again", 2, "data", "0");
+  EXPECT_THAT(Refusal("model/m.onnx"), HasSubstr("more than its 12 bytes"));
+}
+
+TEST_F(OnnxImport, DamagedFilesAreRefusedOrRead) {
+  std::mt19937 random(1);
+  int refused = 0, tried = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(
+           "/usr/share/libonnx-testdata/data/node")) {
+    const std::string sound = ReadFile(entry.path() / "model.onnx", 1 << 26);
+    for (int i = 0; i < 10; ++i, ++tried) {
+      std::string bytes = sound;
+      bytes[random() % bytes.size()] = static_cast<char>(random() % 16);
+      refused += ErrorOf([&] { ParseOnnx(bytes); }) != "no error";
+    }
+  }
+  EXPECT_GT(refused, tried / 2);
+  EXPECT_LT(refused, tried);
+}
+
+TEST_F(OnnxImport, IsConvertedAndFineTuned) {
+  Linear();
+  Save();
+  // The targets are those of w = [2, 0] and b = 1.
+  WriteTensors(folder_ / "data.safetensors",
+               {{"x", Tensor::Of<float>({3, 2}, {1, 0, 0, 1, -1, -1})},
+                {"t", Tensor::Of<float>({3, 1}, {6, 2, -2})}});
+  EXPECT_THAT(Doppio("summary m.onnx --input data.safetensors"),
+              HasSubstr("FC"));
+  EXPECT_THAT(Doppio("convert m.onnx --output m.pbtxt", 1),
+              HasSubstr("--output-params"));
+  Doppio("convert m.onnx --output m.pbtxt --output-params w.npz");
+  folder_.Put("loss.pbtxt", Read("m.pbtxt") + R"(
+      external_input: "t"
+      op { type: "SquaredL2Distance" input: ["y", "t"] output: "d" }
+      op { type: "AveragedLoss" input: "d" output: "loss" })");
+  Doppio(
+      "train loss.pbtxt --params m.onnx --data data.safetensors --loss loss "
+      "--batch 3 --optimizer sgd "
+      "--lr 0.1 --momentum 0 --steps 200 --output tuned.safetensors");
+  Doppio(
+      "run m.onnx --params tuned.safetensors --input data.safetensors --output "
+      "y.npy");
+  EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
+              testing::Pointwise(testing::FloatNear(1e-4), {6, 2, -2}));
+  EXPECT_THAT(Doppio("run m.onnx --params data.safetensors", 1),
+              HasSubstr("has \"t\", but the model does not"));
+}
+
+}  // namespace
+}  // namespace doppio
