@@ -58,7 +58,7 @@ std::string LineChart(const std::vector<Curve>& curves,
                       const std::string& x_name) {
   const Axis x(curves, 0, 70, 610), y(curves, 1, 350, 20);
   std::string svg =
-      R"(<svg xmlns="https://summer-heart-0930.chufeiyun1688.workers.dev:443/http/www.w3.org/2000/svg" viewBox="0 0 640 400" font-family="sans-serif" font-size="13">)"
+      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 400" font-family="sans-serif" font-size="13">)"
       "\n<rect width=\"640\" height=\"400\" fill=\"white\"/>\n";
   const auto label = [&](double at_x, double at_y, const char* anchor,
                          const char* colour, const std::string& text) {

@@ -72,6 +72,9 @@ TEST_F(Train, LogsAndDraws) {
   Run("--epochs 3 --validation x.csv --log log.csv --plot loss.svg");
   EXPECT_THAT(Read("log.csv"),
               StartsWith("step,epoch,seconds,<loss>,validation <loss>\n1,1,"));
+  // With any other namespace, no viewer takes it for SVG.
+  EXPECT_THAT(Read("loss.svg"),
+              StartsWith("<svg xmlns=\"http://www.w3.org/2000/svg\""));
   EXPECT_THAT(Read("loss.svg"), HasSubstr(">validation &#60;loss&#62;<"));
 }
 
