@@ -1,9 +1,15 @@
 #include "doppio/cli/command.h"
+#include "doppio/core/error.h"
 
 namespace doppio::cli {
 namespace {
 
 int ListDevices(const Operands&) {
+  try {
+    FindDevice("cuda");
+  } catch (const Error&) {
+    // It is not listed, and `--device cuda` says why.
+  }
   for (const Device* device : Devices()) {
     fmt::print("{:<14}{}\n", device->name, device->description);
   }

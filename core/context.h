@@ -9,9 +9,11 @@ namespace doppio {
 struct Context {
   const Device* device = &CpuDevice();
   int threads = 1;
+  // In Run on an accelerator, and otherwise null.
+  kernels::Stream* stream = nullptr;
 
   // For a kernel called from the body of a parallel loop.
-  Context OneThread() const { return {device, 1}; }
+  Context OneThread() const { return {device, 1, stream}; }
 };
 
 }  // namespace doppio

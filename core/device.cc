@@ -1,5 +1,8 @@
 #include "doppio/core/device.h"
 
+#include <dlfcn.h>
+
+#include <filesystem>
 #include <mutex>
 
 #include "doppio/core/error.h"
@@ -39,6 +42,29 @@ DeviceList& List() {
   return list;
 }
 
+// The module lies beside this library.
+const Device& LoadCuda() {
+  // Asked first, because NVIDIA's libraries are slow to load.
+  DOPPIO_ENFORCE(dlopen("libcuda.so.1", RTLD_LAZY),
+                 "no NVIDIA driver is installed");
+  Dl_info self = {};
+  DOPPIO_ENFORCE(dladdr(reinterpret_cast<void*>(&LoadCuda), &self),
+                 "the library cannot tell its own folder");
+  const std::filesystem::path path = std::filesystem::path(self.dli_fname)
+                                         .replace_filename("libdoppio_cuda.so");
+  std::error_code ignored;
+  DOPPIO_ENFORCE(std::filesystem::exists(path, ignored),
+                 "the module {} is missing; it is the target doppio_cuda, "
+                 "which needs nvcc",
+                 path.string());
+  void* const module = dlopen(path.c_str(), RTLD_NOW);
+  void* const entry = module ? dlsym(module, "DoppioCudaDevice") : nullptr;
+  DOPPIO_ENFORCE(entry, "its module does not load: {}", dlerror());
+  const Device& device = *reinterpret_cast<const Device* (*)()>(entry)();
+  RegisterDevice(device);
+  return device;
+}
+
 }  // namespace
 
 std::vector<const Device*> Devices() {
@@ -52,6 +78,11 @@ const Device& FindDevice(std::string_view name) {
   for (const Device* device : Devices()) {
     if (device->name == name) return *device;
     names.push_back(device->name);
+  }
+  if (name == "cuda") {
+    static const Device* const cuda = InContext(
+        "there is no device \"cuda\" here", [] { return &LoadCuda(); });
+    return *cuda;
   }
   Fail("there is no device \"{}\" here, only {}{}", name, Join(names),
        Suggestion(name, names));

@@ -1,6 +1,7 @@
 #ifndef DOPPIO_CORE_DEVICE_H_
 #define DOPPIO_CORE_DEVICE_H_
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,10 @@
 #include "doppio/core/memory.h"
 
 namespace doppio {
+
+namespace kernels {
+class Stream;
+}  // namespace kernels
 
 // Selects a column of the kernel table. On arm64 the baseline is NEON.
 enum class InstructionSet { kBaseline, kAvx2, kAvx512 };
@@ -21,18 +26,22 @@ struct Device {
   // Whether even the least work goes to all threads. That is slow, and lets
   // small tests reach the code that shares work.
   bool always_threads = false;
+  // Set for an accelerator, whose kernels are not the CPU's but a stream's.
+  std::unique_ptr<kernels::Stream> (*new_stream)(int steps) = nullptr;
 
   bool is_host() const { return own_memory == nullptr; }
+  bool is_accelerator() const { return new_stream != nullptr; }
   const Memory& memory() const {
     return own_memory ? *own_memory : HostMemory();
   }
 };
 
 // The devices that work here. The first is "cpu", the best instruction set
-// present; each lesser one follows as a device of its own.
+// present; each lesser one follows as a device of its own. "cuda" is among them
+// only once FindDevice has found it.
 std::vector<const Device*> Devices();
 
-// Throws if `name` is not one of Devices().
+// Throws if there is no such device here. Asking for "cuda" loads its module.
 const Device& FindDevice(std::string_view name);
 
 const Device& CpuDevice();
