@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(doppio VERSION 0.1.0 LANGUAGES CXX)
+project(doppio VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "A small, fast runtime that runs and trains models inside your program")
 
 option(DOPPIO_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_WERROR "Treat warnings as errors" OFF)
@@ -16,7 +17,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${DOPPIO_WERROR}>:-Werror>)
 
 include(GNUInstallDirs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 include(cmake/dependencies.cmake)
+include(cmake/public_headers.cmake)
 include(cmake/library.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)

@@ -37,18 +37,6 @@ std::vector<Command>& MutableCommands() {
 
 bool IsOnnx(const std::string& path) { return Extension(path) == ".onnx"; }
 
-// A misnamed one would leave the model's own weight in use, unnoticed.
-void EnforceModelHas(const NetDef& net, const NamedTensors& params) {
-  const std::vector<std::string> names(net.external_input().begin(),
-                                       net.external_input().end());
-  for (const auto& [name, tensor] : params) {
-    DOPPIO_ENFORCE(
-        name.starts_with("doppio/") || std::ranges::count(names, name) > 0,
-        "--params has \"{}\", but the model does not{}", name,
-        Suggestion(name, names));
-  }
-}
-
 }  // namespace
 
 Registration::Registration(Command command) {
@@ -128,7 +116,7 @@ std::vector<std::string> FeedFromFlags(Workspace& workspace,
     }
   }
   if (model && !model->weights.empty()) {
-    EnforceModelHas(model->net, params);
+    InContext("--params", [&] { EnforceTakesWeights(*model, params); });
     for (auto& [name, tensor] : std::exchange(model->weights, {})) {
       workspace.FeedParameter(name, std::move(tensor));
     }

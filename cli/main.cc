@@ -1,17 +1,15 @@
 // Finds the subcommand, sets its flags, and turns an error into status 1.
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
-#include <filesystem>
 #include <new>
 #include <set>
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
 #include "doppio/core/text.h"
+#include "doppio/workspace/load.h"
 #include "doppio/workspace/operators/files.h"
 
 DEFINE_string(plugin, "", "Libraries with more operators: a.so,b.so.");
@@ -123,19 +121,6 @@ Operands Parse(const Command& command, const std::vector<std::string>& words) {
                  "`doppio {}` does not expect \"{}\"", command.name,
                  operands[command.most_operands]);
   return operands;
-}
-
-void LoadPlugin(const std::string& path) {
-  // A bare name would be looked for among the system's libraries.
-  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW);
-  DOPPIO_ENFORCE(library, "cannot load the plugin: {}", dlerror());
-  void* entry = dlsym(library, "DoppioRegister");
-  DOPPIO_ENFORCE(entry,
-                 "{} lacks extern \"C\" void DoppioRegister(doppio::Registry&)",
-                 path);
-  InContext(path, [&] {
-    reinterpret_cast<void (*)(Registry&)>(entry)(DefaultRegistry());
-  });
 }
 
 int Main(std::vector<std::string> words) {

@@ -76,8 +76,9 @@ void CheckFlags() {
                                         {FLAGS_log, ".csv"},
                                         {FLAGS_plot, ".svg"}}) {
     if (path.empty()) continue;
-    DOPPIO_ENFORCE(Extension(path) == extension, "{} must end in {}", path,
-                   extension);
+    DOPPIO_ENFORCE(Extension(path) == extension ||
+                       (path == FLAGS_output && IsArchive(path)),
+                   "{} must end in {}", path, extension);
     DOPPIO_ENFORCE(std::filesystem::is_directory(
                        std::filesystem::absolute(path).parent_path()),
                    "the folder of {} does not exist", path);
@@ -321,7 +322,7 @@ const Registration kTrain({
               "init",
               "params",
               "input: Blobs that are the same for all batches.",
-              "output: An .npz for all parameters.",
+              "output: An .npz or a .safetensors for all parameters.",
               "optimizer",
               "lr",
               "momentum",

@@ -1,11 +1,19 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+# Each major version of Eigen refuses a request that names another.
+find_package(Eigen3 REQUIRED NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "Doppio needs Eigen 3.4 or later, and found ${Eigen3_VERSION}")
+endif()
 find_package(fmt REQUIRED)
 find_package(gflags REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(Protobuf REQUIRED)
+# From version 22 on Protobuf needs Abseil, which only its own package knows. Debian 12 has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
 find_package(ZLIB REQUIRED)
 # libzip's own CMake package insists on its command-line tools.
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)

@@ -1,10 +1,24 @@
-# find_package(doppio) gives doppio::doppio. With COMPONENTS testing it also gives
-# doppio::testing, which adds GoogleTest and its main for workspace/check/assertions.h.
+# find_package(doppio) gives the shared library, doppio::doppio. COMPONENTS give more:
+#
+#   static   doppio::static, the static library
+#   testing  doppio::testing, which adds GoogleTest and its main for workspace/check/assertions.h
 
 include(CMakeFindDependencyMacro)
 find_dependency(fmt)
-find_dependency(Protobuf)
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_dependency(Protobuf)
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/doppio-targets.cmake)
+
+if("static" IN_LIST doppio_FIND_COMPONENTS)
+  find_dependency(hwy)
+  find_dependency(OpenMP COMPONENTS CXX)
+  find_dependency(PkgConfig)
+  find_dependency(ZLIB)
+  pkg_check_modules(libzip REQUIRED QUIET IMPORTED_TARGET libzip)
+  include(${CMAKE_CURRENT_LIST_DIR}/doppio-static.cmake)
+endif()
 
 if("testing" IN_LIST doppio_FIND_COMPONENTS AND NOT TARGET doppio::testing)
   find_dependency(GTest)

@@ -1,32 +1,52 @@
-# What `cmake --install` gives: the program, the library, and find_package(doppio).
+# What `cmake --install` and `cpack` give: the program, the libraries, their headers, and
+# packages for CMake and pkg-config.
 
 include(CMakePackageConfigHelpers)
 
-# Each of these is a promise. They include no other header of the project.
-set(public_headers
-  core/adapter.h core/argument.h core/blob.h core/builder.h core/context.h core/device.h
-  core/dtype.h core/error.h core/examples.h core/memory.h core/operator.h core/operator_kind.h
-  core/parallel.h core/random.h core/registry.h core/schema.h core/scratch.h core/shape.h
-  core/shapes.h core/tensor.h core/view.h
-  proto/defs.h proto/doppio.proto proto/net_file.h
-  workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
-  workspace/plan.h workspace/workspace.h workspace/operators/files.h
-  workspace/check/assertions.h workspace/check/check.h
-  workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
-  workspace/layers/layers.h workspace/layers/model.h workspace/layers/summary.h
-  workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
-  workspace/train/checkpoint.h workspace/train/options.h workspace/train/trainer.h)
+install(TARGETS doppio EXPORT doppio LIBRARY NAMELINK_COMPONENT development
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS doppio_cli)
+add_dependencies(doppio_cli doppio_static)  # So that building the program is enough to install.
+
+# The rest is needed only to build against Doppio.
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
+
 foreach(header ${public_headers})
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/doppio/${folder})
 endforeach()
 install(FILES ${schema}.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/doppio/proto)
 
-install(TARGETS doppio EXPORT doppio INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS doppio_cli)
+install(TARGETS doppio_static EXPORT doppio_static INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/doppio)
 install(EXPORT doppio NAMESPACE doppio:: FILE doppio-targets.cmake DESTINATION ${package_folder})
+install(EXPORT doppio_static NAMESPACE doppio:: FILE doppio-static.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/doppio-config.cmake ${PROJECT_BINARY_DIR}/doppio-config-version.cmake
         DESTINATION ${package_folder})
+
+# Paths in these start from the file itself, so that an installation may be moved.
+file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN OpenMP_CXX_LIBRARIES " " pc_openmp)
+set(pc_private "-lhwy -lzip -lz ${pc_openmp} -ldl -lstdc++ -lm")
+function(install_pkg_config name pc_libs)
+  configure_file(cmake/doppio.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+install_pkg_config(doppio "-ldoppio")
+install_pkg_config(doppio-static "-l:libdoppio.a ${pc_private}")
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_PACKAGE_CONTACT "The Doppio authors")
+  set(CPACK_PACKAGE_DESCRIPTION "The program, the shared and static libraries, and their headers.")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libprotobuf-dev")
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libgtest-dev, libhwy-dev, libzip-dev, zlib1g-dev")
+  include(CPack)
+endif()

@@ -1,9 +1,9 @@
-# The one shared library that the program, the tests and plugins link.
+# The shared library, which the program and plugins link, and the same objects as a static one.
 
 # Headers are included as doppio/core/tensor.h, in the tree as once installed.
 set(tree_headers ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${tree_headers}/doppio)
-foreach(folder cli core operators proto tests workspace)
+foreach(folder cli core operators proto python tests workspace)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${tree_headers}/doppio/${folder} SYMBOLIC)
 endforeach()
 
@@ -38,3 +38,43 @@ target_link_libraries(doppio
 
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+add_library(doppio_static STATIC $<TARGET_OBJECTS:doppio>)
+add_library(doppio::static ALIAS doppio_static)
+add_dependencies(doppio_static doppio)
+set_target_properties(doppio_static PROPERTIES OUTPUT_NAME doppio EXPORT_NAME static LINKER_LANGUAGE CXX)
+target_compile_features(doppio_static INTERFACE cxx_std_20)
+target_include_directories(doppio_static INTERFACE $<BUILD_INTERFACE:${tree_headers}>)
+target_include_directories(doppio_static SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
+target_link_libraries(doppio_static
+  PUBLIC fmt::fmt protobuf::libprotobuf
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+# The companions are the targets of this directory that link the library, so this runs last.
+function(doppio_limit_exports)
+  get_directory_property(targets BUILDSYSTEM_TARGETS)
+  set(companion_sources)
+  foreach(target ${targets})
+    get_target_property(libraries ${target} LINK_LIBRARIES)
+    if("doppio" IN_LIST libraries OR "doppio::doppio" IN_LIST libraries)
+      get_target_property(own ${target} SOURCES)
+      list(FILTER own EXCLUDE REGEX "[$]<")
+      list(APPEND companion_sources ${own})
+    endif()
+  endforeach()
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS core/*.h operators/*.h proto/*.h proto/*.proto workspace/*.h)
+  set(script ${PROJECT_BINARY_DIR}/doppio.map)
+  add_custom_command(
+    OUTPUT ${script}
+    COMMAND ${CMAKE_COMMAND} -Droot=${PROJECT_SOURCE_DIR} "-Dpublic_headers=${public_headers}"
+            "-Dcompanion_sources=${companion_sources}" -Dversion=$<TARGET_PROPERTY:doppio,SOVERSION>
+            -Doutput=${script} -P ${PROJECT_SOURCE_DIR}/cmake/exports.cmake
+    DEPENDS cmake/exports.cmake ${headers} ${companion_sources}
+    VERBATIM)
+  target_link_options(doppio PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${script})
+  target_sources(doppio PRIVATE ${script})
+endfunction()
+cmake_language(DEFER CALL doppio_limit_exports)

@@ -9,7 +9,8 @@ foreach(source ${test_sources})
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                              DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  target_link_libraries(${name} PRIVATE doppio GTest::gmock GTest::gtest_main
+  # The archive supplies what the shared library does not export.
+  target_link_libraries(${name} PRIVATE doppio doppio_static GTest::gmock GTest::gtest_main
                         nlohmann_json::nlohmann_json)
   # Tests run side by side, where a spinning thread would starve its partner.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
@@ -18,4 +19,6 @@ endforeach()
 
 add_test(NAME install_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_SOURCE_DIR}
                                    ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+add_test(NAME embedding_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/embedding_test.sh ${PROJECT_SOURCE_DIR}
+                                     ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} $<CONFIG>)
 add_test(NAME includes_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh)

@@ -11,6 +11,7 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/backward.h"
 #include "doppio/workspace/net.h"
+#include "doppio/workspace/predictor.h"
 #include "doppio/workspace/train/trainer.h"
 
 namespace {
@@ -129,6 +130,18 @@ TEST(Allocation, NoneInATrainingStep) {
   Trainer trainer(workspace, Model(), {.loss = "entropy"});
   trainer.Step();
   EXPECT_EQ(AllocationsIn([&] { trainer.Step(); }), 0);
+}
+
+TEST(Allocation, NoneInAPredictionWithOtherBuffers) {
+  Workspace workspace;
+  FeedModel(workspace, 40);
+  const Predictor predictor(workspace, Model(),
+                            {.inputs = {"images"}, .outputs = {"h"}});
+  const Tensor first[] = {workspace.Fetch("images")}, second[] = {first[0]};
+  std::vector<Tensor> results = predictor.Run(first), more = results;
+  predictor.Run(first, results);
+  EXPECT_EQ(AllocationsIn([&] { predictor.Run(second, more); }), 0);
+  EXPECT_EQ(more, results);
 }
 
 TEST(Allocation, NoneInAPolicysDecision) {

@@ -18,9 +18,11 @@ std::string NpyHeader(const TensorType& type);
 std::string_view NpyElements(const Tensor& tensor);
 
 NamedTensors ReadNpz(const std::string& path, int64_t file_size);
+NamedTensors ParseNpz(std::string_view bytes);
 void WriteNpz(const std::string& temporary, const NamedTensors& tensors);
 
 NamedTensors ReadSafetensors(const std::string& path, int64_t file_size);
+NamedTensors ParseSafetensors(std::string_view bytes);
 void WriteSafetensors(const std::string& temporary,
                       const NamedTensors& tensors);
 

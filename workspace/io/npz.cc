@@ -17,10 +17,7 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 constexpr std::string_view kSuffix = ".npy";
 
-Archive Open(const std::string& path, int flags) {
-  int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
-  if (archive) return archive;
+[[noreturn]] void FailToOpen(int code) {
   DOPPIO_ENFORCE(code != ZIP_ER_NOZIP,
                  "this is not a .npz archive, or it is cut short");
   zip_error_t error;
@@ -28,6 +25,13 @@ Archive Open(const std::string& path, int flags) {
   const std::string reason = zip_error_strerror(&error);
   zip_error_fini(&error);
   Fail("cannot open the archive: {}", reason);
+}
+
+Archive Open(const std::string& path, int flags) {
+  int code = 0;
+  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  if (!archive) FailToOpen(code);
+  return archive;
 }
 
 void EnforceSuccess(bool success, zip_t* archive) {
@@ -77,11 +81,7 @@ void AddEntry(zip_t* archive, const std::string& name,
       archive);
 }
 
-}  // namespace
-
-NamedTensors ReadNpz(const std::string& path, int64_t file_size) {
-  DOPPIO_ENFORCE(file_size > 0, "the file is empty");
-  const Archive archive = Open(path, ZIP_RDONLY);
+NamedTensors ReadEntries(const Archive& archive, int64_t file_size) {
   NamedTensors tensors;
   std::unordered_set<std::string> names;
   uint64_t unclaimed = file_size;  // So that entries cannot share their bytes.
@@ -101,6 +101,28 @@ NamedTensors ReadNpz(const std::string& path, int64_t file_size) {
                          }));
   }
   return tensors;
+}
+
+}  // namespace
+
+NamedTensors ReadNpz(const std::string& path, int64_t file_size) {
+  DOPPIO_ENFORCE(file_size > 0, "the file is empty");
+  return ReadEntries(Open(path, ZIP_RDONLY), file_size);
+}
+
+NamedTensors ParseNpz(std::string_view bytes) {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t* source =
+      zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
+  const Archive archive(
+      source ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr,
+      zip_discard);
+  const int code = zip_error_code_zip(&error);
+  zip_error_fini(&error);
+  if (archive) return ReadEntries(archive, std::ssize(bytes));
+  zip_source_free(source);
+  FailToOpen(code);
 }
 
 void WriteNpz(const std::string& temporary, const NamedTensors& tensors) {

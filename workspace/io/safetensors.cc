@@ -95,24 +95,8 @@ std::vector<Entry> ParseHeader(const std::string& text, int64_t data_bytes) {
   return entries;
 }
 
-}  // namespace
-
-Tensor FromBfloat16(const Tensor& bits) {
-  Tensor tensor(DType::kFloat32, bits.shape());
-  std::ranges::transform(
-      bits.values<int32_t>(), tensor.data<float>(), [](int32_t x) {
-        return std::bit_cast<float>(static_cast<uint32_t>(x) << 16);
-      });
-  return tensor;
-}
-
-NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
-  std::ifstream file(path, std::ios::binary);
-  DOPPIO_ENFORCE(file, "cannot read the file: {}", std::strerror(errno));
-  const auto read = [&](void* to, int64_t bytes) {
-    DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes),
-                   "the file is cut short");
-  };
+NamedTensors ReadAll(const std::function<void(void* to, int64_t bytes)>& read,
+                     int64_t file_size) {
   uint64_t claimed = 0;
   read(&claimed, sizeof(claimed));
   const int64_t rest = file_size - 8;
@@ -132,6 +116,35 @@ NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
     tensors.emplace_back(entry.name, std::move(tensor));
   }
   return tensors;
+}
+
+}  // namespace
+
+Tensor FromBfloat16(const Tensor& bits) {
+  Tensor tensor(DType::kFloat32, bits.shape());
+  std::ranges::transform(
+      bits.values<int32_t>(), tensor.data<float>(), [](int32_t x) {
+        return std::bit_cast<float>(static_cast<uint32_t>(x) << 16);
+      });
+  return tensor;
+}
+
+NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
+  std::ifstream file(path, std::ios::binary);
+  DOPPIO_ENFORCE(file, "cannot read the file: {}", std::strerror(errno));
+  const auto read = [&](void* to, int64_t bytes) {
+    DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes),
+                   "the file is cut short");
+  };
+  return ReadAll(read, file_size);
+}
+
+NamedTensors ParseSafetensors(std::string_view bytes) {
+  const auto read = [&](void* to, int64_t count) {
+    DOPPIO_ENFORCE(count <= std::ssize(bytes), "the file is cut short");
+    bytes.remove_prefix(bytes.copy(static_cast<char*>(to), count));
+  };
+  return ReadAll(read, std::ssize(bytes));
 }
 
 void WriteSafetensors(const std::string& temporary,

@@ -255,4 +255,16 @@ NetAndWeights ParseOnnx(std::string_view bytes) {
   return onnx::Importer(model, tensors).Import();
 }
 
+void EnforceTakesWeights(const NetAndWeights& model,
+                         const NamedTensors& weights) {
+  if (model.weights.empty()) return;
+  const std::vector<std::string> names(model.net.external_input().begin(),
+                                       model.net.external_input().end());
+  for (const auto& [name, tensor] : weights) {
+    DOPPIO_ENFORCE(
+        name.starts_with("doppio/") || std::ranges::count(names, name) > 0,
+        "the model has no weight \"{}\"{}", name, Suggestion(name, names));
+  }
+}
+
 }  // namespace doppio

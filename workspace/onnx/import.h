@@ -23,6 +23,11 @@ NetAndWeights ReadOnnx(const std::string& path);
 // The same for a file's bytes, which cannot have external data.
 NetAndWeights ParseOnnx(std::string_view bytes);
 
+// Throws if the model has weights of its own and no place for one of these. A
+// misnamed one would leave the model's own in use, unnoticed.
+void EnforceTakesWeights(const NetAndWeights& model,
+                         const NamedTensors& weights);
+
 }  // namespace doppio
 
 #endif  // DOPPIO_WORKSPACE_ONNX_IMPORT_H_

@@ -37,6 +37,7 @@ struct Window {
     }
   }
 
+  bool is_dilated() const { return dilations != Ints(axes, 1); }
   bool is_same() const { return auto_pad.starts_with("SAME"); }
 
   // The extent that the kernel covers.
@@ -44,6 +45,17 @@ struct Window {
     DOPPIO_ENFORCE(!kernels.empty(),
                    "the attribute \"kernel_shape\" is missing");
     return CheckedAdd(CheckedMul(kernels[i] - 1, dilations[i]), 1);
+  }
+
+  // Where strides skip pixels, ONNX's formula for SAME gives negative padding,
+  // and implementations disagree on what that means.
+  void EnforceSameSkipsAtMost(int64_t pixels) const {
+    for (int i = 0; is_same() && !kernels.empty() && i < axes; ++i) {
+      DOPPIO_ENFORCE(
+          strides[i] - Reach(i) <= pixels,
+          "{} is ambiguous with a stride of {} and a kernel of {}; give pads",
+          auto_pad, strides[i], Reach(i));
+    }
   }
 
   // The part of a total padding that goes before an axis.
@@ -79,7 +91,7 @@ struct Window {
     Arguments args;
     if (!kernels.empty()) args.Set({"kernels", kernels});
     if (strides != Ints(axes, 1)) args.Set({"strides", strides});
-    if (dilations != Ints(axes, 1)) args.Set({"dilations", dilations});
+    if (is_dilated()) args.Set({"dilations", dilations});
     if (pads != Ints(2 * axes, 0)) args.Set({"pads", pads});
     return args;
   }
@@ -106,6 +118,7 @@ Term ConvTranspose(SourceNode& n) {
   Ints wanted = n.IntList("output_shape");
   if (std::ssize(wanted) == x->rank)
     wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (wanted.empty()) window.EnforceSameSkipsAtMost(0);
   if (!wanted.empty()) window.pads.assign(window.pads.size(), 0);
   Arguments args = WithGroup(n, window.ToArguments());
   if (n.Has("output_padding")) args.Set({"adjs", n.IntList("output_padding")});
@@ -140,22 +153,55 @@ Ints RoundedUpPads(SourceNode& n, const Window& window) {
   return pads;
 }
 
+// Doppio's pooling has no dilation. So this gathers the taps of each window and
+// reduces them, one axis at a time.
+Term ReduceTaps(const char* type, Term x, const Window& window,
+                double padding) {
+  for (int i = 0; i < window.axes; ++i) {
+    x = Pad(x, i + 2, Vector(x, {window.pads[i]}),
+            Vector(x, {window.pads[window.axes + i]}), "constant",
+            Scalar(x, padding));
+    const Term reach = Vector(x, {window.Reach(i)}), zero = Vector(x, {0});
+    const Term starts = Range(
+        zero, Formula("n, reach -> n - reach + 1", {Extent(x, i + 2), reach}),
+        Vector(x, {window.strides[i]}));
+    const Term taps = Elementwise(
+        "Add", {Along(starts, 0, 2),
+                Range(zero, reach, Vector(x, {window.dilations[i]}))});
+    x = Reduce(type, Gather(x, taps, i + 2), {i + 3}, false);
+  }
+  return x;
+}
+
+// The mean of what each window sees of x, without the pads.
+Term Average(Term x, const Window& window) {
+  if (!window.is_dilated()) return Op("AveragePool", {x}, window.ToArguments());
+  const Term ones = Op("FillLike", {x}, {{"value", 1}});
+  return Elementwise("Div", {ReduceTaps("ReduceSum", x, window, 0),
+                             ReduceTaps("ReduceSum", ones, window, 0)});
+}
+
 Term MaxPool(SourceNode& n) {
   Window window(n, nullptr);
+  window.EnforceSameSkipsAtMost(1);
   n.Ignore("storage_order");  // Of the indices, which are refused.
   const DType dtype = n.Input(0)->dtype;
   const Term x = window.PadSame(
       Cast(n.Input(0), IsFloat(dtype) ? dtype : DType::kFloat32), -INFINITY);
   window.pads = RoundedUpPads(n, window);
-  return Cast(Op("MaxPool", {x}, window.ToArguments()), dtype);
+  return Cast(window.is_dilated()
+                  ? ReduceTaps("ReduceMax", x, window, -INFINITY)
+                  : Op("MaxPool", {x}, window.ToArguments()),
+              dtype);
 }
 
 Term AveragePool(SourceNode& n) {
   Window window(n, nullptr);
+  window.EnforceSameSkipsAtMost(1);
   const bool counts_pads = n.Int("count_include_pad", 0);
   Term x = window.PadSame(n.Input(0), 0);
   const Ints pads = RoundedUpPads(n, window);
-  if (counts_pads && pads == window.pads)
+  if (counts_pads && pads == window.pads && !window.is_dilated())
     return Op("AveragePool", {x},
               window.ToArguments().With({"count_include_pad", 1}));
   const Ints given = std::exchange(window.pads, pads);
@@ -167,13 +213,12 @@ Term AveragePool(SourceNode& n) {
     window.pads[i] = 0;
     window.pads[end] -= given[end];
   }
-  const Term y = Op("AveragePool", {x}, window.ToArguments());
+  const Term y = Average(x, window);
   if (counts_pads || x == n.Input(0)) return y;
   // The zeros that SAME put into x must not count.
   const Term inside =
       window.PadSame(Op("FillLike", {n.Input(0)}, {{"value", 1}}), 0);
-  return Elementwise("Div",
-                     {y, Op("AveragePool", {inside}, window.ToArguments())});
+  return Elementwise("Div", {y, Average(inside, window)});
 }
 
 }  // namespace

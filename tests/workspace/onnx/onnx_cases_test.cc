@@ -83,12 +83,12 @@ int CountAccepted(const char* suite) {
   return accepted;
 }
 
-TEST(OnnxCases, Nodes) { EXPECT_GE(CountAccepted("node"), 500); }
+TEST(OnnxCases, Nodes) { EXPECT_GE(CountAccepted("node"), 711); }
 
 TEST(OnnxCases, PyTorch) {
   EXPECT_GE(
       CountAccepted("pytorch-converted") + CountAccepted("pytorch-operator"),
-      100);
+      117);
 }
 
 TEST(OnnxCases, Simple) { EXPECT_GE(CountAccepted("simple"), 7); }

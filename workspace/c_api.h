@@ -1,0 +1,83 @@
+/* Doppio from C99, and from any language that can call C. docs/embedding.md is
+ * the guide.
+ *
+ * No exception gets out. A function that fails returns -1 or NULL, and
+ * doppio_last_error says why. All may be called from several threads on one
+ * model: predictions run side by side, and anything else waits its turn. */
+
+#ifndef DOPPIO_WORKSPACE_C_API_H_
+#define DOPPIO_WORKSPACE_C_API_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A complex number is its real part and then its imaginary one. A bool is one
+ * byte, 0 or 1. */
+enum {
+  DOPPIO_FLOAT32,
+  DOPPIO_FLOAT64,
+  DOPPIO_COMPLEX64,
+  DOPPIO_COMPLEX128,
+  DOPPIO_INT32,
+  DOPPIO_INT64,
+  DOPPIO_UINT8,
+  DOPPIO_BOOL
+};
+
+#define DOPPIO_MAX_RANK 12
+
+/* A dense row-major array in the caller's memory, and the blob that it is for.
+ * No function keeps its pointers. */
+typedef struct doppio_tensor {
+  const char* name;
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[DOPPIO_MAX_RANK];
+} doppio_tensor;
+
+typedef struct doppio_model doppio_model;
+
+/* The message of this thread's last failure, valid until its next one. */
+const char* doppio_last_error(void);
+
+/* The net is a .pbtxt, .prototxt, .pb or .onnx. The weights are an .npz, a
+ * .safetensors, a net that makes them, or NULL. Each prediction or step uses
+ * `threads` threads; 0 is all the cores. */
+doppio_model* doppio_load(const char* net_path, const char* weights_path,
+                          int threads);
+/* The same from the contents of those files, which are not kept. */
+doppio_model* doppio_load_bytes(const void* net, size_t net_size,
+                                const void* weights, size_t weights_size,
+                                int threads);
+/* No other call on the model may be under way. NULL is allowed. */
+void doppio_free(doppio_model* model);
+
+/* Writes the outputs, which must have the types and shapes of the results. If
+ * one has no data, it gets its dtype, rank and shape filled in instead. */
+int doppio_predict(doppio_model* model, const doppio_tensor* inputs,
+                   size_t num_inputs, doppio_tensor* outputs,
+                   size_t num_outputs);
+
+/* Chooses the blob that later steps minimise, and starts the optimizer afresh:
+ * "sgd", "adam", "adagrad" or "kfac". A learning rate of 0 is its default. */
+int doppio_start_training(doppio_model* model, const char* loss,
+                          const char* optimizer, double learning_rate);
+/* Trains on one batch. `loss`, unless it is NULL, gets the loss before the
+ * update. If that or a gradient is not finite, it fails and no weight changes.
+ */
+int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
+                      size_t num_tensors, double* loss);
+
+/* Writes the weights to an .npz or a .safetensors, whole or not at all. */
+int doppio_save(doppio_model* model, const char* path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DOPPIO_WORKSPACE_C_API_H_ */

@@ -1,0 +1,40 @@
+// The options of training as the C API and Python spell them. Both throw for
+// an unknown name.
+
+#ifndef DOPPIO_WORKSPACE_OPTION_NAMES_H_
+#define DOPPIO_WORKSPACE_OPTION_NAMES_H_
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/workspace/train/options.h"
+
+namespace doppio {
+
+// `names` are in the order of the enum's values.
+template <class Enum>
+Enum Named(std::string_view what, std::string_view name,
+           const std::vector<std::string>& names) {
+  const auto found = std::ranges::find(names, name);
+  DOPPIO_ENFORCE(found != names.end(), "the {} must be one of {}, got \"{}\"",
+                 what, Join(names), name);
+  return static_cast<Enum>(found - names.begin());
+}
+
+inline Optimizer OptimizerNamed(std::string_view name) {
+  return Named<Optimizer>("optimizer", name,
+                          {"sgd", "adam", "adagrad", "kfac"});
+}
+
+inline CurvatureEstimate CurvatureEstimateNamed(std::string_view name) {
+  return Named<CurvatureEstimate>(
+      "curvature", name, {"propagated", "sampled", "exact", "empirical"});
+}
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_OPTION_NAMES_H_
