@@ -21,6 +21,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 include(cmake/dependencies.cmake)
 include(cmake/public_headers.cmake)
 include(cmake/library.cmake)
+include(cmake/mpi.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(doppio_cli ${cli_sources})

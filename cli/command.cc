@@ -65,28 +65,38 @@ NetAndWeights ReadModel(const std::string& path) {
   return IsOnnx(path) ? ReadOnnx(path) : NetAndWeights{ReadNet(path)};
 }
 
-NamedTensors ReadList(std::string_view list) {
-  NamedTensors tensors;
+std::vector<Batches::File> ListedFiles(std::string_view list) {
+  std::vector<Batches::File> files;
   for (const std::string& item : SplitList(list)) {
     std::error_code unknown;
     const size_t equals = std::filesystem::exists(item, unknown)
                               ? std::string::npos
                               : item.find('=');
-    if (equals != std::string::npos) {
-      const std::string path = item.substr(equals + 1);
-      DOPPIO_ENFORCE(equals > 0 && !path.empty(), "\"{}\" is not NAME=FILE",
-                     item);
-      DOPPIO_ENFORCE(!IsArchive(path) && !IsOnnx(path),
-                     "{} brings its own names; give it without \"{}=\"", path,
-                     item.substr(0, equals));
-      tensors.emplace_back(item.substr(0, equals), ReadTensor(path));
-    } else if (IsOnnx(item)) {
-      std::ranges::move(ReadOnnx(item).weights, std::back_inserter(tensors));
-    } else if (IsArchive(item)) {
-      std::ranges::move(ReadTensors(item), std::back_inserter(tensors));
+    if (equals == std::string::npos) {
+      files.push_back({std::filesystem::path(item).stem(), item});
+      continue;
+    }
+    const std::string name = item.substr(0, equals),
+                      path = item.substr(equals + 1);
+    DOPPIO_ENFORCE(!name.empty() && !path.empty(), "\"{}\" is not NAME=FILE",
+                   item);
+    DOPPIO_ENFORCE(!IsArchive(path) && !IsOnnx(path),
+                   "{} brings its own names; give it without \"{}=\"", path,
+                   name);
+    files.push_back({name, path});
+  }
+  return files;
+}
+
+NamedTensors ReadList(std::string_view list) {
+  NamedTensors tensors;
+  for (const auto& [name, path] : ListedFiles(list)) {
+    if (IsOnnx(path)) {
+      std::ranges::move(ReadOnnx(path).weights, std::back_inserter(tensors));
+    } else if (IsArchive(path)) {
+      std::ranges::move(ReadTensors(path), std::back_inserter(tensors));
     } else {
-      tensors.emplace_back(std::filesystem::path(item).stem(),
-                           ReadTensor(item));
+      tensors.emplace_back(name, ReadTensor(path));
     }
   }
   return tensors;

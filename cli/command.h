@@ -12,6 +12,7 @@
 
 #include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/onnx/import.h"
+#include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/workspace.h"
 
 DECLARE_string(input);
@@ -58,8 +59,10 @@ std::vector<std::string> SplitList(std::string_view list);
 // A net's file. Only an .onnx brings weights.
 NetAndWeights ReadModel(const std::string& path);
 
-// The tensors of a list such as "a.npz,X=x.npy", in order. A lone file that
-// brings no name gets its stem.
+// The items of a list such as "a.npz,X=x.npy". A lone file that brings no name
+// gets its stem.
+std::vector<Batches::File> ListedFiles(std::string_view list);
+// Their tensors, in order.
 NamedTensors ReadList(std::string_view list);
 
 // From --device, DOPPIO_DEVICE, --threads and --optimize.

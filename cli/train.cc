@@ -7,11 +7,14 @@
 #include <optional>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/measures.h"
 #include "doppio/cli/training_log.h"
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
-#include "doppio/workspace/inference_form.h"
+#include "doppio/proto/defs.h"
+#include "doppio/workspace/distributed/job.h"
+#include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/checkpoint.h"
 #include "doppio/workspace/train/trainer.h"
@@ -48,6 +51,22 @@ namespace {
 
 volatile std::sig_atomic_t asked_to_stop = 0;
 
+// A second signal ends the program at once, except in a job: mpirun passes on a
+// signal that a batch system has already sent to all.
+void CatchSignals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { asked_to_stop = 1; };
+  action.sa_flags = SA_RESTART | (JobSize() == 1 ? SA_RESETHAND : 0);
+  for (const int signal : {SIGINT, SIGTERM})
+    sigaction(signal, &action, nullptr);
+}
+
+bool AnyRankIsAskedToStop() {
+  double count = asked_to_stop;
+  distributed::SumOverRanks({&count, 1});
+  return count > 0;
+}
+
 int Choice(std::string_view flag, const std::string& given,
            const std::vector<std::string>& choices) {
   const auto found = std::ranges::find(choices, given);
@@ -70,7 +89,10 @@ void CheckFlags() {
     DOPPIO_ENFORCE(value >= 0, "--{} must not be negative, got {}", flag,
                    value);
   }
-  // Hours of work must not end at a mistyped path.
+}
+
+// Hours of work must not end at a mistyped path.
+void CheckPaths() {
   for (const auto& [path, extension] : {std::pair(FLAGS_output, ".npz"),
                                         {FLAGS_checkpoint, ".npz"},
                                         {FLAGS_log, ".csv"},
@@ -115,6 +137,8 @@ TrainingOptions TrainingOptionsFromFlags() {
          ? options.kfac.adapt_damping
          : options.kfac.adapt_rate) = true;
   }
+  if (options.net.threads == 0 && JobSize() > 1)
+    options.net.threads = distributed::ThreadsPerRank();
   options.net.outputs = SplitList(FLAGS_fetch);
   options.net.outputs.insert(options.net.outputs.begin(), FLAGS_loss);
   return options;
@@ -129,66 +153,29 @@ double RateFactor(int schedule, int64_t step, int64_t last_step) {
   return factors[schedule];
 }
 
-// Means over batches, weighted by their rows. The last element is the weight.
-void Accumulate(const Workspace& workspace,
-                const std::vector<std::string>& names, int64_t rows,
-                std::span<double> sums) {
-  for (size_t i = 0; i < names.size(); ++i) {
-    const Tensor value = workspace.Fetch(names[i]);
-    DOPPIO_ENFORCE(value.size() == 1,
-                   "\"{}\" is {}, but a report needs one number", names[i],
-                   value.shape());
-    sums[i] += rows * *value.Cast(DType::kFloat64).data<double>();
-  }
-  sums.back() += rows;
-}
-
-void AppendMeans(std::span<double> sums, std::vector<double>& row) {
-  for (size_t i = 0; i + 1 < sums.size(); ++i)
-    row.push_back(sums[i] / sums.back());
-  std::ranges::fill(sums, 0);
-}
-
-class Validation {
- public:
-  Validation(const Workspace& trained, const NetDef& def,
-             const NetOptions& options, const NamedTensors& training_data)
-      : names_(options.outputs),
-        batches_(Read(training_data), FLAGS_batch, std::nullopt),
-        workspace_(&trained),
-        net_(workspace_, InferenceForm(def), options) {}
-
-  void AppendTo(std::vector<double>& row) {
-    std::vector<double> sums(names_.size() + 1);
-    for (int64_t n = 0; n < batches_.per_epoch(); ++n) {
-      const int64_t rows = batches_.Feed(n, workspace_);
-      InContext("--validation", [&] { net_.Run(); });
-      Accumulate(workspace_, names_, rows, sums);
+// Only rank 0 reads the checkpoint, so the others need not see its disk.
+void FeedState(Workspace& workspace, NetAndWeights& model) {
+  const std::vector<std::string> inputs = FeedFromFlags(workspace, &model);
+  // An input that the net changes belongs in the checkpoint.
+  for (const OperatorDef& def : model.net.op()) {
+    for (const std::string& name : def.output()) {
+      if (std::ranges::count(inputs, name) > 0)
+        workspace.MutableBlob(name).set_is_parameter(true);
     }
-    AppendMeans(sums, row);
   }
-
- private:
-  // A blob that it lacked would be read from the last training batch.
-  static NamedTensors Read(const NamedTensors& training_data) {
-    NamedTensors data = ReadList(FLAGS_validation);
-    for (const auto& [name, tensor] : training_data) {
-      DOPPIO_ENFORCE(
-          std::ranges::count(data, name, &NamedTensors::value_type::first) > 0,
-          "--validation lacks \"{}\", which --data has", name);
-    }
-    return data;
+  // From a checkpoint given as --params, only the weights count.
+  for (const std::string& name : workspace.Names()) {
+    if (name.starts_with("doppio/") && name != "doppio/random_state")
+      workspace.MutableBlob(name).Clear();
   }
-
-  std::vector<std::string> names_;
-  Batches batches_;
-  Workspace workspace_;
-  Net net_;
-};
+  if (!FLAGS_resume) return;
+  if (JobRank() == 0 && std::filesystem::exists(FLAGS_checkpoint))
+    LoadCheckpoint(workspace, FLAGS_checkpoint);
+  distributed::BroadcastState(workspace);
+}
 
 // The order of the batches is part of what a checkpoint goes on with.
-Batches MakeBatches(Workspace& workspace, NamedTensors data,
-                    Optimizer optimizer) {
+Batches MakeBatches(Workspace& workspace, Optimizer optimizer) {
   constexpr char kBlob[] = "doppio/run";
   constexpr const char* kMeanings[] = {"--seed", "--batch", "number of rows",
                                        "--optimizer"};
@@ -199,7 +186,7 @@ Batches MakeBatches(Workspace& workspace, NamedTensors data,
   const int64_t seed = resumed && !WasGiven("seed")
                            ? *workspace.Get(kBlob).data<int64_t>()
                            : FLAGS_seed;
-  Batches batches(std::move(data), FLAGS_batch, seed);
+  Batches batches = Batches::Open(ListedFiles(FLAGS_data), FLAGS_batch, seed);
   const std::vector<int64_t> run = {seed, FLAGS_batch, batches.rows(),
                                     static_cast<int64_t>(optimizer)};
   for (size_t i = 0; resumed && i < run.size(); ++i) {
@@ -226,80 +213,107 @@ void ListParameters(const Workspace& workspace, const Trainer& trainer) {
     fmt::print("  {:{}}  {}\n", name, width,
                workspace.Get(name).type().ToString());
   }
+  std::fflush(stdout);
 }
+
+// Writes the checkpoint, the log and the plot when they are due.
+class Records {
+ public:
+  Records(Workspace& workspace, const TrainingLog& log)
+      : workspace_(workspace), log_(log) {}
+
+  void AfterStep(bool reported) {
+    using std::chrono_literals::operator""s;
+    const Clock::time_point now = Clock::now();
+    if (!FLAGS_checkpoint.empty() && (reported || now - saved_at_ > 60s)) {
+      log_.StoreIn(workspace_);
+      SaveCheckpoint(workspace_, FLAGS_checkpoint);
+      saved_at_ = Clock::now();
+    }
+    has_news_ |= reported;
+    if (has_news_ && now - written_at_ > 1s) WriteReports();
+  }
+
+  void WriteReports() {
+    if (!FLAGS_log.empty()) WriteFile(FLAGS_log, {log_.Csv()});
+    if (!FLAGS_plot.empty()) WriteFile(FLAGS_plot, {log_.Svg(FLAGS_loss)});
+    written_at_ = Clock::now();
+    has_news_ = false;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Workspace& workspace_;
+  const TrainingLog& log_;
+  Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
+  bool has_news_ = false;
+};
 
 int Train(const Operands& operands) {
   CheckFlags();
+  const bool leads = JobRank() == 0;
+  if (leads) CheckPaths();
   TrainingOptions options = TrainingOptionsFromFlags();
   const int schedule =
       Choice("schedule", FLAGS_schedule, {"constant", "linear", "cosine"});
   NetAndWeights model = ReadModel(operands[0]);
-  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace, &model);
-  // From a checkpoint given as --params, only the weights count.
-  for (const std::string& name : workspace.Names()) {
-    if (name.starts_with("doppio/") && name != "doppio/random_state")
-      workspace.MutableBlob(name).Clear();
-  }
-  if (FLAGS_resume && std::filesystem::exists(FLAGS_checkpoint))
-    LoadCheckpoint(workspace, FLAGS_checkpoint);
+  FeedState(workspace, model);
 
-  NamedTensors data = ReadList(FLAGS_data);
-  const std::vector<std::string> names = options.net.outputs;
-  std::vector<std::string> measures = names;
+  Batches batches = MakeBatches(workspace, options.optimizer);
+  options.sharded = batches.names();
+  std::vector<std::string> measures = options.net.outputs;
   std::optional<Validation> validation;
   if (!FLAGS_validation.empty()) {
-    validation.emplace(workspace, def, options.net, data);
-    for (const std::string& name : names)
+    validation.emplace(
+        workspace, model.net, options.net,
+        Batches::Open(ListedFiles(FLAGS_validation), FLAGS_batch, std::nullopt),
+        batches.names());
+    for (const std::string& name : options.net.outputs)
       measures.push_back("validation " + name);
   }
-  Batches batches = MakeBatches(workspace, std::move(data), options.optimizer);
   const int64_t last_step = WasGiven("steps")
                                 ? FLAGS_steps
                                 : CheckedMul(FLAGS_epochs, batches.per_epoch());
   const int64_t period = FLAGS_report > 0 ? FLAGS_report : batches.per_epoch();
   TrainingLog log(workspace, measures, batches.per_epoch(), last_step);
-  options.on_notice = [&](const std::string& notice) { log.Say(notice); };
+  if (leads)
+    options.on_notice = [&](const std::string& notice) { log.Say(notice); };
   batches.Feed(0, workspace);
-  Trainer trainer(workspace, def, options);
-  ListParameters(workspace, trainer);
-  if (trainer.steps() > 0)
+  Trainer trainer(workspace, model.net, options);
+  CatchSignals();
+  if (leads) ListParameters(workspace, trainer);
+  if (leads && trainer.steps() > 0)
     log.Say(fmt::format("Going on after step {}", trainer.steps()));
 
-  // A second signal ends the program at once.
-  struct sigaction action = {};
-  action.sa_handler = [](int) { asked_to_stop = 1; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int signal : {SIGINT, SIGTERM})
-    sigaction(signal, &action, nullptr);
-
-  std::vector<double> sums(names.size() + 1);
-  auto saved_at = std::chrono::steady_clock::now();
-  for (int64_t step = trainer.steps(); step < last_step;) {
-    const int64_t rows = batches.Feed(step, workspace);
-    const double loss = trainer.Step(RateFactor(schedule, step, last_step));
-    log.ShowProgress(++step, loss);
-    Accumulate(workspace, names, rows, sums);
-    const bool stops = asked_to_stop && step < last_step;
+  Means means(options.net.outputs);
+  Records records(workspace, log);
+  bool stops = false;
+  for (int64_t step = trainer.steps(); step < last_step && !stops;) {
+    const int64_t rows = batches.FeedShard(step, workspace);
+    double loss = 0;
+    try {
+      loss = trainer.Step(RateFactor(schedule, step++, last_step));
+    } catch (const Error&) {
+      if (leads) records.WriteReports();  // They show how it came to this.
+      throw;
+    }
+    means.Add(workspace, rows);
+    stops = AnyRankIsAskedToStop() && step < last_step;
     const bool reports = stops || step % period == 0 || step == last_step;
-    if (reports) {
-      std::vector<double> row;
-      AppendMeans(sums, row);
-      if (validation) validation->AppendTo(row);
-      log.AddRow(step, row);
-    }
-    const auto now = std::chrono::steady_clock::now();
-    if (!FLAGS_checkpoint.empty() &&
-        (reports || now - saved_at > std::chrono::minutes(1))) {
-      SaveCheckpoint(workspace, FLAGS_checkpoint);
-      saved_at = std::chrono::steady_clock::now();
-    }
-    if (reports && !FLAGS_log.empty()) WriteFile(FLAGS_log, {log.Csv()});
-    if (reports && !FLAGS_plot.empty())
-      WriteFile(FLAGS_plot, {log.Svg(FLAGS_loss)});
-    if (stops) break;
+    std::vector<double> row;
+    if (reports) means.MoveTo(row);
+    // Whoever has sent a signal may not wait for long.
+    if (reports && validation && !stops) validation->AppendTo(row);
+    if (!leads) continue;
+    log.ShowProgress(step, loss);
+    if (reports) log.AddRow(step, row);
+    records.AfterStep(reports);
   }
+  // The others wait for rank 0 as they leave. If one failed, mpirun would not.
+  if (!leads) return 0;
+  records.WriteReports();
   if (!FLAGS_output.empty())
     WriteTensors(FLAGS_output, FetchParameters(workspace));
   DOPPIO_ENFORCE(

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "doppio/cli/line_chart.h"
@@ -16,6 +18,11 @@ namespace {
 constexpr char kLogBlob[] = "doppio/log";
 constexpr size_t kFirstMeasure = 3;
 
+// Open MPI gives each rank a terminal, wherever its own output goes.
+bool PrintsToTerminal() {
+  return isatty(STDOUT_FILENO) && !std::getenv("OMPI_COMM_WORLD_SIZE");
+}
+
 std::string CsvCell(const std::string& text) {
   // A spreadsheet would run a cell that starts like a formula.
   std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "'" : "";
@@ -26,14 +33,13 @@ std::string CsvCell(const std::string& text) {
 
 }  // namespace
 
-TrainingLog::TrainingLog(Workspace& workspace,
+TrainingLog::TrainingLog(const Workspace& workspace,
                          std::vector<std::string> measures,
                          int64_t steps_per_epoch, int64_t last_step)
-    : workspace_(workspace),
-      columns_(std::move(measures)),
+    : columns_(std::move(measures)),
       steps_per_epoch_(steps_per_epoch),
       last_step_(last_step),
-      is_terminal_(isatty(STDOUT_FILENO)) {
+      is_terminal_(PrintsToTerminal()) {
   columns_.insert(columns_.begin(), {"step", "epoch", "seconds"});
   if (!workspace.Has(kLogBlob)) return;
   const Tensor& earlier = workspace.Get(kLogBlob);
@@ -67,14 +73,18 @@ void TrainingLog::AddRow(int64_t step, const std::vector<double>& values) {
                seconds = earlier_seconds_ + Seconds();
   cells_.insert(cells_.end(), {static_cast<double>(step), epoch, seconds});
   cells_.insert(cells_.end(), values.begin(), values.end());
-  const int64_t width = std::ssize(columns_);
-  workspace_.Feed(kLogBlob, Tensor::Of<double>(
-                                {std::ssize(cells_) / width, width}, cells_));
+  cells_.resize(RoundUp(std::ssize(cells_), std::ssize(columns_)), NAN);
   std::string line =
       fmt::format("epoch {:.4g}  step {}  {:.1f} s", epoch, step, seconds);
   for (size_t i = 0; i < values.size(); ++i)
     line += fmt::format("  {} {:.4g}", columns_[kFirstMeasure + i], values[i]);
   Say(line);
+}
+
+void TrainingLog::StoreIn(Workspace& workspace) const {
+  const int64_t width = std::ssize(columns_);
+  workspace.Feed(kLogBlob, Tensor::Of<double>(
+                               {std::ssize(cells_) / width, width}, cells_));
 }
 
 std::string TrainingLog::Csv() const {

@@ -12,18 +12,20 @@
 
 namespace doppio::cli {
 
-// The rows are kept in the workspace, so that a checkpoint carries them.
 class TrainingLog {
  public:
-  // `measures` name the columns after step, epoch and seconds.
-  TrainingLog(Workspace& workspace, std::vector<std::string> measures,
+  // `measures` name the columns after step, epoch and seconds. It starts with
+  // the rows that the workspace holds.
+  TrainingLog(const Workspace& workspace, std::vector<std::string> measures,
               int64_t steps_per_epoch, int64_t last_step);
 
   // Redraws the bar, if the output is a terminal.
   void ShowProgress(int64_t step, double loss);
   void Say(const std::string& line);
-  // Prints a row, and keeps it.
+  // Prints a row, and keeps it. Measures that it lacks at the end are NaN.
   void AddRow(int64_t step, const std::vector<double>& values);
+  // So that a checkpoint carries the rows.
+  void StoreIn(Workspace& workspace) const;
 
   std::string Csv() const;
   // The loss, in training and on held-out data, against the step.
@@ -35,7 +37,6 @@ class TrainingLog {
     return std::chrono::duration<double>(Clock::now() - start_).count();
   }
 
-  Workspace& workspace_;
   std::vector<std::string> columns_;
   std::vector<double> cells_;
   int64_t steps_per_epoch_, last_step_;

@@ -40,6 +40,44 @@ class Descriptor {
   int number_;
 };
 
+// A file in the making. Where the file system allows, it has no name until it
+// is whole, so that a killed process leaves nothing to fill the disk.
+class Temporary {
+ public:
+  explicit Temporary(const fs::path& folder)
+      : name_(folder / fmt::format(".doppio-{}-{:08x}.tmp", getpid(),
+                                   std::random_device()())),
+        nameless_(folder, O_TMPFILE | O_WRONLY) {
+    // Not by way of "self", since a child process may do the writing.
+    std::error_code error;
+    path_ = fs::canonical("/proc/self", error) /
+            fmt::format("fd/{}", nameless_.get());
+    if (nameless_.is_open() && !error && Descriptor(path_, O_WRONLY).is_open())
+      return;
+    path_ = name_;
+    EnforceSuccess(Descriptor(name_, O_WRONLY | O_CREAT | O_EXCL).is_open(),
+                   "write");
+  }
+  ~Temporary() { unlink(name_.c_str()); }
+
+  const std::string& path() const { return path_; }
+
+  void Become(const fs::path& target) const {
+    const Descriptor file(path_, O_RDONLY);
+    EnforceSuccess(file.is_open() && fsync(file.get()) == 0, "write");
+    // A link cannot replace a file, so a nameless one takes two steps.
+    EnforceSuccess(
+        (path_ == name_ || linkat(AT_FDCWD, path_.c_str(), AT_FDCWD,
+                                  name_.c_str(), AT_SYMLINK_FOLLOW) == 0) &&
+            rename(name_.c_str(), target.c_str()) == 0,
+        "write");
+  }
+
+ private:
+  std::string name_, path_;
+  Descriptor nameless_;
+};
+
 }  // namespace
 
 std::string Extension(const std::string& path) {
@@ -101,22 +139,11 @@ void ReplaceFile(const std::string& path,
       EnforceSuccess(access(target.c_str(), W_OK) == 0, "write");
     }
 
-    const std::string temporary =
-        target.parent_path() /
-        fmt::format(".doppio-{}-{:08x}.tmp", getpid(), std::random_device()());
-    EnforceSuccess(Descriptor(temporary, O_WRONLY | O_CREAT | O_EXCL).is_open(),
-                   "write");
-    try {
-      // Before the writing, so that private contents are never on show.
-      if (exists) chmod(temporary.c_str(), (old.st_mode & 0777) | S_IWUSR);
-      write(temporary);
-      const Descriptor file(temporary, O_RDONLY);
-      EnforceSuccess(file.is_open() && fsync(file.get()) == 0, "write");
-      EnforceSuccess(rename(temporary.c_str(), target.c_str()) == 0, "write");
-    } catch (...) {
-      unlink(temporary.c_str());
-      throw;
-    }
+    const Temporary temporary(target.parent_path());
+    // Before the writing, so that private contents are never on show.
+    if (exists) chmod(temporary.path().c_str(), (old.st_mode & 0777) | S_IWUSR);
+    write(temporary.path());
+    temporary.Become(target);
     // The file is in place by now, and not every folder can be synced.
     const Descriptor folder(target.parent_path(), O_RDONLY);
     if (folder.is_open()) fsync(folder.get());

@@ -1,11 +1,15 @@
 #include "doppio/core/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <string>
 
 #include "doppio/core/error.h"
 #include "doppio/core/shape.h"
@@ -13,10 +17,44 @@
 namespace doppio {
 namespace {
 
+// The machine's memory, or less if a container or a batch system has put this
+// process in a control group with a limit; and the swap space.
+int64_t MemoryLimit() {
+  struct sysinfo info = {};
+  sysinfo(&info);
+  auto limit = static_cast<int64_t>(info.totalram) * info.mem_unit;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool version_1 = line.find(":memory:") != std::string::npos;
+    if (!version_1 && !line.starts_with("0::")) continue;
+    // The group, and each one above it.
+    const std::string group = line.substr(line.find_first_of('/') + 1);
+    for (size_t end = 0; end <= group.size(); ++end) {
+      if (end > 0 && end < group.size() && group[end] != '/') continue;
+      std::ifstream file(fmt::format(
+          "/sys/fs/cgroup/{}{}/memory.{}", version_1 ? "memory/" : "",
+          group.substr(0, end), version_1 ? "limit_in_bytes" : "max"));
+      if (int64_t bytes = 0; file >> bytes) limit = std::min(limit, bytes);
+    }
+  }
+  return limit + static_cast<int64_t>(info.totalswap) * info.mem_unit;
+}
+
+// Linux grants any number of blocks that would each fit alone, and kills the
+// process that uses them all. So they are counted.
+std::atomic<int64_t> bytes_in_use = 0;
+
+// AddressSanitizer is to see the first byte past the end.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kGrain = 1;
+#else
+constexpr int64_t kGrain = Memory::kAlignment;
+#endif
+
 class Host final : public Memory {
  public:
   void* Allocate(int64_t bytes) const override {
-    EnforceFitsInMemory(bytes);
+    EnforceFitsInMemory(CheckedAdd(bytes, bytes_in_use));
     // Walking down the columns of a large matrix misses the TLB on every row
     // unless it lies in huge pages.
     constexpr int64_t kHugePage = 2 << 20;
@@ -24,13 +62,17 @@ class Host final : public Memory {
     void* data = nullptr;
     DOPPIO_ENFORCE(
         posix_memalign(&data, huge ? kHugePage : kAlignment,
-                       RoundUp(std::max<int64_t>(bytes, 1), kAlignment)) == 0,
+                       RoundUp(std::max<int64_t>(bytes, 1), kGrain)) == 0,
         "out of memory: cannot allocate {} bytes", bytes);
     if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+    bytes_in_use += static_cast<int64_t>(malloc_usable_size(data));
     return data;
   }
 
-  void Free(void* data) const override { std::free(data); }
+  void Free(void* data) const override {
+    bytes_in_use -= static_cast<int64_t>(malloc_usable_size(data));
+    std::free(data);
+  }
 
   void Copy(const void* from, void* to, int64_t bytes) const override {
     std::memcpy(to, from, bytes);
@@ -46,14 +88,12 @@ const Memory& HostMemory() {
 }
 
 void EnforceFitsInMemory(int64_t bytes) {
-  static const int64_t total = [] {
-    struct sysinfo info = {};
-    sysinfo(&info);
-    return static_cast<int64_t>(info.totalram + info.totalswap) * info.mem_unit;
-  }();
-  DOPPIO_ENFORCE(bytes <= total,
+  // A small program is spared the reading of files.
+  if (bytes < 64 << 20) return;
+  static const int64_t limit = MemoryLimit();
+  DOPPIO_ENFORCE(bytes <= limit,
                  "out of memory: {} bytes are needed and the machine has {}",
-                 bytes, total);
+                 bytes, limit);
 }
 
 void CopyBytes(const Memory& from_memory, const void* from,

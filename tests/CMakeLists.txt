@@ -22,3 +22,12 @@ add_test(NAME install_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh $
 add_test(NAME embedding_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/embedding_test.sh ${PROJECT_SOURCE_DIR}
                                      ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} $<CONFIG>)
 add_test(NAME includes_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh)
+
+add_library(fuzz_targets STATIC fuzz/files.cc fuzz/mutate.cc fuzz/nets.cc)
+target_compile_options(fuzz_targets PRIVATE -O0)
+target_link_libraries(fuzz_targets PUBLIC doppio PRIVATE doppio_static ZLIB::ZLIB)
+target_link_libraries(fuzz_targets_test PRIVATE fuzz_targets)
+
+if(DOPPIO_SANITIZE)
+  include(sanitized/sanitized.cmake)
+endif()

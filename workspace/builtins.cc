@@ -26,6 +26,7 @@ Registry Builtins() {
   RegisterControlFlow(r);
   RegisterFiles(r);
   RegisterPrint(r);
+  RegisterCollectives(r);
   return r;
 }
 

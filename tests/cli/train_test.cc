@@ -1,3 +1,6 @@
+#include <csignal>
+#include <map>
+
 #include "doppio/tests/cli/program.h"
 #include "doppio/workspace/io/tensor_files.h"
 
@@ -22,11 +25,23 @@ class Train : public ProgramTest {
       op { type: "AveragedLoss" input: "errors" output: "<loss>" })");
     folder_.Put("x.csv", "1,2\n3,-4\n0,1\n2,2\n-1,0\n1,1\n0,-2\n");
   }
+  static std::string Command(const std::string& flags) {
+    return "train net.pbtxt --init init.pbtxt --data x.csv --loss '<loss>' " +
+           flags;
+  }
   std::string Run(const std::string& flags, int status = 0) const {
-    return Doppio(
-        "train net.pbtxt --init init.pbtxt --data x.csv --loss '<loss>' " +
-            flags,
-        status);
+    return Doppio(Command(flags), status);
+  }
+  int64_t StepsIn(const std::string& checkpoint) const {
+    const NamedTensors all = ReadTensors(folder_ / checkpoint);
+    return *std::map(all.begin(), all.end()).at("doppio/step").data<int64_t>();
+  }
+  void ExpectToEndAsAnUnbrokenRun(const std::string& flags) const {
+    const std::string end =
+        fmt::format("{} --steps {} --output ", flags, StepsIn("c.npz") + 5);
+    Run(end + "whole.npz --report 1000000");
+    Run(end + "resumed.npz --checkpoint c.npz --resume");
+    EXPECT_TRUE(Read("whole.npz") == Read("resumed.npz"));
   }
 };
 
@@ -49,6 +64,56 @@ TEST_F(Train, TenStepsEqualFourAndSixMoreBitForBit) {
   }
 }
 
+TEST_F(Train, SavesAndStopsOnASignal) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const pid_t process = Start(Command(
+        "--batch 3 --steps 1000000000 --report 50 --checkpoint c.npz --resume "
+        "--validation x.csv"));
+    WaitUntilItPrints("epoch");
+    kill(process, signal);
+    const std::string printed = Finish(process, 1);
+    EXPECT_THAT(printed, HasSubstr(fmt::format("stopped after step {} of",
+                                               StepsIn("c.npz"))));
+  }
+  ExpectToEndAsAnUnbrokenRun("--batch 3 --validation x.csv");
+}
+
+// scripts/test-endurance does this and the next at length, on a real disk.
+TEST_F(Train, GoesOnAfterBeingKilled) {
+  const std::string flags = "--batch 3 --optimizer kfac";
+  for (int i = 0; i < 5; ++i) {
+    const pid_t process = Start(Command(
+        flags + " --steps 1000000000 --report 1 --checkpoint c.npz --resume"));
+    WaitUntilItPrints("\nepoch");
+    while (!std::filesystem::exists(folder_ / "c.npz") && !HasFailure())
+      usleep(1000);
+    usleep(700 * i);
+    kill(process, SIGKILL);
+    waitpid(process, nullptr, 0);
+  }
+  ExpectToEndAsAnUnbrokenRun(flags);
+}
+
+TEST_F(Train, KeepsItsCheckpointWhenThereIsNoRoomForTheNext) {
+  Run("--checkpoint c.npz --steps 3");
+  launcher_ = "prlimit --fsize=1000";
+  EXPECT_THAT(Run("--checkpoint c.npz --resume --steps 6", 1),
+              testing::ContainsRegex("c.npz: .*File too large"));
+  launcher_ = "";
+  EXPECT_EQ(StepsIn("c.npz"), 3);
+  ExpectToEndAsAnUnbrokenRun("");
+}
+
+TEST_F(Train, ACheckpointHoldsAnInputThatTheNetChanges) {
+  folder_.Put("net.pbtxt", R"(
+      op { type: "Scale" input: "fading" output: "fading" arg { name: "scale" f: 0.5 } }
+      op { type: "Add" input: ["x", "fading"] output: "x" })" +
+                               Read("net.pbtxt"));
+  folder_.Put("fading.csv", "1.0,2.0\n");
+  Run("--input fading.csv --checkpoint c.npz --steps 2");
+  ExpectToEndAsAnUnbrokenRun("--input fading.csv");
+}
+
 TEST_F(Train, GuardsItsCheckpoint) {
   Run("--checkpoint c.npz");
   std::string bytes = Read("c.npz");
@@ -62,10 +127,23 @@ TEST_F(Train, GuardsItsCheckpoint) {
 }
 
 TEST_F(Train, StopsWhenTheLossOverflowsAndKeepsTheLastCheckpoint) {
-  EXPECT_THAT(Run("--optimizer sgd --lr 100 --steps 50 --checkpoint c.npz", 1),
+  EXPECT_THAT(Run("--optimizer sgd --lr 100 --steps 50 --checkpoint c.npz "
+                  "--log log.csv",
+                  1),
               HasSubstr("is the first to give NaN"));
+  EXPECT_THAT(Read("log.csv"),
+              HasSubstr(fmt::format("\n{},", StepsIn("c.npz"))));
   EXPECT_THAT(Run("--optimizer sgd --steps 0 --checkpoint c.npz --resume"),
               HasSubstr("Going on"));
+}
+
+TEST_F(Train, ShowsABarOnATerminalAlone) {
+  EXPECT_THAT(Run("--steps 2"), testing::Not(HasSubstr("\r")));
+  folder_.Put("terminal.sh",
+              R"sh(script -qec "${*@Q}" /dev/null </dev/null)sh");
+  launcher_ = "bash terminal.sh";
+  EXPECT_THAT(Run("--steps 2"),
+              HasSubstr("[===============               ] step 1 of 2"));
 }
 
 TEST_F(Train, LogsAndDraws) {

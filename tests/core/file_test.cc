@@ -1,6 +1,9 @@
 #include "doppio/core/file.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
+
+#include <csignal>
 
 #include "doppio/tests/temporary_folder.h"
 
@@ -19,6 +22,22 @@ TEST(File, AFailedWriteLeavesTheOldFileAndNothingElse) {
   };
   EXPECT_EQ(ErrorOf([&] { ReplaceFile(path, fail_halfway); }),
             path + ": no room");
+  EXPECT_EQ(ReadFile(path, 10), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(File, AKilledWriterLeavesNothingEither) {
+  const TemporaryFolder folder;
+  const int nameless = open(folder.path().c_str(), O_TMPFILE | O_WRONLY, 0600);
+  if (nameless < 0) GTEST_SKIP() << "this file system names every file";
+  close(nameless);
+  const std::string path = folder.Put("a", "old");
+  const auto die_halfway = [](const std::string& temporary) {
+    FillTemporary(temporary, {"half"});
+    raise(SIGKILL);
+  };
+  EXPECT_EXIT(ReplaceFile(path, die_halfway), testing::KilledBySignal(SIGKILL),
+              "");
   EXPECT_EQ(ReadFile(path, 10), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }

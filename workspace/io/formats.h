@@ -11,6 +11,14 @@
 
 namespace doppio::io {
 
+struct NpyLayout {
+  StoredType type;
+  Shape shape;
+  bool fortran_order = false;
+};
+
+// Leaves the stream at the elements.
+NpyLayout ReadNpyHeader(ByteStream& stream);
 Tensor ReadNpy(ByteStream& stream);
 
 // A .npy file is the one and then the other.

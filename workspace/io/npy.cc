@@ -132,7 +132,7 @@ Tensor FromFortranOrder(const Tensor& stored) {
 
 }  // namespace
 
-Tensor ReadNpy(ByteStream& stream) {
+NpyLayout ReadNpyHeader(ByteStream& stream) {
   DOPPIO_ENFORCE(stream.ReadUpTo(kMagic.size()) == kMagic,
                  "this is not a .npy file");
   const int version = static_cast<uint8_t>(stream.ReadHeader(2)[0]);
@@ -148,8 +148,13 @@ Tensor ReadNpy(ByteStream& stream) {
                  kLongestHeader);
   const std::string text = stream.ReadHeader(length);
   const Header header = HeaderParser(text).Parse();
-  Tensor tensor = stream.ReadElements(*header.type, *header.shape);
-  if (*header.fortran_order) return FromFortranOrder(tensor);
+  return {*header.type, *header.shape, *header.fortran_order};
+}
+
+Tensor ReadNpy(ByteStream& stream) {
+  const NpyLayout layout = ReadNpyHeader(stream);
+  Tensor tensor = stream.ReadElements(layout.type, layout.shape);
+  if (layout.fortran_order) return FromFortranOrder(tensor);
   return tensor;
 }
 

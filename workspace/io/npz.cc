@@ -9,6 +9,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/workspace/io/formats.h"
+#include "doppio/workspace/io/zip_sink.h"
 
 namespace doppio::io {
 namespace {
@@ -81,7 +82,20 @@ void AddEntry(zip_t* archive, const std::string& name,
       archive);
 }
 
+// Or a small archive could fill the memory before it is refused.
+void EnforceEntriesFit(zip_t* archive, int64_t file_size) {
+  const uint64_t most = CheckedMul(file_size, kBestDeflateRatio);
+  uint64_t total = 0;
+  zip_stat_t entry;
+  for (int64_t i = 0; i < zip_get_num_entries(archive, 0); ++i) {
+    EnforceSuccess(zip_stat_index(archive, i, 0, &entry) == 0, archive);
+    total = std::min(total + std::min<uint64_t>(entry.size, most), most);
+  }
+  EnforceFitsInMemory(static_cast<int64_t>(total));
+}
+
 NamedTensors ReadEntries(const Archive& archive, int64_t file_size) {
+  EnforceEntriesFit(archive.get(), file_size);
   NamedTensors tensors;
   std::unordered_set<std::string> names;
   uint64_t unclaimed = file_size;  // So that entries cannot share their bytes.
@@ -132,7 +146,7 @@ void WriteNpz(const std::string& temporary, const NamedTensors& tensors) {
   std::vector<std::string> headers;
   headers.reserve(tensors.size());
   std::unordered_set<std::string_view> names;
-  Archive archive = Open(temporary, ZIP_CREATE | ZIP_TRUNCATE);
+  Archive archive(CreateArchiveIn(temporary), zip_discard);
   for (const auto& [name, tensor] : tensors) {
     DOPPIO_ENFORCE(names.insert(name).second, "\"{}\" is there twice", name);
     DOPPIO_ENFORCE(name.find('\0') == std::string::npos &&

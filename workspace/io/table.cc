@@ -45,8 +45,9 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-// Leaves out empty rows and comments. "#N/A" is not a comment.
-std::vector<Line> SplitLines(std::string_view text) {
+// Leaves out empty rows and comments. "#N/A" is not a comment. The empty rows
+// that are just two quotes go to `quoted`.
+std::vector<Line> SplitLines(std::string_view text, std::vector<Line>& quoted) {
   std::vector<Line> lines;
   for (int64_t row = 1; !text.empty(); ++row) {
     const auto ends = [](char c) { return c == '\n' || c == '\r'; };
@@ -58,6 +59,7 @@ std::vector<Line> SplitLines(std::string_view text) {
     if (!is_comment && line.find_first_not_of(";\t,| \"") != kNone) {
       lines.push_back({row, line});
     }
+    if (line == "\"\"") quoted.push_back({row, line});
   }
   return lines;
 }
@@ -124,7 +126,12 @@ bool ResemblesValue(std::string_view cell) {
       cell == "#N/A" || (cell.starts_with('#') && cell.ends_with('!'));
   const size_t digits =
       std::ranges::count_if(cell, [](char c) { return '0' <= c && c <= '9'; });
-  return IsNumber(cell) || is_spreadsheet_error || cell == "-" || cell == "?" ||
+  // The digits from U+FF10 on, which East Asian keyboards give.
+  const bool is_wide_number =
+      cell.size() >= 3 && cell.substr(cell.size() - 3) >= "０" &&
+      cell.substr(cell.size() - 3) <= "９" && cell.starts_with("\xEF\xBC");
+  return IsNumber(cell) || is_spreadsheet_error || is_wide_number ||
+         cell == "-" || cell == "?" ||
          (digits > 0 && !is_letter(cell[0]) && 2 * digits >= cell.size());
 }
 
@@ -188,6 +195,8 @@ class Marks {
   void See(const Line& line, size_t column, std::string_view cell) {
     const auto at =
         std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
+    if (forms_.size() <= column) forms_.resize(column + 1);
+    forms_[column] |= at == cell.end() ? kPlain : kMarked;
     if (at == cell.end()) return;
     if (mark_ == 0) mark_ = *at, line_ = line, column_ = column, cell_ = cell;
     if (*at != mark_) {
@@ -203,16 +212,22 @@ class Marks {
                 IsDigits(fraction) && fraction.size() == 3);
   }
 
-  // Semicolons go with decimal commas, and all else with points.
+  // Semicolons go with decimal commas, and all else with points. But 2.000
+  // above 4 looks like grouping, unless commas between cells rule that out.
   void EnforceClear(char separator) const {
-    if (mark_ == 0 || proved_ || mark_ == (separator == ';' ? ',' : '.'))
+    if (mark_ == 0 || proved_) return;
+    const bool mixed = std::ranges::count(forms_, kPlain | kMarked) > 0;
+    if (mark_ == (separator == ';' ? ',' : '.') && (separator == ',' || !mixed))
       return;
     Refuse(line_, column_, cell_,
            "may have a decimal mark or a thousands separator; save the table "
-           "with commas between cells, decimal points and no grouping");
+           "without grouping, or give this number a fourth decimal");
   }
 
  private:
+  static constexpr int kPlain = 1, kMarked = 2;
+
+  std::vector<int> forms_;  // By column.
   char mark_ = 0;
   bool proved_ = false;
   // The first cell with a mark.
@@ -238,6 +253,22 @@ void EnforceNotOneColumn(std::span<const Line> rows, const Cells& header,
   }
 }
 
+// With one column, no neighbour shows that a spoilt or empty cell is data.
+void EnforceWholeColumn(std::span<const Line> lines, size_t first,
+                        std::span<const Line> quoted) {
+  const int64_t top = lines[first - (first > 0)].row;
+  // So pandas and Python's csv write a missing value.
+  for (const Line& line : quoted) {
+    if (line.row > top || first == 0) Refuse(line, 0, "", "is empty");
+  }
+  if (first < 2 || lines[first - 2].row + 1 < top) return;
+  const Line& above = lines[first - 1];
+  if (std::ranges::any_of(Split(above.text, ' '), IsNumber)) {
+    Refuse(above, 0, above.text,
+           "is not a number; if it is the header, put an empty row above it");
+  }
+}
+
 // By default pandas names the columns 0, 1, 2, ...
 void EnforceNoNumberedHeader(std::span<const Line> rows, char separator) {
   const Cells first = Split(rows[0].text, separator);
@@ -255,12 +286,14 @@ void EnforceNoNumberedHeader(std::span<const Line> rows, char separator) {
 }  // namespace
 
 Tensor ParseTable(std::string_view text, bool says_commas) {
-  const std::vector<Line> lines = SplitLines(text);
+  std::vector<Line> quoted;
+  const std::vector<Line> lines = SplitLines(text, quoted);
   const auto [first, separator] = FindLayout(lines);
   const std::span<const Line> rows = std::span(lines).subspan(first);
   const Cells header =
       first > 0 ? Split(lines[first - 1].text, separator) : Cells();
   if (separator == ',') EnforceNotOneColumn(rows, header, says_commas);
+  if (separator == '\n') EnforceWholeColumn(lines, first, quoted);
   if (header.empty()) EnforceNoNumberedHeader(rows, separator);
 
   // Columns at the sides with neither a name nor a value are margins.

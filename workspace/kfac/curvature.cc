@@ -20,6 +20,7 @@ constexpr char kRaisedBlob[] = "doppio/kfac/raised";
 // Terms to be summed and divided by a float64 count, which is a sum too.
 struct Average {
   Values terms, counts;
+  bool covers_batch = false;  // Rather than a shard of it.
 };
 
 Value Matrix(StepWriter& w, Value x, int64_t columns) {
@@ -88,8 +89,8 @@ Value Kfac::Factor(StepWriter& w, const Block& block, int side,
       TensorType{w.TypeOf(block.parameters[0]).dtype, {order, order}});
 }
 
-NetDef Kfac::StatisticsNet() const {
-  StepWriter w = SideWriter();
+NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
+  StepWriter w = SideWriter(sharding);
   w.graph.Add("EnforceFinite", {survey_.loss}, {{"size", 1}}, 0);
   LossModel model(w, survey_, blocks_);
   std::map<std::string, Average> averages;
@@ -119,10 +120,13 @@ NetDef Kfac::StatisticsNet() const {
       averages["doppio/kfac/diagonal/" + name].terms.push_back(
           w.Op("ResizeLike", {squares, diagonal}));
     };
+    std::vector<std::string> generic;
+    Values gradients;
     for (const Block& block : blocks_) {
-      if (block.kind == Kind::kGeneric)
-        add_squares(block.parameters[0],
-                    w.Op("Flatten", {take()}, {{"axis", 0}}));
+      if (block.kind == Kind::kGeneric) {
+        generic.push_back(block.parameters[0]);
+        gradients.push_back(w.Op("Flatten", {take()}, {{"axis", 0}}));
+      }
       for (const Node& use : block.uses) {
         const Value dy = take();
         if (block.is_kronecker()) {
@@ -138,11 +142,20 @@ NetDef Kfac::StatisticsNet() const {
         }
       }
     }
+    for (size_t i = 0; const Value gradient : w.SumsOfBatch(gradients)) {
+      averages["doppio/kfac/diagonal/" + generic[i]].covers_batch = true;
+      add_squares(generic[i++], gradient);
+    }
   });
 
-  Values sums;
+  Values shared, sums;
   for (const auto& [name, average] : averages) {
-    sums.push_back(w.Op("Sum", average.terms));
+    if (!average.covers_batch) shared.push_back(w.Op("Sum", average.terms));
+  }
+  shared = w.SumsOfBatch(shared);
+  for (size_t next = 0; const auto& [name, average] : averages) {
+    sums.push_back(average.covers_batch ? w.Op("Sum", average.terms)
+                                        : shared[next++]);
     w.graph.Add("EnforceFinite", {sums.back()}, {}, 0);
   }
   // The weights of all batches so far, so that the first counts in full.
@@ -151,9 +164,10 @@ NetDef Kfac::StatisticsNet() const {
                 {w.State(kCountBlob, TensorType{DType::kFloat64, {}})});
   for (size_t i = 0; const auto& [name, average] : averages) {
     const Value sum = sums[i++];
-    const Value rows = average.counts.empty()
-                           ? model.examples()
-                           : w.Op("AlignAt", {w.Op("Sum", average.counts)});
+    const Value rows =
+        average.counts.empty()
+            ? model.examples()
+            : w.CountOfBatch(w.Op("AlignAt", {w.Op("Sum", average.counts)}));
     w.Store(name,
             w.Formula("old, sum, rows, c -> flush(old * (1 - 1 / c) + sum * (1 "
                       "/ (rows * c)))",

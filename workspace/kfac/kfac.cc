@@ -82,8 +82,8 @@ void Kfac::Notice(const std::string& text) const {
   if (options_.on_notice) options_.on_notice("K-FAC: " + text);
 }
 
-StepWriter Kfac::SideWriter() const {
-  StepWriter w(workspace_, tagged_.net);
+StepWriter Kfac::SideWriter(const train::Sharding& sharding) const {
+  StepWriter w(workspace_, tagged_.net, sharding);
   for (int id = 0; id < w.graph.num_values(); ++id) {
     std::string& name = w.graph.names[id];
     const Value fed = w.graph.Fed(name);
@@ -159,8 +159,8 @@ void Kfac::WriteUpdate(StepWriter& w) const {
   LossModel model(w, survey_, blocks_);
   const Value seed =
       w.Op("CastLike", {w.Op("Reciprocal", {model.multiple()}), survey_.loss});
-  Values g = w.Gradients(survey_.loss, parameters_,
-                         w.Op("ResizeLike", {seed, survey_.loss}));
+  Values g = w.MeansOfBatch(w.Gradients(
+      survey_.loss, parameters_, w.Op("ResizeLike", {seed, survey_.loss})));
   if (options_.clip > 0) w.Clip(g, options_.clip);
   Values u;
   for (const Block& block : blocks_) {
@@ -179,15 +179,16 @@ void Kfac::WriteUpdate(StepWriter& w) const {
   if (k.adapt_rate) {
     const Values ju = model.Whitened(Parameters(), u),
                  jv = model.Whitened(Parameters(), v);
-    const auto form = [&](const Values& jx, const Values& jy, const Values& x,
-                          const Values& y) {
+    const Values c =
+        w.MeansOfBatch({Dot(w, ju, ju), Dot(w, ju, jv), Dot(w, jv, jv)});
+    const auto form = [&](Value curvature, const Values& x, const Values& y) {
       return w.Formula("c, damping, d -> c + damping * d",
-                       {Dot(w, jx, jy), Damping(w), Dot(w, x, y)});
+                       {curvature, Damping(w), Dot(w, x, y)});
     };
     ab = w.graph.Add(
         "Formula",
-        {form(ju, ju, u, u), form(ju, jv, u, v), form(jv, jv, v, v), ug,
-         Dot(w, v, g), rate},
+        {form(c[0], u, u), form(c[1], u, v), form(c[2], v, v), ug, Dot(w, v, g),
+         rate},
         {{"formula",
           "uu, uv, vv, ug, vg, rate -> d = uu * vv - uv * uv; plane = d > 1e-5 "
           "* uu * vv;"
@@ -226,15 +227,15 @@ void Kfac::WriteUpdate(StepWriter& w) const {
   }
 }
 
-NetDef Kfac::DampingNet() const {
-  StepWriter w = SideWriter();
+NetDef Kfac::DampingNet(const train::Sharding& sharding) const {
+  StepWriter w = SideWriter(sharding);
   LossModel model(w, survey_, blocks_);
   const Values jv = model.Whitened(Parameters(), Velocities(w));
   const Value ratio = w.Formula(
       "after, before, slope, curvature -> (after - before) / (slope + 0.5 * "
       "curvature)",
       {NormalisedLoss(w, survey_.loss, model), w.State(kLossBlob, kNumber),
-       w.State(kSlopeBlob, kNumber), Dot(w, jv, jv)});
+       w.State(kSlopeBlob, kNumber), w.MeansOfBatch({Dot(w, jv, jv)})[0]});
   // A ratio that is NaN raises it too.
   w.Store(kDampingBlob,
           w.Formula(fmt::format("d, ratio -> f = {}; min(max(ratio > 0.75 ? d "

@@ -20,13 +20,13 @@ class Kfac {
   const NetDef& tagged_net() const { return tagged_.net; }
 
   // Moves the factors and diagonals towards this batch's.
-  NetDef StatisticsNet() const;
+  NetDef StatisticsNet(const train::Sharding& sharding) const;
   // Damps and inverts the factors.
   NetDef InversesNet() const;
   // Stores each parameter's next version.
   void WriteUpdate(train::StepWriter& w) const;
   // After an update, compares the change of the loss with the predicted one.
-  NetDef DampingNet() const;
+  NetDef DampingNet(const train::Sharding& sharding) const;
 
   // Tells of the blocks whose damping the last inversion raised, once for each.
   void ReportRaisedDamping();
@@ -34,7 +34,7 @@ class Kfac {
  private:
   // One that leaves the net's own state, such as running means, and
   // the step's outputs alone.
-  train::StepWriter SideWriter() const;
+  train::StepWriter SideWriter(const train::Sharding& sharding) const;
   Value Damping(train::StepWriter& w) const;
   // Side 0 is the input's factor, and 1 the output's.
   std::string FactorName(const Block& block, int side,

@@ -36,6 +36,7 @@ LossModel::LossModel(train::StepWriter& w, const Survey& survey,
                                     DType::kFloat64)})
             : w.Op("ConstantFill", {},
                    {{"value", 1.0}, {"dtype", DType::kFloat64}});
+  batch_examples_ = batch ? w.CountOfBatch(examples_) : examples_;
   Values weights;
   for (const Node& node : survey.graph.nodes) {
     if (node.type() != "LossTag") continue;
@@ -44,12 +45,13 @@ LossModel::LossModel(train::StepWriter& w, const Survey& survey,
     weights.push_back(
         w.Formula(fmt::format("n -> {}{}", FloatArgument(node, "weight", 1),
                               sum ? " * n" : ""),
-                  {examples_}));
+                  {batch_examples_}));
   }
   if (weights.empty()) {
     const bool averaged =
         batch && IsAveraged(survey.graph, survey.shapes, batch, survey.loss);
-    weights.push_back(w.Formula(averaged ? "n -> 1" : "n -> n", {examples_}));
+    weights.push_back(
+        w.Formula(averaged ? "n -> 1" : "n -> n", {batch_examples_}));
   }
   multiple_ = w.Op("Max", weights);
   Values sizes = {examples_};
@@ -78,7 +80,7 @@ Value LossModel::Seed(const Term& term, CurvatureEstimate estimate,
                       int64_t column) {
   const Value z = term.tag.inputs[0];
   const auto noise = [&](std::string_view type) {
-    return w_.Op("CastLike", {w_.Op(type, {z}), z});
+    return w_.Op("CastLike", {w_.NoiseOfBatch(type, z), z});
   };
   const bool categorical = Is(term.tag, "categorical");
   const Value p =

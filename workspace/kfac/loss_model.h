@@ -20,8 +20,8 @@ class LossModel {
   LossModel(train::StepWriter& w, const Survey& survey,
             const std::vector<Block>& blocks);
 
-  // These are float64 scalars.
-  Value examples() const { return examples_; }
+  // These are float64 scalars, and concern the whole batch, not a shard.
+  Value examples() const { return batch_examples_; }
   Value multiple() const { return multiple_; }
   // The numbers predicted for an example; with no tag, by the last layer.
   Value outputs() const { return outputs_; }
@@ -49,7 +49,8 @@ class LossModel {
   train::StepWriter& w_;
   const Survey& survey_;
   std::vector<Term> terms_;
-  Value examples_, multiple_, outputs_;
+  Value examples_;  // In this rank's shard.
+  Value batch_examples_, multiple_, outputs_;
 };
 
 // A float64 scalar: the sum of all products.

@@ -9,6 +9,7 @@ class Registry;
 
 void RegisterControlFlow(Registry& r);
 void RegisterFiles(Registry& r);
+void RegisterCollectives(Registry& r);
 void RegisterPrint(Registry& r);
 
 }  // namespace doppio

@@ -6,53 +6,126 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/random.h"
+#include "doppio/workspace/io/mapped_npy.h"
+#include "doppio/workspace/train/shard.h"
 
 namespace doppio {
 
-Batches::Batches(NamedTensors data, int64_t batch_size,
-                 std::optional<int64_t> seed)
-    : data_(std::move(data)), batch_size_(batch_size), seed_(seed) {
+struct Batches::Source {
+  std::string name;
+  Tensor tensor = {};
+  std::unique_ptr<io::MappedNpy> file = {};  // In place of the tensor.
+};
+
+Batches::Batches(int64_t batch_size, std::optional<int64_t> seed)
+    : batch_size_(batch_size), seed_(seed) {
   DOPPIO_ENFORCE(batch_size > 0, "a batch must have at least 1 row, got {}",
                  batch_size);
-  DOPPIO_ENFORCE(!data_.empty(), "there is no data");
-  for (const auto& [name, tensor] : data_) {
-    DOPPIO_ENFORCE(tensor.shape().rank() > 0 && tensor.shape()[0] > 0,
-                   "the data \"{}\" {} has no rows", name, tensor.shape());
-    DOPPIO_ENFORCE(tensor.shape()[0] == rows(),
-                   "the data \"{}\" has {} rows, but \"{}\" has {}", name,
-                   tensor.shape()[0], data_[0].first, rows());
-    DOPPIO_ENFORCE(
-        std::ranges::count(data_, name, &NamedTensors::value_type::first) == 1,
-        "the blob \"{}\" is fed twice", name);
+}
+
+Batches::Batches(NamedTensors data, int64_t batch_size,
+                 std::optional<int64_t> seed)
+    : Batches(batch_size, seed) {
+  for (auto& [name, tensor] : data) Add({name, std::move(tensor)});
+  DOPPIO_ENFORCE(rows_ > 0, "there is no data");
+}
+
+Batches Batches::Open(const std::vector<File>& files, int64_t batch_size,
+                      std::optional<int64_t> seed) {
+  Batches batches(batch_size, seed);
+  for (const File& file : files) {
+    if (IsArchive(file.path)) {
+      for (auto& [name, tensor] : ReadTensors(file.path))
+        batches.Add({name, std::move(tensor)});
+    } else if (auto mapped = io::MappedNpy::Open(file.path)) {
+      batches.Add({.name = file.name, .file = std::move(mapped)});
+    } else {
+      batches.Add({file.name, ReadTensor(file.path)});
+    }
   }
-  batch_size_ = std::min(batch_size_, rows());
-  order_.resize(rows());
+  DOPPIO_ENFORCE(batches.rows_ > 0, "there is no data");
+  return batches;
+}
+
+void Batches::Add(Source source) {
+  const std::string& name = source.name;
+  const Shape shape =
+      source.file ? source.file->type().shape : source.tensor.shape();
+  DOPPIO_ENFORCE(shape.rank() > 0 && shape[0] > 0,
+                 "the data \"{}\" {} has no rows", name, shape);
+  // Its file would be a few bytes, however many rows it claimed.
+  DOPPIO_ENFORCE(shape.size() > 0, "the data \"{}\" {} has empty rows", name,
+                 shape);
+  DOPPIO_ENFORCE(sources_.empty() || shape[0] == rows_,
+                 "the data \"{}\" has {} rows, but \"{}\" has {}", name,
+                 shape[0], sources_[0]->name, rows_);
+  DOPPIO_ENFORCE(std::ranges::count(sources_, name, &Source::name) == 0,
+                 "the blob \"{}\" is fed twice", name);
+  rows_ = shape[0];
+  batch_size_ = std::min(batch_size_, rows_);
+  sources_.push_back(std::make_shared<Source>(std::move(source)));
+}
+
+std::vector<std::string> Batches::names() const {
+  std::vector<std::string> names;
+  for (const auto& source : sources_) names.push_back(source->name);
+  return names;
+}
+
+std::span<const int64_t> Batches::Choose(int64_t n) {
+  DOPPIO_ENFORCE(n >= 0, "there is no batch {}", n);
+  const int64_t epoch = n / per_epoch(), first = n % per_epoch() * batch_size_,
+                count = std::min(batch_size_, rows_ - first);
+  if (!seed_) {
+    order_.resize(count);
+    std::iota(order_.begin(), order_.end(), first);
+    return order_;
+  }
+  if (epoch != epoch_) {
+    EnforceFitsInMemory(rows_ * int64_t{sizeof(int64_t)});
+    order_.resize(rows_);
+    std::iota(order_.begin(), order_.end(), 0);
+    // The complement keeps these apart from the numbers that nets draw.
+    const Random random = Random(~*seed_).Fork(epoch);
+    for (int64_t i = 1; i < rows_; ++i)
+      std::swap(order_[i], order_[random.Below(i, i + 1)]);
+    epoch_ = epoch;
+  }
+  return std::span(order_).subspan(first, count);
+}
+
+void Batches::FeedRows(std::span<const int64_t> rows,
+                       Workspace& workspace) const {
+  for (const auto& source : sources_) {
+    Blob& blob = workspace.MutableBlob(source->name);
+    blob.set_is_parameter(false);
+    Tensor& batch = blob.mutable_tensor();
+    if (source->file) {
+      source->file->ReadRows(rows, batch);
+      continue;
+    }
+    const Tensor& all = source->tensor;
+    batch.Reset({all.dtype(), all.shape().With(0, std::ssize(rows))});
+    const int64_t row_bytes = all.bytes() / rows_;
+    char* to = static_cast<char*>(batch.raw());
+    for (const int64_t row : rows) {
+      to = std::copy_n(static_cast<const char*>(all.raw()) + row * row_bytes,
+                       row_bytes, to);
+    }
+  }
 }
 
 int64_t Batches::Feed(int64_t n, Workspace& workspace) {
-  if (const int64_t epoch = n / per_epoch();
-      epoch != std::exchange(epoch_, epoch)) {
-    std::iota(order_.begin(), order_.end(), 0);
-    // The complement keeps these apart from the numbers that nets draw.
-    const Random random = Random(~seed_.value_or(0)).Fork(epoch);
-    for (int64_t i = 1; seed_ && i < rows(); ++i)
-      std::swap(order_[i], order_[random.Below(i, i + 1)]);
-  }
-  const int64_t first = n % per_epoch() * batch_size_,
-                count = std::min(batch_size_, rows() - first);
-  for (const auto& [name, all] : data_) {
-    Blob& blob = workspace.MutableBlob(name);
-    blob.set_is_parameter(false);
-    Tensor& batch = blob.mutable_tensor();
-    batch.Reset({all.dtype(), all.shape().With(0, count)});
-    const int64_t row_bytes = all.bytes() / rows();
-    for (int64_t i = 0; i < count; ++i) {
-      std::copy_n(
-          static_cast<const char*>(all.raw()) + order_[first + i] * row_bytes,
-          row_bytes, static_cast<char*>(batch.raw()) + i * row_bytes);
-    }
-  }
-  return count;
+  const std::span<const int64_t> rows = Choose(n);
+  FeedRows(rows, workspace);
+  return std::ssize(rows);
+}
+
+int64_t Batches::FeedShard(int64_t n, Workspace& workspace) {
+  const std::span<const int64_t> rows = Choose(n);
+  const train::Shard shard = train::FeedShardBlobs(std::ssize(rows), workspace);
+  FeedRows(rows.subspan(shard.first, shard.count), workspace);
+  return std::ssize(rows);
 }
 
 }  // namespace doppio

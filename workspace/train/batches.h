@@ -2,7 +2,10 @@
 #define DOPPIO_WORKSPACE_TRAIN_BATCHES_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "doppio/workspace/io/tensor_files.h"
@@ -14,19 +17,39 @@ namespace doppio {
 // but n, so a resumed run sees what an unbroken one would.
 class Batches {
  public:
+  struct File {
+    std::string name;  // The blob's. An archive brings its own.
+    std::string path;
+  };
+
   // With a seed, each epoch has an order of its own. Its last batch may be
   // short.
   Batches(NamedTensors data, int64_t batch_size, std::optional<int64_t> seed);
+  // A .npy file is mapped rather than loaded, so it may be larger than memory.
+  static Batches Open(const std::vector<File>& files, int64_t batch_size,
+                      std::optional<int64_t> seed);
 
   // Feeds batch n, counted through the epochs, and returns its number of rows.
   int64_t Feed(int64_t n, Workspace& workspace);
+  // Feeds this process's share of it, for a Trainer with `sharded` blobs, and
+  // returns the same number. Outside an MPI job the share is the whole.
+  int64_t FeedShard(int64_t n, Workspace& workspace);
 
-  int64_t rows() const { return data_[0].second.shape()[0]; }
+  std::vector<std::string> names() const;
+  int64_t rows() const { return rows_; }
   int64_t per_epoch() const { return CeilDiv(rows(), batch_size_); }
 
  private:
-  NamedTensors data_;
-  int64_t batch_size_;
+  struct Source;
+
+  Batches(int64_t batch_size, std::optional<int64_t> seed);
+  void Add(Source source);
+  // The rows of batch n.
+  std::span<const int64_t> Choose(int64_t n);
+  void FeedRows(std::span<const int64_t> rows, Workspace& workspace) const;
+
+  std::vector<std::shared_ptr<const Source>> sources_;
+  int64_t rows_ = 0, batch_size_;
   std::optional<int64_t> seed_;
   int64_t epoch_ = -1;  // Which `order_` is for.
   std::vector<int64_t> order_;

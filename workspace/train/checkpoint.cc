@@ -26,6 +26,13 @@ int64_t NamesChecksum(const NamedTensors& tensors) {
   return static_cast<int64_t>(sum);
 }
 
+// What is on the host is not copied.
+Tensor OnHost(const Tensor& tensor) {
+  if (&tensor.memory() != &HostMemory()) return tensor.To(HostMemory());
+  return Tensor::Borrow(tensor.dtype(), tensor.shape(),
+                        const_cast<void*>(tensor.raw()));
+}
+
 }  // namespace
 
 NamedTensors FetchParameters(const Workspace& workspace) {
@@ -38,10 +45,10 @@ NamedTensors FetchParameters(const Workspace& workspace) {
 }
 
 void SaveCheckpoint(const Workspace& workspace, const std::string& path) {
-  NamedTensors tensors = FetchParameters(workspace);
+  NamedTensors tensors;
   for (const std::string& name : workspace.Names()) {
-    if (IsOurs(name) && name != kHeader)
-      tensors.emplace_back(name, workspace.Fetch(name));
+    if (IsOurs(name) ? name != kHeader : workspace.GetBlob(name).is_parameter())
+      tensors.emplace_back(name, OnHost(workspace.Get(name)));
   }
   tensors.emplace_back(
       kHeader, Tensor::Of<int64_t>({2}, {kVersion, NamesChecksum(tensors)}));

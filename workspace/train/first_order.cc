@@ -1,6 +1,7 @@
 #include "doppio/workspace/train/first_order.h"
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
 namespace {
@@ -17,21 +18,39 @@ bool FillsRows(const Node& node) {
          (!axis || *axis == Argument("axis", 0));
 }
 
+// All ranks' rows, so that the others of the table stay as they are.
+Gradient RowsOfBatch(StepWriter& w, Gradient own) {
+  if (!w.is_sharded()) return own;
+  const Value world = w.Op("CreateCommonWorld", {});
+  const Value weight =
+      w.Op("CastLike", {w.graph.Read(kShardWeightBlob), own.values});
+  return {w.Op("Allgather", {world, w.Op("Mul", {own.values, weight})}),
+          w.Op("Allgather", {world, own.rows})};
+}
+
 std::vector<Gradient> GradientsOf(StepWriter& w,
                                   const std::vector<std::string>& parameters,
                                   const TrainingOptions& options) {
-  Values dense = w.Gradients(w.graph.Last(options.loss), parameters);
-  if (options.clip > 0) w.Clip(dense, options.clip);
+  const Values own = w.Gradients(w.graph.Last(options.loss), parameters);
   const std::vector<int> producers = Producers(w.graph);
   // Weight decay and the gradient's length concern all rows.
   const bool may_be_sparse = options.optimizer != Optimizer::kSgd &&
                              options.weight_decay == 0 && options.clip == 0;
   std::vector<Gradient> gradients;
-  for (const Value gradient : dense) {
+  Values dense;
+  for (const Value gradient : own) {
     const Node& node = w.graph.nodes[producers[gradient.id]];
-    const bool sparse = may_be_sparse && FillsRows(node);
-    gradients.push_back(sparse ? Gradient{node.inputs[1], node.inputs[0]}
-                               : Gradient{gradient, {}});
+    if (may_be_sparse && FillsRows(node)) {
+      gradients.push_back(RowsOfBatch(w, {node.inputs[1], node.inputs[0]}));
+    } else {
+      gradients.emplace_back();
+      dense.push_back(gradient);
+    }
+  }
+  dense = w.MeansOfBatch(dense);
+  if (options.clip > 0) w.Clip(dense, options.clip);
+  for (size_t next = 0; Gradient & gradient : gradients) {
+    if (!gradient.rows) gradient.values = dense[next++];
   }
   return gradients;
 }

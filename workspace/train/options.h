@@ -58,6 +58,9 @@ struct TrainingOptions {
   NetOptions net = {};
   // Hears what the user should know, such as a change of damping.
   std::function<void(const std::string&)> on_notice = {};
+  // In an MPI job, the blobs that Batches::FeedShard feeds. With none, each
+  // rank trains alone.
+  std::vector<std::string> sharded = {};
 };
 
 }  // namespace doppio

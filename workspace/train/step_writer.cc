@@ -3,8 +3,17 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
+
+StepWriter::StepWriter(Workspace& workspace, const NetDef& model,
+                       const Sharding& sharding)
+    : graph(ToGraph(model, workspace.registry())),
+      workspace_(workspace),
+      is_sharded_(sharding) {
+  sharding.ShareTotals(graph);
+}
 
 Value StepWriter::State(const std::string& name, const TensorType& type) {
   if (!workspace_.Has(name))
@@ -56,6 +65,42 @@ Value StepWriter::Decayed(const std::string& parameter, double decay) {
   if (decay == 0) return value;
   return Formula(fmt::format("p, rate -> p * (1 - {} * rate)", decay),
                  {value, Op("CastLike", {graph.Read(kRateBlob), value})});
+}
+
+Values StepWriter::Allreduce(Value weight, Values tensors) {
+  const int count = static_cast<int>(tensors.size());
+  if (count == 0) return {};
+  tensors.insert(tensors.begin(), weight);
+  return graph.Add("WeightedAllreduce", tensors, {}, count);
+}
+
+Values StepWriter::MeansOfBatch(const Values& means) {
+  return is_sharded_ ? Allreduce(graph.Read(kShardWeightBlob), means) : means;
+}
+
+Values StepWriter::SumsOfBatch(const Values& sums) {
+  if (!is_sharded_) return sums;
+  return Allreduce(
+      Formula("w -> w > 0 ? 1 : 0", {graph.Read(kShardWeightBlob)}), sums);
+}
+
+Value StepWriter::CountOfBatch(Value count) {
+  if (!is_sharded_) return count;
+  return Formula("n, scale -> round(n * scale)",
+                 {count, graph.Read(kShardScaleBlob)});
+}
+
+Value StepWriter::NoiseOfBatch(std::string_view type, Value like) {
+  if (!is_sharded_) return Op(type, {like});
+  // The first axis of `like` may be several times the rows.
+  const Value rows = graph.Read(kShardRowsBlob);
+  const Value rest =
+      Op("GivenTensorInt64Fill", {}, {{"shape", {1}}, {"values", {-1}}});
+  const Value by_row =
+      Op("Reshape",
+         {like, Op("Concat", {Op("Shape", {rows}), rest}, {{"axis", 0}})});
+  const Value batch = Op("Gather", {by_row, graph.Read(kBatchZerosBlob)});
+  return Op("ResizeLike", {Op("Gather", {Op(type, {batch}), rows}), like});
 }
 
 NetDef StepWriter::Finish(std::string_view name,

@@ -9,6 +9,7 @@
 
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/train/sharding.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::train {
@@ -19,8 +20,8 @@ inline constexpr char kRateBlob[] =
 
 class StepWriter {
  public:
-  StepWriter(Workspace& workspace, const NetDef& model)
-      : graph(ToGraph(model, workspace.registry())), workspace_(workspace) {}
+  StepWriter(Workspace& workspace, const NetDef& model,
+             const Sharding& sharding = {});
 
   Value Op(std::string_view type, const Values& inputs,
            const Arguments& args = {}) {
@@ -48,13 +49,27 @@ class StepWriter {
     return workspace_.Get(blob).type();
   }
 
+  // These give the whole batch's values from a shard's, and their operands if
+  // there are no shards. The first two cost one message.
+  Values MeansOfBatch(const Values& means);
+  Values SumsOfBatch(const Values& sums);
+  // Of a float64 number that is in proportion to the rows.
+  Value CountOfBatch(Value count);
+  // What the random fill `type` would draw for these rows, in a batch of
+  // `like`.
+  Value NoiseOfBatch(std::string_view type, Value like);
+  bool is_sharded() const { return is_sharded_; }
+
   // The net, less what leads neither to `outputs` nor to what was stored.
   NetDef Finish(std::string_view name, const std::vector<std::string>& outputs);
 
   Graph graph;
 
  private:
+  Values Allreduce(Value weight, Values tensors);
+
   Workspace& workspace_;
+  bool is_sharded_;
   std::vector<std::string> stored_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/kfac/kfac.h"
 #include "doppio/workspace/random_state.h"
 #include "doppio/workspace/train/first_order.h"
@@ -48,6 +49,8 @@ void CheckOptions(const TrainingOptions& options) {
 // names the first blob that is not finite and leads to a guard.
 std::string FirstFault(const Workspace& workspace, const NetDef& net,
                        NetOptions options) {
+  // The other ranks may stop sooner.
+  const distributed::Alone alone;
   Workspace replay(&workspace);
   options.outputs.clear();
   const Graph graph = ToGraph(net, workspace.registry());
@@ -83,6 +86,19 @@ std::string FirstFault(const Workspace& workspace, const NetDef& net,
   return "";
 }
 
+// Each rank's running statistics have followed its own rows.
+void AverageState(train::StepWriter& w, std::vector<std::string> names,
+                  const Workspace& workspace) {
+  std::erase_if(names, [&](const std::string& name) {
+    const Blob* blob = workspace.FindBlob(name);
+    return !blob || !blob->is_parameter() || !IsFloat(blob->tensor().dtype());
+  });
+  Values own;
+  for (const std::string& name : names) own.push_back(w.graph.Last(name));
+  for (size_t i = 0; const Value mean : w.MeansOfBatch(own))
+    w.Store(names[i++], mean);
+}
+
 }  // namespace
 
 struct Trainer::State {
@@ -94,9 +110,10 @@ struct Trainer::State {
   std::optional<kfac::Kfac> kfac = {};
   Tensor rate = Tensor::Scalar(0.0);
   Tensor random_state = {};
+  bool is_sharded = false;
 };
 
-Trainer::Trainer(Workspace& workspace, const NetDef& net,
+Trainer::Trainer(Workspace& workspace, const NetDef& model,
                  const TrainingOptions& given)
     : state_(new State{workspace, given}) {
   TrainingOptions& options = state_->options;
@@ -107,6 +124,14 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
     options.learning_rate = 1;
   options.learning_rate = options.learning_rate.value_or(
       kDefaultRates[static_cast<int>(options.optimizer)]);
+  const bool sharded =
+      !options.sharded.empty() && distributed::World().size > 1;
+  if (sharded) distributed::BroadcastState(workspace);
+  const NetDef net =
+      sharded ? train::WithRandomNumbersOfThisRank(model) : model;
+  if (sharded && options.net.threads == 0)
+    options.net.threads = distributed::ThreadsPerRank();
+  state_->is_sharded = sharded;
   workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
   if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
 
@@ -115,14 +140,19 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
   state_->parameters =
       train::TrainableParameters(ToGraph(net, workspace.registry()), workspace,
                                  options.loss, options.frozen);
-  if (second_order) {
-    kfac.emplace(workspace, net, state_->parameters, options);
-    parts.push_back({kfac->StatisticsNet(), options.kfac.statistics_period});
+  if (second_order) kfac.emplace(workspace, net, state_->parameters, options);
+  const NetDef& tagged = kfac ? kfac->tagged_net() : net;
+  const train::Sharding sharding =
+      sharded ? train::Sharding(workspace, tagged, options) : train::Sharding();
+  if (kfac) {
+    parts.push_back(
+        {kfac->StatisticsNet(sharding), options.kfac.statistics_period});
     parts.push_back({kfac->InversesNet(), options.kfac.inverse_period});
   }
 
-  train::StepWriter w(workspace, kfac ? kfac->tagged_net() : net);
+  train::StepWriter w(workspace, tagged, sharding);
   std::vector<std::string> outputs = train::StateBlobs(w.graph);
+  if (sharded) AverageState(w, outputs, workspace);
   outputs.push_back(options.loss);
   std::ranges::move(std::exchange(options.net.outputs, {}),
                     std::back_inserter(outputs));
@@ -134,7 +164,8 @@ Trainer::Trainer(Workspace& workspace, const NetDef& net,
   w.Store(kStepBlob, w.Op("Iter", {step}));
   parts.push_back({w.Finish("step", outputs)});
   if (kfac && options.kfac.adapt_damping)
-    parts.push_back({kfac->DampingNet(), options.kfac.statistics_period});
+    parts.push_back(
+        {kfac->DampingNet(sharding), options.kfac.statistics_period});
 
   for (const Part& part : parts)
     state_->nets.emplace_back(workspace, part.def, options.net);
@@ -157,8 +188,9 @@ double Trainer::Step(double rate_factor) {
       s.workspace.Feed(kRandomStateBlob, s.random_state);
       if (std::string_view(error.what()).find("is not finite") !=
           std::string_view::npos) {
-        const std::string cause =
+        std::string cause =
             FirstFault(s.workspace, s.parts[i].def, s.options.net);
+        if (cause.empty() && s.is_sharded) cause = "another rank has the cause";
         if (!cause.empty())
           error = Error("the loss or its gradient is not finite: " + cause);
       }

@@ -24,7 +24,9 @@ class Trainer {
     int64_t period = 1;
   };
 
-  // The workspace must hold the parameters, and for K-FAC a first batch.
+  // The workspace must hold the parameters, and for K-FAC a first batch. To
+  // train on shards it must hold a whole batch, and gets rank 0's parameters
+  // and state.
   Trainer(Workspace& workspace, const NetDef& net,
           const TrainingOptions& options);
   Trainer(Trainer&&) noexcept;

@@ -4,8 +4,11 @@
 
 #include <cmath>
 #include <cstring>
+#include <fstream>
 
+#include "doppio/core/random.h"
 #include "doppio/tests/temporary_folder.h"
+#include "doppio/workspace/train/batches.h"
 
 namespace doppio {
 namespace {
@@ -66,6 +69,112 @@ TEST_F(TensorFiles, EveryTypeAndShapeComesBack) {
     WriteTensors(folder_ / "x.Npz", tensors);
     EXPECT_TRUE(ReadTensors(folder_ / "x.Npz") == tensors);
   }
+}
+
+// Any type, rank and bits: NaNs keep their payloads.
+Tensor RandomTensor(Random random) {
+  std::vector<int64_t> dims(random.Below(0, 5));
+  for (size_t a = 0; a < dims.size(); ++a) dims[a] = random.Below(2 + a, 7);
+  Tensor tensor(static_cast<DType>(random.Below(1, kNumDTypes)), Shape(dims));
+  for (int64_t i = 0; i < tensor.bytes(); ++i) {
+    static_cast<uint8_t*>(tensor.raw())[i] =
+        random.Below(9 + i, tensor.dtype() == DType::kBool ? 2 : 256);
+  }
+  return tensor;
+}
+
+TEST_F(TensorFiles, RandomArchivesComeBack) {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    const Random random(seed);
+    const std::string path = folder_ / (seed % 2 ? "x.npz" : "x.safetensors");
+    NamedTensors tensors;
+    for (uint64_t i = random.Below(0, 6); i > 0; --i) {
+      Tensor tensor = RandomTensor(random.Fork(i));
+      // safetensors lacks the one, and does not order the other.
+      if (seed % 2 == 0 &&
+          (tensor.dtype() == DType::kComplex128 || tensor.size() == 0))
+        continue;
+      const char* parts[] = {"", "a/", "../", "\"\\\n", " é", ".npy"};
+      tensors.emplace_back(fmt::format("{}{}{}", parts[random.Below(i, 6)], i,
+                                       parts[random.Below(9 + i, 6)]),
+                           std::move(tensor));
+    }
+    WriteTensors(path, tensors);
+    EXPECT_TRUE(ReadTensors(path) == tensors) << "seed " << seed;
+  }
+}
+
+TEST_F(TensorFiles, RandomTablesComeBack) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    uint64_t draws = 0;
+    const auto below = [&](int count) {
+      return static_cast<int>(Random(seed).Below(draws++, count));
+    };
+    const char separator = ",;\t "[below(4)];
+    const std::string line_end = std::array{"\n", "\r\n", "\r"}[below(3)];
+    const bool has_commas = separator != ',' && below(2), has_header = below(2);
+    Tensor table(DType::kFloat32, {1 + below(5), 2 + below(4)});
+    const int64_t columns = table.shape()[1];
+    std::string text = below(2) ? "\xEF\xBB\xBF" : "";
+    if (below(2)) text += "Results of the run" + line_end + line_end;
+    for (int64_t i = has_header ? -columns : 0; i < table.size(); ++i) {
+      std::string cell = fmt::format("x{}", i + columns);
+      if (i >= 0) {
+        table.data<float>()[i] = (below(2001) - 1000) / 16.0f;
+        cell = below(4) ? fmt::format("{:.4f}", table.data<float>()[i])
+                        : fmt::format("{:.7E}", table.data<float>()[i]);
+      }
+      if (has_commas) std::ranges::replace(cell, '.', ',');
+      text += below(8) ? cell : '"' + cell + '"';
+      if ((i + 1) % columns != 0) {
+        text += separator;
+      } else {
+        text += below(5) ? line_end : line_end + line_end;
+      }
+    }
+    Tensor read;
+    EXPECT_EQ(ErrorOf([&] { read = Read("x.txt", text); }), "no error") << text;
+    EXPECT_TRUE(read == table) << text;
+  }
+}
+
+TEST_F(TensorFiles, AMappedFileGivesTheBatchesOfALoadedOne) {
+  std::string elements;
+  for (char i = 0; i < 120; ++i) elements += i;
+  for (const char* descr : {"'<f4'", "'>i4'", "'<u4'"}) {
+    for (const char* order : {"False", "True"}) {
+      const std::string path =
+          folder_.Put("x.npy", Npy(descr, "(5, 2, 3)", elements, order));
+      Batches mapped = Batches::Open({{"mapped", path}}, 2, 7);
+      Batches loaded({{"loaded", ReadTensor(path)}}, 2, 7);
+      Workspace workspace;
+      for (int n = 0; n < 6; ++n) {
+        EXPECT_EQ(mapped.Feed(n, workspace), loaded.Feed(n, workspace));
+        EXPECT_TRUE(workspace.Get("mapped") == workspace.Get("loaded"));
+      }
+    }
+  }
+}
+
+TEST_F(TensorFiles, MappedDataMayBeLargerThanMemory) {
+  // A tebibyte, nearly all of it a hole.
+  constexpr int64_t kRows = 1 << 24, kWidth = 1 << 16;
+  const std::string header =
+      Npy("'|u1'", fmt::format("({}, {})", kRows, kWidth), "");
+  const std::string path = folder_.Put("x.npy", header);
+  std::filesystem::resize_file(path, header.size() + kRows * kWidth - 1);
+  std::ofstream(path, std::ios::app) << '\7';
+  EXPECT_THAT(ErrorOf([&] { ReadTensor(path); }), HasSubstr("out of memory"));
+
+  Batches batches = Batches::Open({{"x", path}}, 2, std::nullopt);
+  Workspace workspace;
+  batches.Feed(kRows / 2 - 1, workspace);
+  EXPECT_EQ(workspace.Get("x").values<uint8_t>().back(), 7);
+  std::filesystem::resize_file(path, 1000);
+  EXPECT_THAT(ErrorOf([&] { batches.Feed(5, workspace); }),
+              HasSubstr("x.npy: the file has changed its size"));
+  EXPECT_THAT(ErrorOf([&] { Batches::Open({{"x", path}}, 2, 0); }),
+              HasSubstr("cut short"));
 }
 
 TEST_F(TensorFiles, ARefusedArchiveLeavesTheOldOne) {
@@ -178,6 +287,8 @@ TEST_F(TensorFiles, TablesAsPeopleSaveThem) {
   }
   EXPECT_TRUE(Read("x.txt", "label\n1\n2\n") ==
               Tensor::Of<float>({2, 1}, {1, 2}));
+  EXPECT_TRUE(Read("x.txt", "Title\n\nSensor 1\n1.125\n2.000\n") ==
+              Tensor::Of<float>({2, 1}, {1.125, 2}));
   EXPECT_TRUE(Read("x.csv", "1,5\n2,25\n") ==
               Tensor::Of<float>({2, 2}, {1, 5, 2, 25}));
 }
@@ -194,6 +305,10 @@ TEST_F(TensorFiles, TablesAreNotGuessedAt) {
            {"1,2.5\n3,4,5\n", "row 1, column 3: the cell is missing"},
            {"1.234;5\n", "thousands separator"},
            {"1,234\t5\n", "thousands separator"},
+           {"a\tb\n1\t2.000\n3\t4\n", "thousands separator"},
+           {"label\nabout 1\n0\n", "row 2, column 1: \"about 1\""},
+           {"label\n１\n0\n", "row 2, column 1: \"１\""},
+           {"label\n1\n\"\"\n0\n", "row 3, column 1: the cell is empty"},
            {"1.5;2,5\n", "another decimal mark"},
            {"price\n1,5\n2,25\n", "two cells or one"},
            {"0,1\n0.5,0.25\n", "numbers the columns"},

@@ -1,0 +1,50 @@
+// The numbers that `doppio train` reports.
+
+#ifndef DOPPIO_CLI_MEASURES_H_
+#define DOPPIO_CLI_MEASURES_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/train/batches.h"
+
+namespace doppio::cli {
+
+// Of blobs with one element, over batches that are weighted by their rows.
+class Means {
+ public:
+  explicit Means(std::vector<std::string> names);
+
+  void Add(const Workspace& workspace, int64_t rows);
+  // Takes in the batches of the other ranks.
+  void Pool();
+  // Appends the means, and starts anew.
+  void MoveTo(std::vector<double>& row);
+
+ private:
+  std::vector<std::string> names_;
+  std::vector<double> sums_;  // The last is that of the weights.
+};
+
+// Measures the outputs of `options` on held-out data. The ranks of a job take
+// its batches in turn.
+class Validation {
+ public:
+  Validation(const Workspace& trained, const NetDef& def,
+             const NetOptions& options, Batches batches,
+             const std::vector<std::string>& training_data);
+
+  void AppendTo(std::vector<double>& row);
+
+ private:
+  Means means_;
+  Batches batches_;
+  Workspace workspace_;
+  Net net_;
+};
+
+}  // namespace doppio::cli
+
+#endif  // DOPPIO_CLI_MEASURES_H_

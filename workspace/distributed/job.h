@@ -1,0 +1,16 @@
+// The processes that mpirun has started together. One that was started in any
+// other way is a job of its own. docs/several-machines.md is the guide.
+
+#ifndef DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_
+#define DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_
+
+namespace doppio {
+
+// The first call joins the job, and throws if that needs the MPI module and
+// there is none.
+int JobRank();
+int JobSize();
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_

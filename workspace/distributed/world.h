@@ -1,0 +1,44 @@
+// The job's collective calls. Every rank makes the same ones in the same order.
+
+#ifndef DOPPIO_WORKSPACE_DISTRIBUTED_WORLD_H_
+#define DOPPIO_WORKSPACE_DISTRIBUTED_WORLD_H_
+
+#include <span>
+
+#include "doppio/core/dtype.h"
+#include "doppio/workspace/distributed/transport.h"
+
+namespace doppio {
+class Workspace;
+}  // namespace doppio
+
+namespace doppio::distributed {
+
+// The first call joins the job.
+const Transport& World();
+
+// While one exists, its thread is a job of its own.
+class Alone {
+ public:
+  Alone();
+  ~Alone();
+  Alone(const Alone&) = delete;
+  Alone& operator=(const Alone&) = delete;
+};
+
+// In place, for any type but uint8 and bool.
+void SumOverRanks(DType dtype, void* data, int64_t count);
+inline void SumOverRanks(std::span<double> values) {
+  SumOverRanks(DType::kFloat64, values.data(), std::ssize(values));
+}
+
+// Gives all ranks what a checkpoint of rank 0's workspace would hold.
+void BroadcastState(Workspace& workspace);
+
+// The cores that this process may use, but no more than its share of the
+// machine's.
+int ThreadsPerRank();
+
+}  // namespace doppio::distributed
+
+#endif  // DOPPIO_WORKSPACE_DISTRIBUTED_WORLD_H_
