@@ -22,6 +22,7 @@ include(cmake/dependencies.cmake)
 include(cmake/public_headers.cmake)
 include(cmake/library.cmake)
 include(cmake/mpi.cmake)
+include(cmake/cuda.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(doppio_cli ${cli_sources})

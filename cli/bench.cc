@@ -19,6 +19,11 @@ int Bench(const Operands& operands) {
   options.outputs = OutputNames(def);
   Workspace workspace;
   const std::vector<std::string> inputs = FeedFromFlags(workspace, &model);
+  // The time is not to include copying them there.
+  if (options.device && options.device->is_accelerator()) {
+    for (const std::string& name : inputs)
+      workspace.Feed(name, workspace.Get(name).To(options.device->memory()));
+  }
   Net net(workspace, def, options);
   Timing timing = TimeRuns(net, workspace, inputs, FLAGS_iters);
   if (FLAGS_profile || !FLAGS_trace.empty()) AddProfile(net, timing);

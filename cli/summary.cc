@@ -15,7 +15,8 @@ int PrintSummary(const Operands& operands) {
   const NetDef& def = model.net;
   Workspace workspace;
   FeedFromFlags(workspace, &model);
-  const Summary summary = Summarize(def, workspace, shapes);
+  const Summary summary =
+      Summarize(def, workspace, shapes, OptionsFromFlags().device);
   fmt::print("{}", FLAGS_json ? summary.ToJson() : summary.ToString());
   return 0;
 }
@@ -27,7 +28,8 @@ const Registration kSummary({
     .most_operands = 1,
     .summary = "Lists a net's layers, shapes, parameters and work.",
     .example = "doppio summary model.pbtxt --params w.npz --shape X=1x784",
-    .flags = {"shape", "input", "params", "init", "json"},
+    .flags = {"shape", "input", "params", "init", "json",
+              "device: Show which layers it would run, and which the CPU."},
     .run = PrintSummary,
 });
 

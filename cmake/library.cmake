@@ -23,6 +23,7 @@ endforeach()
 set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc operators/*.cc proto/*.cc workspace/*.cc)
+list(FILTER sources EXCLUDE REGEX "/operators/kernels/cuda/[^/]*$")
 add_library(doppio SHARED ${sources} ${schema_sources})
 add_library(doppio::doppio ALIAS doppio)
 target_compile_features(doppio PUBLIC cxx_std_20)

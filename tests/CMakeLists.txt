@@ -2,6 +2,9 @@ find_package(GTest REQUIRED)
 
 # Each NAME_test.cc is a program of its own, so that one can be built alone.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
+if(NOT TARGET doppio_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "/cuda_test.cc$")
+endif()
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
@@ -16,6 +19,10 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
+
+if(TARGET doppio_cuda)
+  add_subdirectory(cuda)
+endif()
 
 add_test(NAME install_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_SOURCE_DIR}
                                    ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})

@@ -5,6 +5,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/patches.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
@@ -117,14 +118,17 @@ struct Conv {
                                            .activation = activation};
     WritePixels(ctx, plan.y, y.data(), [&](T* out) {
       if (!filters.transposed) {
-        kernels::Convolve(ctx, plan.kernel, pixels.data(), w.data(),
-                          static_cast<const T*>(w.derived()), epilogue, out);
+        kernels::dispatch::Convolve<T>(
+            ctx, plan.kernel, pixels.data(), w.data(),
+            static_cast<const T*>(w.derived()), epilogue, out);
         return;
       }
-      kernels::InputGradient(ctx, plan.kernel, pixels.data(), w.data(), out);
+      kernels::dispatch::InputGradient<T>(ctx, plan.kernel, pixels.data(),
+                                          w.data(), out);
       if (!b.present() && activation == Activation::kNone) return;
-      kernels::ApplyEpilogue(ctx, plan.y.batch * plan.y.positions(),
-                             plan.y.channels, 1, epilogue, out, out);
+      kernels::dispatch::ApplyEpilogue<T>(
+          ctx, plan.y.batch * plan.y.positions(), plan.y.channels, 1, epilogue,
+          out, out);
     });
   }
 
@@ -226,15 +230,17 @@ struct ConvGradient {
       const PixelsIn<T> pixels(ctx, plan.x, x.data());
       const T *in = pixels.data(), *out = slopes.data();
       if (filters.transposed) std::swap(in, out);
-      kernels::FilterGradient(ctx, plan.kernel, in, out, dw.data());
+      kernels::dispatch::FilterGradient<T>(ctx, plan.kernel, in, out,
+                                           dw.data());
     }
     const Out<T> dx = no_bias ? second : third;
     if (!dx.wanted()) return;
     WritePixels(ctx, plan.x, dx.data(), [&](T* out) {
-      filters.transposed ? kernels::Convolve<T>(ctx, plan.kernel, slopes.data(),
-                                                w.data(), nullptr, {}, out)
-                         : kernels::InputGradient(ctx, plan.kernel,
-                                                  slopes.data(), w.data(), out);
+      filters.transposed
+          ? kernels::dispatch::Convolve<T>(ctx, plan.kernel, slopes.data(),
+                                           w.data(), nullptr, {}, out)
+          : kernels::dispatch::InputGradient<T>(ctx, plan.kernel, slopes.data(),
+                                                w.data(), out);
     });
   }
 
@@ -278,7 +284,8 @@ struct ImagePatches {
             "patches",
             "A row for each image and output position. Its columns are in "
             "the order of W's axes after the first, for each group in turn.")
-        .NoGradient("it serves statistics; differentiate Conv instead");
+        .NoGradient("it serves statistics; differentiate Conv instead")
+        .OnDevice();
     filters.Describe(s);
   }
 
@@ -292,6 +299,11 @@ struct ImagePatches {
   void Run(const Context& ctx, In<T> x, AnyIn /*w*/, Out<T> y) const {
     if (y.size() == 0) return;
     const PixelsIn<T> pixels(ctx, plan.x, x.data());
+    if (ctx.stream) {
+      return ctx.stream->images<T>().ImagePatches(plan.kernel, pixels.data(),
+                                                  y.data());
+    }
+    const kernels::Launch launch(ctx);
     const kernels::Patches<T> patches(ctx, plan.kernel, pixels.data());
     const int64_t columns = y.dim(1), channels = plan.weights.channels;
     const Scratch<int64_t> offsets(columns);

@@ -2,6 +2,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/winograd.h"
 #include "doppio/operators/matmul/activation.h"
 
@@ -58,11 +59,11 @@ struct FusedConv {
                                      scale.present() ? shift.data() : b.data(),
                                      residual.data(), activation};
     const bool merges = b.present() && scale.present();
-    const Scratch<T> merged(merges ? b.size() : 0);
+    const kernels::DeviceScratch<T> merged(ctx.stream, merges ? b.size() : 0);
     if (merges) {
-      kernels::ApplyEpilogue<T>(ctx, 1, b.size(), 1,
-                                {scale.data(), shift.data()}, b.data(),
-                                merged.data());
+      kernels::dispatch::ApplyEpilogue<T>(
+          ctx, 1, b.size(), 1, kernels::Epilogue<T>{scale.data(), shift.data()},
+          b.data(), merged.data());
       epilogue.bias = merged.data();
     }
     const T* packed = static_cast<const T*>(w.derived());
@@ -72,8 +73,8 @@ struct FusedConv {
                                          epilogue, y.data());
       }
     }
-    kernels::Convolve(ctx, conv, x.data(), w.data(), packed, epilogue,
-                      y.data());
+    kernels::dispatch::Convolve<T>(ctx, conv, x.data(), w.data(), packed,
+                                   epilogue, y.data());
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/channels.h"
+#include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::conv {
 
@@ -65,17 +66,17 @@ class PixelsIn {
  public:
   PixelsIn(const Context& ctx, const Images& images, const T* x)
       : copies_(x && !images.has_channels_last()),
-        copy_(copies_ ? images.size() : 0),
+        copy_(ctx.stream, copies_ ? images.size() : 0),
         data_(copies_ ? copy_.data() : x) {
     if (!copies_) return;
-    kernels::SwapLastAxes(ctx, images.batch, images.channels,
-                          images.positions(), x, copy_.data());
+    kernels::dispatch::SwapLastAxes<T>(ctx, images.batch, images.channels,
+                                       images.positions(), x, copy_.data());
   }
   const T* data() const { return data_; }
 
  private:
   bool copies_;
-  Scratch<T> copy_;
+  kernels::DeviceScratch<T> copy_;
   const T* data_;
 };
 
@@ -84,10 +85,10 @@ template <class T, class Write>
 void WritePixels(const Context& ctx, const Images& images, T* y,
                  const Write& write) {
   if (images.has_channels_last()) return write(y);
-  const Scratch<T> pixels(images.size());
+  const kernels::DeviceScratch<T> pixels(ctx.stream, images.size());
   write(pixels.data());
-  kernels::SwapLastAxes(ctx, images.batch, images.positions(), images.channels,
-                        pixels.data(), y);
+  kernels::dispatch::SwapLastAxes<T>(ctx, images.batch, images.positions(),
+                                     images.channels, pixels.data(), y);
 }
 
 }  // namespace doppio::conv

@@ -70,6 +70,7 @@ struct Stretch {
     kernels::Expression identity(1);
     identity.results = {0};
     program = {s.context(), identity, s.dtype(0), {&s.input(0), 1}, y, {true}};
+    if (!program.suits_device()) s.StayOnHost();
     s.SetOutput(0, y);
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::elementwise {
 namespace {
@@ -13,7 +14,22 @@ void PlanCast(Shapes& s, DType to) {
                    : s.SetOutput(0, s.input(0), to);
 }
 
+void FillZeros(const Context& ctx, AnyOut y) {
+  const Complex128 zero;
+  kernels::Fill(ctx, y.dtype(), &zero, y.raw(), y.size());
+}
+
+// Takes one part out of each of `count` complex numbers.
+kernels::CopyPlan PlanPart(DType real_type, int64_t count, bool imaginary) {
+  return {real_type, {{count, 2, 1}}, imaginary};
+}
+
 void RunCast(const Context& ctx, AnyIn x, AnyOut y) {
+  if (ctx.stream) {
+    return ctx.stream->elements().Cast(x.dtype(), x.raw(), y.dtype(), y.raw(),
+                                       x.size());
+  }
+  const kernels::Launch launch(ctx);
   ParallelFor(ctx, x.size(), 0.3, [&](int64_t begin, int64_t end) {
     CastElements(x.dtype(),
                  static_cast<const char*>(x.raw()) + begin * SizeOf(x.dtype()),
@@ -48,7 +64,8 @@ struct Cast : Conversion {
          "NaN becomes 0.")
         .Input("X")
         .Output("Y")
-        .Arg("to", &to, "The type of Y.");
+        .Arg("to", &to, "The type of Y.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) { PlanCast(s, to); }
@@ -69,7 +86,8 @@ struct CastLike : Conversion {
     s.Doc("X in the type of `like`, converted as by Cast.")
         .Input("X")
         .Input("like", "Only its type matters.", kShapeOnly)
-        .Output("Y");
+        .Output("Y")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) { PlanCast(s, s.dtype(1)); }
@@ -91,7 +109,11 @@ struct CastLike : Conversion {
 // Nothing flows back through integers.
 struct CastGradient : Conversion {
   void Describe(Schema& s) {
-    s.GradientOf("Cast").Input("dY").Input("X", "", kShapeOnly).Output("dX");
+    s.GradientOf("Cast")
+        .Input("dY")
+        .Input("X", "", kShapeOnly)
+        .Output("dX")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -101,28 +123,33 @@ struct CastGradient : Conversion {
 
   void Run(const Context& ctx, AnyIn dy, AnyIn /*x*/, AnyOut dx) const {
     if (IsFloat(dy.dtype())) return RunCast(ctx, dy, dx);
-    std::fill_n(static_cast<char*>(dx.raw()), dx.bytes(), 0);
+    FillZeros(ctx, dx);
   }
 };
 
 struct Part {
   bool imaginary;
+  kernels::CopyPlan plan;
 
   void Describe(Schema& s) {
     s.Doc(imaginary ? "The imaginary part." : "The real part.")
         .Input("X")
-        .Output("Y", "Real.");
+        .Output("Y", "Real.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
     IsComplex(s.type()) || imaginary ? s.SetOutput(0, s.input(0))
                                      : s.SetOutputView(0, 0, s.input(0));
+    plan = PlanPart(
+        s.type() == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64,
+        s.input(0).size(), imaginary);
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, In<T> x, Out<RealOf<T>> y) const {
-    for (int64_t i = 0; i < y.size(); ++i)
-      y[i] = imaginary ? std::imag(x[i]) : std::real(x[i]);
+  void Run(const Context& ctx, In<T> x, Out<RealOf<T>> y) const {
+    kIsComplex<T> ? kernels::Copy(ctx, plan, x.raw(), y.raw())
+                  : FillZeros(ctx, y);
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -144,22 +171,28 @@ struct Part {
 };
 
 struct MakeComplex {
+  kernels::CopyPlan plans[2];
+
   void Describe(Schema& s) {
     s.Doc("real + i * imag.")
         .Input("real")
         .Input("imag", "Of the same shape.")
-        .Output("Y");
+        .Output("Y")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
     s.ExpectInput(1, s.input(0));
     s.SetOutput(0, s.input(0));
+    for (const int i : {0, 1})
+      plans[i] = PlanPart(s.dtype(0), s.input(0).size(), i).Reversed();
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, In<T> real, In<T> imag,
+  void Run(const Context& ctx, In<T> real, In<T> imag,
            Out<std::complex<T>> y) const {
-    for (int64_t i = 0; i < y.size(); ++i) y[i] = {real[i], imag[i]};
+    kernels::Copy(ctx, plans[0], real.raw(), y.raw());
+    kernels::Copy(ctx, plans[1], imag.raw(), y.raw());
   }
 
   void Gradient(GradientBuilder& g) const {

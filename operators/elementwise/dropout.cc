@@ -1,4 +1,5 @@
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::elementwise {
 namespace {
@@ -9,7 +10,8 @@ struct DropoutSettings {
 
   void DescribeSettings(Schema& s) {
     s.Arg("ratio", &ratio, "The chance that an element is dropped.")
-        .Arg("is_test", &is_test, "1 drops nothing, and does not scale.");
+        .Arg("is_test", &is_test, "1 drops nothing, and does not scale.")
+        .OnDevice();
   }
 
   void PrepareFirstOutput(Shapes& s) const {
@@ -46,6 +48,11 @@ struct Dropout : DropoutSettings {
     // A table, since no processor could predict a branch.
     const T factors[] = {0, static_cast<T>(Scale())};
     const double least = is_test ? 0 : ratio;
+    if (ctx.stream) {
+      return ctx.stream->rows<T>().Dropout(random, least, factors[1], x.data(),
+                                           y.data(), mask.data(), x.size());
+    }
+    const kernels::Launch launch(ctx);
     ParallelFor(ctx, x.size(), 1.5, [&](int64_t begin, int64_t end) {
       const T* from = x.data();
       T* to = y.data();
@@ -104,6 +111,11 @@ struct DropoutGrad : DropoutSettings {
   template <class T>
   void Run(const Context& ctx, In<T> dy, In<bool> mask, Out<T> dx) const {
     const auto scale = static_cast<T>(Scale());
+    if (ctx.stream) {
+      return ctx.stream->rows<T>().DropoutGradient(
+          scale, dy.data(), mask.data(), dx.data(), dy.size());
+    }
+    const kernels::Launch launch(ctx);
     ParallelFor(ctx, dy.size(), 0.3, [&](int64_t begin, int64_t end) {
       const T* from = dy.data();
       // The compiler vectorises bytes, but not bools.

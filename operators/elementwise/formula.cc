@@ -99,6 +99,7 @@ struct Formula {
       }
     }
     program = {s.context(), expression, s.type(), inputs, output, written};
+    if (!program.suits_device()) s.StayOnHost();
     if (program.may_fail()) return s.MayFail();
     for (int k = 0; k < s.num_outputs(); ++k) {
       for (int i = 0; written[k] && i < s.num_inputs(); ++i) {

@@ -7,6 +7,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/fill/filler.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::fill {
 namespace {
@@ -55,7 +56,7 @@ struct Draw {
 
 struct RandomFill : Draw, Sized {
   void Describe(Schema& s) {
-    s.Doc("Random numbers. UniformFill and its kin expand to it.");
+    s.Doc("Random numbers. UniformFill and its kin expand to it.").OnDevice();
     DescribeShape(s);
     s.Input("a", "In place of the argument.", kOptional | kValue)
         .Input("b", "In place of the argument.", kOptional | kValue)
@@ -119,6 +120,11 @@ struct RandomFill : Draw, Sized {
   void Run(const Context& ctx, Random random, Indices /*dims*/, AnyIn /*a*/,
            AnyIn /*b*/, Out<T> y) const {
     const bool gaussian = distribution == Distribution::kGaussian;
+    if (ctx.stream) {
+      return ctx.stream->elements().Draw(random, gaussian, a, b, dtype, y.raw(),
+                                         y.size());
+    }
+    const kernels::Launch launch(ctx);
     const auto draw = [&](int64_t begin, int64_t end) {
       if constexpr (std::is_integral_v<T>) {
         const auto low = static_cast<int64_t>(a);

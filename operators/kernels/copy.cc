@@ -6,6 +6,7 @@
 
 #include "doppio/core/parallel.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -189,6 +190,7 @@ std::vector<int64_t> StridesOf(const Shape& shape) {
 void Copy(const Context& ctx, const CopyPlan& plan, const void* from,
           void* to) {
   if (plan.size == 0) return;
+  if (ctx.stream) return ctx.stream->elements().Copy(plan, from, to);
   const Launch launch(ctx);
   VisitSize(plan.element_bytes, [&]<class T>(T) {
     CopyPieces(ctx, plan, static_cast<const T*>(from) + plan.from_offset,
@@ -198,6 +200,7 @@ void Copy(const Context& ctx, const CopyPlan& plan, const void* from,
 
 void Fill(const Context& ctx, DType type, const void* value, void* to,
           int64_t count) {
+  if (ctx.stream) return ctx.stream->elements().Fill(type, value, to, count);
   const Launch launch(ctx);
   const int64_t size = SizeOf(type);
   const auto* bytes = static_cast<const char*>(value);

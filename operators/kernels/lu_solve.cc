@@ -13,9 +13,15 @@
 #include "doppio/operators/kernels/launch.h"
 #include "doppio/operators/kernels/lu_lanes.h"
 #include "doppio/operators/kernels/solve.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
+
+[[noreturn]] void FailAsSingular(const Systems& s, int64_t system) {
+  Fail("{} is singular",
+       NameOfMatrix(s.a_batch, s.AOffset(system) / (s.n * s.n)));
+}
 
 template <class T>
 void SwapRows(T* __restrict x, T* __restrict y, int64_t count) {
@@ -156,8 +162,7 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
   for (int64_t i = begin; i < end; ++i) {
     if (const T* matrix = a + s.AOffset(i); matrix != factored) {
       std::copy_n(matrix, n * n, factors.data());
-      DOPPIO_ENFORCE(lu.Factor(0, n), "{} is singular",
-                     NameOfMatrix(s.a_batch, s.AOffset(i) / (n * n)));
+      if (!lu.Factor(0, n)) FailAsSingular(s, i);
       factored = matrix;
     }
     T* const x = all_x + s.XOffset(i);
@@ -189,6 +194,11 @@ template <class T>
 void MatrixSolve(const Context& ctx, const Systems& s, bool adjoint, const T* a,
                  const T* b, T* x) {
   if (s.n == 0 || s.m == 0) return;
+  if (ctx.stream) {
+    Fault* const fault = ctx.stream->Watch(
+        [&s](const Fault& found) { FailAsSingular(s, found.index); });
+    return ctx.stream->solvers<T>().MatrixSolve(s, adjoint, a, b, x, fault);
+  }
   const Launch launch(ctx);
   int64_t done = 0;
   if constexpr (!kIsComplex<T>) {

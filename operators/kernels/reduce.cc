@@ -1,11 +1,13 @@
 #include "doppio/operators/kernels/reduce.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -39,9 +41,10 @@ class Intermediates {
 };
 
 template <class T>
-void Divide(void* data, int64_t count, T divisor) {
+void Finish(void* data, int64_t count, T divisor, bool root) {
   T* const y = static_cast<T*>(data);
   for (int64_t i = 0; i < count; ++i) y[i] /= divisor;
+  for (int64_t i = 0; root && i < count; ++i) y[i] = std::sqrt(y[i]);
 }
 
 template <class T>
@@ -95,7 +98,11 @@ ReductionPlan::ReductionPlan(const Shape& shape, AxisSet axes) {
 }
 
 void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
-            DType type, const void* x, void* y, bool average) {
+            DType type, const void* x, void* y, bool average, bool root) {
+  if (ctx.stream) {
+    return ctx.stream->elements().Reduce(plan, reducer, type, x, y, average,
+                                         root);
+  }
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = 0; i < plan.count; ++i) {
@@ -106,16 +113,18 @@ void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
                          PartType(type), x, to);
     x = to;
   }
-  if (!average || plan.terms == 0) return;
-  const auto terms = static_cast<double>(plan.terms);
+  if (!(average || root) || plan.terms == 0) return;
+  const double terms = average ? static_cast<double>(plan.terms) : 1;
   PartType(type) == DType::kFloat32
-      ? Divide(y, plan.results * Parts(type), static_cast<float>(terms))
-      : Divide(y, plan.results * Parts(type), terms);
+      ? Finish(y, plan.results * Parts(type), static_cast<float>(terms), root)
+      : Finish(y, plan.results * Parts(type), terms, root);
 }
 
 void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
             const void* y, void* x, bool average) {
   if (plan.results == 0) return;
+  if (ctx.stream)
+    return ctx.stream->elements().Spread(plan, type, y, x, average);
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = plan.count - 1; i >= 0; --i) {

@@ -34,11 +34,13 @@ struct ReductionPlan {
   Pass passes[Shape::kMaxRank / 2] = {};
 };
 
-// y = the reduction of x, divided by the number of terms if `average`. The
+// y = the reduction of x, divided by the number of terms if `average`, and
+// then its root if `root`, which is for float32 and float64. The
 // reducers take float32 and float64; the first three also int32 and int64, and
 // kSum the complex types. With no terms y is the reducer's identity.
 void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
-            DType type, const void* x, void* y, bool average = false);
+            DType type, const void* x, void* y, bool average = false,
+            bool root = false);
 
 // The adjoint of the sum or the average: copies y to all of its terms in x. For
 // the float types.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "doppio/operators/kernels/stream.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -29,6 +30,13 @@ int32_t FailedMinor(int64_t n, const T* l) {
       kernels::NameOfMatrix(a.First(-2), index), minor,
       jitter > 0 ? fmt::format(", even with {:g} added to the diagonal", jitter)
                  : "");
+}
+
+kernels::Fault* WatchFactors(kernels::Stream& stream, AnyIn a) {
+  return stream.Watch([a](const kernels::Fault& fault) {
+    FailToFactor(a.shape(), fault.index, static_cast<int32_t>(fault.value),
+                 fault.amount);
+  });
 }
 
 // Rounded down to a power of two, the mean of the diagonal is constant near
@@ -62,7 +70,8 @@ struct Cholesky {
              "time. The scale is the diagonal's mean, rounded down to a power "
              "of two.")
         .Arg("max_jitter", &max_jitter,
-             "The last multiple of the scale to try.");
+             "The last multiple of the scale to try.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -83,6 +92,13 @@ struct Cholesky {
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> l, Out<int32_t> info,
            Out<RealOf<T>> added) const {
+    if (ctx.stream) {
+      return ctx.stream->solvers<T>().Cholesky(
+          size, a.data(), l.data(),
+          {jitter, max_jitter, info.data(), added.data(),
+           info.wanted() ? nullptr : WatchFactors(*ctx.stream, a)});
+    }
+    const kernels::Launch launch(ctx);
     if (info.wanted()) std::fill_n(info.data(), size.count, 0);
     if (added.wanted()) std::fill_n(added.data(), size.count, 0);
     if (!kernels::Cholesky(ctx, size, a.data(), l.data())) [[unlikely]] {
@@ -192,8 +208,8 @@ struct LogDet {
          "matrices. Any other matrix is an error, as in Cholesky.")
         .Input("A", "[..., n, n]. Only the lower triangle is read.", kHermitian)
         .Output("Y", "[...], real.")
-        .Output("L", "A's Cholesky factor, which the gradient uses.",
-                kOptional);
+        .Output("L", "A's Cholesky factor, which the gradient uses.", kOptional)
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -206,6 +222,11 @@ struct LogDet {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<RealOf<T>> y, Out<T> l) const {
+    if (ctx.stream) {
+      return ctx.stream->solvers<T>().LogDet(size, a.data(), y.data(), l.data(),
+                                             WatchFactors(*ctx.stream, a));
+    }
+    const kernels::Launch launch(ctx);
     const int64_t n = size.n, step = n * n;
     // Factors that nobody wants are made a group of lanes, or one, at a time.
     const int64_t group = n <= 32 ? 16 : 1;

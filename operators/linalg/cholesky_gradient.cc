@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -19,7 +20,8 @@ struct CholeskyGradient {
         .GradientOf("Cholesky")
         .Input("L", "[..., n, n]. Only the lower triangle is read.")
         .Input("dL", "Like L. Only the lower triangle is read.")
-        .Output("dA", "Like L, and exactly Hermitian.");
+        .Output("dA", "Like L, and exactly Hermitian.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -32,7 +34,8 @@ struct CholeskyGradient {
 
   template <class T>
   void Run(const Context& ctx, In<T> l, In<T> dl, Out<T> da) const {
-    kernels::CholeskyGradient(ctx, size, l.data(), dl.data(), da.data());
+    kernels::dispatch::CholeskyGradient<T>(ctx, size, l.data(), dl.data(),
+                                           da.data());
   }
 
   void Expand(Builder& b) const {
@@ -83,7 +86,8 @@ struct CholeskyInverse {
          "The inverse of a matrix from its Cholesky factor: Y = (L L^H)^-1, "
          "in 2 n^3 / 3 operations.")
         .Input("L", "[..., n, n]. Only the lower triangle is read.")
-        .Output("Y", "Like L, and exactly Hermitian.");
+        .Output("Y", "Like L, and exactly Hermitian.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -96,6 +100,9 @@ struct CholeskyInverse {
   // dL / 2. Here Y L is L^-H, whose lower triangle is only its diagonal.
   template <class T>
   void Run(const Context& ctx, In<T> l, Out<T> y) const {
+    if (ctx.stream)
+      return ctx.stream->solvers<T>().CholeskyInverse(size, l.data(), y.data());
+    const kernels::Launch launch(ctx);
     const int64_t n = size.n;
     ParallelFor(ctx, size.count * n, 2 + n / 16.0,
                 [&](int64_t begin, int64_t end) {

@@ -1,6 +1,7 @@
 #include "doppio/operators/kernels/gram.h"
 
 #include "doppio/operators/kernels/complex_gemm.h"
+#include "doppio/operators/kernels/stream.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -17,7 +18,8 @@ struct Gram {
          "types it takes half of a product's arithmetic.")
         .Input("X", "[..., m, n]")
         .Output("Y", "[..., n, n], exactly Hermitian.")
-        .Arg("scale", &scale, "A factor for the result.");
+        .Arg("scale", &scale, "A factor for the result.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -31,6 +33,11 @@ struct Gram {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
+    if (ctx.stream) {
+      return ctx.stream->products<T>().Gram({count, m, n}, scale, x.data(),
+                                            y.data());
+    }
+    const kernels::Launch launch(ctx);
     const bool by_matrix = count >= ctx.threads;
     const Context inner = by_matrix ? ctx.OneThread() : ctx;
     ParallelFor(ctx, count, by_matrix ? 50 + (m / 100.0 + 0.2) * n * n : 0,

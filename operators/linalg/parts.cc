@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "doppio/operators/kernels/stream.h"
 #include "doppio/operators/linalg/matrices.h"
 
 namespace doppio::linalg {
@@ -23,6 +24,10 @@ void ForRows(const Context& ctx, const Shape& shape, const Body& body) {
                   if (++i == m) i = 0;
                 }
               });
+}
+
+kernels::Matrices MatricesOf(const Shape& shape) {
+  return {shape.size() > 0 ? shape.First(-2).size() : 0, shape[-2], shape[-1]};
 }
 
 // For references: the row and the column of a batch's e-th element.
@@ -49,7 +54,8 @@ struct MatrixBandPart {
         .Output("Y", "Like A.")
         .Arg("num_lower", &num_lower,
              "The diagonals to keep below the main one; all if negative.")
-        .Arg("num_upper", &num_upper, "The same above it.");
+        .Arg("num_upper", &num_upper, "The same above it.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -60,6 +66,11 @@ struct MatrixBandPart {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> y) const {
+    if (ctx.stream) {
+      return ctx.stream->products<T>().BandPart(
+          MatricesOf(a.shape()), num_lower, num_upper, a.data(), y.data());
+    }
+    const kernels::Launch launch(ctx);
     const int64_t n = a.dim(-1);
     ForRows(ctx, a.shape(), [&](int64_t row, int64_t i) {
       const int64_t begin =
@@ -101,21 +112,25 @@ struct MatrixBandPart {
 };
 
 struct MatrixDiagPart {
+  kernels::CopyPlan plan;
+
   void Describe(Schema& s) {
     s.Doc("The main diagonal of each matrix.")
         .Input("A", "[..., m, n]")
-        .Output("D", "[..., min(m, n)]");
+        .Output("D", "[..., min(m, n)]")
+        .OnDevice();
   }
 
-  void Prepare(Shapes& s) { s.SetOutput(0, DiagonalShape(s.input(0))); }
+  void Prepare(Shapes& s) {
+    s.SetOutput(0, DiagonalShape(s.input(0)));
+    const auto [count, m, n] = MatricesOf(s.input(0));
+    const int64_t k = std::min(m, n);
+    if (count > 0) plan = {s.type(), {{count, m * n, k}, {k, n + 1, 1}}};
+  }
 
   template <class T>
-  void Run(In<T> a, Out<T> d) const {
-    const int64_t m = a.dim(-2), n = a.dim(-1), k = d.dim(-1);
-    for (int64_t matrix = 0; matrix * k < d.size(); ++matrix) {
-      for (int64_t i = 0; i < k; ++i)
-        d[matrix * k + i] = a[(matrix * m + i) * n + i];
-    }
+  void Run(const Context& ctx, In<T> a, Out<T> d) const {
+    kernels::Copy(ctx, plan, a.raw(), d.raw());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -144,7 +159,8 @@ struct MatrixSetDiag {
     s.Doc("Replaces the main diagonal of each matrix.")
         .Input("A", "[..., m, n]")
         .Input("D", "[..., min(m, n)]. The two batches broadcast.")
-        .Output("Y", "[..., m, n]");
+        .Output("Y", "[..., m, n]")
+        .OnDevice();
   }
 
   kernels::Systems sources;  // Of 1 by 1, so that an offset is an index.
@@ -162,8 +178,13 @@ struct MatrixSetDiag {
   }
 
   template <class T>
-  void Run(In<T> a, In<T> d, Out<T> y) const {
+  void Run(const Context& ctx, In<T> a, In<T> d, Out<T> y) const {
     if (y.size() == 0) return;
+    if (ctx.stream) {
+      return ctx.stream->products<T>().SetDiag(MatricesOf(y.shape()), sources,
+                                               a.data(), d.data(), y.data());
+    }
+    const kernels::Launch launch(ctx);
     const int64_t n = a.dim(-1), size = a.dim(-2) * n, k = d.dim(-1);
     for (int64_t matrix = 0; matrix < sources.batch.size(); ++matrix) {
       T* to = &y[matrix * size];
@@ -215,7 +236,8 @@ struct MatrixAdjoint {
   void Describe(Schema& s) {
     s.Doc("The conjugate transpose of each matrix, whatever the batch's rank.")
         .Input("A", "[..., m, n]")
-        .Output("Y", "[..., n, m]");
+        .Output("Y", "[..., n, m]")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -227,6 +249,11 @@ struct MatrixAdjoint {
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> y) const {
     if (a.size() == 0) return;
+    if (ctx.stream) {
+      return ctx.stream->products<T>().Adjoint(MatricesOf(a.shape()), a.data(),
+                                               y.data());
+    }
+    const kernels::Launch launch(ctx);
     // So few rows stay in the cache even if they all fall in one of its sets.
     constexpr int64_t kRows = 8;
     const int64_t m = a.dim(-2), n = a.dim(-1), strips = CeilDiv(m, kRows);
@@ -276,7 +303,8 @@ struct Eye {
                kOptional | kShapeOnly)
         .Output("Y", "[..., m, n]", kShapeOnly)
         .Arg("shape", &shape, "The shape, if there is no input.")
-        .Arg("dtype", &dtype, "The type. With no input, float32 by default.");
+        .Arg("dtype", &dtype, "The type. With no input, float32 by default.")
+        .OnDevice();
   }
 
   Shape ShapeOf(const Shape* like) const {
@@ -293,6 +321,9 @@ struct Eye {
 
   template <class T>
   void Run(const Context& ctx, AnyIn, Out<T> y) const {
+    if (ctx.stream)
+      return ctx.stream->products<T>().Eye(MatricesOf(y.shape()), y.data());
+    const kernels::Launch launch(ctx);
     const int64_t n = y.dim(-1);
     ForRows(ctx, y.shape(), [&](int64_t row, int64_t i) {
       std::fill_n(&y[row * n], n, T(0));

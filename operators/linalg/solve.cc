@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -12,7 +13,8 @@ Schema& DescribeSystem(Schema& s, std::string_view matrix,
                        std::string_view doc) {
   return s.Input(matrix, doc)
       .Input("B", "[..., n, m]. The two batches broadcast.")
-      .Output("X", "[..., n, m]");
+      .Output("X", "[..., n, m]")
+      .OnDevice();
 }
 
 // The multiply-adds of one substitution.
@@ -70,7 +72,8 @@ struct TriangularSolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> x) const {
-    kernels::TriangularSolve(ctx, systems, form, a.data(), b.data(), x.data());
+    kernels::dispatch::TriangularSolve<T>(ctx, systems, form, a.data(),
+                                          b.data(), x.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -110,9 +113,11 @@ struct CholeskySolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> l, In<T> b, Out<T> x) const {
-    kernels::TriangularSolve(ctx, forward, {}, l.data(), b.data(), x.data());
-    kernels::TriangularSolve(ctx, backward, {.adjoint = true}, l.data(),
-                             x.data(), x.data());
+    kernels::dispatch::TriangularSolve<T>(ctx, forward, kernels::TriangleForm{},
+                                          l.data(), b.data(), x.data());
+    kernels::dispatch::TriangularSolve<T>(
+        ctx, backward, kernels::TriangleForm{.adjoint = true}, l.data(),
+        x.data(), x.data());
   }
 
   void Expand(Builder& b) const {
@@ -188,7 +193,8 @@ struct MatrixInverse {
          "Inverts matrices by LU with partial pivoting. A pivot of exactly "
          "zero is an error; a nearly singular matrix is not.")
         .Input("A", "[..., n, n]")
-        .Output("Y", "Like A.");
+        .Output("Y", "Like A.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::loss {
 namespace {
@@ -17,10 +18,21 @@ int64_t ExpectLabels(const Shapes& s, const Shape& x) {
   return classes;
 }
 
+[[noreturn]] void FailOnLabel(int64_t label, int64_t row, int64_t classes) {
+  Fail("label {} in row {} is outside [0, {})", label, row, classes);
+}
+
+kernels::Labels Watched(kernels::Stream& stream, Indices labels,
+                        int64_t classes) {
+  return {labels.raw(), labels.dtype() == DType::kInt64, labels.size(), classes,
+          stream.Watch([classes](const kernels::Fault& fault) {
+            FailOnLabel(fault.value, fault.index, classes);
+          })};
+}
+
 int64_t LabelAt(Indices labels, int64_t row, int64_t classes) {
   const int64_t label = labels[row];
-  DOPPIO_ENFORCE(label >= 0 && label < classes,
-                 "label {} in row {} is outside [0, {})", label, row, classes);
+  if (label < 0 || label >= classes) FailOnLabel(label, row, classes);
   return label;
 }
 
@@ -31,7 +43,8 @@ struct PickLabels {
     s.Doc("One element of each row: Y[i] = X[i, labels[i]].")
         .Input("X", "[..., classes]")
         .Input("labels", "One for each row.", kNoGradient)
-        .Output("Y", "[...]");
+        .Output("Y", "[...]")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -40,7 +53,12 @@ struct PickLabels {
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, In<T> x, Indices labels, Out<T> y) const {
+  void Run(const Context& ctx, In<T> x, Indices labels, Out<T> y) const {
+    if (ctx.stream) {
+      return ctx.stream->rows<T>().PickLabels(
+          Watched(*ctx.stream, labels, classes), x.data(), y.data());
+    }
+    const kernels::Launch launch(ctx);
     for (int64_t i = 0; i < y.size(); ++i)
       y[i] = x[i * classes + LabelAt(labels, i, classes)];
   }
@@ -75,7 +93,8 @@ struct PickLabelsGradient {
         .Input("dY")
         .Input("labels", "", kNoGradient)
         .Input("X", "", kShapeOnly)
-        .Output("dX");
+        .Output("dX")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -87,6 +106,11 @@ struct PickLabelsGradient {
   template <class T>
   void Run(const Context& ctx, In<T> dy, Indices labels, AnyIn /*x*/,
            Out<T> dx) const {
+    if (ctx.stream) {
+      return ctx.stream->rows<T>().PickLabelsGradient(
+          Watched(*ctx.stream, labels, classes), dy.data(), dx.data());
+    }
+    const kernels::Launch launch(ctx);
     ParallelFor(ctx, dy.size(), 2 + 0.05 * classes,
                 [&](int64_t begin, int64_t end) {
                   std::fill(dx.data() + begin * classes,
@@ -167,7 +191,8 @@ struct Accuracy {
         .Input("labels", "One for each row.", kNoGradient)
         .Output("accuracy", "A scalar.", kNoGradient)
         .Arg("top_k", &top_k, "At least 1.")
-        .NoGradient("it counts");
+        .NoGradient("it counts")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -177,8 +202,13 @@ struct Accuracy {
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, In<T> x, Indices labels,
-           Out<T> accuracy) const {
+  void Run(const Context& ctx, In<T> x, Indices labels, Out<T> accuracy) const {
+    if (ctx.stream) {
+      return ctx.stream->rows<T>().Accuracy(
+          Watched(*ctx.stream, labels, classes), top_k, x.data(),
+          accuracy.data());
+    }
+    const kernels::Launch launch(ctx);
     int64_t right = 0;
     for (int64_t i = 0; i < labels.size(); ++i) {
       const T* row = x.data() + i * classes;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/loss/plain.h"
 
 namespace doppio::loss {
@@ -35,7 +36,8 @@ struct Softmax {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
-    kernels::Softmax(ctx, rows, columns, logarithm, x.data(), y.data());
+    kernels::dispatch::Softmax<T>(ctx, rows, columns, logarithm, x.data(),
+                                  y.data());
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -5,6 +5,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/complex_gemm.h"
+#include "doppio/operators/kernels/stream.h"
 #include "doppio/operators/matmul/factor.h"
 
 namespace doppio::matmul {
@@ -146,41 +147,53 @@ struct MatMul {
     repeats = batch.size() / loops[0].count;
   }
 
+  // The one numbered `call` among those of the loops from `first` on.
+  template <class T>
+  kernels::Product<T> ProductOf(int64_t call, int first, In<T> a, In<T> b,
+                                Out<T> y) const {
+    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
+    kernels::Product<T> p = {left.At(a.data()),
+                             right.At(b.data()),
+                             {y.data(), left.rows, right.cols}};
+    for (int d = first; d < depth; call /= loops[d++].count) {
+      const int64_t i = call % loops[d].count;
+      p.a.data += i * loops[d].a_step;
+      p.b.data += i * loops[d].b_step;
+      p.c.data += i * loops[d].c_step;
+    }
+    return p;
+  }
+
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> y) const {
     if (y.size() == 0) return;
-    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
+
+    if (ctx.stream) {
+      for (int64_t call = 0; call < repeats; ++call) {
+        ctx.stream->products<T>().Gemm(ProductOf(call, 1, a, b, y), loops[0],
+                                       {sides.a.adjoint, sides.b.adjoint});
+      }
+      return;
+    }
     // The real kernel takes the first loop itself.
     const int first = kIsComplex<T> ? 0 : 1;
     const int64_t calls = kIsComplex<T> ? repeats * loops[0].count : repeats;
     const bool share_calls = calls >= 2 * int64_t{ctx.threads};
     const Context inner = share_calls ? ctx.OneThread() : ctx;
     const double nanoseconds = 30 + static_cast<double>(y.size() / calls) *
-                                        left.cols * sizeof(T) / 100;
+                                        sides.a.matrix.cols * sizeof(T) / 100;
     ParallelFor(share_calls ? ctx : ctx.OneThread(), calls, nanoseconds,
                 [&](int64_t call, int64_t end) {
                   for (; call < end; ++call) {
-                    auto ma = left.At(a.data()), mb = right.At(b.data());
-                    kernels::Matrix<T> my{y.data(), left.rows, right.cols};
-                    for (int64_t d = first, rest = call; d < depth;
-                         rest /= loops[d++].count) {
-                      const int64_t i = rest % loops[d].count;
-                      ma.data += i * loops[d].a_step;
-                      mb.data += i * loops[d].b_step;
-                      my.data += i * loops[d].c_step;
-                    }
+                    kernels::Product<T> p = ProductOf(call, first, a, b, y);
                     if constexpr (kIsComplex<T>) {
-                      kernels::ComplexGemm(inner, ma, sides.a.adjoint, mb,
-                                           sides.b.adjoint, my);
+                      kernels::ComplexGemm(inner, p.a, sides.a.adjoint, p.b,
+                                           sides.b.adjoint, p.c);
                     } else if (loops[0].count > 1) {
-                      kernels::BatchGemm<T>(inner, {ma, mb, my}, loops[0]);
+                      kernels::BatchGemm(inner, p, loops[0]);
                     } else {
-                      kernels::Gemm<T>(
-                          inner,
-                          {.a = ma,
-                           .b = mb,
-                           .c = my,
-                           .packed_b = static_cast<const T*>(b.derived())});
+                      p.packed_b = static_cast<const T*>(b.derived());
+                      kernels::Gemm(inner, p);
                     }
                   }
                 });

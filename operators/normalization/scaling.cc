@@ -7,6 +7,7 @@
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
 #include "doppio/operators/kernels/channels.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/matmul/activation.h"
 
 namespace doppio::normalization {
@@ -45,9 +46,10 @@ struct AffineChannel {
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> scale, In<T> bias,
            Out<T> y) const {
-    kernels::ApplyEpilogue<T>(ctx, outer, scale.size(), inner,
-                              {scale.data(), bias.data(), nullptr, activation},
-                              x.data(), y.data());
+    kernels::dispatch::ApplyEpilogue<T>(
+        ctx, outer, scale.size(), inner,
+        kernels::Epilogue<T>{scale.data(), bias.data(), nullptr, activation},
+        x.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {

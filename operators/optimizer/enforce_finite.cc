@@ -3,6 +3,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/finite.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::optimizer {
 namespace {
@@ -31,10 +32,15 @@ struct EnforceFinite {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> /*y*/) const {
-    DOPPIO_ENFORCE(
-        kernels::AllFinite(ctx, reinterpret_cast<const RealOf<T>*>(x.data()),
-                           x.size() * (1 + kIsComplex<T>)),
-        "X is not finite");
+    const auto* parts = reinterpret_cast<const RealOf<T>*>(x.data());
+    const int64_t count = x.size() * (1 + kIsComplex<T>);
+    const auto fail = [](const kernels::Fault&) { Fail("X is not finite"); };
+    if (ctx.stream) {
+      ctx.stream->rows<RealOf<T>>().EnforceFinite(parts, count,
+                                                  ctx.stream->Watch(fail));
+    } else if (!kernels::AllFinite(ctx, parts, count)) {
+      fail({});
+    }
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::reduce {
 namespace {
@@ -53,7 +54,8 @@ struct ArgExtreme {
         .Input("X", "", kNoGradient)
         .Output("indices", "int64", kNoGradient)
         .Arg("axis", &axis, "The axis to search.")
-        .Arg("keepdims", &keepdims, "Whether it stays, with extent 1.");
+        .Arg("keepdims", &keepdims, "Whether it stays, with extent 1.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -66,6 +68,13 @@ struct ArgExtreme {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<int64_t> indices) const {
+    if (lines.count == 0) return;
+    if (ctx.stream) {
+      return ctx.stream->elements().FindExtremes(
+          {lines.count / lines.step, lines.length, lines.step}, largest,
+          x.dtype(), x.raw(), indices.data());
+    }
+    const kernels::Launch launch(ctx);
     ParallelFor(ctx, lines.count, lines.length, [&](int64_t line, int64_t end) {
       for (; line < end; ++line) {
         const T* from = &x[lines.Start(line, lines.length)];

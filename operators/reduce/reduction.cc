@@ -27,9 +27,12 @@ struct Reduction {
   kernels::ReductionPlan plan;
 
   void Describe(Schema& s) {
-    s.Doc(doc).Input("X").Output("Y", form == Form::kAxes   ? ""
-                                      : form == Form::kNorm ? "[1]"
-                                                            : "A scalar.");
+    s.Doc(doc)
+        .Input("X")
+        .Output("Y", form == Form::kAxes   ? ""
+                     : form == Form::kNorm ? "[1]"
+                                           : "A scalar.")
+        .OnDevice();
     if (form == Form::kAxes) {
       s.Arg("axes", &axes, kAxesDoc).Arg("keepdims", &keepdims, kKeepDimsDoc);
     } else if (form != Form::kLoss) {
@@ -53,10 +56,8 @@ struct Reduction {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
-    kernels::Reduce(ctx, plan, Chosen(), x.dtype(), x.raw(), y.raw(), average);
-    if constexpr (std::is_floating_point_v<T>) {
-      for (int64_t i = 0; root && i < y.size(); ++i) y[i] = std::sqrt(y[i]);
-    }
+    kernels::Reduce(ctx, plan, Chosen(), x.dtype(), x.raw(), y.raw(), average,
+                    root);
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -160,7 +161,8 @@ struct SumGradient {
         .Input("Y", "Not needed.", kShapeOnly | kOptional)
         .Output("dX")
         .Arg("axes", &axes, kAxesDoc)
-        .Arg("keepdims", &keepdims, "Makes no difference.");
+        .Arg("keepdims", &keepdims, "Makes no difference.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {

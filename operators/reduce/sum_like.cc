@@ -13,7 +13,8 @@ struct SumLike {
          "broadcast to it. It costs nothing if there are none.")
         .Input("X")
         .Input("like", "Only its shape matters.", kShapeOnly)
-        .Output("Y", "Of the shape of `like` and the type of X.");
+        .Output("Y", "Of the shape of `like` and the type of X.")
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {

@@ -160,7 +160,8 @@ struct SumTiles {
          "of `like`, and adds them up.")
         .Input("X")
         .Input("like", "Only its shape matters.", kShapeOnly)
-        .Output("Y");
+        .Output("Y")
+        .OnDevice();
   }
   void Prepare(Shapes& s) {
     const Shape& tile = s.input(1);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/tensor_train/train.h"
 
 namespace doppio::tensor_train {
@@ -68,9 +69,20 @@ struct TTFill {
   }
 };
 
+// Takes each core out of the flat list.
+std::vector<kernels::CopyPlan> PlanCores(const Train& train, DType type) {
+  std::vector<kernels::CopyPlan> plans;
+  int64_t offset = 0;
+  for (const Contraction& step : train.Steps()) {
+    plans.push_back({type, {{step.k * step.m, 1, 1}}, offset});
+    offset += step.k * step.m;
+  }
+  return plans;
+}
+
 struct TTSplit {
   Train train;
-  std::vector<Contraction> steps;
+  std::vector<kernels::CopyPlan> plans;
 
   void Describe(Schema& s) {
     s.GradientOf("TT")
@@ -78,7 +90,8 @@ struct TTSplit {
             "A train's cores in the order stored, each as the A of a "
             "TTContraction.")
         .Input("cores")
-        .Output("core", "", kVariadic);
+        .Output("core", "", kVariadic)
+        .OnDevice();
     train.Describe(s);
   }
 
@@ -88,18 +101,16 @@ struct TTSplit {
                    "it needs {} outputs, got {}", train.length(),
                    s.num_outputs());
     s.ExpectInput(0, {train.parameters()});
-    steps = train.Steps();
-    for (int i = 0; i < train.length(); ++i)
-      s.SetOutput(i, {steps[i].k, steps[i].m});
+    plans = PlanCores(train, s.type());
+    for (int i = 0; const Contraction& step : train.Steps())
+      s.SetOutput(i++, {step.k, step.m});
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, In<T> all, Each<Out<T>> cores) const {
-    const T* from = all.data();
+  void Run(const Context& ctx, In<T> all, Each<Out<T>> cores) const {
     for (int i = 0; i < cores.size(); ++i) {
       if (cores[i].wanted())
-        std::copy_n(from, cores[i].size(), cores[i].data());
-      from += steps[i].k * steps[i].m;
+        kernels::Copy(ctx, plans[i], all.raw(), cores[i].raw());
     }
   }
 
@@ -112,12 +123,14 @@ struct TTSplit {
 
 struct TTJoin {
   Train train;
+  std::vector<kernels::CopyPlan> plans;
 
   void Describe(Schema& s) {
     s.GradientOf("TT")
         .Doc("Undoes TTSplit.")
         .Input("core", "", kVariadic)
-        .Output("cores");
+        .Output("cores")
+        .OnDevice();
     train.Describe(s);
   }
 
@@ -129,14 +142,15 @@ struct TTJoin {
     int i = 0;
     for (const Contraction& step : train.Steps())
       s.ExpectInput(i++, {step.k, step.m});
+    for (const kernels::CopyPlan& plan : PlanCores(train, s.type()))
+      plans.push_back(plan.Reversed());
     s.SetOutput(0, {train.parameters()});
   }
 
   template <class T>
-  void Run(const Context& /*ctx*/, Each<In<T>> cores, Out<T> all) const {
-    T* to = all.data();
+  void Run(const Context& ctx, Each<In<T>> cores, Out<T> all) const {
     for (int i = 0; i < cores.size(); ++i)
-      to = std::copy_n(cores[i].data(), cores[i].size(), to);
+      kernels::Copy(ctx, plans[i], cores[i].raw(), all.raw());
   }
 
   void Gradient(GradientBuilder& g) const {

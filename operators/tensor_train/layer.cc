@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/matmul/activation.h"
 #include "doppio/operators/tensor_train/train.h"
 
@@ -58,18 +59,20 @@ struct TT {
   // A few rows at a time go through all the cores, and so stay in the cache.
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> b, In<T> cores, Out<T> y) const {
-    const int64_t most = std::max<int64_t>(1, (16 << 10) / widest);
+    const int64_t most =
+        std::max<int64_t>(1, (ctx.stream ? 16 << 20 : 16 << 10) / widest);
     const Context inner = rows > 1 ? ctx.OneThread() : ctx;
     ParallelFor(ctx, rows, nanoseconds_each, [&](int64_t row, int64_t end) {
       const int64_t room = CheckedMul(std::min(most, end - row), widest);
-      const Scratch<T> even(room), odd(room);
+      const kernels::DeviceScratch<T> even(ctx.stream, room),
+          odd(ctx.stream, room);
       for (; row < end; row += most) {
         const int64_t now = std::min(most, end - row);
-        const T *from = &x[row * inputs], *core = cores.data();
+        const T *from = x.data() + row * inputs, *core = cores.data();
         int64_t size = now * inputs;
         for (size_t i = 0; i < steps.size(); ++i) {
           const Contraction& step = steps[i];
-          T* to = i + 1 == steps.size() ? &y[row * outputs]
+          T* to = i + 1 == steps.size() ? y.data() + row * outputs
                   : i % 2               ? odd.data()
                                         : even.data();
           step.Run(inner, size / (step.k * step.n), core, from, to);
@@ -78,13 +81,14 @@ struct TT {
           from = to;
         }
         // A product of no depth leaves the epilogue.
-        kernels::Gemm<T>(inner, {{from, now, 0},
-                                 {from, 0, outputs},
-                                 {&y[row * outputs], now, outputs},
-                                 1,
-                                 1,
-                                 b.data(),
-                                 activation});
+        kernels::dispatch::Gemm<T>(inner,
+                                   {{from, now, 0},
+                                    {from, 0, outputs},
+                                    {y.data() + row * outputs, now, outputs},
+                                    1,
+                                    1,
+                                    b.data(),
+                                    activation});
       }
     });
   }

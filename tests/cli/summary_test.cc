@@ -33,6 +33,12 @@ TEST_F(Program, SummarisesANetWithoutAnnotations) {
   EXPECT_EQ(json["multiply_adds"], 24);
 }
 
+TEST_F(Program, SummaryNamesTheDeviceIfAsked) {
+  const std::string summary = "summary net.pbtxt --params w.npz --shape X=1x4";
+  EXPECT_THAT(Doppio(summary), Not(HasSubstr("Device")));
+  EXPECT_THAT(Doppio(summary + " --device cpu"), HasSubstr("12     cpu\n"));
+}
+
 TEST_F(Program, SaysWhatASummaryLacks) {
   const auto refusal = [&](const std::string& flags) {
     return Doppio("summary net.pbtxt --params w.npz " + flags, 1);

@@ -245,9 +245,9 @@ void ExpectTidyRun(const Trial& trial, const Context& context) {
   }
 }
 
-void ExpectRefusal(const Trial& trial) {
+void ExpectRefusal(const Trial& trial, const Setting& setting) {
   try {
-    Run(trial.subject);
+    Run(trial.subject, setting);
   } catch (const Error& error) {
     const std::string message = error.what();
     DOPPIO_ENFORCE(message.find(trial.refusal) != std::string::npos,
@@ -288,7 +288,16 @@ void ExpectEachOutputAlone(const Subject& subject, const Tensors& expected) {
 void CheckContract(const Trial& trial, const CheckOptions& options,
                    Tally& tally) {
   ++tally.cases;
-  if (!trial.refusal.empty()) return ExpectRefusal(trial);
+  if (!trial.refusal.empty()) {
+    ExpectRefusal(trial, {});
+    // Their kernels find bad data by other means.
+    for (const Device* device : options.devices) {
+      if (!device->is_accelerator()) continue;
+      InContext(Setting{device}.ToString(),
+                [&] { ExpectRefusal(trial, {device}); });
+    }
+    return;
+  }
   // Making the net checks the ports, which a direct call takes for granted.
   const Function run = Runner(trial.subject);
   if (trial.kind->prepare) {

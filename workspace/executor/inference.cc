@@ -110,8 +110,10 @@ Task Inference::PrepareFor(Node node, const Context& context, bool may_derive) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value input = node.inputs[i];
     if (!input) continue;
+    // Packed weights are for the CPU's kernels.
     inputs[i] = {true, type(input), nullptr,
-                 may_derive && fact(input).constant};
+                 may_derive && fact(input).constant &&
+                     !context.device->is_accelerator()};
     if (kind.schema.input(i).Is(kValue) && fact(input).blob) {
       inputs[i].value =
           &HostValue(input, storage ? *storage : storage.emplace());

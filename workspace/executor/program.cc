@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "doppio/operators/kernels/stream.h"
 #include "doppio/workspace/executor/arena.h"
 
 namespace doppio {
@@ -12,11 +13,14 @@ namespace {
 using Route = Program::Result::Route;
 
 // Its operator is the memory that is not the host's, if either is not.
-void CopyStep(const void* memory, const Context&, const Operands& operands) {
+void CopyStep(const void* memory, const Context& ctx,
+              const Operands& operands) {
   const int64_t bytes = operands.inputs->type.bytes();
   if (bytes == 0) return;
-  static_cast<const Memory*>(memory)->Copy(operands.inputs->data,
-                                           operands.outputs->data, bytes);
+  const void* const from = operands.inputs->data;
+  void* const to = operands.outputs->data;
+  ctx.stream ? ctx.stream->Transfer(from, to, bytes)
+             : static_cast<const Memory*>(memory)->Copy(from, to, bytes);
 }
 
 Slot* Root(Slot* slot) {
@@ -37,6 +41,7 @@ class Lowering {
   }
 
   void Run() {
+    for (const Task& task : inference_.tasks) Upload(task);
     for (const Task& task : inference_.tasks) Add(task);
     for (Program::Result& result : program_.results) Claim(result);
     for (Program::Result& result : program_.results) ChooseRoute(result);
@@ -95,10 +100,15 @@ class Lowering {
     Use(from, views[0]);
     Slot* to = WrittenSlot(memory, views[1]);
     ports_.push_back({{from}, {to}});
+    const Memory* const far = &memory == &HostMemory() ? from->memory : &memory;
+    const Device* const accelerator = program_.accelerator;
+    const bool queued = accelerator && far == &accelerator->memory();
     program_.steps.push_back({CopyStep,
-                              &memory == &HostMemory() ? from->memory : &memory,
-                              {},
-                              {&views[0], &views[1], nullptr, 1, 1}});
+                              far,
+                              queued ? Context{accelerator} : Context(),
+                              {&views[0], &views[1], nullptr, 1, 1},
+                              nullptr,
+                              from->memory != &memory});
     return to;
   }
 
@@ -120,6 +130,19 @@ class Lowering {
     }
     twin->twin = std::exchange(slot->twin, twin);
     return twin;
+  }
+
+  // Blobs go to an accelerator first, so that no copy parts its steps.
+  void Upload(const Task& task) {
+    if (!task.context.device->is_accelerator() || !task.NeedsRun()) return;
+    program_.accelerator = task.context.device;
+    const Node& node = task.node;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (task.Reads(i) && inference_.fact(node.inputs[i]).blob &&
+          !node.kind->schema.input(i).Is(kOnHost)) {
+        SlotFor(node.inputs[i], task.context);
+      }
+    }
   }
 
   void Add(const Task& task) {
@@ -230,6 +253,7 @@ class Lowering {
                result.state->tensor().type() == inference_.type(result.value) &&
                MayOverwrite(use->second.slot, slot)) {
       result.route = Route::kInPlace;
+      program_.steps[slot->first].overwrites_state = true;
       Merge(slot, use->second.slot);
     } else {
       result.route = Route::kDeferred;

@@ -21,6 +21,8 @@ struct Step {
   Context context;
   Operands operands;
   const Task* task;  // Null for a copy.
+  bool crosses_memories = false;
+  bool overwrites_state = false;
 };
 
 // A piece of memory that steps read or write.
@@ -82,6 +84,8 @@ struct Program {
   std::vector<Result> results;
   std::unordered_map<const Blob*, BlobUse> blobs;
   int64_t arena_bytes = 0;
+  // Null unless some step is on one. A StreamRunner must then run the steps.
+  const Device* accelerator = nullptr;
 
   // What the steps point into.
   std::deque<Slot> slots;

@@ -53,6 +53,7 @@ bool Stage::Follow(Input& input) {
 }
 
 void Stage::Prepare(Workspace& workspace, const NetOptions& options) {
+  runner_.reset();
   program_.reset();
   inference_.reset();
   std::unordered_map<std::string_view, Input*> by_name;
@@ -92,7 +93,10 @@ void Stage::Prepare(Workspace& workspace, const NetOptions& options) {
   inference_ = std::make_unique<Inference>(graph_, options, std::move(facts),
                                            result_values);
   if (options.optimize) Rewrite(*inference_);
-  program_ = std::make_unique<Program>(*inference_, std::move(results));
+  auto program = std::make_unique<Program>(*inference_, std::move(results));
+  if (program->accelerator)
+    runner_ = std::make_unique<StreamRunner>(*program, graph_);
+  program_ = std::move(program);
 
   for (Input& input : inputs_) {
     const auto use = program_->blobs.find(input.blob);
@@ -141,7 +145,13 @@ void Stage::Run(Workspace& workspace, const NetOptions& options,
     step->operands.random =
         RandomFor(random[0], random[1], step->task->node.random_stream);
   }
-  RunSteps(profile);
+  if (profile) [[unlikely]] {
+    Profile(*profile);
+  } else if (runner_) [[unlikely]] {
+    runner_->Run();
+  } else {
+    for (const Step& step : program_->steps) Call(step);
+  }
   if (!defers_) return;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Program::Result& result = program_->results[i];
@@ -153,34 +163,29 @@ void Stage::Run(Workspace& workspace, const NetOptions& options,
   }
 }
 
-void Stage::RunSteps(std::vector<StepProfile>* profile) const {
-  using Clock = std::chrono::steady_clock;
-  const Step* step = program_->steps.data();
-  const Step* const end = step + program_->steps.size();
+inline void Stage::Call(const Step& step) const {
   try {
-    if (!profile) [[likely]] {
-      for (; step != end; ++step) {
-        step->call(step->op, step->context, step->operands);
-      }
-      return;
-    }
-    std::vector<Clock::time_point> times(program_->steps.size() + 1);
-    auto time = times.begin();
-    for (*time = Clock::now(); step != end; ++step) {
-      step->call(step->op, step->context, step->operands);
-      *++time = Clock::now();
-    }
-    for (size_t i = 0; i < program_->steps.size(); ++i) {
-      profile->push_back(Describe(program_->steps[i]));
-      profile->back().nanoseconds =
-          std::chrono::duration<double, std::nano>(times[i + 1] - times[i])
-              .count();
-    }
+    step.call(step.op, step.context, step.operands);
   } catch (Error& error) {
-    if (step != end && step->task) {
-      error.AddContext(graph_.Place(step->task->node));
-    }
+    if (step.task) error.AddContext(graph_.Place(step.task->node));
     throw;
+  }
+}
+
+void Stage::Profile(std::vector<StepProfile>& profile) const {
+  using Clock = std::chrono::steady_clock;
+  const std::vector<Step>& steps = program_->steps;
+  std::vector<Clock::time_point> times(steps.size() + 1);
+  times[0] = Clock::now();
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    runner_ ? runner_->RunAlone(i) : Call(steps[i]);
+    times[i + 1] = Clock::now();
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    profile.push_back(Describe(steps[i]));
+    profile.back().nanoseconds =
+        std::chrono::duration<double, std::nano>(times[i + 1] - times[i])
+            .count();
   }
 }
 

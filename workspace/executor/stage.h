@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/workspace/executor/program.h"
+#include "doppio/workspace/executor/stream_runner.h"
 #include "doppio/workspace/net.h"
 
 namespace doppio {
@@ -51,7 +52,9 @@ class Stage {
   // Follows a change of the blob, or returns false if that takes a Prepare.
   static bool Follow(Input& input);
   void Prepare(Workspace& workspace, const NetOptions& options);
-  void RunSteps(std::vector<StepProfile>* profile) const;
+
+  void Profile(std::vector<StepProfile>& profile) const;
+  void Call(const Step& step) const;
   StepProfile Describe(const Step& step) const;
 
   Graph graph_;
@@ -59,6 +62,7 @@ class Stage {
   std::vector<Output> outputs_;
   std::unique_ptr<Inference> inference_;
   std::unique_ptr<Program> program_;
+  std::unique_ptr<StreamRunner> runner_;  // If it uses an accelerator.
   std::vector<Step*> random_steps_;
   bool defers_ = false;
 };

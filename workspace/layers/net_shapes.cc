@@ -104,7 +104,8 @@ int64_t PeakBytes(const Inference& inference) {
 }  // namespace
 
 NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
-                      const NamedTypes& stand_ins, bool all_integers) {
+                      const NamedTypes& stand_ins, bool all_integers,
+                      const Device& device) {
   NetShapes shapes = {ToGraph(net, workspace.registry())};
   Graph graph = shapes.graph;
   ExpandNodes(graph, [](const Node& n) { return n.kind->is_composite(); });
@@ -137,7 +138,7 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
   std::ranges::sort(shapes.missing);
 
   DropUnforeseeable(graph, facts);
-  Inference inference(graph, {.device = &CpuDevice(), .optimize = all_integers},
+  Inference inference(graph, {.device = &device, .optimize = all_integers},
                       std::move(facts), {});
   for (int id = 0; id < shapes.graph.num_values(); ++id) {
     const Fact& fact = inference.fact({id});
@@ -148,8 +149,12 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
     }
   }
   shapes.multiply_adds.resize(net.op_size());
-  for (const Task& task : inference.tasks)
+  shapes.devices.resize(net.op_size());
+  for (const Task& task : inference.tasks) {
     shapes.multiply_adds[task.node.origin] += task.shapes.multiply_adds();
+    if (task.NeedsRun())
+      shapes.devices[task.node.origin].insert(task.context.device->name);
+  }
   shapes.peak_bytes = PeakBytes(inference);
   return shapes;
 }

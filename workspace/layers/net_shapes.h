@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ struct NetShapes {
   std::vector<bool> is_parameter;
   // By value: the integers that were worked out on the way.
   std::map<int, Tensor> integers;
-  std::vector<double> multiply_adds;  // By operator.
+  std::vector<double> multiply_adds;           // By operator.
+  std::vector<std::set<std::string>> devices;  // That do its work.
   std::vector<std::string> missing;
   int64_t peak_bytes = 0;
 };
@@ -29,7 +31,8 @@ struct NetShapes {
 // Blobs are found as by Summarize. Integers that follow from shapes are worked
 // out if a shape rule needs them, and with `all_integers` in any case.
 NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
-                      const NamedTypes& stand_ins, bool all_integers = false);
+                      const NamedTypes& stand_ins, bool all_integers = false,
+                      const Device& device = CpuDevice());
 
 // From items such as "X=1x4", "ids=8x5:int64" and, for a scalar, "t=".
 NamedTypes ParseTypes(const std::vector<std::string>& items);

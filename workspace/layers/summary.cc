@@ -55,9 +55,9 @@ class ParameterCounter {
 }  // namespace
 
 Summary Summarize(const NetDef& net, const Workspace& workspace,
-                  const NamedTypes& stand_ins) {
-  const layers::NetShapes shapes =
-      layers::InferShapes(net, workspace, stand_ins);
+                  const NamedTypes& stand_ins, const Device* device) {
+  const layers::NetShapes shapes = layers::InferShapes(
+      net, workspace, stand_ins, false, device ? *device : CpuDevice());
   DOPPIO_ENFORCE(
       shapes.missing.empty(),
       "the net reads {}, for which there is neither data nor a shape",
@@ -81,6 +81,8 @@ Summary Summarize(const NetDef& net, const Workspace& workspace,
     row.shape.reset();
     if (result != node.outputs.end() && shapes.types[result->id])
       row.shape = shapes.types[result->id]->shape;
+    if (device)
+      row.devices.insert(shapes.devices[i].begin(), shapes.devices[i].end());
     counter.Count(node, std::ssize(summary.layers), row);
     DOPPIO_ENFORCE(shapes.multiply_adds[i] < 0x1p63,
                    "{} has too many multiply-adds to count",
@@ -97,19 +99,25 @@ Summary Summarize(const NetDef& net, const Workspace& workspace,
 }
 
 std::string Summary::ToString() const {
-  constexpr int kColumns = 5, kFirstNumber = 3;
+  constexpr int kColumns = 6, kFirstNumber = 3;
+  const bool placed = std::ranges::any_of(
+      layers, [](const Row& row) { return !row.devices.empty(); });
+  const int shown = placed ? kColumns : kColumns - 1;
   using Line = std::array<std::string, kColumns>;
-  std::vector<Line> lines = {
-      {"Layer", "Type", "Output shape", "Parameters", "Multiply-adds"}, {}};
+  std::vector<Line> lines = {{"Layer", "Type", "Output shape", "Parameters",
+                              "Multiply-adds", "Device"},
+                             {}};
   for (const Row& row : layers) {
     std::string count = Grouped(row.parameters);
     if (row.shared_parameters > 0) {
       count = fmt::format("{}({} shared)", row.parameters ? count + " " : "",
                           Grouped(row.shared_parameters));
     }
-    lines.push_back({layers::Printable(row.name), layers::Printable(row.type),
-                     row.shape ? row.shape->ToString() : "?", count,
-                     Grouped(row.multiply_adds)});
+    lines.push_back(
+        {layers::Printable(row.name), layers::Printable(row.type),
+         row.shape ? row.shape->ToString() : "?", count,
+         Grouped(row.multiply_adds),
+         Join(std::vector(row.devices.begin(), row.devices.end()))});
   }
   lines.emplace_back();
   lines.push_back(
@@ -125,11 +133,11 @@ std::string Summary::ToString() const {
   }
   std::string text;
   for (const Line& line : lines) {
-    for (int c = 0; c < kColumns; ++c) {
+    for (int c = 0; c < shown; ++c) {
       const std::string gap(widths[c] - width(line[c]),
                             line == Line() ? '-' : ' ');
       text += c < kFirstNumber ? line[c] + gap : gap + line[c];
-      text += c + 1 < kColumns ? "  " : "\n";
+      text += c + 1 < shown ? "  " : "\n";
     }
   }
   text += fmt::format("Peak activation memory: {} bytes\n",
@@ -144,6 +152,7 @@ std::string Summary::ToJson() const {
   for (const Row& row : layers) {
     Json item = Json::Object().Set("name", row.name).Set("type", row.type);
     if (row.shape) item.Set("shape", Json::ListOf(*row.shape));
+    if (!row.devices.empty()) item.Set("devices", Json::ListOf(row.devices));
     rows.Add(item.Set("parameters", row.parameters)
                  .Set("shared_parameters", row.shared_parameters)
                  .Set("multiply_adds", row.multiply_adds));

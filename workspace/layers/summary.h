@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct Summary {
     int64_t parameters = 0;
     int64_t shared_parameters = 0;  // Those that an earlier row has counted.
     int64_t multiply_adds = 0;
+    // If a device was asked about, those that would do the work.
+    std::set<std::string> devices = {};
   };
 
   std::string ToString() const;
@@ -42,7 +45,8 @@ struct Summary {
 // then the inputs that a Model has declared in the net. Throws if one is
 // missing, or shapes do not fit.
 Summary Summarize(const NetDef& net, const Workspace& workspace,
-                  const NamedTypes& stand_ins = {});
+                  const NamedTypes& stand_ins = {},
+                  const Device* device = nullptr);
 
 // Graphviz's DOT. Edges that depend on a missing blob go without shapes.
 std::string NetAsDot(const NetDef& net, const Workspace& workspace,

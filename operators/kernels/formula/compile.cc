@@ -209,6 +209,10 @@ FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,
     : size_(output.size()), element_bytes_(SizeOf(dtype)) {
   FormulaCompiler(ctx, expression, dtype, *this)
       .Compile(inputs, output, wanted);
+  if (ctx.device->is_accelerator()) {
+    flat_ = Flatten(expression, dtype, inputs, output, wanted);
+    suits_device_ = flat_ != nullptr;
+  }
   constexpr double kNanosecondsToMoveAByte = 0.015;
   nanoseconds_ += kNanosecondsToMoveAByte * element_bytes_ *
                   (arrays_.size() + outputs_.size());

@@ -11,6 +11,7 @@
 
 #include "doppio/core/shape.h"
 #include "doppio/core/view.h"
+#include "doppio/operators/kernels/formula/flat.h"
 #include "doppio/operators/kernels/formula/loops.h"
 
 namespace doppio::kernels {
@@ -31,6 +32,8 @@ class FormulaProgram {
     return last_read_[input] <= written_[output];
   }
   bool may_fail() const { return may_fail_; }
+  // False if it was made for an accelerator that cannot run it.
+  bool suits_device() const { return suits_device_; }
 
  private:
   friend class FormulaCompiler;
@@ -59,13 +62,15 @@ class FormulaProgram {
 
   void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
                  int64_t last) const;
+  void Enqueue(Stream& stream, Each<AnyIn> inputs, Each<AnyOut> outputs) const;
   Block Fetch(const Binding& input, const char* data, int64_t begin,
               int64_t count, char* buffer) const;
 
   int64_t size_ = 0, element_bytes_ = 1, block_size_ = 1;
   int num_registers_ = 0;
   double nanoseconds_ = 0;  // For an element.
-  bool may_fail_ = false;
+  bool may_fail_ = false, suits_device_ = true;
+  std::shared_ptr<const FlatFormula> flat_;  // For an accelerator.
   std::vector<Constant> constants_;
   std::vector<Binding> scalars_, arrays_, outputs_;
   // What depends on scalars alone is computed once, before the body.

@@ -1,0 +1,272 @@
+// Pooling, and the convolutions that cuDNN does not take. Each item gathers
+// what it needs, so that nothing is atomic and the order of every sum is fixed.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
+#define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
+
+#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/stream_kernels.h"
+
+namespace doppio::kernels::cuda {
+
+// A Window that the GPU can walk. Positions count through the whole batch.
+struct Sliding {
+  explicit Sliding(const Window& window)
+      : d(window.axes[0]),
+        h(window.axes[1]),
+        w(window.axes[2]),
+        channels(window.channels),
+        taps(window.taps()) {}
+
+  // The input that a tap of an output reads, or -1 for padding.
+  DOPPIO_PORTABLE int64_t Source(int64_t output, int64_t tap) const {
+    const int64_t x = Source(w, output % w.out, tap % w.kernel);
+    output /= w.out, tap /= w.kernel;
+    const int64_t y = Source(h, output % h.out, tap % h.kernel);
+    output /= h.out, tap /= h.kernel;
+    const int64_t z = Source(d, output % d.out, tap);
+    if (x < 0 || y < 0 || z < 0) return -1;
+    return ((output / d.out * d.in + z) * h.in + y) * w.in + x;
+  }
+
+  // Calls visit(input) for all that an undilated window covers.
+  template <class Visit>
+  DOPPIO_PORTABLE void ForInputs(int64_t output, const Visit& visit) const {
+    const Range xs = Covered(w, output % w.out),
+                ys = Covered(h, output / w.out % h.out),
+                zs = Covered(d, output / w.out / h.out % d.out);
+    const int64_t image = output / w.out / h.out / d.out;
+    for (int64_t z = zs.begin; z < zs.end; ++z) {
+      for (int64_t y = ys.begin; y < ys.end; ++y) {
+        for (int64_t x = xs.begin; x < xs.end; ++x)
+          visit(((image * d.in + z) * h.in + y) * w.in + x);
+      }
+    }
+  }
+  // How many those are.
+  DOPPIO_PORTABLE int64_t CountInputs(int64_t output) const {
+    const Range xs = Covered(w, output % w.out),
+                ys = Covered(h, output / w.out % h.out),
+                zs = Covered(d, output / w.out / h.out % d.out);
+    return (xs.end - xs.begin) * (ys.end - ys.begin) * (zs.end - zs.begin);
+  }
+
+  // Calls visit(output, tap) for all that read an input.
+  template <class Visit>
+  DOPPIO_PORTABLE void ForReaders(int64_t input, const Visit& visit) const {
+    const int64_t image = input / w.in / h.in / d.in;
+    ForReaders(d, input / w.in / h.in % d.in, [&](int64_t z, int64_t r) {
+      ForReaders(h, input / w.in % h.in, [&](int64_t y, int64_t s) {
+        ForReaders(w, input % w.in, [&](int64_t x, int64_t t) {
+          visit(((image * d.out + z) * h.out + y) * w.out + x,
+                (r * h.kernel + s) * w.kernel + t);
+        });
+      });
+    });
+  }
+
+  WindowAxis d, h, w;
+  int64_t channels, taps;
+
+ private:
+  struct Range {
+    int64_t begin, end;
+  };
+
+  DOPPIO_PORTABLE static int64_t Source(const WindowAxis& a, int64_t o,
+                                        int64_t t) {
+    const int64_t at = o * a.stride + t * a.dilation - a.pad;
+    return at < a.in ? at : -1;
+  }
+  DOPPIO_PORTABLE static Range Covered(const WindowAxis& a, int64_t o) {
+    const int64_t first = o * a.stride - a.pad;
+    return {Max<int64_t>(first, 0), Min(first + a.kernel, a.in)};
+  }
+  template <class Visit>
+  DOPPIO_PORTABLE static void ForReaders(const WindowAxis& a, int64_t at,
+                                         const Visit& visit) {
+    at += a.pad;
+    for (int64_t o = Min(at / a.stride, a.out - 1); at >= 0 && o >= 0; --o) {
+      const int64_t reach = at - o * a.stride;
+      if (reach > (a.kernel - 1) * a.dilation) return;
+      if (reach % a.dilation == 0) visit(o, reach / a.dilation);
+    }
+  }
+};
+
+template <class T>
+DOPPIO_PORTABLE T Activate(Activation activation, T x) {
+  switch (activation) {  // clang-format off
+    case Activation::kRelu: return Max<T>(x, 0);
+    case Activation::kTanh: return std::tanh(x);
+    case Activation::kSigmoid: return Sigmoid(x);
+    default: return x;
+  }  // clang-format on
+}
+
+template <class T>
+struct FinishElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const int64_t c = i / inner % channels;
+    T v = x[i];
+    if (epilogue.scale) v *= epilogue.scale[c];
+    if (epilogue.bias) v += epilogue.bias[c];
+    if (epilogue.residual) v += epilogue.residual[i];
+    y[i] = Activate(epilogue.activation, v);
+  }
+  int64_t channels, inner;
+  Epilogue<T> epilogue;
+  const T* x;
+  T* y;
+};
+
+enum class Pooling { kMax, kAtMaxima, kAverage, kAverageWithPadding };
+
+// An item is an element of the result. For kMax and the averages `v` is the
+// image; for kAtMaxima it is what is summed where x equals y.
+template <class T>
+struct PoolWindow {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const int64_t output = i / s.channels, c = i % s.channels;
+    T total = form == Pooling::kMax ? -std::numeric_limits<T>::infinity() : 0;
+    const T share = form == Pooling::kAverage ? T{1} / s.CountInputs(output)
+                    : form == Pooling::kAverageWithPadding ? T{1} / s.taps
+                                                           : 1;
+    s.ForInputs(output, [&](int64_t input) {
+      const int64_t at = input * s.channels + c;
+      if (form == Pooling::kMax) {
+        total = Max(total, v[at]);
+      } else if (form != Pooling::kAtMaxima || x[at] == y[i]) {
+        total += v[at] * share;
+      }
+    });
+    result[i] = total;
+  }
+  Sliding s;
+  Pooling form;
+  const T *x, *y, *v;
+  T* result;
+};
+
+// The adjoint of the linear forms. An item is an element of the image.
+template <class T>
+struct UnpoolElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    T total = 0;
+    s.ForReaders(i / s.channels, [&](int64_t output, int64_t /*tap*/) {
+      const int64_t at = output * s.channels + i % s.channels;
+      if (form != Pooling::kAtMaxima) {
+        total += dy[at] /
+                 (form == Pooling::kAverage ? s.CountInputs(output) : s.taps);
+      } else if (x[i] == y[at]) {
+        total += dy[at];
+      }
+    });
+    dx[i] = total;
+  }
+  Sliding s;
+  Pooling form;
+  const T *x, *y, *dy;
+  T* dx;
+};
+
+// A Convolution that the GPU can walk.
+struct Filtering {
+  explicit Filtering(const Convolution& conv)
+      : s(conv.window),
+        filters(conv.filters),
+        group_filters(conv.group_filters()),
+        group_channels(conv.group_channels()),
+        positions(conv.positions()),
+        taps_first(conv.taps_first) {}
+
+  // Within W, for a channel counted within its group.
+  DOPPIO_PORTABLE int64_t Weight(int64_t filter, int64_t tap, int64_t c) const {
+    return taps_first ? (filter * s.taps + tap) * group_channels + c
+                      : (filter * group_channels + c) * s.taps + tap;
+  }
+  // The other way round.
+  DOPPIO_PORTABLE int64_t TapOf(int64_t weight) const {
+    return (taps_first ? weight / group_channels : weight) % s.taps;
+  }
+  DOPPIO_PORTABLE int64_t ChannelOf(int64_t weight) const {
+    return (taps_first ? weight : weight / s.taps) % group_channels;
+  }
+  template <class T>
+  DOPPIO_PORTABLE T Pixel(const T* x, int64_t source, int64_t channel) const {
+    return source < 0 ? 0 : x[source * s.channels + channel];
+  }
+
+  Sliding s;
+  int64_t filters, group_filters, group_channels, positions;
+  bool taps_first;
+};
+
+template <class T>
+struct ConvolveElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const int64_t filter = i % f.filters;
+    const int64_t first = filter / f.group_filters * f.group_channels;
+    T sum = 0;
+    for (int64_t tap = 0; f.group_channels > 0 && tap < f.s.taps; ++tap) {
+      const int64_t source = f.s.Source(i / f.filters, tap);
+      for (int64_t c = 0; c < f.group_channels; ++c)
+        sum += f.Pixel(x, source, first + c) * w[f.Weight(filter, tap, c)];
+    }
+    y[i] = sum;
+  }
+  Filtering f;
+  const T *x, *w;
+  T* y;
+};
+
+template <class T>
+struct InputGradientElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const int64_t channel = i % f.s.channels, c = channel % f.group_channels;
+    const int64_t first = channel / f.group_channels * f.group_filters;
+    T sum = 0;
+    f.s.ForReaders(i / f.s.channels, [&](int64_t output, int64_t tap) {
+      for (int64_t m = first; m < first + f.group_filters; ++m)
+        sum += dy[output * f.filters + m] * w[f.Weight(m, tap, c)];
+    });
+    dx[i] = sum;
+  }
+  Filtering f;
+  const T *dy, *w;
+  T* dx;
+};
+
+template <class T>
+struct FilterGradientElement {
+  DOPPIO_PORTABLE void operator()(const Team& team, int64_t i) const {
+    const int64_t filter = i / f.group_channels / f.s.taps, tap = f.TapOf(i);
+    const int64_t channel =
+        filter / f.group_filters * f.group_channels + f.ChannelOf(i);
+    const T sum = team.Sum<T>(f.positions, [&](int64_t output) {
+      return f.Pixel(x, f.s.Source(output, tap), channel) *
+             dy[output * f.filters + filter];
+    });
+    team.ForEach(1, [&](int) { dw[i] = sum; });
+  }
+  Filtering f;
+  const T *x, *dy;
+  T* dw;
+};
+
+template <class T>
+struct PatchElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const int64_t columns = f.s.channels * f.s.taps, column = i % columns;
+    const int64_t group = column / f.s.taps / f.group_channels;
+    y[i] = f.Pixel(x, f.s.Source(i / columns, f.TapOf(column)),
+                   group * f.group_channels + f.ChannelOf(column));
+  }
+  Filtering f;
+  const T* x;
+  T* y;
+};
+
+}  // namespace doppio::kernels::cuda
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_

@@ -1,0 +1,118 @@
+// Softmax, labels, dropout and the guard against NaN.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
+#define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
+
+#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/stream_kernels.h"
+
+namespace doppio::kernels::cuda {
+
+template <class T>
+struct SoftmaxRow {
+  DOPPIO_PORTABLE void operator()(const Team& team, int64_t row) const {
+    const T* from = x + row * columns;
+    const T top = team.Reduce(
+        columns, -std::numeric_limits<T>::infinity(),
+        [&](int64_t j) { return from[j]; }, [](T a, T b) { return Max(a, b); });
+    const T sum = team.Sum<T>(
+        columns, [&](int64_t j) { return std::exp(from[j] - top); });
+    const T shift = std::log(sum);
+    team.ForEach(columns, [&](int64_t j) {
+      y[row * columns + j] =
+          logarithm ? from[j] - top - shift : std::exp(from[j] - top) / sum;
+    });
+  }
+  int64_t columns;
+  bool logarithm;
+  const T* x;
+  T* y;
+};
+
+DOPPIO_PORTABLE inline int64_t LabelOf(const Labels& labels, int64_t row) {
+  return labels.wide ? static_cast<const int64_t*>(labels.data)[row]
+                     : static_cast<const int32_t*>(labels.data)[row];
+}
+
+// Whether the row's label is in range. The first that is not is reported.
+DOPPIO_PORTABLE inline bool CheckLabel(const Labels& labels, int64_t row) {
+  const auto bad = [&](int64_t i) {
+    return LabelOf(labels, i) < 0 || LabelOf(labels, i) >= labels.classes;
+  };
+  if (IsFirst(row, bad)) *labels.fault = {true, row, LabelOf(labels, row), 0};
+  return !bad(row);
+}
+
+template <class T>
+struct PickLabel {
+  DOPPIO_PORTABLE void operator()(int64_t row) const {
+    y[row] = CheckLabel(labels, row)
+                 ? x[row * labels.classes + LabelOf(labels, row)]
+                 : 0;
+  }
+  Labels labels;
+  const T* x;
+  T* y;
+};
+
+// Into zeros.
+template <class T>
+struct PlaceAtLabel {
+  DOPPIO_PORTABLE void operator()(int64_t row) const {
+    if (CheckLabel(labels, row))
+      dx[row * labels.classes + LabelOf(labels, row)] = dy[row];
+  }
+  Labels labels;
+  const T* dy;
+  T* dx;
+};
+
+// 1 if the label is among the highest scores, and otherwise 0.
+template <class T>
+struct MarkHit {
+  DOPPIO_PORTABLE void operator()(int64_t row) const {
+    int64_t beaten = 0;
+    if (CheckLabel(labels, row)) {
+      const T* scores = x + row * labels.classes;
+      const int64_t label = LabelOf(labels, row);
+      const T own = scores[label];
+      for (int64_t j = 0; j < labels.classes; ++j)
+        beaten += j < label ? scores[j] < own : scores[j] <= own;
+    }
+    hits[row] = beaten > 0 && labels.classes - beaten < top_k;
+  }
+  Labels labels;
+  int64_t top_k;
+  const T* x;
+  T* hits;
+};
+
+template <class T>
+struct CheckFinite {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    // Threads that race here all write the same.
+    if (!std::isfinite(x[i])) fault->raised = true;
+  }
+  const T* x;
+  Fault* fault;
+};
+
+template <class T>
+struct DropElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const bool keep = given ? given[i] : random.Uniform(i) >= ratio;
+    if (y) y[i] = x[i] * (keep ? scale : 0);
+    if (mask) mask[i] = keep;
+  }
+  const bool* given;  // If it is null, the mask is drawn.
+  Random random;
+  double ratio;
+  T scale;
+  const T* x;
+  T* y;
+  bool* mask;
+};
+
+}  // namespace doppio::kernels::cuda
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_

@@ -1,0 +1,137 @@
+// Pooling is not cuDNN's, because in MaxPool each element that ties gets the
+// gradient, and padding may differ between the ends of an axis.
+
+#include "doppio/operators/kernels/cuda/bodies/images.h"
+
+#include "doppio/operators/kernels/cuda/cudnn_convolution.h"
+
+namespace doppio::kernels::cuda {
+namespace {
+
+int64_t InputSize(const Window& window) {
+  return window.batch * window.inputs() * window.channels;
+}
+
+template <class T>
+class Images final : public ImageKernels<T> {
+ public:
+  explicit Images(Queue& queue) : queue_(queue) {}
+
+  void SwapLastAxes(int64_t count, int64_t rows, int64_t cols, const T* from,
+                    T* to) override {
+    queue_.products<T>().Adjoint({count, rows, cols}, from, to);
+  }
+
+  void ApplyEpilogue(int64_t outer, int64_t channels, int64_t inner,
+                     const Epilogue<T>& epilogue, const T* x, T* y) override {
+    queue_.ForEach(outer * channels * inner,
+                   FinishElement<T>{channels, inner, epilogue, x, y});
+  }
+
+  void Convolve(const Convolution& conv, const T* x, const T* w,
+                const Epilogue<T>& epilogue, T* y) override {
+    const int64_t size = conv.positions() * conv.filters;
+    const bool aside = epilogue.residual == y;
+    const DeviceScratch<T> own(&queue_, aside ? size : 0);
+    T* const sums = aside ? own.data() : y;
+    if (!ByCudnn(CudnnConvolve, conv, x, w, sums))
+      queue_.ForEach(size, ConvolveElement<T>{Filtering(conv), x, w, sums});
+    if (epilogue.scale || epilogue.bias || epilogue.residual ||
+        epilogue.activation != Activation::kNone) {
+      ApplyEpilogue(conv.positions(), conv.filters, 1, epilogue, sums, y);
+    }
+  }
+
+  void InputGradient(const Convolution& conv, const T* dy, const T* w,
+                     T* dx) override {
+    if (ByCudnn(CudnnInputGradient, conv, dy, w, dx)) return;
+    queue_.ForEach(InputSize(conv.window),
+                   InputGradientElement<T>{Filtering(conv), dy, w, dx});
+  }
+
+  void FilterGradient(const Convolution& conv, const T* x, const T* dy,
+                      T* dw) override {
+    const int64_t size = conv.filters * conv.depth();
+    if constexpr (kHasCudnn) {
+      if (SuitsCudnn(conv)) {
+        const DeviceScratch<T> swapped(&queue_, conv.taps_first ? 0 : size);
+        if (CudnnFilterGradient(queue_, conv, x, dy,
+                                conv.taps_first ? dw : swapped.data())) {
+          if (conv.taps_first) return;
+          return SwapLastAxes(conv.filters, conv.window.taps(),
+                              conv.group_channels(), swapped.data(), dw);
+        }
+      }
+    }
+    queue_.ForTeams(size, conv.positions(),
+                    FilterGradientElement<T>{Filtering(conv), x, dy, dw});
+  }
+
+  void ImagePatches(const Convolution& conv, const T* x, T* y) override {
+    queue_.ForEach(conv.positions() * conv.window.taps() * conv.window.channels,
+                   PatchElement<T>{Filtering(conv), x, y});
+  }
+
+  void MaxPool(const Window& window, const T* x, T* y) override {
+    PoolWindows(window, Pooling::kMax, nullptr, nullptr, x, y);
+  }
+  void SumAtMaxima(const Window& window, const T* x, const T* y, const T* v,
+                   T* sums) override {
+    PoolWindows(window, Pooling::kAtMaxima, x, y, v, sums);
+  }
+  void AveragePool(const Window& window, bool count_padding, const T* x,
+                   T* y) override {
+    PoolWindows(window, Average(count_padding), nullptr, nullptr, x, y);
+  }
+  void MaxPoolGradient(const Window& window, const T* x, const T* y,
+                       const T* dy, T* dx) override {
+    queue_.ForEach(
+        InputSize(window),
+        UnpoolElement<T>{Sliding(window), Pooling::kAtMaxima, x, y, dy, dx});
+  }
+  void AveragePoolGradient(const Window& window, bool count_padding,
+                           const T* dy, T* dx) override {
+    queue_.ForEach(InputSize(window),
+                   UnpoolElement<T>{Sliding(window), Average(count_padding),
+                                    nullptr, nullptr, dy, dx});
+  }
+
+ private:
+  // cuDNN has few algorithms for float64 with the channels last.
+  static constexpr bool kHasCudnn = std::is_same_v<T, float>;
+
+  static Pooling Average(bool count_padding) {
+    return count_padding ? Pooling::kAverageWithPadding : Pooling::kAverage;
+  }
+
+  void PoolWindows(const Window& window, Pooling form, const T* x, const T* y,
+                   const T* v, T* result) {
+    queue_.ForEach(window.batch * window.outputs() * window.channels,
+                   PoolWindow<T>{Sliding(window), form, x, y, v, result});
+  }
+
+  // For the two passes that read W.
+  bool ByCudnn(decltype(CudnnConvolve)& pass, const Convolution& conv,
+               const T* from, const T* w, T* to) {
+    if constexpr (kHasCudnn) {
+      if (!SuitsCudnn(conv)) return false;
+      if (conv.taps_first) return pass(queue_, conv, from, w, to);
+      const DeviceScratch<T> swapped(&queue_, conv.filters * conv.depth());
+      SwapLastAxes(conv.filters, conv.group_channels(), conv.window.taps(), w,
+                   swapped.data());
+      return pass(queue_, conv, from, swapped.data(), to);
+    }
+    return false;
+  }
+
+  Queue& queue_;
+};
+
+}  // namespace
+
+void AddImageKernels(Queue& queue) {
+  queue.Set<ImageKernels<float>>(std::make_unique<Images<float>>(queue));
+  queue.Set<ImageKernels<double>>(std::make_unique<Images<double>>(queue));
+}
+
+}  // namespace doppio::kernels::cuda

@@ -1,0 +1,14 @@
+#ifndef DOPPIO_OPERATORS_KERNELS_CUDA_POOL_H_
+#define DOPPIO_OPERATORS_KERNELS_CUDA_POOL_H_
+
+#include "doppio/core/memory.h"
+
+namespace doppio::kernels::cuda {
+
+// The GPU's memory. It keeps freed blocks for reuse, until memory runs out. No
+// queued work may use a block that is freed.
+const Memory& Pool();
+
+}  // namespace doppio::kernels::cuda
+
+#endif  // DOPPIO_OPERATORS_KERNELS_CUDA_POOL_H_
