@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import nets
 import numpy as np
-from numpy.typing import NDArray
+from nets import Array, Net
 
 COMPOSITES = Path(__file__).resolve().parent.parent / "examples/cholesky_gradients"
 
-Array = NDArray[Any]
 # Gets a peer (see peers.py), then the inputs and the parameters.
 Formula = Callable[..., Any]
 
@@ -24,18 +24,22 @@ class Case:
     formula: Formula | None
     inputs: dict[str, Array]
     parameters: dict[str, Array] = field(default_factory=dict)
+    steps: list[nets.Step] = field(default_factory=list)  # If ONNX can say them.
+    # If any, the work is the gradients of Y for these, and the first is compared.
+    trained: list[str] = field(default_factory=list)
 
     @property
     def arrays(self) -> list[Array]:
         return [*self.inputs.values(), *self.parameters.values()]
 
 
-def operator(kind: str, inputs: list[str], **arguments: int) -> str:
-    names = ", ".join(f'"{name}"' for name in inputs)
+def operator(
+    kind: str, inputs: list[str], outputs: list[str] | None = None, /, **arguments: int
+) -> str:
     rest = " ".join(
         f'arg {{ name: "{name}" i: {value} }}' for name, value in arguments.items()
     )
-    return f'op {{ type: "{kind}" input: [{names}] output: "Y" {rest} }}'
+    return f'op {{ type: "{kind}" input: {inputs} output: {outputs or ["Y"]} {rest} }}'
 
 
 def normal(dtype: str, *shape: int) -> Array:
@@ -124,9 +128,52 @@ def dense(dtype: str, m: int, k: int, n: int) -> Case:
     )
 
 
+def whole(make: Callable[..., Net], _: str, *sizes: int, train: bool = False) -> Case:
+    net = make(*sizes)
+    net.steps[-1].outputs[-1] = "Y"
+    text = "\n".join(
+        operator(step.type, step.inputs, step.outputs, **step.arguments)
+        for step in net.steps
+    )
+
+    def forward(p: Any, *arrays: Any) -> Any:
+        values = dict(zip([*net.inputs, *net.weights], arrays))
+        for step in net.steps:
+            operands = [values[name] for name in step.inputs]
+            values[step.outputs[-1]] = p.layers[step.type](*operands, **step.arguments)
+        return values["Y"]
+
+    def gradients(p: Any, *arrays: Any) -> Any:
+        data, weights = arrays[: len(net.inputs)], arrays[len(net.inputs) :]
+        return p.gradients(partial(forward, p, *data), weights)
+
+    products = 2 * sum(net.multiply_adds)
+    if not train:
+        return Case(text, products, forward, net.inputs, net.weights, net.steps)
+    # Weights in training are new on every run, and the data needs no gradient.
+    operations = 3 * products - 2 * net.multiply_adds[0]
+    arrays = net.inputs | net.weights
+    return Case(text, operations, gradients, arrays, trained=list(net.weights))
+
+
 def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
     squares = "4x4 50x50 256x256 700x700 2048x2048 513x3x3 513x8x8 513x24x24 64x256x256"
     table: list[tuple[str, Callable[..., Case], str, str]] = [
+        ("ResNet-50, batch", partial(whole, nets.resnet50), "1", ""),
+        (
+            "Perceptron",
+            partial(whole, nets.perceptron),
+            "1x32x64x64x2 33x42x80x40x1",
+            "",
+        ),
+        *[
+            (f"Training {name}, batch", partial(whole, make, train=True), batches, "")
+            for name, make, batches in [
+                ("the classifier", nets.classifier, "64"),
+                ("the autoencoder", nets.autoencoder, "11 1000"),
+                ("LeNet", nets.lenet, "64"),
+            ]
+        ],
         ("Cholesky", cholesky, squares, "513x6x6 700x700"),
         ("CholeskyGradient", gradient, squares, "513x6x6 700x700"),
         *[
@@ -147,7 +194,12 @@ def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
             "20x20x20x20 4096x8x32x8 256x64x64x64",
             "4096x8x32x8",
         ),
-        ("Dense", dense, "11x784x1000 64x784x256 1024x1024x1024", ""),
+        (
+            "Dense",
+            dense,
+            "1x784x1000 11x784x1000 64x784x256 1024x1024x1024",
+            "1024x1024x1024",
+        ),
     ]
     for name, make, single, double in table:
         for dtype, shapes in [("float32", single), ("float64", double)]:

@@ -23,7 +23,7 @@ def output(*command: object) -> str:
     ).stdout
 
 
-def measure(row: str, case: Case, folder: Path) -> dict[str, float]:
+def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, float]:
     """The seconds that Doppio takes, and that the arithmetic or the memory traffic alone would."""
     net, inputs, parameters, result = (
         folder / name for name in ["net.pbtxt", "x.npz", "w.npz", "y.npy"]
@@ -32,9 +32,17 @@ def measure(row: str, case: Case, folder: Path) -> dict[str, float]:
     np.savez(inputs, allow_pickle=False, **case.inputs)
     np.savez(parameters, allow_pickle=False, **case.parameters)
     operands = [net, "--input", inputs, "--params", parameters]
-    output(BUILD / "doppio", "run", *operands, "--output", result)
+    results = [f"{name}_grad" for name in case.trained]
+    if results:
+        wanted = ",".join(case.trained)
+        output(
+            BUILD / "doppio", "grad", net, "--of=Y", "--wrt", wanted, "--output", net
+        )
+    compared = ["--fetch", results[0]] if results else []
+    output(BUILD / "doppio", "run", *operands, *compared, "--output", result)
+    operands += ["--fetch", ",".join(results)] if results else []
     ours = np.load(result).ravel()
-    for peer in PEERS if case.formula else []:
+    for peer in peers:
         theirs = np.load(folder / f"{peer} {row}.npy").ravel()
         if not np.linalg.norm(ours - theirs) <= 1000 * np.finfo(
             ours.dtype
@@ -99,7 +107,8 @@ def main() -> None:
                 for row, seconds in times.items():
                     best[row, peer] = min(best[row, peer], seconds)
             for row, make in makers.items():
-                for who, seconds in measure(row, make(), Path(folder)).items():
+                peers = [peer for peer in PEERS if math.isfinite(best[row, peer])]
+                for who, seconds in measure(row, make(), peers, Path(folder)).items():
                     best[row, who] = min(best[row, who], seconds)
     print("| Work | Doppio |", " | ".join(PEERS), "| Lead | Share of the limit |")
     print("|---|" + "--:|" * (len(PEERS) + 2) + "---|")
