@@ -63,7 +63,11 @@ Filtering FilterArguments::Plan(const Shape& x_shape, const Shape& w) const {
 }
 
 void PackIfConstant(Shapes& s, const kernels::Convolution& conv) {
-  if (!s.is_constant(1) || s.input(1).size() == 0) return;
+  // Beside so many products, packing on each run costs less than a second copy.
+  constexpr int64_t kManyPositions = 768;
+  if (!s.is_constant(1) || s.input(1).size() == 0 ||
+      conv.positions() >= kManyPositions)
+    return;
   s.type() == DType::kFloat32 ? AskForPacked<float>(s, conv)
                               : AskForPacked<double>(s, conv);
 }

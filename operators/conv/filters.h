@@ -41,7 +41,7 @@ struct FilterArguments {
   }
 };
 
-// If W, the second input, is constant, has it packed once.
+// If W, the second input, is constant and that pays, has it packed once.
 void PackIfConstant(Shapes& s, const kernels::Convolution& conv);
 
 }  // namespace doppio::conv

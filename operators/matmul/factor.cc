@@ -16,8 +16,15 @@ void AskForPacked(Shapes& s, int input, const Factor& f) {
 
 }  // namespace
 
-void PackIfConstant(Shapes& s, int input, const Factor& factor) {
+void PackIfConstant(Shapes& s, int input, int64_t rows, const Factor& factor) {
   if (!s.is_constant(input) || s.input(input).size() == 0) return;
+  // One row's dot products read long columns as fast as memory gives them, so
+  // beyond the caches a packed copy would only take room.
+  constexpr int64_t kLongColumn = 512, kCachedElements = 1 << 20;
+  if (rows == 1 && factor.transposed && factor.rows >= kLongColumn &&
+      s.input(input).size() > kCachedElements) {
+    return;
+  }
   if (s.dtype(input) == DType::kFloat32) AskForPacked<float>(s, input, factor);
   if (s.dtype(input) == DType::kFloat64) AskForPacked<double>(s, input, factor);
 }

@@ -30,9 +30,9 @@ struct Factor {
   }
 };
 
-// If the input, the right side of a real product, is constant, has it packed
-// once. Run then finds Product::packed_b in derived().
-void PackIfConstant(Shapes& s, int input, const Factor& factor);
+// If the input, the right side of a real product with so many rows, is
+// constant, has it packed once. Run then finds Product::packed_b in derived().
+void PackIfConstant(Shapes& s, int input, int64_t rows, const Factor& factor);
 
 }  // namespace doppio::matmul
 

@@ -73,7 +73,7 @@ struct Layer {
     s.SetOutput(0, layout.Prepare(s));
     s.ExpectSize(2, layout.w.cols);
     s.SetMultiplyAdds(layout.multiply_adds());
-    PackIfConstant(s, 1, layout.w);
+    PackIfConstant(s, 1, layout.x.rows, layout.w);
   }
 
   template <class T>

@@ -116,7 +116,7 @@ struct MatMul {
     if (y.size() == 0) return;
     if (b.batch.size() == 1 && (!a.flipped() || a.batch.size() == 1)) {
       a.matrix.rows *= a.batch.size();
-      return PackIfConstant(s, 1, b.matrix);
+      return PackIfConstant(s, 1, a.matrix.rows, b.matrix);
     }
     PlanLoops(full.First(-2));
   }

@@ -237,8 +237,7 @@ double FactorNanoseconds(int64_t order) {
 template <class T>
 bool FactorBlocked(const Context& ctx, int64_t n, const T* a, T* l) {
   const Panels<T> panels{n};
-  // A thread must stay behind the one before it, which few panels do not allow.
-  const int64_t threads = std::clamp<int64_t>(panels.count / 2, 1, ctx.threads);
+  const int64_t threads = panels.ThreadsInTurn(ctx);
   const Scratch<T> x(threads * panels.elements_each());
   std::atomic<int64_t> next = 0;
   std::atomic<bool> ok = true;

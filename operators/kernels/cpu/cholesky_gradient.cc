@@ -275,7 +275,7 @@ template <class T>
 void GradientBlocked(const Context& ctx, int64_t n, const T* l, const T* dl,
                      T* da) {
   const Panels<T> panels{n};
-  const int64_t threads = std::clamp<int64_t>(panels.count / 2, 1, ctx.threads);
+  const int64_t threads = panels.ThreadsInTurn(ctx);
   const Triangle<T> transposed{l + n * n - 1, -1, -n};
   const int64_t packed_size = Slivers<T>::PackedSize(transposed, n);
   const Scratch<T> x(threads * panels.elements_each() + packed_size);

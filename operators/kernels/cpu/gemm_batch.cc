@@ -92,7 +92,6 @@ void WholeTile(const SharedTile<T>& tile, int64_t row, int64_t col) {
 template <class T, int kFolds>
 void FoldedTile(const SharedTile<T>& tile, const Fold<T>& fold, const T* a,
                 int64_t row, int64_t rows, int64_t col) {
-  const Tag<T> d;
   const FirstLanes<T> strip(fold.width);
   Vector<T> sums[kFolds][kItems];
   SetZero<T>(sums);
@@ -205,7 +204,7 @@ template <class T>
 bool SuitsSharedTiles(const Product<T>& p, const Batch& batch) {
   constexpr int64_t kMostElementsOfA = 4096;  // Folded, it must stay in cache.
   return batch.a_step == 0 && batch.count >= kItems &&
-         p.c.cols < (kTileVectors - 1) * kLanes<T> &&
+         p.c.cols < 3 * kLanes<T> && p.c.cols != kTileVectors * kLanes<T> &&
          p.a.rows * p.a.cols <= kMostElementsOfA && p.b.col_stride == 1 &&
          p.c.col_stride == 1 && p.alpha == 1 && p.beta == 0 && !p.bias &&
          !p.row_bias && p.activation == Activation::kNone;

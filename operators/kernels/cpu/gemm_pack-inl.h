@@ -34,26 +34,36 @@ inline constexpr int kLanes = hn::MaxLanes(Tag<T>());
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
+// Stores fewer lanes than there are, in pieces of a half, a quarter and so on.
+template <class D>
+HWY_INLINE void StorePieces([[maybe_unused]] hn::Vec<D> v, int64_t count,
+                            [[maybe_unused]] hn::TFromD<D>* to) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+    const hn::Half<D> half;
+    auto piece = hn::LowerHalf(half, v);
+    if (count & kHalf) {
+      hn::StoreU(piece, half, to);
+      piece = hn::UpperHalf(half, v);
+      to += kHalf;
+    }
+    StorePieces<hn::Half<D>>(piece, count, to);
+  }
+#endif
+}
+
 // The first `count` lanes, of 0 to kLanes. The others load as zero, and their
 // memory is not touched.
 template <class T>
 class FirstLanes {
  public:
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   HWY_INLINE explicit FirstLanes(int64_t count)
-      : mask_(hn::FirstN(Tag<T>(), count)) {}
-  HWY_INLINE Vector<T> Load(const T* from) const {
-    return hn::MaskedLoad(mask_, Tag<T>(), from);
-  }
-  HWY_INLINE void Store(Vector<T> v, T* to) const {
-    hn::BlendedStore(v, mask_, Tag<T>(), to);
-  }
+      : count_(count), mask_(hn::FirstN(Tag<T>(), count)) {}
 
- private:
-  hn::Mask<Tag<T>> mask_;
-#else
-  HWY_INLINE explicit FirstLanes(int64_t count) : count_(count) {}
   HWY_INLINE Vector<T> Load(const T* from) const {
+    if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) {
+      return hn::MaskedLoad(mask_, Tag<T>(), from);
+    }
     if (count_ == kLanes<T>) return hn::LoadU(Tag<T>(), from);
     T lanes[kLanes<T>] = {};
     for (int i = 0; i < kLanes<T> - 1; ++i) {
@@ -61,26 +71,50 @@ class FirstLanes {
     }
     return hn::LoadU(Tag<T>(), lanes);
   }
+
+  // AVX2 has a masked store too, but AMD's cores take a dozen cycles for it.
   HWY_INLINE void Store(Vector<T> v, T* to) const {
-    if (count_ == kLanes<T>) return hn::StoreU(v, Tag<T>(), to);
-    T lanes[kLanes<T>];
-    hn::StoreU(v, Tag<T>(), lanes);
-    for (int i = 0; i < kLanes<T> - 1; ++i) {
-      if (i < count_) to[i] = lanes[i];
+    if constexpr (HWY_TARGET == HWY_AVX3) {
+      hn::BlendedStore(v, mask_, Tag<T>(), to);
+    } else if (count_ >= kLanes<T>) [[likely]] {
+      hn::StoreU(v, Tag<T>(), to);
+    } else {
+      StorePieces<Tag<T>>(v, count_, to);
     }
   }
 
  private:
   int64_t count_;
-#endif
+  hn::Mask<Tag<T>> mask_;
 };
 
-// Transposes a square of kLanes vectors. Each round rotates the bits of (row,
-// lane) by one place.
+// Transposes a square of kLanes vectors.
 template <class T>
 HWY_INLINE void TransposeSquare([[maybe_unused]] Vector<T> (&v)[kLanes<T>]) {
-#if HWY_TARGET != HWY_SCALAR
-  constexpr int kHalf = kLanes<T> / 2;
+  [[maybe_unused]] constexpr int kHalf = kLanes<T> / 2;
+#if HWY_TARGET == HWY_AVX2
+  // Shuffles are cheap only within each half of a vector. So each quarter of
+  // the square is transposed where it lies, and two then change places.
+  constexpr int kPairs = kHalf / 2;
+  Vector<T> next[kLanes<T>];
+  DOPPIO_UNROLL
+  for (int round = 1; round < kHalf; round *= 2) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      const int low = i / kPairs * kHalf + i % kPairs;
+      next[2 * i] = hn::InterleaveLower(Tag<T>(), v[low], v[low + kPairs]);
+      next[2 * i + 1] = hn::InterleaveUpper(Tag<T>(), v[low], v[low + kPairs]);
+    }
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) v[i] = next[i];
+  }
+  DOPPIO_UNROLL
+  for (int i = 0; i < kHalf; ++i) {
+    v[i] = hn::ConcatLowerLower(Tag<T>(), next[i + kHalf], next[i]);
+    v[i + kHalf] = hn::ConcatUpperUpper(Tag<T>(), next[i + kHalf], next[i]);
+  }
+#elif HWY_TARGET != HWY_SCALAR
+  // Each round rotates the bits of (row, lane) by one place.
   DOPPIO_UNROLL
   for (int round = 1; round < kLanes<T>; round *= 2) {
     Vector<T> next[kLanes<T>];

@@ -19,7 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
 
 // A block of A and one of B share the second cache.
-inline constexpr int64_t kBlockDepth = 512, kBlockRows = 192, kBlockPanels = 16;
+inline constexpr int64_t kBlockDepth = 512, kBlockRows = 192;
+inline constexpr int64_t kBlockPanels = 1024 / (kTileVectors * kLanes<float>);
 // B is read where it lies if A has few rows, and then only so many of its rows
 // at a time as the prefetchers can follow.
 inline constexpr int64_t kFewRows = 24, kUnpackedDepth = 32;
@@ -32,7 +33,7 @@ struct Tile {
   Result<T> out;
   int last_lanes;  // How much of the last vector exists.
   bool padded;     // Whether all of B's last vector may be read nonetheless.
-  // Memory to fetch meanwhile, two cache lines at each step, or null.
+  // Memory to fetch meanwhile, kAheadLines at each step, or null.
   const T* ahead;
   int64_t ahead_step;
   bool cold_c;  // Whether C should be fetched meanwhile too.
@@ -40,6 +41,11 @@ struct Tile {
 
 template <class T>
 inline constexpr int64_t kLineElements = 64 / sizeof(T);
+
+// The last tiles of a panel share the fetching of the next.
+inline constexpr int kPanelLines =
+    CeilDiv(kTileVectors * kLanes<float>, kLineElements<float>);
+inline constexpr int kAheadLines = CeilDiv(kPanelLines, 2);
 
 template <class T, int kRows, int kVectors>
 void OuterTile(const Tile<T>& tile) {
@@ -63,8 +69,10 @@ void OuterTile(const Tile<T>& tile) {
     const T* ahead = tile.ahead;
     const int64_t ahead_step = tile.ahead_step;
     for (int64_t left = depth; left > 0; --left) {
-      __builtin_prefetch(ahead, 0, 2);
-      __builtin_prefetch(ahead + kLineElements<T>, 0, 2);
+      DOPPIO_UNROLL
+      for (int line = 0; line < kAheadLines; ++line) {
+        __builtin_prefetch(ahead + line * kLineElements<T>, 0, 2);
+      }
       AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
       a += a_step, b += b_step, ahead += ahead_step;
     }
@@ -108,10 +116,9 @@ HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   tile.ahead = nullptr;
   while (rows > 0) {
     const int64_t now = NextHeight(rows, height);
-    // The last two tiles fetch half of the next panel each.
-    if (ahead && rows <= 2 * height) {
+    if (ahead && rows <= kPanelLines / kAheadLines * height) {
       tile.ahead = ahead;
-      ahead += 2 * kLineElements<T>;
+      ahead += kAheadLines * kLineElements<T>;
     }
     tiles[now - 1](tile);
     rows -= now;
@@ -121,6 +128,31 @@ HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   }
 }
 
+// One row of A keeps enough sums in flight only by meeting several packed
+// panels at once. These are the columns from `col` on.
+template <class T>
+HWY_INLINE void RowTile(const Product<T>& p, int64_t row, int64_t col) {
+  const Tag<T> d;
+  constexpr int64_t kWidth = kTileVectors * kLanes<T>;
+  const int64_t depth = p.a.cols, a_step = p.a.col_stride;
+  const T* a = p.a.data + row * p.a.row_stride;
+  const T* b = p.packed_b + col * depth;
+  Vector<T> sums[1][kSumsInFlight];
+  SetZero<T>(sums);
+  for (int64_t left = depth; left > 0; --left, a += a_step, b += kWidth) {
+    const Vector<T> factor = hn::Set(d, *a);
+    DOPPIO_UNROLL
+    for (int j = 0; j < kSumsInFlight; ++j) {
+      const T* from =
+          b + j / kTileVectors * kWidth * depth + j % kTileVectors * kLanes<T>;
+      sums[0][j] = hn::MulAdd(factor, hn::LoadU(d, from), sums[0][j]);
+    }
+  }
+  StoreTile(sums, FirstLanes<T>(kLanes<T>), ResultAt(p, row, col));
+  ApplySlowActivation(p.activation,
+                      Block(p.c, row, col, 1, kSumsInFlight * kLanes<T>));
+}
+
 // A and B fit in the first cache, and B's rows are contiguous. `next_b` is
 // null, or the next B of a batch that is too large for the caches.
 template <class T>
@@ -128,7 +160,12 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
                               const T* next_b) {
   const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
   const int64_t rows = part.row_end - part.row;
-  for (int64_t j = part.col; j < part.col_end; j += width) {
+  int64_t j = part.col;
+  if (rows == 1 && p.packed_b && width == kTileVectors * kLanes<T>) {
+    constexpr int64_t kCols = kSumsInFlight * kLanes<T>;
+    for (; j + kCols <= part.col_end; j += kCols) RowTile(p, part.row, j);
+  }
+  for (; j < part.col_end; j += width) {
     const int64_t cols = std::min(width, part.col_end - j);
     Tile<T> tile{
         {p.a.data + part.row * p.a.row_stride, p.a.row_stride, p.a.col_stride,

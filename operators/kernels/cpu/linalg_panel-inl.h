@@ -256,6 +256,14 @@ struct Panels {
   }
   int64_t End(int64_t p) const { return std::min(n, Begin(p + 1)); }
   int64_t elements_each() const { return padded * kPanelWidth<T>; }
+
+  // Each thread stays behind the one before it, and fetches the rows from that
+  // one's cache. A small matrix repays neither.
+  int64_t ThreadsInTurn(const Context& ctx) const {
+    constexpr int64_t kLeastRowsEach = 72;
+    return std::clamp<int64_t>(std::min(count / 2, n / kLeastRowsEach), 1,
+                               ctx.threads);
+  }
 };
 
 // How far one thread has come, for another that needs its results. Threads work
