@@ -26,8 +26,8 @@ const Translations::Translation* TranslationOf(const file::Node& node) {
   static const Translations& table = *[] {
     auto* all = new Translations;
     for (const auto add :
-         {AddElementwise, AddIndexing, AddNormalization, AddProducts,
-          AddReductions, AddResize, AddShapes, AddWindows}) {
+         {AddAttention, AddElementwise, AddIndexing, AddNormalization,
+          AddProducts, AddReductions, AddResize, AddShapes, AddWindows}) {
       add(*all);
     }
     return all;

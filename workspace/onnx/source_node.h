@@ -101,6 +101,7 @@ class Translations {
   std::map<std::string, Translation, std::less<>> table_;
 };
 
+void AddAttention(Translations& table);
 void AddElementwise(Translations& table);
 void AddIndexing(Translations& table);
 void AddNormalization(Translations& table);

@@ -221,12 +221,39 @@ Term AveragePool(SourceNode& n) {
   return Elementwise("Div", {y, Average(inside, window)});
 }
 
+// The p-norms, given what sums the elements of each window.
+Term Norms(SourceNode& n, Term x, const std::function<Term(Term)>& sum) {
+  const int64_t p = n.Int("p", 2);
+  DOPPIO_ENFORCE(p > 0, "p must be positive, got {}", p);
+  const Term powers = Formula(fmt::format("x -> pow(abs(x), {})", p), {x});
+  return Formula(fmt::format("x -> pow(x, {})", 1.0 / p), {sum(powers)});
+}
+
+Term LpPool(SourceNode& n) {
+  Window window(n, nullptr);
+  window.EnforceSameSkipsAtMost(1);
+  const Term x = window.PadSame(n.Input(0), 0);
+  window.pads = RoundedUpPads(n, window);
+  return Norms(n, x, [&](Term powers) {
+    return ReduceTaps("ReduceSum", powers, window, 0);
+  });
+}
+
+Term GlobalLpPool(SourceNode& n) {
+  EnforceRank(n.Input(0), 3);
+  return Norms(n, n.Input(0), [](Term powers) {
+    return Reduce("ReduceSum", powers, Count(2, powers->rank), true);
+  });
+}
+
 }  // namespace
 
 void AddWindows(Translations& table) {
   table.Add("AveragePool", AveragePool);
   table.Add("Conv", Conv);
   table.Add("ConvTranspose", ConvTranspose);
+  table.Add("GlobalLpPool", GlobalLpPool);
+  table.Add("LpPool", LpPool);
   table.Add("MaxPool", MaxPool);
   for (const std::string type : {"AveragePool", "MaxPool"}) {
     table.Add("Global" + type, [type](SourceNode& n) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <filesystem>
 #include <random>
 
@@ -164,6 +165,50 @@ TEST_F(OnnxImport, AveragesCountGivenPadsButNotThoseThatRoundUp) {
   Set("count_include_pad", 1);
   EXPECT_THAT(Apply({1, 1, 4}, {3, 6, 9, 12}).ToVector<float>(),
               testing::Pointwise(testing::FloatEq(), {3, 9, 6}));
+}
+
+TEST_F(OnnxImport, CausalAttentionWithTwoHeadsForOneKey) {
+  Start(3, 23);
+  Floats("k", {1, 2, 1}, {0, std::log(3.0f)});
+  Floats("v", {1, 2, 1}, {8, 16});
+  Node("Attention", {"x", "k", "v"}, "y");
+  Set("q_num_heads", 2);
+  Set("kv_num_heads", 1);
+  Set("is_causal", 1);
+  // At the second position the heads weigh the values 1 : 3 and 3 : 1.
+  EXPECT_THAT(Apply({1, 2, 2}, {5, 7, 1, -1}).ToVector<float>(),
+              testing::Pointwise(testing::FloatEq(), {8, 8, 14, 10}));
+  Attribute("softcap", 1).set_f(2);
+  EXPECT_THAT(Refusal(), HasSubstr("softcap is not supported with a mask"));
+}
+
+TEST_F(OnnxImport, RotaryEmbeddingTurnsTheFirstPairs) {
+  const auto turn = [&](int interleaved) {
+    Start(4, 23);
+    Floats("cos", {1, 1, 2}, {0, -1});
+    Floats("sin", {1, 1, 2}, {1, 0});
+    Node("RotaryEmbedding", {"x", "cos", "sin"}, "y");
+    Set("rotary_embedding_dim", 4);
+    Set("interleaved", interleaved);
+    return Apply({1, 1, 1, 5}, {1, 2, 3, 4, 5}).ToVector<float>();
+  };
+  EXPECT_THAT(turn(0), ElementsAre(-3, -2, 1, -4, 5));
+  EXPECT_THAT(turn(1), ElementsAre(-2, 1, -3, -4, 5));
+}
+
+TEST_F(OnnxImport, PoolsNorms) {
+  Start(3);
+  Node("LpPool", {"x"}, "y");
+  SetList("kernel_shape", {2});
+  SetList("dilations", {2});
+  SetList("pads", {1, 0});
+  EXPECT_THAT(Apply({1, 1, 4}, {3, -5, -4, 12}).ToVector<float>(),
+              testing::Pointwise(testing::FloatEq(), {5, 5, 13}));
+  Start(3);
+  Node("GlobalLpPool", {"x"}, "y");
+  Set("p", 1);
+  EXPECT_EQ(Apply({1, 2, 2}, {3, -5, -4, 12}),
+            Tensor::Of<float>({1, 2, 1}, {8, 16}));
 }
 
 TEST_F(OnnxImport, ListsAllThatIsUnsupported) {

@@ -1,0 +1,129 @@
+// Attention and rotary embeddings, as products and elementwise operators.
+
+#include <cmath>
+
+#include "doppio/workspace/onnx/source_node.h"
+
+namespace doppio::onnx {
+namespace {
+
+// An input as [batch, head, position, feature]. With three axes, its heads lie
+// side by side in the last, and an attribute counts them.
+Term ByHead(SourceNode& n, size_t input, const char* attribute) {
+  const Term x = n.Input(input);
+  EnforceRank(x, 3, 4);
+  if (x->rank == 4) {
+    n.Ignore(attribute);
+    return x;
+  }
+  const int64_t count = n.Int(attribute);
+  DOPPIO_ENFORCE(count > 0, "{} must be positive, got {}", attribute, count);
+  const Term heads = Vector(x, {count});
+  const Term features = Elementwise("Div", {Extent(x, 2), heads});
+  return Transpose(Reshape(x, {Extents(x, {0, 1}), heads, features}),
+                   {0, 2, 1, 3});
+}
+
+// Undoes ByHead.
+Term InLayoutOf(Term original, Term y) {
+  if (original->rank == 4) return y;
+  return Reshape(
+      Transpose(y, {0, 2, 1, 3}),
+      {Extents(y, {0, 2}), Product(y, {Extent(y, 1), Extent(y, 3)})});
+}
+
+// Neighbouring heads of q share one of x.
+Term ForEachHeadOf(Term q, Term x) {
+  const Term heads = Extent(q, 1);
+  return Gather(x,
+                Formula("i, own, heads -> i * own / heads",
+                        {Indices(heads), Extent(x, 1), heads}),
+                1);
+}
+
+// `past` keys come before the first query.
+Term Masked(SourceNode& n, Term scores, Term past) {
+  const Term never = Scalar(scores, -INFINITY);
+  if (const Term mask = n.Optional(3)) {
+    scores = mask->dtype == DType::kBool ? Where(mask, scores, never)
+                                         : Elementwise("Add", {scores, mask});
+  }
+  if (!n.Int("is_causal", 0)) return scores;
+  const Term seen = Holds("query, key, past -> key <= query + past",
+                          {Along(Indices(Extent(scores, 2)), 0, 2),
+                           Indices(Extent(scores, 3)), past});
+  return Where(seen, scores, never);
+}
+
+Terms Attention(SourceNode& n) {
+  n.Ignore("softmax_precision");
+  const Term q = ByHead(n, 0, "q_num_heads");
+  Term k = ByHead(n, 1, "kv_num_heads"), v = ByHead(n, 2, "kv_num_heads");
+  Term past = Vector(q, {0});
+  if (n.Optional(4)) {
+    for (const size_t i : {4, 5}) EnforceRank(n.Input(i), 4, 4);
+    past = Extent(n.Input(4), 2);
+    k = Concat({n.Input(4), k}, 2);
+    v = Concat({n.Input(5), v}, 2);
+  }
+  const Term scaled = n.Has("scale")
+                          ? Op("Scale", {q}, {{"scale", n.Float("scale")}})
+                          : Formula("q, features -> q / sqrt(features)",
+                                    {q, Cast(Extent(q, 3), q->dtype)});
+  const Term products =
+      Op("BatchMatMul", {scaled, ForEachHeadOf(q, k)}, {{"trans_b", 1}});
+  const Term masked = Masked(n, products, past);
+  const double cap = n.Float("softcap", 0);
+  // ONNX's reference caps the mask's -inf too, which lets hidden keys through.
+  DOPPIO_ENFORCE(cap <= 0 || masked == products,
+                 "softcap is not supported with a mask");
+  const Term capped =
+      cap > 0 ? Formula(fmt::format("x -> {0} * tanh(x / {0})", cap), {masked})
+              : masked;
+  const Term weights = Op("Softmax", {capped}, {{"axis", 3}});
+  const Terms stages = {products, masked, capped, weights};
+  const int64_t stage = n.Int("qk_matmul_output_mode", 0);
+  DOPPIO_ENFORCE(stage >= 0 && stage < 4,
+                 "qk_matmul_output_mode must be 0 to 3, got {}", stage);
+  const Term y = Op("BatchMatMul", {weights, ForEachHeadOf(q, v)});
+  return {InLayoutOf(n.Input(0), y), k, v, stages[stage]};
+}
+
+// Turns pairs of features, which are neighbours or else half of them apart.
+Term RotaryEmbedding(SourceNode& n) {
+  const Term x = ByHead(n, 0, "num_heads");
+  const auto angles = [&](size_t input) {
+    const Term table = n.Input(input);
+    const Term chosen = n.Optional(3) ? Gather(table, n.Input(3), 0) : table;
+    EnforceRank(chosen, 3, 3);
+    return ExpandDims(chosen, {1});
+  };
+  const int64_t given = n.Int("rotary_embedding_dim", 0);
+  DOPPIO_ENFORCE(given >= 0 && given % 2 == 0,
+                 "rotary_embedding_dim must be even, got {}", given);
+  const Term turned = given > 0 ? Vector(x, {given}) : Extent(x, 3);
+  const Term half = Formula("n -> n / 2", {turned}), pairs = Indices(half);
+  const bool interleaved = n.Int("interleaved", 0);
+  const Term first = interleaved ? Formula("i -> 2 * i", {pairs}) : pairs;
+  const Term second =
+      Elementwise("Add", {first, interleaved ? Vector(x, {1}) : half});
+  const Terms operands = {Gather(x, first, 3), Gather(x, second, 3), angles(1),
+                          angles(2)};
+  const int64_t axis = interleaved ? 4 : 3;
+  const Term both = Concat(
+      {ExpandDims(Formula("a, b, c, s -> c * a - s * b", operands), {axis}),
+       ExpandDims(Formula("a, b, c, s -> s * a + c * b", operands), {axis})},
+      axis);
+  Term y = Reshape(both, {Extents(x, {0, 1, 2}), turned});
+  if (given > 0) y = Concat({y, Slice(x, 3, turned, Extent(x, 3))}, 3);
+  return InLayoutOf(n.Input(0), y);
+}
+
+}  // namespace
+
+void AddAttention(Translations& table) {
+  table.Add("Attention", Attention);
+  table.Add("RotaryEmbedding", RotaryEmbedding);
+}
+
+}  // namespace doppio::onnx
