@@ -3,6 +3,7 @@ project(doppio VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "A small, fast runtime that runs and trains models inside your program")
 
 option(DOPPIO_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(DOPPIO_PYTHON "Build the Python package, with the nanobind that Python finds" OFF)
 option(DOPPIO_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -34,6 +35,10 @@ target_compile_options(doppio_cli PRIVATE -O0)
 target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
 
 include(cmake/install.cmake)
+
+if(DOPPIO_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(DOPPIO_TESTS)
   enable_testing()

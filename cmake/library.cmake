@@ -31,6 +31,7 @@ target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
                        -fvisibility-inlines-hidden)
+target_compile_definitions(doppio PUBLIC ${fmt_definitions})
 target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 target_link_libraries(doppio
   PUBLIC fmt::fmt protobuf::libprotobuf
@@ -46,6 +47,7 @@ add_library(doppio_static STATIC $<TARGET_OBJECTS:doppio>)
 add_library(doppio::static ALIAS doppio_static)
 add_dependencies(doppio_static doppio)
 set_target_properties(doppio_static PROPERTIES OUTPUT_NAME doppio EXPORT_NAME static LINKER_LANGUAGE CXX)
+target_compile_definitions(doppio_static INTERFACE ${fmt_definitions})
 target_compile_features(doppio_static INTERFACE cxx_std_20)
 target_include_directories(doppio_static INTERFACE $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio_static SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
@@ -53,10 +55,10 @@ target_link_libraries(doppio_static
   PUBLIC fmt::fmt protobuf::libprotobuf
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
-# The companions are the targets of this directory that link the library, so this runs last.
+# The companions are the Python bindings, and the targets of this directory that link the library. So this runs last.
 function(doppio_limit_exports)
   get_directory_property(targets BUILDSYSTEM_TARGETS)
-  set(companion_sources)
+  file(GLOB companion_sources CONFIGURE_DEPENDS python/*.cc)
   foreach(target ${targets})
     get_target_property(libraries ${target} LINK_LIBRARIES)
     if("doppio" IN_LIST libraries OR "doppio::doppio" IN_LIST libraries)

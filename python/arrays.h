@@ -1,0 +1,55 @@
+// NumPy arrays as tensors, and back.
+
+#ifndef DOPPIO_PYTHON_ARRAYS_H_
+#define DOPPIO_PYTHON_ARRAYS_H_
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <span>
+#include <vector>
+
+#include "doppio/core/tensor.h"
+#include "doppio/workspace/io/tensor_files.h"
+
+namespace doppio::python {
+
+namespace nb = nanobind;
+
+constexpr bool IsAnything(PyObject*) { return true; }
+
+// These two are objects that differ in the name that the stub gives them.
+class ArrayLike : public nb::object {
+  NB_OBJECT_DEFAULT(ArrayLike, object, "numpy.typing.ArrayLike", IsAnything)
+};
+class Array : public nb::object {
+  NB_OBJECT_DEFAULT(Array, object, "numpy.typing.NDArray[typing.Any]",
+                    IsAnything)
+};
+
+using NamedArrays = nb::typed<nb::dict, nb::str, Array>;
+using NamedArrayLikes = nb::typed<nb::mapping, nb::str, ArrayLike>;
+
+// Tensors that borrow the memory of arrays, which it keeps alive. An array is
+// copied only if it is not contiguous, or of a type that must be widened.
+class Borrowed {
+ public:
+  const Tensor& Add(nb::handle array_like);
+  std::span<const Tensor> tensors() const { return tensors_; }
+
+ private:
+  std::vector<nb::ndarray<nb::ro, nb::c_contig>> arrays_;
+  std::vector<Tensor> tensors_;
+};
+
+// Copies.
+Tensor ToTensor(nb::handle array_like);
+NamedTensors ToTensors(const NamedArrayLikes& arrays);
+
+// The array takes over the tensor, which is on the host and owns its memory.
+Array ToArray(Tensor tensor);
+NamedArrays ToArrays(NamedTensors tensors);
+
+}  // namespace doppio::python
+
+#endif  // DOPPIO_PYTHON_ARRAYS_H_

@@ -1,0 +1,172 @@
+// Operators and nets, built by keyword, and their backward passes.
+
+#include <nanobind/stl/map.h>
+
+#include <map>
+#include <memory>
+
+#include "doppio/core/error.h"
+#include "doppio/core/registry.h"
+#include "doppio/proto/defs.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/python/bindings.h"
+#include "doppio/workspace/backward.h"
+#include "doppio/workspace/inference_form.h"
+
+namespace doppio::python {
+namespace {
+
+using nb::literals::operator""_a;
+using GradientNames =
+    std::variant<std::string, Names, std::map<std::string, std::string>>;
+
+template <class T>
+Argument OneOrList(const std::string& name, const Tensor& values) {
+  const std::vector<T> list = values.Cast(kDTypeOf<T>).template ToVector<T>();
+  return values.shape().rank() == 0 ? Argument(name, list[0])
+                                    : Argument(name, list);
+}
+
+// `kind` is the schema's word for what the operator takes.
+Argument ToArgument(const std::string& name, std::string_view kind,
+                    nb::handle value) {
+  if (std::string text; nb::try_cast(value, text))
+    return {name, std::string_view(text)};
+  if (nb::isinstance<NetDef>(value))
+    return {name, std::make_shared<const NetDef>(nb::cast<NetDef>(value))};
+  if (kind == "a tensor") return {name, ToTensor(value)};
+  if (kind == "a data type" && !nb::isinstance<nb::int_>(value)) {
+    const nb::object dtype = nb::module_::import_("numpy").attr("dtype")(value);
+    return ToArgument(name, kind, dtype.attr("name"));
+  }
+  if (Names texts; nb::try_cast(value, texts)) {
+    return texts.empty() ? Argument(name, std::vector<int64_t>())
+                         : Argument(name, texts);
+  }
+  const Tensor numbers = ToTensor(value);
+  DOPPIO_ENFORCE(!IsComplex(numbers.dtype()), "it cannot be complex");
+  return IsFloat(numbers.dtype()) ? OneOrList<double>(name, numbers)
+                                  : OneOrList<int64_t>(name, numbers);
+}
+
+// Mistakes show here, at the line of Python that makes them.
+OperatorDef ToOperator(const std::string& type, const NameOrNames& inputs,
+                       const NameOrNames& outputs, const nb::kwargs& keywords) {
+  const OperatorKind& kind = DefaultRegistry().Get(type);
+  return InContext(type, [&] {
+    Arguments args;
+    for (const auto [key, value] : keywords) {
+      if (value.is_none()) continue;
+      const auto name = nb::cast<std::string>(key);
+      const ArgumentSpec* spec = kind.schema.FindArg(name);
+      InContext("argument " + name, [&] {
+        args.Set(ToArgument(name, spec ? spec->kind : "", value));
+      });
+    }
+    kind.Create(args);
+    return MakeOperator(type, Listed(inputs), Listed(outputs), args);
+  });
+}
+
+std::vector<GradientName> Paired(const GradientNames& given) {
+  std::vector<GradientName> pairs;
+  if (const auto* one = std::get_if<0>(&given)) {
+    pairs.push_back({*one});
+  } else if (const auto* blobs = std::get_if<1>(&given)) {
+    for (const std::string& blob : *blobs) pairs.push_back({blob});
+  } else {
+    for (const auto& [blob, gradient] : std::get<2>(given))
+      pairs.push_back({blob, gradient});
+  }
+  return pairs;
+}
+
+template <class Field>
+Names NamesIn(const Field& field) {
+  return {field.begin(), field.end()};
+}
+
+void BindOperator(nb::module_& m) {
+  nb::class_<OperatorDef>(m, "Operator",
+                          "One use of an operator, on blobs that it names.")
+      .def(
+          "__init__",
+          [](OperatorDef* self, const std::string& type,
+             const NameOrNames& inputs, const NameOrNames& outputs,
+             const nb::kwargs& arguments) {
+            new (self)
+                OperatorDef(ToOperator(type, inputs, outputs, arguments));
+          },
+          "type"_a, "inputs"_a, "outputs"_a, "arguments"_a,
+          "Operator('FC', ['x', 'w', 'b'], 'y', axis=1). An empty name leaves "
+          "out an input or output, and None an argument.")
+      .def_prop_ro("type", [](const OperatorDef& op) { return op.type(); })
+      .def_prop_ro("inputs",
+                   [](const OperatorDef& op) { return NamesIn(op.input()); })
+      .def_prop_ro("outputs",
+                   [](const OperatorDef& op) { return NamesIn(op.output()); })
+      .def("__repr__",
+           [](const OperatorDef& op) { return NetAsText(MakeNet({op})); });
+}
+
+}  // namespace
+
+void BindNets(nb::module_& m) {
+  BindOperator(m);
+  nb::class_<NetDef>(m, "Net", "A list of operators. str() gives its text.")
+      .def(
+          "__init__",
+          [](NetDef* self, const std::vector<OperatorDef>& operators,
+             const NameOrNames& outputs) {
+            new (self) NetDef(MakeNet(operators, Listed(outputs)));
+          },
+          "operators"_a = nb::tuple(), "outputs"_a = nb::tuple())
+      .def_static(
+          "read", [](const Path& path) { return ReadNet(path); }, "path"_a,
+          "From a .pbtxt, .prototxt or .pb. Workspace.load reads ONNX.")
+      .def_static(
+          "parse", [](const std::string& text) { return ParseNet(text); },
+          "text"_a)
+      .def(
+          "write",
+          [](const NetDef& net, const Path& path) { WriteNet(path, net); },
+          "path"_a)
+      .def("__str__", &NetAsText)
+      .def(
+          "add",
+          [](NetDef& net, const std::string& type, const NameOrNames& inputs,
+             const NameOrNames& outputs, const nb::kwargs& arguments) {
+            const OperatorDef op = ToOperator(type, inputs, outputs, arguments);
+            *net.add_op() = op;
+          },
+          "type"_a, "inputs"_a, "outputs"_a, "arguments"_a,
+          "Appends Operator(type, inputs, outputs, **arguments).")
+      .def_prop_ro("operators",
+                   [](const NetDef& net) {
+                     return std::vector<OperatorDef>(net.op().begin(),
+                                                     net.op().end());
+                   })
+      .def_prop_rw(
+          "outputs",
+          [](const NetDef& net) { return NamesIn(net.external_output()); },
+          [](NetDef& net, const Names& names) {
+            net.mutable_external_output()->Assign(names.begin(), names.end());
+          },
+          "The blobs that a run keeps, or none for all.")
+      .def(
+          "with_backward_pass",
+          [](const NetDef& net, const GradientNames& of,
+             const GradientNames& wrt) {
+            return WithBackwardPass(net, Paired(of), Paired(wrt));
+          },
+          "of"_a, "wrt"_a,
+          "A new net that also gives X_grad for each X in `wrt`, from a "
+          "gradient of ones for each of `of`. A dict names the gradients' "
+          "blobs instead.")
+      .def(
+          "inference_form",
+          [](const NetDef& net) { return InferenceForm(net); },
+          "A new net with is_test set wherever an operator has it.");
+}
+
+}  // namespace doppio::python

@@ -1,0 +1,22 @@
+import re
+import runpy
+from pathlib import Path
+from typing import Any
+
+from numpy.testing import assert_allclose
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_code_in_the_manual_runs() -> None:
+    page = (ROOT / "docs/python.md").read_text()
+    names: dict[str, Any] = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert_allclose(names["workspace"]["y"], 4)
+    assert names["loss"] < 0.2
+    names["test_tt_contraction"]()
+
+
+def test_the_classifier_learns() -> None:
+    names = runpy.run_path(str(ROOT / "examples/classifier/train.py"))
+    assert names["right"].mean() >= 0.865
