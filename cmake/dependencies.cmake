@@ -4,9 +4,10 @@ if(Eigen3_VERSION VERSION_LESS 3.4)
   message(FATAL_ERROR "Doppio needs Eigen 3.4 or later, and found ${Eigen3_VERSION}")
 endif()
 find_package(fmt REQUIRED)
-# The headers take fmt::format from fmt/core.h, which in Debian's fmt is much the lighter.
+# Debian's fmt 9 has a light fmt::format in fmt/core.h, and no other way to a format string's text than a conversion.
+# Version 12 has deprecated both.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)
-  set(fmt_definitions -DFMT_DEPRECATED_HEAVY_CORE)
+  set(fmt_definitions -DFMT_DEPRECATED_HEAVY_CORE -DFMT_DEPRECATED=)
 endif()
 find_package(gflags REQUIRED)
 find_package(hwy REQUIRED)

@@ -28,6 +28,7 @@ install(FILES cmake/doppio-config.cmake ${PROJECT_BINARY_DIR}/doppio-config-vers
 
 # Paths in these start from the file itself, so that an installation may be moved.
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN fmt_definitions " " pc_definitions)
 list(JOIN OpenMP_CXX_LIBRARIES " " pc_openmp)
 set(pc_private "-lhwy -lzip -lz ${pc_openmp} -ldl -lstdc++ -lm")
 function(install_pkg_config name pc_libs)

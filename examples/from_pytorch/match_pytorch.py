@@ -1,6 +1,6 @@
 """Exports models with both of PyTorch's exporters, and compares Doppio's results.
 
-Usage: python compare.py [DOPPIO]
+Usage: python match_pytorch.py [DOPPIO]
 """
 
 import subprocess
