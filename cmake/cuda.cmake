@@ -1,6 +1,10 @@
 # The CUDA device: a module beside the library, built if nvcc and NVIDIA's libraries are found.
 
-option(DOPPIO_CUDA "Build the CUDA device if nvcc is found" ON)
+set(wanted ${PROJECT_IS_TOP_LEVEL})
+if(SKBUILD OR CMAKE_CROSSCOMPILING)
+  set(wanted OFF)
+endif()
+option(DOPPIO_CUDA "Build the CUDA device, if nvcc is found" ${wanted})
 if(NOT DOPPIO_CUDA)
   return()
 endif()
@@ -58,4 +62,4 @@ target_link_libraries(doppio_cuda PRIVATE doppio_cuda_calls ${cuda_libraries})
 target_link_options(doppio_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(doppio_cuda PROPERTIES LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN
                       INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS doppio_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
+install(TARGETS doppio_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda OPTIONAL)

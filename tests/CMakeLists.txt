@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 # Each NAME_test.cc is a program of its own, so that one can be built alone.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET doppio_cuda)
-  list(FILTER test_sources EXCLUDE REGEX "/cuda_test.cc$")
+  list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
 endif()
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)

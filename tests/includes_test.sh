@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Includes point one way, and only kernels see Highway and Eigen.
+# Includes point one way, and only kernels see Highway, Eigen and CUDA.
 cd "$(dirname "$0")/.." || exit 1
 status=0
 forbid() { # FOLDERS PATTERN
@@ -12,4 +12,5 @@ forbid proto 'doppio/(operators|workspace|cli)/'
 forbid operators 'doppio/(proto|workspace|cli)/|google/'
 forbid workspace 'doppio/cli/'
 forbid 'core proto operators workspace cli' 'hwy/|Eigen/' kernels
+forbid 'core proto operators workspace cli' 'cuda|cublas|cudnn|cusolver|doppio/operators/kernels/cuda/' cuda
 exit $status

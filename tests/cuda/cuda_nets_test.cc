@@ -1,21 +1,12 @@
-// The CUDA device, over the emulator; or with DOPPIO_DEVICE=cuda on the GPU,
-// where the tests that look into the emulator are skipped.
+// Nets on the CUDA device: placement, replay and training.
 
-#include <dlfcn.h>
-#include <gmock/gmock.h>
-
-#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <thread>
 
-#include "doppio/proto/defs.h"
-#include "doppio/proto/doppio.pb.h"
 #include "doppio/proto/net_file.h"
-#include "doppio/tests/cuda/emulator/controls.h"
+#include "doppio/tests/cuda/device.h"
 #include "doppio/tests/temporary_folder.h"
-#include "doppio/workspace/check/assertions.h"
-#include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/layers/summary.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/train/trainer.h"
@@ -28,142 +19,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::ThrowsMessage;
-
-emulator::Controls* emulated = nullptr;
-
-const Device& LoadDevice() {
-  const char* const chosen = std::getenv("DOPPIO_DEVICE");
-  if (chosen && chosen == std::string("cuda")) return FindDevice("cuda");
-  void* const module = dlopen(
-      DOPPIO_BINARY_DIR "/tests/cuda/libdoppio_cuda_emulated.so", RTLD_NOW);
-  DOPPIO_ENFORCE(module, "{}", dlerror());
-  emulated = reinterpret_cast<emulator::Controls* (*)()>(
-      dlsym(module, "DoppioEmulatorControls"))();
-  RegisterDevice(*reinterpret_cast<const Device* (*)()>(
-      dlsym(module, "DoppioCudaDevice"))());
-  return FindDevice("cuda");
-}
-
-const Device& Cuda() {
-  static const Device& device = LoadDevice();
-  return device;
-}
-
-CheckOptions AgainstCpu(std::vector<DType> types = {}) {
-  return {.checks = {Check::kDevice},
-          .types = std::move(types),
-          .devices = {&CpuDevice(), &Cuda()},
-          .threads = 1};
-}
-
-// The contract includes that the device refuses what the CPU does.
-CheckOptions WithContract() {
-  CheckOptions options = AgainstCpu();
-  options.checks.push_back(Check::kContract);
-  return options;
-}
-DOPPIO_CHECK_OPERATORS(EveryOperator, WithContract());
-
-// Sizes that the operators' examples do not reach.
-
-struct Call {
-  std::string type;
-  std::vector<Sample> inputs;
-  Arguments args = {};
-  int outputs = 1;
-};
-
-void ExpectAgreement(std::initializer_list<DType> types,
-                     std::initializer_list<Call> calls) {
-  for (const Call& call : calls) {
-    std::vector<std::string> inputs = {"a", "b", "c"},
-                             outputs = {"x", "y", "z"};
-    inputs.resize(call.inputs.size());
-    outputs.resize(call.outputs);
-    for (const DType type : types) {
-      EXPECT_TRUE(AgreesAcrossDevices(
-          MakeOperator(call.type, inputs, outputs, call.args),
-          Draw(call.inputs, type), AgainstCpu()))
-          << call.inputs[0].shape.ToString();
-    }
-  }
-}
-
-Sample Any(const Shape& shape) { return Uniform(shape, -1, 1); }
-
-TEST(Sizes, MatricesForTheLibraries) {
-  for (const Shape& shape : {Shape{104, 104}, Shape{2, 104, 104}}) {
-    ExpectAgreement({DType::kFloat32, DType::kComplex128},
-                    {{"Cholesky", {PositiveDefinite(shape)}},
-                     {"LogDet", {PositiveDefinite(shape)}},
-                     {"CholeskyGradient", {WellConditioned(shape), Any(shape)}},
-                     {"CholeskyInverse", {WellConditioned(shape)}}});
-  }
-  for (const int adjoint : {0, 1}) {
-    ExpectAgreement({DType::kFloat64, DType::kComplex64},
-                    {{"MatrixSolve",
-                      {WellConditioned({2, 1, 130, 130}), Any({2, 130, 3})},
-                      {{"adjoint", adjoint}}},
-                     {"TriangularSolve",
-                      {WellConditioned({2, 1, 40, 40}), Any({3, 40, 5})},
-                      {{"adjoint", adjoint}, {"lower", 0}}},
-                     {"TriangularSolve",
-                      {WellConditioned({40, 40}), Any({40, 5})},
-                      {{"adjoint", adjoint}}}});
-  }
-  ExpectAgreement(
-      {DType::kFloat32},
-      {{"Cholesky", {PositiveDefinite({2, 260, 260})}},
-       {"TriangularSolve", {WellConditioned({2, 260, 260}), Any({260, 2})}}});
-}
-
-TEST(Sizes, BatchesBeyondAGrid) {
-  constexpr int64_t kCount = 65537;
-  ExpectAgreement(
-      {DType::kFloat32},
-      {{"BatchMatMul", {Any({kCount, 2, 1}), Any({kCount, 1, 2})}},
-       {"MatrixSolve", {WellConditioned({kCount, 2, 2}), Any({2, 1})}},
-       {"TTContractionGradient",
-        {Any({kCount * 2}), Any({1, 1}), Any({kCount * 2})},
-        {{"K", 1}, {"M", 1}, {"N", 2}},
-        2},
-       {"ReduceMean", {Any({70, 2, 4100})}, {{"axes", {0, 2}}}}});
-}
-
-// Matrix 0 is sound. Matrix 1 has `entry` as the third of its diagonal.
-Tensor Spoilt(int64_t n, float entry) {
-  Tensor a = Tensor::Zeros(DType::kFloat32, {2, n, n});
-  for (int64_t i = 0; i < 2 * n; ++i)
-    a.data<float>()[i * n + i % n] = i == n + 2 ? entry : 4;
-  return a;
-}
-
-TEST(Cholesky, KeepsTheContractOfInfoAtEverySize) {
-  for (const int64_t n : {5, 104}) {
-    for (const float entry : {-0.001F, 0.0F, NAN, INFINITY}) {
-      Workspace w;
-      w.Feed("A", Spoilt(n, entry));
-      w.Run(MakeOperator("Cholesky", {"A"}, {"L", "info"}),
-            {.device = &Cuda()});
-      EXPECT_THAT(w.Fetch("info").ToVector<int32_t>(), ElementsAre(0, 3));
-      const std::vector<float> l = w.Fetch("L").ToVector<float>();
-      EXPECT_EQ(l[0], 2);
-      EXPECT_EQ(std::ranges::count_if(l, [](float x) { return std::isnan(x); }),
-                n * n);
-      EXPECT_THAT(
-          [&] {
-            w.Run(MakeOperator("Cholesky", {"A"}, {"L"}), {.device = &Cuda()});
-          },
-          ThrowsMessage<Error>(
-              AllOf(HasSubstr("op 0 Cholesky"),
-                    HasSubstr("matrix [1], the leading minor of order 3"))));
-    }
-    EXPECT_TRUE(AgreesAcrossDevices(
-        MakeOperator("Cholesky", {"A"}, {"L", "info", "added"},
-                     {{"jitter", 1e-5}}),
-        {Spoilt(n, -0.001F)}, AgainstCpu()));
-  }
-}
 
 // Placement.
 
@@ -224,7 +79,22 @@ TEST(Placement, BlobsAreSavedAndLoaded) {
   EXPECT_THAT(later.Fetch("z").ToVector<float>(), ElementsAre(3, 4));
 }
 
-// Replay. A net's third run with its state on the device is the first replay.
+// One that does not fit a kernel's parameters.
+TEST(Placement, AVeryLongFormulaRunsOnTheCpu) {
+  std::string formula = "x -> x";
+  for (int i = 1; i <= 100; ++i) formula += fmt::format(" + {}", i);
+  Workspace w;
+  w.Feed("x", Tensor::Scalar(1.0F));
+  Net net(
+      w,
+      MakeNet({MakeOperator("Formula", {"x"}, {"y"}, {{"formula", formula}})}),
+      {.device = &Cuda()});
+  EXPECT_THAT(Steps(net), ElementsAre("Formula cpu"));
+  EXPECT_THAT(w.Fetch("y").ToVector<float>(), ElementsAre(5051));
+}
+
+// Replay. State reaches the device in a net's first run, and the third is
+// recorded.
 
 constexpr char kAccumulate[] = R"(
   op { type: "PickLabels" input: ["x", "labels"] output: "picked" }
@@ -313,7 +183,7 @@ TEST(Threads, ShareWeights) {
   }
 }
 
-// The examples' trainings.
+// Training.
 
 // The examples lie beside a packed test.
 NetDef Example(const std::string& name) {

@@ -1,0 +1,110 @@
+// The CUDA device against the CPU.
+
+#include <cmath>
+
+#include "doppio/tests/cuda/device.h"
+#include "doppio/tests/workspace/check/random_net.h"
+
+namespace doppio {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+// The contract includes that the device refuses what the CPU does.
+CheckOptions WithContract() {
+  CheckOptions options = AgainstCpu();
+  options.checks.push_back(Check::kContract);
+  return options;
+}
+DOPPIO_CHECK_OPERATORS(EveryOperator, WithContract());
+
+TEST(RandomNets, AndTheirBackwardPassesAgree) {
+  for (int64_t seed = 0; seed < 60; ++seed) {
+    const RandomNet net(seed);
+    const CheckReport report = net.Check(AgainstCpu());
+    EXPECT_TRUE(Passed({report}))
+        << ReportsAsText({report}) << NetAsText(net.net());
+  }
+}
+
+// Sizes that the operators' examples do not reach.
+
+TEST(Sizes, MatricesForTheLibraries) {
+  for (const Shape& shape : {Shape{104, 104}, Shape{2, 104, 104}}) {
+    ExpectAgreement({DType::kFloat32, DType::kComplex128},
+                    {{"Cholesky", {PositiveDefinite(shape)}},
+                     {"LogDet", {PositiveDefinite(shape)}},
+                     {"CholeskyGradient", {WellConditioned(shape), Any(shape)}},
+                     {"CholeskyInverse", {WellConditioned(shape)}}});
+  }
+  for (const int adjoint : {0, 1}) {
+    ExpectAgreement({DType::kFloat64, DType::kComplex64},
+                    {{"MatrixSolve",
+                      {WellConditioned({2, 1, 130, 130}), Any({2, 130, 3})},
+                      {{"adjoint", adjoint}}},
+                     {"TriangularSolve",
+                      {WellConditioned({2, 1, 40, 40}), Any({3, 40, 5})},
+                      {{"adjoint", adjoint}, {"lower", 0}}},
+                     {"TriangularSolve",
+                      {WellConditioned({40, 40}), Any({40, 5})},
+                      {{"adjoint", adjoint}}}});
+  }
+  ExpectAgreement(
+      {DType::kFloat32},
+      {{"Cholesky", {PositiveDefinite({2, 260, 260})}},
+       {"TriangularSolve", {WellConditioned({2, 260, 260}), Any({260, 2})}}});
+}
+
+TEST(Sizes, BatchesBeyondAGrid) {
+  constexpr int64_t kCount = 65537;
+  ExpectAgreement(
+      {DType::kFloat32},
+      {{"BatchMatMul", {Any({kCount, 2, 1}), Any({kCount, 1, 2})}},
+       {"MatrixSolve", {WellConditioned({kCount, 2, 2}), Any({2, 1})}},
+       {"TTContractionGradient",
+        {Any({kCount * 2}), Any({1, 1}), Any({kCount * 2})},
+        {{"K", 1}, {"M", 1}, {"N", 2}},
+        2},
+       {"ReduceMean", {Any({70, 2, 4100})}, {{"axes", {0, 2}}}}});
+}
+
+// Matrix 0 is sound. Matrix 1 has `entry` as the third of its diagonal.
+Tensor Spoilt(int64_t n, float entry) {
+  Tensor a = Tensor::Zeros(DType::kFloat32, {2, n, n});
+  for (int64_t i = 0; i < 2 * n; ++i)
+    a.data<float>()[i * n + i % n] = i == n + 2 ? entry : 4;
+  return a;
+}
+
+TEST(Cholesky, KeepsTheContractOfInfoAtEverySize) {
+  for (const int64_t n : {5, 104}) {
+    for (const float entry : {-0.001F, 0.0F, NAN, INFINITY}) {
+      Workspace w;
+      w.Feed("A", Spoilt(n, entry));
+      w.Run(MakeOperator("Cholesky", {"A"}, {"L", "info"}),
+            {.device = &Cuda()});
+      EXPECT_THAT(w.Fetch("info").ToVector<int32_t>(), ElementsAre(0, 3));
+      const std::vector<float> l = w.Fetch("L").ToVector<float>();
+      EXPECT_EQ(l[0], 2);
+      EXPECT_EQ(std::ranges::count_if(l, [](float x) { return std::isnan(x); }),
+                n * n);
+      EXPECT_THAT(
+          [&] {
+            w.Run(MakeOperator("Cholesky", {"A"}, {"L"}), {.device = &Cuda()});
+          },
+          ThrowsMessage<Error>(
+              AllOf(HasSubstr("op 0 Cholesky"),
+                    HasSubstr("matrix [1], the leading minor of order 3"))));
+    }
+    EXPECT_TRUE(AgreesAcrossDevices(
+        MakeOperator("Cholesky", {"A"}, {"L", "info", "added"},
+                     {{"jitter", 1e-5}}),
+        {Spoilt(n, -0.001F)}, AgainstCpu()));
+  }
+}
+
+}  // namespace
+}  // namespace doppio
