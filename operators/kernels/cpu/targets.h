@@ -21,9 +21,10 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CPU_TARGETS_H_
 #define DOPPIO_OPERATORS_KERNELS_CPU_TARGETS_H_
 
+// The bits below HWY_AVX3 are its successors.
 #undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS                                               \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
+#define HWY_DISABLED_TARGETS                                                  \
+  (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
    HWY_SVE2_128)
 
 #include "doppio/operators/kernels/launch.h"
