@@ -176,7 +176,7 @@ TYPED_TEST(GemmTest, EveryTileEdge) {
   for (const Form form : {Form::kPlain, Form::kPacked}) {
     for (const int m : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17}) {
       for (const int n :
-           {0, 1, 2, 3, 4, 7, 8, 10, 16, 17, 32, 41, 64, 65, 83}) {
+           {0, 1, 2, 3, 4, 7, 8, 10, 16, 17, 32, 41, 64, 65, 83, 149}) {
         for (const int k : {0, 1, 3, 16, 37, 130}) {
           Check<TypeParam>(form, m, k, n, this->random_);
         }
