@@ -5,9 +5,11 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET doppio_cuda)
   list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
 endif()
+add_custom_target(test_programs DEPENDS doppio_cli)
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
+  add_dependencies(test_programs ${name})
   # The library does the arithmetic; unoptimised tests build twice as fast.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -17,7 +19,7 @@ foreach(source ${test_sources})
                         nlohmann_json::nlohmann_json)
   # Tests run side by side, where a spinning thread would starve its partner.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive LABELS program)
 endforeach()
 
 if(TARGET doppio_cuda)

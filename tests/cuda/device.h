@@ -9,6 +9,7 @@
 
 #include <cstdlib>
 
+#include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/tests/cuda/emulator/controls.h"

@@ -23,6 +23,7 @@ if(DOPPIO_SANITIZE MATCHES address)
 endif()
 
 get_directory_property(programs BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM programs test_programs)
 foreach(target doppio doppio_cli ${programs})
   target_compile_options(${target} PRIVATE ${checks})
   target_link_options(${target} PRIVATE -fsanitize=${DOPPIO_SANITIZE})

@@ -36,7 +36,8 @@ constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
 // Stores fewer lanes than there are, in pieces of a half, a quarter and so on.
 template <class D>
-HWY_INLINE void StorePieces([[maybe_unused]] hn::Vec<D> v, int64_t count,
+HWY_INLINE void StorePieces([[maybe_unused]] hn::Vec<D> v,
+                            [[maybe_unused]] int64_t count,
                             [[maybe_unused]] hn::TFromD<D>* to) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
