@@ -42,6 +42,7 @@ endif()
 
 if(DOPPIO_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
