@@ -58,7 +58,9 @@ def mlp() -> nn.Module:
 
 
 def transformer_block() -> nn.Module:
-    return nn.TransformerEncoderLayer(64, 4, 256, activation="gelu", batch_first=True)
+    layer = nn.TransformerEncoderLayer(64, 4, 256, activation="gelu", batch_first=True)
+    # Alone, the layer would have its default arguments traced as inputs.
+    return nn.Sequential(layer)
 
 
 # Each with the shape of one input.
