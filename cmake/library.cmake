@@ -80,7 +80,4 @@ function(doppio_limit_exports)
   set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${script})
   target_sources(doppio PRIVATE ${script})
 endfunction()
-# A sanitizer would object to the second copies of hidden code that the tests link.
-if(NOT DOPPIO_SANITIZE)
-  cmake_language(DEFER CALL doppio_limit_exports)
-endif()
+cmake_language(DEFER CALL doppio_limit_exports)

@@ -5,6 +5,9 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET doppio_cuda)
   list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
 endif()
+# These call what the shared library does not export. None links both: it would have two registries.
+set(tests_of_internals check_test compress_test fuzz_targets_test gemm_test layers_test
+    linalg_kernels_test onnx_cases_test onnx_import_test reduce_test)
 add_custom_target(test_programs DEPENDS doppio_cli)
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)
@@ -14,9 +17,12 @@ foreach(source ${test_sources})
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                              DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  # The archive supplies what the shared library does not export.
-  target_link_libraries(${name} PRIVATE doppio doppio_static GTest::gmock GTest::gtest_main
-                        nlohmann_json::nlohmann_json)
+  set(library doppio)
+  if(name IN_LIST tests_of_internals)
+    set(library doppio_static)
+  endif()
+  target_link_libraries(${name} PRIVATE ${library} GTest::gmock GTest::gtest_main
+                        nlohmann_json::nlohmann_json ZLIB::ZLIB)
   # Tests run side by side, where a spinning thread would starve its partner.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive LABELS program)
@@ -34,7 +40,7 @@ add_test(NAME includes_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh
 
 add_library(fuzz_targets STATIC fuzz/files.cc fuzz/mutate.cc fuzz/nets.cc)
 target_compile_options(fuzz_targets PRIVATE -O0)
-target_link_libraries(fuzz_targets PUBLIC doppio PRIVATE doppio_static ZLIB::ZLIB)
+target_link_libraries(fuzz_targets PUBLIC doppio_static PRIVATE ZLIB::ZLIB)
 target_link_libraries(fuzz_targets_test PRIVATE fuzz_targets)
 
 if(DOPPIO_SANITIZE)

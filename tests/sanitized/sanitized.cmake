@@ -22,6 +22,10 @@ if(DOPPIO_SANITIZE MATCHES address)
   set_property(SOURCE ${kernels} TARGET_DIRECTORY doppio PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
+# The references' matrix product would take most of the tests' time.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/operators/linalg/plain_matrix.cc TARGET_DIRECTORY doppio
+                            PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+
 get_directory_property(programs BUILDSYSTEM_TARGETS)
 list(REMOVE_ITEM programs test_programs)
 foreach(target doppio doppio_cli ${programs})

@@ -56,7 +56,7 @@ class FormulaProgram {
     int64_t period = 0;
   };
   struct Constant {
-    std::array<char, kWidestVector> bytes;
+    alignas(double) std::array<char, kWidestVector> bytes;
     int reg;
   };
 
