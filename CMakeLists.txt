@@ -4,6 +4,7 @@ project(doppio VERSION 0.1.0 LANGUAGES CXX
 
 option(DOPPIO_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(DOPPIO_PYTHON "Build the Python package, with the nanobind that Python finds" OFF)
+option(DOPPIO_UNITY "Compile each folder as one unit: faster from cold, slower after an edit" ON)
 option(DOPPIO_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -21,12 +22,14 @@ include(GNUInstallDirs)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 include(cmake/dependencies.cmake)
 include(cmake/public_headers.cmake)
+include(cmake/unity.cmake)
 include(cmake/library.cmake)
 include(cmake/mpi.cmake)
 include(cmake/cuda.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(doppio_cli ${cli_sources})
+doppio_compile_by_folder(doppio_cli ${cli_sources})
 set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio
                       INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 target_compile_definitions(doppio_cli PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")

@@ -38,6 +38,7 @@ endif()
 # All but one file is plain C++, which the tests link to an emulator too.
 file(GLOB cuda_sources CONFIGURE_DEPENDS operators/kernels/cuda/*.cc)
 add_library(doppio_cuda_calls OBJECT ${cuda_sources})
+doppio_compile_by_folder(doppio_cuda_calls ${cuda_sources})
 set_target_properties(doppio_cuda_calls PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(doppio_cuda_calls SYSTEM PUBLIC ${toolkit}/include ${DOPPIO_CUDNN_HEADERS})
 target_link_libraries(doppio_cuda_calls PUBLIC doppio)

@@ -38,6 +38,10 @@ target_link_libraries(doppio
   PRIVATE Eigen3::Eigen hwy::hwy OpenMP::OpenMP_CXX PkgConfig::libzip ZLIB::ZLIB
           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
+# A static program links whole objects, and wants only some of these. Highway's files also include themselves.
+list(FILTER sources EXCLUDE REGEX "/(operators/kernels(/cpu|/eigen)?|workspace)/[^/]*$")
+doppio_compile_by_folder(doppio ${sources})
+
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 

@@ -5,8 +5,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(doppio_python NB_SUPPRESS_WARNINGS
-                    arrays.cc checks.cc module.cc nets.cc training.cc workspace.cc)
+file(GLOB bindings CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(doppio_python NB_SUPPRESS_WARNINGS ${bindings})
+doppio_compile_by_folder(doppio_python ${bindings})
 set_target_properties(doppio_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 target_compile_definitions(doppio_python PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(doppio_python PRIVATE doppio)

@@ -10,9 +10,9 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
-class Program : public ProgramTest {
+class Summaries : public ProgramTest {
  protected:
-  Program() {
+  Summaries() {
     folder_.Put("net.pbtxt", R"(
         op { type: "FC" input: ["X", "w", "b"] output: "h" }
         op { type: "Relu" input: "h" output: "h" }
@@ -23,7 +23,7 @@ class Program : public ProgramTest {
   }
 };
 
-TEST_F(Program, SummarisesANetWithoutAnnotations) {
+TEST_F(Summaries, SummarisesANetWithoutAnnotations) {
   const auto json = nlohmann::json::parse(
       Doppio("summary net.pbtxt --params w.npz --shape X=1x4x1x1 --json"));
   EXPECT_EQ(json["layers"].size(), 3);
@@ -33,13 +33,13 @@ TEST_F(Program, SummarisesANetWithoutAnnotations) {
   EXPECT_EQ(json["multiply_adds"], 24);
 }
 
-TEST_F(Program, SummaryNamesTheDeviceIfAsked) {
+TEST_F(Summaries, SummaryNamesTheDeviceIfAsked) {
   const std::string summary = "summary net.pbtxt --params w.npz --shape X=1x4";
   EXPECT_THAT(Doppio(summary), Not(HasSubstr("Device")));
   EXPECT_THAT(Doppio(summary + " --device cpu"), HasSubstr("12     cpu\n"));
 }
 
-TEST_F(Program, SaysWhatASummaryLacks) {
+TEST_F(Summaries, SaysWhatASummaryLacks) {
   const auto refusal = [&](const std::string& flags) {
     return Doppio("summary net.pbtxt --params w.npz " + flags, 1);
   };
@@ -50,14 +50,14 @@ TEST_F(Program, SaysWhatASummaryLacks) {
   EXPECT_THAT(refusal("--shape Y=1x4"), HasSubstr("no input \"Y\""));
 }
 
-TEST_F(Program, MarksShapesThatDependOnData) {
+TEST_F(Summaries, MarksShapesThatDependOnData) {
   folder_.Put("mask.pbtxt",
               R"(op { type: "BooleanMask" input: ["X", "m"] output: "Y" })");
   EXPECT_THAT(Doppio("summary mask.pbtxt --shape X=3,m=3:bool"),
               HasSubstr("BooleanMask  ?"));
 }
 
-TEST_F(Program, DrawsLayersAsGroupsAndNamesAsText) {
+TEST_F(Summaries, DrawsLayersAsGroupsAndNamesAsText) {
   layers::Model m;
   m.Output("Y", layers::Dense(3).Named("<b>\"q\"&lt;\\N")(
                     m.Input("X\xff\n", {2, 4})));

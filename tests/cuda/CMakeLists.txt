@@ -1,6 +1,7 @@
 # The CUDA device's code over an emulator, as a module that the tests here load.
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cc)
 add_library(doppio_cuda_emulated MODULE ${emulator_sources})
+doppio_compile_by_folder(doppio_cuda_emulated ${emulator_sources})
 target_link_libraries(doppio_cuda_emulated PRIVATE doppio_cuda_calls ${DOPPIO_libcudnn.so.9})
 target_link_options(doppio_cuda_emulated PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic)
 target_compile_options(doppio_cuda_emulated PRIVATE -O1)

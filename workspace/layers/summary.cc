@@ -16,7 +16,7 @@ namespace {
 // "12,345"
 std::string Grouped(int64_t number) {
   std::string text = std::to_string(number);
-  for (auto i = std::ssize(text) - 3; i > 0; i -= 3) text.insert(i, ",");
+  for (auto i = std::ssize(text) - 3; i > 0; i -= 3) text.insert(i, 1, ',');
   return text;
 }
 

@@ -9,11 +9,11 @@
 namespace doppio::onnx {
 namespace {
 
-struct Spelling {
+struct NamedFormula {
   const char *name, *formula;
 };
 // Where output i of m lies among n inputs, if the scale is up / down.
-constexpr Spelling kCoordinates[] = {
+constexpr NamedFormula kCoordinates[] = {
     {"half_pixel", "(i + 0.5) * down / up - 0.5"},
     {"half_pixel_symmetric",
      "(n - m * down / up) / 2 + (i + 0.5) * down / up - 0.5"},
@@ -21,16 +21,17 @@ constexpr Spelling kCoordinates[] = {
     {"align_corners", "m > 1 ? i * (n - 1) / (m - 1) : 0"},
     {"asymmetric", "i * down / up"},
     {"tf_half_pixel_for_nn", "(i + 0.5) * down / up"}};
-constexpr Spelling kRoundings[] = {{"round_prefer_floor", "ceil(p - 0.5)"},
-                                   {"round_prefer_ceil", "floor(p + 0.5)"},
-                                   {"floor", "floor(p)"},
-                                   {"ceil", "ceil(p)"}};
+constexpr NamedFormula kRoundings[] = {{"round_prefer_floor", "ceil(p - 0.5)"},
+                                       {"round_prefer_ceil", "floor(p + 0.5)"},
+                                       {"floor", "floor(p)"},
+                                       {"ceil", "ceil(p)"}};
 
 // Opsets before 11 have no such attribute, and mean `earlier`.
-const Spelling& Choose(SourceNode& n, const char* attribute,
-                       std::span<const Spelling> table, const char* earlier) {
+const NamedFormula& Choose(SourceNode& n, const char* attribute,
+                           std::span<const NamedFormula> table,
+                           const char* earlier) {
   std::vector<std::string> names;
-  for (const Spelling& row : table) names.emplace_back(row.name);
+  for (const NamedFormula& row : table) names.emplace_back(row.name);
   const std::string name =
       n.opset() < 11 ? earlier : n.Choice(attribute, names);
   return table[std::ranges::find(names, name) - names.begin()];
@@ -108,7 +109,7 @@ class Resizer {
 
  private:
   std::string mode_;
-  Spelling coordinates_, rounding_;
+  NamedFormula coordinates_, rounding_;
   double cubic_;
   bool exclude_outside_;
 };

@@ -275,14 +275,14 @@ class Solvers final : public SolverKernels<T> {
 };
 
 template <class... T>
-void AddFor(Queue& queue) {
+void AddSolvers(Queue& queue) {
   (queue.Set<SolverKernels<T>>(std::make_unique<Solvers<T>>(queue)), ...);
 }
 
 }  // namespace
 
 void AddSolverKernels(Queue& queue) {
-  AddFor<float, double, Complex64, Complex128>(queue);
+  AddSolvers<float, double, Complex64, Complex128>(queue);
 }
 
 }  // namespace doppio::kernels::cuda

@@ -91,7 +91,7 @@ TEST(Pool, LargeImagesMatchReference) {
   }
 }
 
-std::vector<float> Result(const NetDef& net, const Sample& x) {
+std::vector<float> Outcome(const NetDef& net, const Sample& x) {
   Workspace ws;
   ws.Feed("x", Draw({x})[0]);
   ws.Run(net);
@@ -101,18 +101,18 @@ std::vector<float> Result(const NetDef& net, const Sample& x) {
 
 TEST(Pool, EveryTiedMaximumGetsTheGradient) {
   const Arguments args = {{"kernel", 3}};
-  EXPECT_THAT(Result(MakeNet({MakeOperator("MaxPool", {"x"}, {"y"}, args),
-                              MakeOperator("MaxPoolGradient", {"x", "y", "y"},
-                                           {"result"}, args)}),
-                     Given({1, 1, 3}, {5, 2, 5})),
+  EXPECT_THAT(Outcome(MakeNet({MakeOperator("MaxPool", {"x"}, {"y"}, args),
+                               MakeOperator("MaxPoolGradient", {"x", "y", "y"},
+                                            {"result"}, args)}),
+                      Given({1, 1, 3}, {5, 2, 5})),
               ElementsAre(5, 0, 5));
 }
 
 TEST(Pool, SamePaddingCentresWindowsThatLeaveInputsOver) {
   const Arguments args = {{"kernel", 1}, {"stride", 3}, {"legacy_pad", 2}};
   EXPECT_THAT(
-      Result(MakeNet({MakeOperator("MaxPool", {"x"}, {"result"}, args)}),
-             Given({1, 1, 6}, {0, 1, 2, 3, 4, 5})),
+      Outcome(MakeNet({MakeOperator("MaxPool", {"x"}, {"result"}, args)}),
+              Given({1, 1, 6}, {0, 1, 2, 3, 4, 5})),
       ElementsAre(1, 4));
 }
 

@@ -58,7 +58,7 @@ class Fenced {
  private:
   char* pages_;
   int64_t bytes_, size_, step_;
-  Matrix<T> first_;
+  Matrix<T> first_{};
 };
 
 double Activate(Activation activation, double x) {
@@ -169,8 +169,8 @@ class GemmTest : public testing::Test {
  protected:
   std::mt19937 random_;
 };
-using Types = testing::Types<float, double>;
-TYPED_TEST_SUITE(GemmTest, Types);
+using RealTypes = testing::Types<float, double>;
+TYPED_TEST_SUITE(GemmTest, RealTypes);
 
 TYPED_TEST(GemmTest, EveryTileEdge) {
   for (const Form form : {Form::kPlain, Form::kPacked}) {

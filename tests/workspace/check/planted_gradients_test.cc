@@ -56,7 +56,7 @@ struct Tap {
   }
 };
 
-struct Fault {
+struct WrongGradient {
   const char* name;
   double factor = 1;   // For the gradient of one input.
   bool blind = false;  // Whether constants replace the outputs' gradients.
@@ -64,7 +64,7 @@ struct Fault {
 
 // Checks the gradient of scale * type(inputs), with a fault at `input`.
 CheckReport CheckPlanted(const std::string& type, double scale,
-                         const Fault& fault, int64_t input) {
+                         const WrongGradient& fault, int64_t input) {
   Registry registry = DefaultRegistry();
   registry.Add<Tap>("Tap");
   OperatorKind planted = registry.Get(type);
@@ -121,8 +121,8 @@ TEST_P(PlantedGradient, IsCaught) {
   inputs.erase(inputs.lower_bound(std::ssize(schema.inputs) + 3), inputs.end());
   if (inputs.empty()) GTEST_SKIP() << "its gradient is zero, or it has none";
   for (const double scale : {1.0, kSmall}) {
-    for (const Fault& fault :
-         {Fault{"zero", 0},
+    for (const WrongGradient& fault :
+         {WrongGradient{"zero", 0},
           {"negated", -1},
           {"1% too large", 1.01},
           {"NaN", std::numeric_limits<double>::quiet_NaN()},

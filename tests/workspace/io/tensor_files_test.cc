@@ -273,8 +273,7 @@ TEST_F(TensorFiles, TablesAsPeopleSaveThem) {
   const Tensor expected = Tensor::Of<float>({2, 3}, {1, -2.5, 3, 4, 5, 0.06f});
   for (const char* text : {
            "1,-2.5,3\n4,5,0.06",
-           "\xEF\xBB\xBF"
-           "a,b,c\r\n1,-2.5,3\r\n\r\n,,\r\n4,5,6e-2\r\n",
+           "\uFEFFa,b,c\r\n1,-2.5,3\r\n\r\n,,\r\n4,5,6e-2\r\n",
            "Results, 2024\r\rx1;x2;x3\r1;-2,5;3\r4;5;0,06\r",
            "Run 7;;\n;;\n1;-2.5;3\n4;5;0.06\n",
            "a b\tc\td\n1\t-2,5\t3\n4\t5\t,06\n",
