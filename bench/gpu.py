@@ -36,7 +36,9 @@ class Doppio:
 
 def classifier(x: Any, labels: Any, w: list[Any]) -> Any:
     hidden = functional.linear(x.flatten(1), w[0], w[1]).relu()
-    return functional.cross_entropy(functional.linear(hidden, w[2], w[3]), labels.long())
+    return functional.cross_entropy(
+        functional.linear(hidden, w[2], w[3]), labels.long()
+    )
 
 
 def lenet(x: Any, labels: Any, w: list[Any]) -> Any:
@@ -60,9 +62,13 @@ def training_pass(doppio: Doppio, loss: Callable[..., Any], batch: int) -> Case:
     doppio("run", example / "init.pbtxt", "--output", "init.npz")
     made = doppio.load("init.npz")
     names = [f"{kind}{i + 1}" for i in range(len(made) // 2) for kind in "wb"]
-    net = doppio("grad", example / "model.pbtxt", "--of", "loss", "--wrt", ",".join(names))
+    net = doppio(
+        "grad", example / "model.pbtxt", "--of", "loss", "--wrt", ",".join(names)
+    )
     inputs = {
-        "images": (normal("float32", batch, 28, 28) * 40 + 128).clip(0, 255).astype("uint8"),
+        "images": (normal("float32", batch, 28, 28) * 40 + 128)
+        .clip(0, 255)
+        .astype("uint8"),
         "labels": (np.arange(batch) % 10).astype("uint8"),
         **{name: made[name] for name in names},
     }
@@ -83,9 +89,20 @@ def rows(doppio: Doppio) -> Iterator[tuple[str, Callable[[], Case]]]:
     ]
     for name, make, shapes in table:
         for shape in shapes.split():
-            yield f"{name} {shape}", partial(make, "float32", *map(int, shape.split("x")))
-    for loss, batch in (classifier, 64), (lenet, 64), (autoencoder, 11), (autoencoder, 1000):
-        yield f"Training pass of {loss.__name__}, batch {batch}", partial(training_pass, doppio, loss, batch)
+            yield (
+                f"{name} {shape}",
+                partial(make, "float32", *map(int, shape.split("x"))),
+            )
+    for loss, batch in (
+        (classifier, 64),
+        (lenet, 64),
+        (autoencoder, 11),
+        (autoencoder, 1000),
+    ):
+        yield (
+            f"Training pass of {loss.__name__}, batch {batch}",
+            partial(training_pass, doppio, loss, batch),
+        )
 
 
 def measure(doppio: Doppio, case: Case, device: str) -> tuple[float, float, bool]:
@@ -112,7 +129,8 @@ def measure(doppio: Doppio, case: Case, device: str) -> tuple[float, float, bool
         (name,) = ours
         theirs = {name: theirs}
     agree = all(
-        np.linalg.norm(ours[name].ravel() - value.cpu().numpy().ravel()) <= 1000 * np.finfo("float32").eps * float(value.norm())
+        np.linalg.norm(ours[name].ravel() - value.cpu().numpy().ravel())
+        <= 1000 * np.finfo("float32").eps * float(value.norm())
         for name, value in theirs.items()
     )
     seconds = json.loads(doppio("bench", *operands, "--json"))["median_ns"] * 1e-9
@@ -122,7 +140,11 @@ def measure(doppio: Doppio, case: Case, device: str) -> tuple[float, float, bool
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    parser.add_argument("--rows", default="", help="time only rows whose names hold one of these, as in 8x8,lenet")
+    parser.add_argument(
+        "--rows",
+        default="",
+        help="time only rows whose names hold one of these, as in 8x8,lenet",
+    )
     parser.add_argument("command", nargs="+", help="what starts doppio")
     options = parser.parse_args()
     # PyTorch convolves in TF32 unless told otherwise.
@@ -136,7 +158,10 @@ def main() -> None:
             if not any(word in row for word in options.rows.split(",")):
                 continue
             ours, theirs, agree = measure(doppio, make(), options.device)
-            print(f"| {row} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f} |", flush=True)
+            print(
+                f"| {row} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f} |",
+                flush=True,
+            )
             if not agree:
                 differing.append(row)
     if differing:

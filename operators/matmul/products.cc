@@ -180,7 +180,7 @@ struct MatMul {
     const int64_t calls = kIsComplex<T> ? repeats * loops[0].count : repeats;
     const bool share_calls = calls >= 2 * int64_t{ctx.threads};
     const Context inner = share_calls ? ctx.OneThread() : ctx;
-    const double nanoseconds = 30 + static_cast<double>(y.size() / calls) *
+    const double nanoseconds = 30 + static_cast<double>(y.size()) / calls *
                                         sides.a.matrix.cols * sizeof(T) / 100;
     ParallelFor(share_calls ? ctx : ctx.OneThread(), calls, nanoseconds,
                 [&](int64_t call, int64_t end) {

@@ -137,20 +137,21 @@ void ReadText(std::string_view input) {
 }
 
 Inputs Texts() {
-  return {"\0a, b -> a > 0 && !b ? exp(a) * b : -1e-3"s,
-          "\0x -> t = tanh(x); min(t, 2) / pow(t, 3), t <= x || t != 1"s,
-          "\1pads=[1, 2]",
-          "\1order=NHWC",
-          "\1alpha=1.5,true",
-          "\2X=1x3x28:int64",
-          "\3op { type: 'If' input: ['a'] arg { name: 'n' n { op { arg { name: "
-          "'t' t { dims: 1 float_data: 2 } } } } } } # note\r\n",
-          "\5a,b\n1,2.5\n-3e2,nan\n",
-          "\4Title\r\n\r\nx;y\r\n1,5;2\r\n3;4\r\n",
-          "\4\uFEFF# note\n\"1\"\t\u22122\n3\t+4\u00A0\n",
-          "\4 1  2\r 3  4\r",
-          "\5|1|2|\n|3|4|\n",
-          "\4Title\nx\n1.125\n2.5\n"};
+  return {
+      "\0a, b -> a > 0 && !b ? exp(a) * b : -1e-3"s,
+      "\0x -> t = tanh(x); min(t, 2) / pow(t, 3), t <= x || t != 1"s,
+      "\1pads=[1, 2]",
+      "\1order=NHWC",
+      "\1alpha=1.5,true",
+      "\2X=1x3x28:int64",
+      ("\3op { type: 'If' input: ['a'] arg { name: 'n' n { op { arg { name: "
+       "'t' t { dims: 1 float_data: 2 } } } } } } # note\r\n"),
+      "\5a,b\n1,2.5\n-3e2,nan\n",
+      "\4Title\r\n\r\nx;y\r\n1,5;2\r\n3;4\r\n",
+      "\4\uFEFF# note\n\"1\"\t\u22122\n3\t+4\u00A0\n",
+      "\4 1  2\r 3  4\r",
+      "\5|1|2|\n|3|4|\n",
+      "\4Title\nx\n1.125\n2.5\n"};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/io/formats.h"
@@ -79,8 +80,9 @@ std::vector<Entry> ParseHeader(const std::string& text, int64_t data_bytes) {
       return ParseEntry(item.key(), item.value());
     }));
   }
-  std::ranges::stable_sort(
-      entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  std::ranges::sort(entries, {}, [](const Entry& e) {
+    return std::tie(e.begin, e.end, e.name);
+  });
   int64_t end = 0;
   for (const Entry& entry : entries) {
     DOPPIO_ENFORCE(entry.begin == end,

@@ -2,6 +2,7 @@
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>
+#include <span>
 
 #include <algorithm>
 #include <cmath>
@@ -211,7 +212,7 @@ void Getrs(cublasOperation_t op, const void* lu, int leading, const int* pivots,
 template <class Item>
 void RequireBatch(const Item* array, int count) {
   EMULATOR_REQUIRE(count > 0 && count <= kMostBatch);
-  EMULATOR_REQUIRE(IsOnDevice(array, count * sizeof(Item)));
+  EMULATOR_REQUIRE(IsOnDevice(array, std::span(array, count).size_bytes()));
 }
 
 }  // namespace
