@@ -72,13 +72,9 @@ struct ChannelGroups {
       s.SetOutputView(1 + i, i, vector);
     }
     if (!s.wants_output(0)) return;
-    Tensor count = Tensor::Zeros(s.type(), statistics);
-    if (s.type() == DType::kFloat32) {
-      std::fill_n(static_cast<float*>(count.raw()), statistics.size(), terms);
-    } else {
-      std::fill_n(static_cast<double*>(count.raw()), statistics.size(), terms);
-    }
-    s.SetOutputValue(0, std::move(count));
+    Tensor count = Tensor::Zeros(DType::kInt64, statistics);
+    std::fill_n(count.data<int64_t>(), count.size(), terms);
+    s.SetOutputValue(0, count.Cast(s.type()));
   }
 
   void Gradient(GradientBuilder& g) const {

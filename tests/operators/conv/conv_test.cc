@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <numeric>
+#include <span>
 
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/check/assertions.h"
@@ -114,6 +115,20 @@ TEST(Pool, SamePaddingCentresWindowsThatLeaveInputsOver) {
       Outcome(MakeNet({MakeOperator("MaxPool", {"x"}, {"result"}, args)}),
               Given({1, 1, 6}, {0, 1, 2, 3, 4, 5})),
       ElementsAre(1, 4));
+}
+
+// It has no Run, whose signature would limit its types.
+TEST(ChannelGroups, CountsInAnyTypeOfItsInput) {
+  for (const DType dtype : {DType::kUInt8, DType::kInt32, DType::kComplex64}) {
+    Workspace workspace;
+    workspace.Feed("x", Tensor::Zeros(dtype, {1, 2, 3}));
+    workspace.Run(MakeOperator("ChannelGroups", {"x"}, {"count"}));
+    const Tensor count = workspace.Fetch("count");
+    EXPECT_EQ(count.dtype(), dtype);
+    const Tensor values = count.Cast(DType::kFloat32);
+    EXPECT_THAT(std::span(values.data<float>(), values.size()),
+                ElementsAre(3, 3));
+  }
 }
 
 }  // namespace
