@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -59,9 +60,10 @@ def autoencoder(x: Any, _: Any, w: list[Any]) -> Any:
 def training_pass(doppio: Doppio, loss: Callable[..., Any], batch: int) -> Case:
     """The gradients of an example's loss. Its weights are inputs, which change in training."""
     example = EXAMPLES / loss.__name__
-    doppio("run", example / "init.pbtxt", "--output", "init.npz")
+    init = example / "init.pbtxt"
+    names = re.findall(r'output: "(\w+)"', init.read_text())
+    doppio("run", init, "--fetch", ",".join(names), "--output", "init.npz")
     made = doppio.load("init.npz")
-    names = [f"{kind}{i + 1}" for i in range(len(made) // 2) for kind in "wb"]
     net = doppio(
         "grad", example / "model.pbtxt", "--of", "loss", "--wrt", ",".join(names)
     )
