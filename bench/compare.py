@@ -24,7 +24,7 @@ def output(*command: object) -> str:
 
 
 def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, float]:
-    """The seconds that Doppio takes, and that the arithmetic or the memory traffic alone would."""
+    """Doppio's seconds, those of the memory traffic alone, and the arithmetic to be done."""
     net, inputs, parameters, result = (
         folder / name for name in ["net.pbtxt", "x.npz", "w.npz", "y.npy"]
     )
@@ -48,13 +48,12 @@ def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, f
             ours.dtype
         ).eps * np.linalg.norm(theirs):
             sys.exit(f"{row}: Doppio and {peer} disagree")
-    rate = float(output(BUILD / "bench/limits")) * 4 / ours.itemsize
     return {
         "Doppio": json.loads(output(BUILD / "doppio", "bench", *operands, "--json"))[
             "median_ns"
         ]
         * 1e-9,
-        "arithmetic": case.operations / rate,
+        "float32 operations": case.operations * ours.itemsize / 4,
         "memory": float(
             output(
                 BUILD / "bench/limits",
@@ -96,6 +95,7 @@ def main() -> None:
     if not makers or options.rounds < 1:
         parser.error("there is nothing to time")
     best: dict[tuple[str, str], float] = defaultdict(lambda: math.inf)
+    peak = 0.0
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(options.rounds):
             for peer in PEERS:
@@ -110,12 +110,15 @@ def main() -> None:
                 peers = [peer for peer in PEERS if math.isfinite(best[row, peer])]
                 for who, seconds in measure(row, make(), peers, Path(folder)).items():
                     best[row, who] = min(best[row, who], seconds)
+                peak = max(peak, float(output(BUILD / "bench/limits")))
+    print(f"The peak is {peak / 1e9:.0f} GFLOP/s in float32.\n")
     print("| Work | Doppio |", " | ".join(PEERS), "| Lead | Share of the limit |")
     print("|---|" + "--:|" * (len(PEERS) + 2) + "---|")
     for row in makers:
         ours, fastest = best[row, "Doppio"], min(best[row, peer] for peer in PEERS)
         least, limit = max(
-            (best[row, limit], limit) for limit in ["arithmetic", "memory"]
+            (best[row, "float32 operations"] / peak, "arithmetic"),
+            (best[row, "memory"], "memory"),
         )
         times = [duration(best[row, who]) for who in ["Doppio", *PEERS]]
         lead = f"{fastest / ours:.1f}" if math.isfinite(fastest) else ""
