@@ -10,6 +10,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
+#include "doppio/proto/quiet.h"
 
 namespace doppio {
 namespace {
@@ -43,14 +44,19 @@ std::string SuggestField(const std::string& complaint) {
       pb::DescriptorPool::generated_pool()->FindMessageTypeByName(parts[1]);
   std::vector<std::string> fields;
   for (int i = 0; type != nullptr && i < type->field_count(); ++i) {
-    fields.push_back(type->field(i)->name());
+    fields.emplace_back(type->field(i)->name());
   }
   return Suggestion(parts[3], fields);
 }
 
 // Later errors are mostly the first one's echoes.
 struct FirstError : pb::io::ErrorCollector {
-  void AddError(int line, int column, const std::string& complaint) override {
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  void AddError(int line, int column, const std::string& text) override {
+#else
+  void RecordError(int line, int column, absl::string_view text) override {
+#endif
+    const std::string complaint(text);
     if (!message.empty()) return;
     if (line >= 0) message = fmt::format(":{}:{}", line + 1, column + 1);
     message += ": " + complaint;
@@ -68,7 +74,7 @@ std::vector<const pb::FieldDescriptor*> MessageFields(const pb::Message& m) {
 }
 
 void Modernize(pb::Message& message) {
-  if (auto* device = pb::DynamicCastToGenerated<DeviceOption>(&message);
+  if (auto* device = dynamic_cast<DeviceOption*>(&message);
       device != nullptr && device->has_cuda_gpu_id()) {
     if (!device->has_device_id()) device->set_device_id(device->cuda_gpu_id());
     device->clear_cuda_gpu_id();
@@ -112,7 +118,7 @@ void ParseText(std::string_view bytes, std::string_view source,
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
-  const pb::LogSilencer silence;
+  const QuietProtobuf quiet;
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
@@ -126,7 +132,7 @@ void ReadMessage(const std::string& path, pb::Message& message) {
   const bool is_text = IsText(path);
   const std::string bytes = ReadFile(path, kMostBytes);
   if (is_text) return ParseText(bytes, path, message);
-  const pb::LogSilencer silence;
+  const QuietProtobuf quiet;
   DOPPIO_ENFORCE(message.ParseFromString(bytes),
                  "{}: this is not a binary {}, or it is damaged or nests more "
                  "than {} deep; the name of a text file must end in .pbtxt",
@@ -138,7 +144,7 @@ std::string Serialize(const pb::Message& message, bool as_text) {
   EnforceReadable(message, as_text, 0);
   DOPPIO_ENFORCE(message.IsInitialized(), "{} must be set",
                  message.InitializationErrorString());
-  const pb::LogSilencer silence;
+  const QuietProtobuf quiet;
   pb::TextFormat::Printer printer;
   printer.SetUseUtf8StringEscaping(true);
   std::string bytes;

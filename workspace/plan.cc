@@ -11,6 +11,7 @@
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
 #include "doppio/proto/net_file.h"
+#include "doppio/proto/quiet.h"
 #include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/condition.h"
@@ -144,7 +145,7 @@ bool IsPlanFile(const std::string& path) {
   const std::string bytes = ReadFile(path, std::numeric_limits<int>::max());
   if (Extension(path) == ".pb") {
     // A net's type has the field number of a plan's steps, and may be empty.
-    const google::protobuf::LogSilencer silence;
+    const QuietProtobuf quiet;
     PlanDef plan;
     return plan.ParseFromString(bytes) &&
            std::ranges::any_of(plan.execution_step(), [](const auto& step) {

@@ -9,6 +9,7 @@
 #include "doppio/core/registry.h"
 #include "doppio/core/shapes.h"
 #include "doppio/proto/defs.h"
+#include "doppio/proto/quiet.h"
 #include "doppio/tests/fuzz/targets.h"
 #include "doppio/workspace/backward.h"
 #include "doppio/workspace/check/draw.h"
@@ -67,7 +68,7 @@ Tensor Filled(DType dtype, const std::vector<int64_t>& dims,
 // The net's arguments are its inputs: ints is the shape, and t has the type and
 // values. With an i, one is a parameter. num_workers chooses how it runs.
 void RunNet(std::string_view input) {
-  const google::protobuf::LogSilencer silence;
+  const QuietProtobuf quiet;
   NetDef def;
   DOPPIO_ENFORCE(def.ParseFromString(std::string(input)), "no net");
   Workspace workspace(SmallOperators());
@@ -135,7 +136,7 @@ Inputs Nets() {
 
 // Now and then adds what bytes would not find: an operator, or an argument.
 std::string MutateNet(const std::string& input, uint64_t seed) {
-  const google::protobuf::LogSilencer silence;
+  const QuietProtobuf quiet;
   const Random random(~seed);
   NetDef net;
   if (random.Below(0, 4) > 0 || !net.ParseFromString(input) || net.op().empty())

@@ -14,6 +14,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
+#include "doppio/proto/quiet.h"
 #include "doppio/proto/tensor_proto.h"
 
 namespace doppio::io {
@@ -116,7 +117,7 @@ SavedBlobs ReadRecords(std::istream& file, int64_t size,
     value.resize(lengths[1]);
     read(value.data(), lengths[1]);
     InContext(BlobPlace(name), [&] {
-      const google::protobuf::LogSilencer silence;
+      const QuietProtobuf quiet;
       BlobProto blob;
       DOPPIO_ENFORCE(blob.ParseFromString(value), "its record is damaged");
       found[name].Add(blob);
