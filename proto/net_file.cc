@@ -5,6 +5,7 @@
 #include <google/protobuf/text_format.h>
 
 #include <limits>
+#include <string_view>
 #include <vector>
 
 #include "doppio/core/error.h"
@@ -30,7 +31,7 @@ bool IsText(const std::string& path) {
 }
 
 // For protobuf's `Message type "doppio.NetDef" has no field named "opp".`
-std::string SuggestField(const std::string& complaint) {
+std::string SuggestField(std::string_view complaint) {
   std::vector<std::string> parts(1);
   for (const char c : complaint) {
     if (c == '"') {
@@ -56,10 +57,10 @@ struct FirstError : pb::io::ErrorCollector {
 #else
   void RecordError(int line, int column, absl::string_view text) override {
 #endif
-    const std::string complaint(text);
+    const std::string_view complaint(text.data(), text.size());
     if (!message.empty()) return;
     if (line >= 0) message = fmt::format(":{}:{}", line + 1, column + 1);
-    message += ": " + complaint;
+    message.append(": ").append(complaint);
     if (message.ends_with('.')) message.pop_back();
     message += SuggestField(complaint);
   }
