@@ -2,6 +2,7 @@
 #define DOPPIO_PROTO_QUIET_H_
 
 #include <google/protobuf/message_lite.h>
+#include <google/protobuf/stubs/common.h>  // GOOGLE_PROTOBUF_VERSION
 
 namespace doppio {
 

@@ -3,6 +3,9 @@
 
 #include <Eigen/SVD>
 
+// Eigen 5 deprecates an SVD's options as an argument, and 3.4 has no other way.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 namespace doppio::kernels {
 
 eigen::Singular<double> eigen::SquareSvd(const Eigen::MatrixXd& a,
