@@ -42,18 +42,20 @@ Function* ForDevice(const Device& device, Function* baseline, Function* avx2,
 
 }  // namespace doppio::kernels
 
+#define DOPPIO_EMPTY
+#define DOPPIO_BASELINE(...) &HWY_STATIC_DISPATCH(DOPPIO_EMPTY) __VA_ARGS__
+#if defined(__x86_64__)
+#define DOPPIO_WIDER(...) &N_AVX2::__VA_ARGS__, &N_AVX3::__VA_ARGS__
+#else
+#define DOPPIO_WIDER(...) \
+  DOPPIO_BASELINE(__VA_ARGS__), DOPPIO_BASELINE(__VA_ARGS__)
+#endif
+
 // The build of a function for the context's device. It touches no tensor, so
 // this suits questions such as the size of a packed matrix.
-#if defined(__x86_64__)
-#define DOPPIO_FOR_DEVICE(ctx, ...)                                            \
-  ::doppio::kernels::ForDevice(*(ctx).device,                                  \
-                               &HWY_STATIC_DISPATCH(DOPPIO_EMPTY) __VA_ARGS__, \
-                               &N_AVX2::__VA_ARGS__, &N_AVX3::__VA_ARGS__)
-#else
-#define DOPPIO_FOR_DEVICE(ctx, ...) \
-  (&HWY_STATIC_DISPATCH(DOPPIO_EMPTY) __VA_ARGS__)
-#endif
-#define DOPPIO_EMPTY
+#define DOPPIO_FOR_DEVICE(ctx, ...)                                         \
+  ::doppio::kernels::ForDevice(*(ctx).device, DOPPIO_BASELINE(__VA_ARGS__), \
+                               DOPPIO_WIDER(__VA_ARGS__))
 
 // The same, with the device's memory open until the end of the statement.
 #define DOPPIO_DISPATCH(ctx, ...) \
