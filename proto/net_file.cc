@@ -1,26 +1,18 @@
 #include "doppio/proto/net_file.h"
 
-#include <google/protobuf/descriptor.h>
-#include <google/protobuf/io/tokenizer.h>
-#include <google/protobuf/text_format.h>
-
 #include <limits>
 #include <string_view>
-#include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
-#include "doppio/core/text.h"
 #include "doppio/proto/quiet.h"
+#include "doppio/proto/text_format.h"
 
 namespace doppio {
 namespace {
 
-namespace pb = google::protobuf;
-
-// Both are the limits of protobuf's binary parser.
+// The limit of protobuf's binary parser.
 constexpr int64_t kMostBytes = std::numeric_limits<int>::max();
-constexpr int kMostNesting = 100;
 
 bool IsText(const std::string& path) {
   DOPPIO_ENFORCE(IsNetFile(path),
@@ -30,136 +22,82 @@ bool IsText(const std::string& path) {
   return Extension(path) != ".pb";
 }
 
-// For protobuf's `Message type "doppio.NetDef" has no field named "opp".`
-std::string SuggestField(std::string_view complaint) {
-  std::vector<std::string> parts(1);
-  for (const char c : complaint) {
-    if (c == '"') {
-      parts.emplace_back();
-    } else {
-      parts.back() += c;
-    }
-  }
-  if (parts.size() != 5 || parts[2] != " has no field named ") return "";
-  const pb::Descriptor* type =
-      pb::DescriptorPool::generated_pool()->FindMessageTypeByName(parts[1]);
-  std::vector<std::string> fields;
-  for (int i = 0; type != nullptr && i < type->field_count(); ++i) {
-    fields.emplace_back(type->field(i)->name());
-  }
-  return Suggestion(parts[3], fields);
+void Modernize(DeviceOption& device) {
+  if (device.has_cuda_gpu_id() && !device.has_device_id())
+    device.set_device_id(device.cuda_gpu_id());
+  device.clear_cuda_gpu_id();
 }
 
-// Later errors are mostly the first one's echoes.
-struct FirstError : pb::io::ErrorCollector {
-#if GOOGLE_PROTOBUF_VERSION < 4022000
-  void AddError(int line, int column, const std::string& text) override {
-#else
-  void RecordError(int line, int column, absl::string_view text) override {
-#endif
-    const std::string_view complaint(text.data(), text.size());
-    if (!message.empty()) return;
-    if (line >= 0) message = fmt::format(":{}:{}", line + 1, column + 1);
-    message.append(": ").append(complaint);
-    if (message.ends_with('.')) message.pop_back();
-    message += SuggestField(complaint);
-  }
-  std::string message;
-};
-
-std::vector<const pb::FieldDescriptor*> MessageFields(const pb::Message& m) {
-  std::vector<const pb::FieldDescriptor*> fields;
-  m.GetReflection()->ListFields(m, &fields);
-  std::erase_if(fields, [](auto* field) { return !field->message_type(); });
-  return fields;
+void Modernize(TensorProto& tensor) {
+  if (tensor.has_device_detail()) Modernize(*tensor.mutable_device_detail());
 }
 
-void Modernize(pb::Message& message) {
-  if (auto* device = dynamic_cast<DeviceOption*>(&message);
-      device != nullptr && device->has_cuda_gpu_id()) {
-    if (!device->has_device_id()) device->set_device_id(device->cuda_gpu_id());
-    device->clear_cuda_gpu_id();
+void Modernize(NetDef& net);
+
+// Of a net or an operator.
+template <class Def>
+void ModernizeDeviceAndArguments(Def& def) {
+  if (def.has_device_option()) Modernize(*def.mutable_device_option());
+  for (ArgumentDef& argument : *def.mutable_arg()) {
+    if (argument.has_n()) Modernize(*argument.mutable_n());
+    if (argument.has_t()) Modernize(*argument.mutable_t());
+    for (NetDef& net : *argument.mutable_nets()) Modernize(net);
+    for (TensorProto& tensor : *argument.mutable_tensors()) Modernize(tensor);
   }
-  const pb::Reflection& access = *message.GetReflection();
-  for (const pb::FieldDescriptor* field : MessageFields(message)) {
-    if (!field->is_repeated()) {
-      Modernize(*access.MutableMessage(&message, field));
-      continue;
-    }
-    for (int i = 0; i < access.FieldSize(message, field); ++i) {
-      Modernize(*access.MutableRepeatedMessage(&message, field, i));
-    }
-  }
+}
+
+void Modernize(NetDef& net) {
+  ModernizeDeviceAndArguments(net);
+  for (OperatorDef& op : *net.mutable_op()) ModernizeDeviceAndArguments(op);
+}
+
+void Modernize(PlanDef& plan) {
+  for (NetDef& net : *plan.mutable_network()) Modernize(net);
+}
+
+template <class Def>
+Def ParseText(std::string_view bytes, std::string_view source) {
+  Def def;
+  ParseTextFormat(bytes, source, def);
+  Modernize(def);
+  return def;
+}
+
+template <class Def>
+Def ReadMessage(const std::string& path, std::string_view type) {
+  const bool is_text = IsText(path);
+  const std::string bytes = ReadFile(path, kMostBytes);
+  if (is_text) return ParseText<Def>(bytes, path);
+  const QuietProtobuf quiet;
+  Def def;
+  DOPPIO_ENFORCE(def.ParseFromString(bytes),
+                 "{}: this is not a binary {}, or it is damaged or nests more "
+                 "than {} deep; the name of a text file must end in .pbtxt",
+                 path, type, kMostNesting);
+  Modernize(def);
+  return def;
 }
 
 // What is written must come back whole.
-void EnforceReadable(const pb::Message& message, bool as_text, int depth) {
-  DOPPIO_ENFORCE(depth <= kMostNesting, "messages nest more than {} deep",
-                 kMostNesting);
-  const pb::Reflection& access = *message.GetReflection();
-  const pb::UnknownFieldSet& unknown = access.GetUnknownFields(message);
-  DOPPIO_ENFORCE(!as_text || unknown.empty(),
-                 "text would lose the unknown field {} of a {}; write a .pb",
-                 unknown.field(0).number(), message.GetDescriptor()->name());
-  for (const pb::FieldDescriptor* field : MessageFields(message)) {
-    const bool repeated = field->is_repeated();
-    const int count = repeated ? access.FieldSize(message, field) : 1;
-    for (int i = 0; i < count; ++i) {
-      EnforceReadable(repeated ? access.GetRepeatedMessage(message, field, i)
-                               : access.GetMessage(message, field),
-                      as_text, depth + 1);
-    }
-  }
-}
-
-void ParseText(std::string_view bytes, std::string_view source,
-               pb::Message& message) {
-  // Protobuf ends a line, and so a comment, only at a line feed.
-  std::string text(InContext(source, [&] { return AsText(bytes); }));
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
-  }
+template <class Def>
+std::string Serialize(const Def& def, bool as_text) {
+  DOPPIO_ENFORCE(def.IsInitialized(),
+                 "a tensor's segment must have its begin and its end");
   const QuietProtobuf quiet;
-  FirstError error;
-  pb::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(kMostNesting);
-  DOPPIO_ENFORCE(parser.ParseFromString(text, &message), "{}{}", source,
-                 error.message);
-  Modernize(message);
-}
-
-void ReadMessage(const std::string& path, pb::Message& message) {
-  const bool is_text = IsText(path);
-  const std::string bytes = ReadFile(path, kMostBytes);
-  if (is_text) return ParseText(bytes, path, message);
-  const QuietProtobuf quiet;
-  DOPPIO_ENFORCE(message.ParseFromString(bytes),
-                 "{}: this is not a binary {}, or it is damaged or nests more "
-                 "than {} deep; the name of a text file must end in .pbtxt",
-                 path, message.GetDescriptor()->name(), kMostNesting);
-  Modernize(message);
-}
-
-std::string Serialize(const pb::Message& message, bool as_text) {
-  EnforceReadable(message, as_text, 0);
-  DOPPIO_ENFORCE(message.IsInitialized(), "{} must be set",
-                 message.InitializationErrorString());
-  const QuietProtobuf quiet;
-  pb::TextFormat::Printer printer;
-  printer.SetUseUtf8StringEscaping(true);
   std::string bytes;
-  const bool done = as_text ? printer.PrintToString(message, &bytes)
-                            : message.SerializeToString(&bytes);
-  DOPPIO_ENFORCE(done && std::ssize(bytes) <= kMostBytes,
+  const bool fits = def.SerializeToString(&bytes);
+  DOPPIO_ENFORCE(!fits || Def().ParseFromString(bytes),
+                 "messages nest more than {} deep", kMostNesting);
+  if (fits && as_text) bytes = PrintTextFormat(def);
+  DOPPIO_ENFORCE(fits && std::ssize(bytes) <= kMostBytes,
                  "the file would pass protobuf's limit of 2 GiB");
   return bytes;
 }
 
-void WriteMessage(const std::string& path, const pb::Message& message) {
+template <class Def>
+void WriteMessage(const std::string& path, const Def& def) {
   const bool as_text = IsText(path);
-  WriteFile(path,
-            {InContext(path, [&] { return Serialize(message, as_text); })});
+  WriteFile(path, {InContext(path, [&] { return Serialize(def, as_text); })});
 }
 
 }  // namespace
@@ -171,16 +109,13 @@ bool IsNetFile(const std::string& path) {
 }
 
 NetDef ReadNet(const std::string& path) {
-  NetDef net;
-  ReadMessage(path, net);
+  NetDef net = ReadMessage<NetDef>(path, "NetDef");
   DOPPIO_ENFORCE(net.op_size() > 0, "{}: the net has no operators", path);
   return net;
 }
 
 NetDef ParseNet(std::string_view text) {
-  NetDef net;
-  ParseText(text, "net", net);
-  return net;
+  return ParseText<NetDef>(text, "net");
 }
 
 std::string NetAsText(const NetDef& net) { return Serialize(net, true); }
@@ -190,17 +125,14 @@ void WriteNet(const std::string& path, const NetDef& net) {
 }
 
 PlanDef ReadPlan(const std::string& path) {
-  PlanDef plan;
-  ReadMessage(path, plan);
+  PlanDef plan = ReadMessage<PlanDef>(path, "PlanDef");
   DOPPIO_ENFORCE(plan.execution_step_size() > 0, "{}: the plan has no steps",
                  path);
   return plan;
 }
 
 PlanDef ParsePlan(std::string_view text) {
-  PlanDef plan;
-  ParseText(text, "plan", plan);
-  return plan;
+  return ParseText<PlanDef>(text, "plan");
 }
 
 void WritePlan(const std::string& path, const PlanDef& plan) {

@@ -1,5 +1,7 @@
 #include "doppio/proto/tensor_proto.h"
 
+#include <google/protobuf/unknown_field_set.h>
+
 #include <cstring>
 #include <limits>
 #include <string_view>
@@ -15,10 +17,12 @@ using google::protobuf::RepeatedField;
 
 StoredType StoredTypeOf(const TensorProto& proto) {
   // Parsing puts a number that the enum lacks among the unknown fields.
-  for (int i = 0; i < proto.unknown_fields().field_count(); ++i) {
-    DOPPIO_ENFORCE(proto.unknown_fields().field(i).number() !=
-                       TensorProto::kDataTypeFieldNumber,
-                   "the tensor's data_type is unknown");
+  google::protobuf::UnknownFieldSet unknown;
+  unknown.ParseFromString(proto.unknown_fields());
+  for (int i = 0; i < unknown.field_count(); ++i) {
+    DOPPIO_ENFORCE(
+        unknown.field(i).number() != TensorProto::kDataTypeFieldNumber,
+        "the tensor's data_type is unknown");
   }
   switch (proto.data_type()) {  // clang-format off
     case TensorProto::FLOAT: return {'f', 4};

@@ -85,8 +85,8 @@ TEST(NetFile, PlansMoveTheOldDeviceField) {
       network { op { device_option { cuda_gpu_id: 3 } } })"));
   const PlanDef plan = ReadPlan(folder / "p.pb");
   EXPECT_EQ(plan.execution_step(0).num_iter(), 4);
-  EXPECT_EQ(plan.network(0).op(0).device_option().ShortDebugString(),
-            "device_id: 3");
+  EXPECT_EQ(plan.network(0).op(0).device_option().device_id(), 3);
+  EXPECT_FALSE(plan.network(0).op(0).device_option().has_cuda_gpu_id());
 }
 
 Tensor FromText(const std::string& fields) {
