@@ -9,7 +9,7 @@ endforeach()
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(schema ${generated}/doppio/proto/doppio.pb)
-file(MAKE_DIRECTORY ${generated})
+file(MAKE_DIRECTORY ${generated}/doppio/proto)
 set(schema_sources)
 foreach(stem proto/doppio workspace/onnx/onnx)
   set(output ${generated}/doppio/${stem}.pb)
@@ -21,21 +21,32 @@ foreach(stem proto/doppio workspace/onnx/onnx)
   list(APPEND schema_sources ${output}.cc)
 endforeach()
 set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
+set(descriptors ${generated}/doppio/proto/doppio.descriptors)
+add_custom_command(
+  OUTPUT ${descriptors}.inc
+  COMMAND protobuf::protoc -I ${tree_headers} --descriptor_set_out ${descriptors}
+          ${tree_headers}/doppio/proto/doppio.proto
+  COMMAND ${CMAKE_COMMAND} -Dinput=${descriptors} -Doutput=${descriptors}.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/bytes_as_numbers.cmake
+  DEPENDS proto/doppio.proto)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc operators/*.cc proto/*.cc workspace/*.cc)
 list(FILTER sources EXCLUDE REGEX "/operators/kernels/cuda/[^/]*$")
-add_library(doppio SHARED ${sources} ${schema_sources})
+add_library(doppio SHARED ${sources} ${schema_sources} ${descriptors}.inc)
 add_library(doppio::doppio ALIAS doppio)
 target_compile_features(doppio PUBLIC cxx_std_20)
 target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
-                       -fvisibility-inlines-hidden)
+                       -fvisibility-inlines-hidden -fopenmp-simd)
+# The linker would merge Eigen's templates with a host's, which may be built for other vectors and alignments.
+target_compile_definitions(doppio PRIVATE Eigen=DoppioEigen)
 target_compile_definitions(doppio PUBLIC ${fmt_definitions})
-target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+# The pool's threads outlive a dlclose, so their code must stay.
+target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined LINKER:-z,nodelete)
 target_link_libraries(doppio
   PUBLIC fmt::fmt protobuf::libprotobuf
-  PRIVATE Eigen3::Eigen hwy::hwy OpenMP::OpenMP_CXX PkgConfig::libzip ZLIB::ZLIB
+  PRIVATE Eigen3::Eigen hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB
           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # A static program links whole objects, and wants only some of these. Highway's files also include themselves.
@@ -52,12 +63,13 @@ add_library(doppio::static ALIAS doppio_static)
 add_dependencies(doppio_static doppio)
 set_target_properties(doppio_static PROPERTIES OUTPUT_NAME doppio EXPORT_NAME static LINKER_LANGUAGE CXX)
 target_compile_definitions(doppio_static INTERFACE ${fmt_definitions})
+target_link_options(doppio_static INTERFACE LINKER:-z,nodelete)
 target_compile_features(doppio_static INTERFACE cxx_std_20)
 target_include_directories(doppio_static INTERFACE $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio_static SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(doppio_static
   PUBLIC fmt::fmt protobuf::libprotobuf
-  PRIVATE hwy::hwy OpenMP::OpenMP_CXX PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # The companions are the Python bindings, and the targets of this directory that link the library. So this runs last.
 function(doppio_limit_exports)

@@ -4,7 +4,7 @@ set(public_headers
   core/adapter.h core/argument.h core/blob.h core/builder.h core/context.h core/device.h
   core/dtype.h core/error.h core/examples.h core/memory.h core/operator.h core/operator_kind.h
   core/parallel.h core/random.h core/registry.h core/schema.h core/scratch.h core/shape.h
-  core/shapes.h core/tensor.h core/view.h
+  core/shapes.h core/tensor.h core/thread_pool.h core/view.h
   operators/families.h
   proto/defs.h proto/doppio.proto proto/net_file.h
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h

@@ -8,36 +8,21 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
-#include <string>
 
+#include "doppio/core/control_group.h"
 #include "doppio/core/error.h"
 #include "doppio/core/shape.h"
 
 namespace doppio {
 namespace {
 
-// The machine's memory, or less if a container or a batch system has put this
-// process in a control group with a limit; and the swap space.
+// The machine's memory or the container's, and the swap space.
 int64_t MemoryLimit() {
   struct sysinfo info = {};
   sysinfo(&info);
-  auto limit = static_cast<int64_t>(info.totalram) * info.mem_unit;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool version_1 = line.find(":memory:") != std::string::npos;
-    if (!version_1 && !line.starts_with("0::")) continue;
-    // The group, and each one above it.
-    const std::string group = line.substr(line.find_first_of('/') + 1);
-    for (size_t end = 0; end <= group.size(); ++end) {
-      if (end > 0 && end < group.size() && group[end] != '/') continue;
-      std::ifstream file(fmt::format(
-          "/sys/fs/cgroup/{}{}/memory.{}", version_1 ? "memory/" : "",
-          group.substr(0, end), version_1 ? "limit_in_bytes" : "max"));
-      if (int64_t bytes = 0; file >> bytes) limit = std::min(limit, bytes);
-    }
-  }
-  return limit + static_cast<int64_t>(info.totalswap) * info.mem_unit;
+  const auto installed = static_cast<int64_t>(info.totalram) * info.mem_unit;
+  return std::min(installed, ControlGroup().MemoryLimit()) +
+         static_cast<int64_t>(info.totalswap) * info.mem_unit;
 }
 
 // Linux grants any number of blocks that would each fit alone, and kills the

@@ -1,6 +1,7 @@
-// The one thread pool. Work runs inline or on the whole team, because OpenMP
-// allocates whenever the team's size changes. It runs inline inside other
-// parallel work and after a fork. An exception reaches the caller.
+// Parallel loops. Work is cut into as many shares as the context has threads,
+// and a result depends on that number alone, not on which thread takes which
+// share. Inside other parallel work it is one share, and runs inline. An
+// exception reaches the caller.
 
 #ifndef DOPPIO_CORE_PARALLEL_H_
 #define DOPPIO_CORE_PARALLEL_H_
@@ -8,6 +9,7 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
+#include "doppio/core/thread_pool.h"
 
 namespace doppio {
 
@@ -20,17 +22,11 @@ struct Team {
   int64_t Begin(int64_t count) const { return Cut(count, thread); }
   int64_t End(int64_t count) const { return Cut(count, thread + 1); }
 
-  // Waits for the whole team. A body that calls this must not throw.
-  void Barrier() const;
-
  private:
   int64_t Cut(int64_t count, int part) const {
     return count / size * part + count % size * part / size;
   }
 };
-
-// The cores that this process may use.
-int AvailableThreads();
 
 // Waking the team costs about a microsecond, and moving data between the cores'
 // caches several more, so work shorter than this runs inline.
@@ -42,11 +38,12 @@ inline bool WorthThreads(const Context& ctx, double nanoseconds) {
 }
 
 namespace internal {
-void RunTeam(int threads, void (*call)(const void* body, const Team& team),
+void RunTeam(int count, void (*call)(const void* body, const Team& team),
              const void* body);
 }  // namespace internal
 
-// Calls body(team) on each thread. `nanoseconds` is a rough estimate of the
+// Calls body(team) for each share. They may run one after another, so none may
+// wait for one that has not begun. `nanoseconds` is a rough estimate of the
 // whole work on one core.
 template <class Body>
 void ParallelTeam(const Context& ctx, double nanoseconds, const Body& body) {

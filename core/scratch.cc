@@ -1,31 +1,31 @@
 #include "doppio/core/scratch.h"
 
-#include <vector>
+#include <utility>
 
-#include "doppio/core/memory.h"
+#include "doppio/core/scratch_stack.h"
 #include "doppio/core/shape.h"
 
-namespace doppio::internal {
+namespace doppio {
 namespace {
 
-// A buffer for each depth of nesting, so that one can grow while those outside
-// it are in use.
-struct Level {
-  Buffer buffer;
-  int64_t capacity = -1;
-};
-struct Stack {
-  std::vector<Level> levels;
-  size_t depth = 0;
-};
-thread_local Stack thread_stack;
+thread_local ScratchStack* lent_stack = nullptr;
 
 }  // namespace
 
-void* PushScratch(int64_t count, int64_t element_size) {
-  Stack& stack = thread_stack;
+ScratchStack& ScratchStack::Current() {
+  if (lent_stack) return *lent_stack;
+  thread_local ScratchStack own;
+  return own;
+}
+
+ScratchStack* ScratchStack::Lend(ScratchStack* stack) {
+  return std::exchange(lent_stack, stack);
+}
+
+void* internal::PushScratch(int64_t count, int64_t element_size) {
+  ScratchStack& stack = ScratchStack::Current();
   if (stack.depth == stack.levels.size()) stack.levels.emplace_back();
-  Level& level = stack.levels[stack.depth];
+  ScratchStack::Level& level = stack.levels[stack.depth];
   const int64_t bytes = CheckedMul(count, element_size);
   if (bytes > level.capacity) {
     level = {};  // Frees the old buffer first.
@@ -35,6 +35,6 @@ void* PushScratch(int64_t count, int64_t element_size) {
   return level.buffer.get();
 }
 
-void PopScratch() { --thread_stack.depth; }
+void internal::PopScratch() { --ScratchStack::Current().depth; }
 
-}  // namespace doppio::internal
+}  // namespace doppio

@@ -10,10 +10,11 @@ void* PushScratch(int64_t count, int64_t element_size);
 void PopScratch();
 }  // namespace internal
 
-// Temporary host memory for a kernel: aligned and not initialised. Each thread
-// keeps what it has once needed, so that only a net's first run allocates; for
-// that, which thread asks for how much must not depend on timing or on data.
-// Only for local variables. Other threads may use the memory meanwhile.
+// Temporary host memory for a kernel: aligned and not initialised. Each thread,
+// and each share of its parallel loops, keeps what it has once needed, so that
+// only a net's first run allocates; for that, how much a share asks for must
+// not depend on timing or on data. Only for local variables. Other threads may
+// use the memory meanwhile.
 template <class T>
 class Scratch {
  public:

@@ -6,7 +6,7 @@ if(NOT TARGET doppio_cuda)
   list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
 endif()
 # These call what the shared library does not export. None links both: it would have two registries.
-set(tests_of_internals check_test compress_test fuzz_targets_test gemm_test layers_test
+set(tests_of_internals check_test compress_test control_group_test fuzz_targets_test gemm_test layers_test
     linalg_kernels_test onnx_cases_test onnx_import_test reduce_test)
 add_custom_target(test_programs DEPENDS doppio_cli)
 foreach(source ${test_sources})
@@ -23,10 +23,11 @@ foreach(source ${test_sources})
   endif()
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock GTest::gtest_main
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
-  # Tests run side by side, where a spinning thread would starve its partner.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive LABELS program)
+  set_tests_properties(${name} PROPERTIES LABELS program)
 endforeach()
+
+target_link_libraries(diagnostics_test PRIVATE glog::glog)
 
 if(TARGET doppio_cuda)
   add_subdirectory(cuda)
@@ -36,6 +37,14 @@ add_test(NAME install_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh $
                                    ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 add_test(NAME embedding_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/embedding_test.sh ${PROJECT_SOURCE_DIR}
                                      ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} $<CONFIG>)
+foreach(plugin first_plugin second_plugin)
+  add_library(${plugin} MODULE hosts/plugin.cc)
+  target_link_libraries(${plugin} PRIVATE doppio_static)
+endforeach()
+add_executable(two_plugins hosts/two_plugins.cc)
+target_link_libraries(two_plugins PRIVATE ${CMAKE_DL_LIBS})
+add_test(NAME hosts_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hosts_test.sh ${PROJECT_SOURCE_DIR}
+                                 ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 add_test(NAME includes_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh)
 
 add_library(fuzz_targets STATIC fuzz/files.cc fuzz/mutate.cc fuzz/nets.cc)

@@ -69,8 +69,12 @@ struct FusedConv {
     const T* packed = static_cast<const T*>(w.derived());
     if constexpr (std::is_same_v<T, float>) {
       if (winograd != 0) {
-        return kernels::WinogradConvolve(ctx, conv, winograd, x.data(), packed,
-                                         epilogue, y.data());
+        if (kernels::WinogradIsAccurate(ctx, conv, winograd, x.data(),
+                                        packed)) {
+          return kernels::WinogradConvolve(ctx, conv, winograd, x.data(),
+                                           packed, epilogue, y.data());
+        }
+        packed = nullptr;
       }
     }
     kernels::dispatch::Convolve<T>(ctx, conv, x.data(), w.data(), packed,

@@ -1,4 +1,4 @@
-// Counts every call of the C library's allocator, which `new`, OpenMP and the
+// Counts every call of the C library's allocator, which `new` and the
 // aligned forms all end in.
 
 #include <gtest/gtest.h>

@@ -289,10 +289,10 @@ void GradientBlocked(const Context& ctx, int64_t n, const T* l, const T* dl,
                         panels,
                         {transposed, n, packed_size ? packed : nullptr},
                         rows_done.data()};
+  work.transposed_l.Pack(threads > 1 ? ctx : ctx.OneThread());
   std::atomic<int64_t> left = panels.count;
   ParallelTeam(ctx, threads > 1 ? GradientNanoseconds<T>(n) : 0,
                [&](const Team& team) {
-                 work.transposed_l.Pack(team);
                  if (team.thread >= threads) return;
                  T* own = x.data() + team.thread * panels.elements_each();
                  for (int64_t p = --left; p >= 0; p = --left)

@@ -138,25 +138,26 @@ class Slivers {
   Slivers(const Triangle<T>& t, int64_t n, T* packed)
       : t_(t), n_(n), head_(n % kRows), packed_(packed) {}
 
-  // The whole team must call this before Rows.
-  void Pack(const Team& team) const {
+  // Must come before Rows.
+  void Pack(const Context& ctx) const {
     if (!packed_) return;
-    // A few columns at a time, so that the reads run along them.
-    constexpr int64_t kColumns = 8;
-    for (int64_t first = team.thread * kColumns; first < n_;
-         first += team.size * kColumns) {
-      for (int64_t i = n_ - kRows; i >= head_ && i + kRows > first;
-           i -= kRows) {
-        const T* from = &t_(i, 0) - Reversal();
-        T* to = packed_ + Offset(head_, i);
-        const int64_t end = std::min(first + kColumns, i + kRows);
-        for (int64_t k = first; k < end; ++k) {
-          std::memcpy(to + k * kRows, from + k * t_.col_step,
-                      kRows * sizeof(T));
+    ParallelTeam(ctx, 0.3 * n_ * n_, [&](const Team& team) HWY_ATTR {
+      // A few columns at a time, so that the reads run along them.
+      constexpr int64_t kColumns = 8;
+      for (int64_t first = team.thread * kColumns; first < n_;
+           first += team.size * kColumns) {
+        for (int64_t i = n_ - kRows; i >= head_ && i + kRows > first;
+             i -= kRows) {
+          const T* from = &t_(i, 0) - Reversal();
+          T* to = packed_ + Offset(head_, i);
+          const int64_t end = std::min(first + kColumns, i + kRows);
+          for (int64_t k = first; k < end; ++k) {
+            std::memcpy(to + k * kRows, from + k * t_.col_step,
+                        kRows * sizeof(T));
+          }
         }
       }
-    }
-    team.Barrier();
+    });
   }
 
   // The sliver that begins at row i.

@@ -27,6 +27,11 @@
   (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
    HWY_SVE2_128)
 
+// Highway would leave out the sets below those that -march promises.
+#if defined(__x86_64__)
+#define HWY_BASELINE_TARGETS HWY_BASELINE_SCALAR
+#endif
+
 #include "doppio/operators/kernels/launch.h"
 
 namespace doppio::kernels {

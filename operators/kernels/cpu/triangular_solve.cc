@@ -147,9 +147,9 @@ void SolvePanels(const Context& ctx, const Systems& s, const Order& order,
     }
     CopyRows(panel, kWidth, n, width, x + column, m);
   };
+  slivers.Pack(ctx);
   ParallelTeam(
       ctx, threads > 1 ? SolveNanoseconds<T>(s) : 0, [&](const Team& team) {
-        slivers.Pack(team);
         if (team.thread >= threads) return;
         const Team busy{team.thread, std::min<int>(team.size, threads)};
         const int64_t end = std::min(m, busy.End(vectors) * kLanes<T>);

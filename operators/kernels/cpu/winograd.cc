@@ -5,6 +5,8 @@
 #include "doppio/operators/kernels/winograd.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
@@ -60,17 +62,25 @@ HWY_INLINE void Interpolate(const V (&x)[6], V (&y)[4]) {
   y[3] = Plus(odd, 8, far_odd) + x[5];
 }
 
-// The first output of a tile.
-struct Corner {
-  Corner(const Window& window, int m, int64_t tile) {
-    const int64_t across = gemm::CeilDiv(window.axes[2].out, m),
-                  down = gemm::CeilDiv(window.axes[1].out, m);
-    image = tile / across / down;
-    row = tile / across % down * m;
-    column = tile % across * m;
+// For each pixel, the sum over its channels of (gain x)^2.
+void PixelEnergies(const float* x, int64_t pixels, int64_t channels,
+                   const float* gains, float* energies) {
+  const Tag<float> d;
+  const int64_t whole = channels / kLanes<float> * kLanes<float>;
+  const FirstLanes<float> rest(channels - whole);
+  for (int64_t p = 0; p < pixels; ++p, x += channels) {
+    V sum = hn::Zero(d);
+    for (int64_t c = 0; c < whole; c += kLanes<float>) {
+      const V term = hn::LoadU(d, x + c) * hn::LoadU(d, gains + c);
+      sum = hn::MulAdd(term, term, sum);
+    }
+    if (whole < channels) {
+      const V term = rest.Load(x + whole) * rest.Load(gains + whole);
+      sum = hn::MulAdd(term, term, sum);
+    }
+    energies[p] = hn::GetLane(hn::SumOfLanes(d, sum));
   }
-  int64_t image, row, column;
-};
+}
 
 // Writes a row of channels to each of the planes, which lie `plane` apart.
 template <int kM>
@@ -79,7 +89,7 @@ void TransformInput(const Window& window, int64_t tile, const float* x,
   constexpr int kSide = kM + 2;
   const WindowAxis h = window.axes[1], w = window.axes[2];
   const int64_t channels = window.channels;
-  const Corner corner(window, kM, tile);
+  const TileCorner corner(window, kM, tile);
   const int64_t top = corner.row - h.pad, left = corner.column - w.pad;
   const int64_t first = ((corner.image * h.in + top) * w.in + left) * channels;
   uint64_t inside = 0;
@@ -121,7 +131,7 @@ void TransformOutput(const Convolution& conv, int64_t tile, const float* from,
                      const Epilogue<float> epilogue, float* y) {
   constexpr int kSide = kM + 2;
   const WindowAxis h = conv.window.axes[1], w = conv.window.axes[2];
-  const Corner corner(conv.window, kM, tile);
+  const TileCorner corner(conv.window, kM, tile);
   const int64_t filters = conv.filters, line = w.out * filters;
   const int64_t first =
       (corner.image * h.out + corner.row) * line + corner.column * filters;
@@ -194,6 +204,57 @@ void TransformFilter(int m, const float* w, int64_t tap_step, float* to,
   }
 }
 
+// The layout is [panel, plane, channel, filter]. A gain for each channel, the
+// largest size of its weights, follows.
+int64_t TransformedSize(const Context& ctx, const Convolution& conv, int m) {
+  return Planes(m) * conv.window.channels *
+         RoundUp(conv.filters, PanelKernels<float>::For(ctx).lanes);
+}
+
+float Gain(const Convolution& conv, const float* w, int64_t channel) {
+  const int64_t channels = conv.window.channels;
+  float gain = 0;
+  for (int64_t f = 0; f < conv.filters; ++f, w += 9 * channels) {
+    for (int t = 0; t < 9; ++t) {
+      const float weight =
+          w[conv.taps_first ? t * channels + channel : 9 * channel + t];
+      gain = std::isnan(weight) ? INFINITY : std::max(gain, std::abs(weight));
+    }
+  }
+  return gain;
+}
+
+// Whether no pixel that the tile reads dwarfs one of its windows.
+bool IsEven(const Window& window, int m, int64_t tile, const float* energies) {
+  // Nine equal pixels may then be 48 times smaller than their neighbour.
+  constexpr float kMostRatio = 256;
+  const WindowAxis h = window.axes[1], w = window.axes[2];
+  const TileCorner corner(window, m, tile);
+  const int64_t height = std::min<int64_t>(m, h.out - corner.row),
+                width = std::min<int64_t>(m, w.out - corner.column);
+  float triples[6][4], largest = 0;
+  for (int64_t i = 0; i < height + 2; ++i) {
+    const int64_t row = corner.row - h.pad + i;
+    float line[6] = {};
+    for (int64_t j = 0; j < width + 2 && row >= 0 && row < h.in; ++j) {
+      const int64_t column = corner.column - w.pad + j;
+      if (column < 0 || column >= w.in) continue;
+      line[j] = energies[(corner.image * h.in + row) * w.in + column];
+      if (!std::isfinite(line[j])) return false;
+      largest = std::max(largest, line[j]);
+    }
+    for (int j = 0; j < 4; ++j)
+      triples[i][j] = line[j] + line[j + 1] + line[j + 2];
+  }
+  for (int64_t i = 0; i < height; ++i) {
+    for (int64_t j = 0; j < width; ++j) {
+      const float own = triples[i][j] + triples[i + 1][j] + triples[i + 2][j];
+      if (largest > kMostRatio * own) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 int WinogradTile(const Convolution& conv) {
@@ -219,11 +280,9 @@ int WinogradTile(const Convolution& conv) {
   return best;
 }
 
-// The layout is [panel, plane, channel, filter].
 int64_t WinogradFiltersSize(const Context& ctx, const Convolution& conv,
                             int m) {
-  return Planes(m) * conv.window.channels *
-         RoundUp(conv.filters, PanelKernels<float>::For(ctx).lanes);
+  return TransformedSize(ctx, conv, m) + conv.window.channels;
 }
 
 void WinogradFilters(const Context& ctx, const Convolution& conv, int m,
@@ -233,8 +292,10 @@ void WinogradFilters(const Context& ctx, const Convolution& conv, int m,
   const int64_t channels = conv.window.channels;
   const int64_t padded = RoundUp(conv.filters, kernels.lanes);
   constexpr float kZero = 0;
+  float* const gains = filters + TransformedSize(ctx, conv, m);
   ParallelFor(ctx, channels, 60.0 * padded, [&](int64_t begin, int64_t end) {
     for (int64_t c = begin; c < end; ++c) {
+      gains[c] = Gain(conv, w, c);
       for (int64_t f = 0; f < padded; ++f) {
         const int64_t first = f - f % kernels.width;
         const int64_t stride = std::min(kernels.width, padded - first);
@@ -253,6 +314,27 @@ void WinogradFilters(const Context& ctx, const Convolution& conv, int m,
   });
 }
 
+bool WinogradIsAccurate(const Context& ctx, const Convolution& conv, int m,
+                        const float* x, const float* filters) {
+  const Launch launch(ctx);
+  const Window& window = conv.window;
+  const int64_t channels = window.channels;
+  const int64_t pixels = window.batch * window.axes[1].in * window.axes[2].in;
+  const float* const gains = filters + TransformedSize(ctx, conv, m);
+  const Scratch<float> energies(pixels);
+  ParallelFor(ctx, pixels, 0.1 * channels, [&](int64_t begin, int64_t end) {
+    DOPPIO_FOR_DEVICE(ctx, image::PixelEnergies)
+    (x + begin * channels, end - begin, channels, gains, &energies[begin]);
+  });
+  std::atomic<bool> even = true;
+  ParallelFor(ctx, Tiles(window, m), 60, [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end && even; ++tile) {
+      if (!IsEven(window, m, tile, energies.data())) even = false;
+    }
+  });
+  return even;
+}
+
 void WinogradConvolve(const Context& ctx, const Convolution& conv, int m,
                       const float* x, const float* filters,
                       const Epilogue<float>& epilogue, float* y) {
@@ -267,7 +349,7 @@ void WinogradConvolve(const Context& ctx, const Convolution& conv, int m,
   const int64_t channels = conv.window.channels, planes = Planes(m);
   const int64_t tiles = Tiles(conv.window, m);
   const int64_t panels = CeilDiv(conv.filters, kernels.width);
-  const int64_t size = WinogradFiltersSize(ctx, conv, m);
+  const int64_t size = TransformedSize(ctx, conv, m);
 
   // Filters that stay in the L2 cache meet a few tiles at a time. Larger ones
   // meet many, and each thread fetches only its own panels.
@@ -285,12 +367,16 @@ void WinogradConvolve(const Context& ctx, const Convolution& conv, int m,
   for (int64_t c = 0; c < channels; ++c) steps[c] = c;
   for (int64_t i = 0; i < most; ++i) rows[i] = i * row;
 
-  const auto block = [&](const Team& cols, int64_t first, int64_t count,
-                         float* in, float* out) {
-    for (int64_t i = cols.Begin(count); i < cols.End(count); ++i) {
+  // These two take a share of the tiles [first, first + count), and then a
+  // share of the panels.
+  const auto transform = [&](const Team& team, int64_t first, int64_t count,
+                             float* in) {
+    for (int64_t i = team.Begin(count); i < team.End(count); ++i) {
       transform_input(conv.window, first + i, x, in + i * row, in_plane);
     }
-    cols.Barrier();
+  };
+  const auto multiply = [&](const Team& cols, int64_t first, int64_t count,
+                            const float* in, float* out) {
     for (int64_t p = cols.Begin(panels); p < cols.End(panels); ++p) {
       const int64_t filter = p * kernels.width;
       const int64_t width = std::min(kernels.width, conv.filters - filter);
@@ -314,19 +400,35 @@ void WinogradConvolve(const Context& ctx, const Convolution& conv, int m,
                          width, epilogue.From(filter, filter), y + filter);
       }
     }
-    cols.Barrier();
+  };
+  const auto for_blocks = [&](int64_t begin, int64_t end, const auto& body) {
+    const int64_t count = end - begin;
+    const int blocks = static_cast<int>(CeilDiv(count, most));
+    for (Team block = {0, blocks}; block.thread < blocks; ++block.thread)
+      body(begin + block.Begin(count), block.End(count) - block.Begin(count));
+  };
+  const auto output_of = [&](const Team& team) {
+    return outputs.data() + team.thread * planes * out_plane;
   };
 
-  ParallelTeam(ctx, conv.multiply_adds() / 100, [&](const Team& team) {
-    const Team share = by_panel ? Team() : team;
-    const int64_t begin = share.Begin(tiles), count = share.End(tiles) - begin;
-    const int blocks = static_cast<int>(CeilDiv(count, most));
-    for (Team part = {0, blocks}; part.thread < blocks; ++part.thread) {
-      block(by_panel ? team : Team(), begin + part.Begin(count),
-            part.End(count) - part.Begin(count),
-            inputs.data() + share.thread * planes * in_plane,
-            outputs.data() + team.thread * planes * out_plane);
-    }
+  const double nanoseconds = conv.multiply_adds() / 100;
+  if (by_panel) {
+    return for_blocks(0, tiles, [&](int64_t first, int64_t count) {
+      ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
+        transform(team, first, count, inputs.data());
+      });
+      ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
+        multiply(team, first, count, inputs.data(), output_of(team));
+      });
+    });
+  }
+  ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
+    float* const in = inputs.data() + team.thread * planes * in_plane;
+    for_blocks(team.Begin(tiles), team.End(tiles),
+               [&](int64_t first, int64_t count) {
+                 transform(Team(), first, count, in);
+                 multiply(Team(), first, count, in, output_of(team));
+               });
   });
 }
 

@@ -210,6 +210,35 @@ TEST_F(ConvRewrites, ThreeByThreeWithConstantWeights) {
   }
 }
 
+TEST_F(ConvRewrites, AnOutlierStaysInItsOwnWindows) {
+  constexpr int64_t kChannels = 32;
+  Weights("w", {kChannels, 3, 3, kChannels});
+  Add("Conv", {"x", "w"}, {"y"}, {{"pad", 1}, {"order", "NHWC"}});
+  Net net(ws_, MakeNet(ops_, {"y"}));
+  for (const int64_t side : {13, 26}) {  // Both sizes of Winograd's tile.
+    Feed("x", {1, side, side, kChannels});
+    net.Run();
+    const Tensor x = ws_.Fetch("x"), before = ws_.Fetch("y");
+    for (const float outlier : {1e5F, -1e30F, INFINITY, NAN}) {
+      for (const int64_t at : {int64_t{0}, int64_t{5}, side - 1}) {
+        Tensor changed = x;
+        changed.data<float>()[(at * side + at) * kChannels + 7] = outlier;
+        ws_.Feed("x", changed);
+        net.Run();
+        const float* y = ws_.Get("y").data<float>();
+        int64_t disturbed = 0;
+        for (int64_t i = 0; i < before.size(); ++i) {
+          const int64_t row = i / kChannels / side,
+                        column = i / kChannels % side;
+          if (std::abs(row - at) <= 1 && std::abs(column - at) <= 1) continue;
+          disturbed += !(std::abs(y[i] - before.data<float>()[i]) < 1e-4);
+        }
+        EXPECT_EQ(disturbed, 0) << outlier << " at " << at << " of " << side;
+      }
+    }
+  }
+}
+
 TEST_F(ConvRewrites, NewStatisticsAreNoticed) {
   Feed("x", {1, 2, 3, 3});
   Weights("w", {4, 2, 1, 1});

@@ -1,0 +1,30 @@
+#ifndef DOPPIO_CORE_SCRATCH_STACK_H_
+#define DOPPIO_CORE_SCRATCH_STACK_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "doppio/core/memory.h"
+
+namespace doppio {
+
+// What Scratch takes its memory from: a buffer for each depth of nesting, so
+// that one can grow while those outside it are in use.
+struct alignas(64) ScratchStack {
+  struct Level {
+    Buffer buffer;
+    int64_t capacity = -1;
+  };
+
+  // The calling thread's, which is its own unless it has been lent another.
+  static ScratchStack& Current();
+  // Lends the calling thread `stack`, or none. Returns the one lent before.
+  static ScratchStack* Lend(ScratchStack* stack);
+
+  std::vector<Level> levels;
+  size_t depth = 0;
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_CORE_SCRATCH_STACK_H_
