@@ -1,7 +1,11 @@
 #include "doppio/workspace/backward.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/text.h"
@@ -12,6 +16,39 @@ namespace {
 
 std::string NameFor(const GradientName& wanted) {
   return wanted.gradient.empty() ? wanted.blob + "_grad" : wanted.gradient;
+}
+
+// A net that declares no outputs keeps every blob. So a value with no name
+// takes that of one which has been read for the last time, and few are kept.
+void ShareNamesOfTemporaries(Graph& graph) {
+  std::vector<size_t> last_use(graph.num_values());
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    for (const Values* side :
+         {&graph.nodes[n].inputs, &graph.nodes[n].outputs}) {
+      for (const Value value : *side) {
+        if (value) last_use[value.id] = n;
+      }
+    }
+  }
+  const std::unordered_set<std::string> taken(graph.names.begin(),
+                                              graph.names.end());
+  std::vector<std::string> free;
+  std::unordered_map<size_t, std::vector<std::string>> freed_after;
+  int count = 0;
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    for (const Value output : graph.nodes[n].outputs) {
+      if (!output || !graph.names[output.id].empty()) continue;
+      while (free.empty()) {
+        std::string name = fmt::format("temporary/{}", ++count);
+        if (!taken.contains(name)) free.push_back(std::move(name));
+      }
+      freed_after[last_use[output.id]].push_back(free.back());
+      graph.names[output.id] = std::move(free.back());
+      free.pop_back();
+    }
+    if (auto freed = freed_after.extract(n))
+      std::ranges::move(freed.mapped(), std::back_inserter(free));
+  }
 }
 
 }  // namespace
@@ -68,6 +105,7 @@ NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
     kept.push_back(gradient);
   }
   RemoveDeadNodes(graph, kept);
+  if (net.external_output().empty()) ShareNamesOfTemporaries(graph);
 
   NetDef result = ToNetDef(graph);
   if (!net.external_input().empty()) {

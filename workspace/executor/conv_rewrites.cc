@@ -6,7 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "doppio/core/log.h"
 #include "doppio/operators/conv/internal.h"
+#include "doppio/workspace/executor/rewrites.h"
 
 namespace doppio {
 namespace {
@@ -108,8 +110,10 @@ class Rewriter {
       }
       for (const Value input : node.inputs) {
         const int writer = input ? writers[input.id] : -1;
-        if (writer >= 0 && readers[input.id] == 1 &&
-            !inference_.is_result(input) && Absorb(*old_[writer], *old_[i])) {
+        if (writer < 0) continue;
+        const bool is_private =
+            readers[input.id] == 1 && !inference_.is_result(input);
+        if (Absorb(*old_[writer], *old_[i], is_private)) {
           writers[node.outputs[0].id] = i;
           old_[i] = std::exchange(old_[writer], std::nullopt);
           break;
@@ -118,26 +122,35 @@ class Rewriter {
     }
   }
 
-  bool Absorb(Task& convolution, const Task& reader) const {
+  // `is_private` tells that only `reader` needs the convolution's result.
+  bool Absorb(Task& convolution, const Task& reader, bool is_private) const {
     Node& node = convolution.node;
     const Node& next = reader.node;
     const Value y = node.outputs[0];
-    if (convolution.context.device != reader.context.device ||
-        TextOf(node, "activation", "none") != "none" ||
-        node.inputs[conv::kResidual] || !reader.NeedsRun()) {
-      return false;
+    const bool scales = next.type() == "AffineChannel" && next.inputs[0] == y &&
+                        OrderOf(next) == OrderOf(node);
+    const bool adds =
+        FunctionOfTwo(next) == kernels::Function::kAdd &&
+        inference_.type(next.inputs[0]) == inference_.type(next.inputs[1]);
+    if (!(scales || adds) || !reader.NeedsRun()) return false;
+    const char* refusal = nullptr;
+    if (!is_private) {
+      refusal = "the value between them is kept or has another reader";
+    } else if (convolution.context.device != reader.context.device) {
+      refusal = "they are on different devices";
+    } else if (TextOf(node, "activation", "none") != "none" ||
+               node.inputs[conv::kResidual] ||
+               (scales && node.inputs[conv::kScale])) {
+      refusal = "that already ends in a step which cannot come before it";
     }
-    if (next.type() == "AffineChannel" && next.inputs[0] == y &&
-        !node.inputs[conv::kScale] && OrderOf(next) == OrderOf(node)) {
+    LogFusion(inference_, next, node, refusal);
+    if (refusal) return false;
+    if (scales) {
       node.inputs[conv::kScale] = next.inputs[1];
       node.inputs[conv::kShift] = next.inputs[2];
       node.args.Set({"activation", TextOf(next, "activation", "none")});
-    } else if (FunctionOfTwo(next) == kernels::Function::kAdd &&
-               inference_.type(next.inputs[0]) ==
-                   inference_.type(next.inputs[1])) {
-      node.inputs[conv::kResidual] = next.inputs[next.inputs[0] == y];
     } else {
-      return false;
+      node.inputs[conv::kResidual] = next.inputs[next.inputs[0] == y];
     }
     node.outputs[0] = next.outputs[0];
     return true;
@@ -187,7 +200,11 @@ class Rewriter {
     const std::optional<Arguments> args = MovedArguments(node, rank);
     // A convolution is prepared anew even if its channels were last already.
     if (!args && !mover->type.starts_with("Conv")) return false;
-    if (args) node.args = *args;
+    if (args) {
+      node.args = *args;
+      DOPPIO_LOG("{} runs with the channels last",
+                 inference_.graph().Place(node));
+    }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Value& input = node.inputs[i];
       if (input && args && has(mover->inputs, i)) {

@@ -44,6 +44,7 @@ void MergeChannelScalings(Inference& inference) {
                         TextOf(node, "order", "") == "NHWC")) {
         continue;
       }
+      LogFusion(inference, task.node, node);
       // A factor changes the scale and the bias, and a term only the bias.
       for (int k = function == Function::kMul ? 1 : 2; k <= 2; ++k) {
         const Value like =

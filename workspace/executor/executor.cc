@@ -67,6 +67,44 @@ std::vector<int> CutIntoParts(const Graph& graph) {
   return parts;
 }
 
+// How a value that a stage writes reaches those that need it later.
+struct Passage {
+  bool is_stored() const { return is_result || last_reader >= 0; }
+
+  bool is_result = false;
+  int last_reader = -1;  // The last other part that reads it.
+  // Whether it must be in the workspace, and not in a blob of the net's own.
+  bool by_name = false;
+  // Whether its tensor can serve others once it has been read.
+  bool temporary = false;
+};
+
+// By value.
+std::vector<Passage> Passages(const Graph& graph, const std::vector<int>& parts,
+                              const Values& results) {
+  const std::vector<int> producers = Producers(graph);
+  std::vector<Passage> passages(graph.num_values());
+  for (const Value result : results) passages[result.id] = {true, -1, true};
+  for (size_t n = 0; n < parts.size(); ++n) {
+    for (const Value input : graph.nodes[n].inputs) {
+      const int producer = input ? producers[input.id] : -1;
+      if (producer < 0 || parts[producer] == parts[n]) continue;
+      passages[input.id].last_reader = parts[n];
+      passages[input.id].by_name |=
+          graph.nodes[n].kind->run_on_blobs != nullptr;
+    }
+  }
+  // The versions of one name already take turns with its blob.
+  std::unordered_map<std::string_view, int> versions;
+  for (const std::string& name : graph.names) ++versions[name];
+  for (int id = 0; id < graph.num_values(); ++id) {
+    Passage& passage = passages[id];
+    passage.temporary = !passage.is_result &&
+                        (!passage.by_name || versions[graph.names[id]] == 1);
+  }
+  return passages;
+}
+
 }  // namespace
 
 Executor::Executor(Workspace& workspace, const NetDef& def, NetOptions options)
@@ -152,20 +190,13 @@ void Executor::AddMissingInputs(Mistakes& mistakes,
 void Executor::Split(const Values& results) {
   const std::vector<int> parts = CutIntoParts(graph_);
   const std::vector<int> producers = Producers(graph_);
-  std::vector<bool> stored(graph_.num_values());
-  for (const Value result : results) stored[result.id] = true;
-  for (size_t n = 0; n < parts.size(); ++n) {
-    for (const Value input : graph_.nodes[n].inputs) {
-      if (input && producers[input.id] >= 0 &&
-          parts[producers[input.id]] != parts[n]) {
-        stored[input.id] = true;
-      }
-    }
-  }
-  std::unordered_map<int, Blob*> own;
+  const std::vector<Passage> passages = Passages(graph_, parts, results);
+  parts_.resize(parts.empty() ? 0 : parts.back() + 1);
+  std::vector<Blob*> own(graph_.num_values());
   for (size_t n = 0; n < parts.size();) {
+    Part& part = parts_[parts[n]];
     if (graph_.nodes[n].kind->run_on_blobs) {
-      AddCall(graph_.nodes[n++]);
+      part.call = CallOf(graph_.nodes[n++]);
       continue;
     }
     // The stage's graph numbers its values afresh, to stay as small as it is.
@@ -173,7 +204,9 @@ void Executor::Split(const Values& results) {
     std::unordered_map<int, Value> local;
     std::vector<Stage::Input> inputs;
     std::vector<Stage::Output> outputs;
-    for (const int part = parts[n]; n < parts.size() && parts[n] == part; ++n) {
+    std::vector<int> last_readers;
+    for (const int index = parts[n]; n < parts.size() && parts[n] == index;
+         ++n) {
       Node& node = graph.nodes.emplace_back(graph_.nodes[n]);
       is_random_ |= node.kind->is_random();
       for (Value& input : node.inputs) {
@@ -184,28 +217,46 @@ void Executor::Split(const Values& results) {
           here = graph.NewValue(name);
           inputs.push_back(
               {here, producers[input.id] < 0 && graph_.Last(name) == input,
-               name.empty() ? own[input.id] : nullptr});
+               own[input.id]});
         }
         input = here;
       }
       for (Value& output : node.outputs) {
         if (!output) continue;
-        const std::string& name = graph_.names[output.id];
-        const Value here = local[output.id] = graph.NewValue(name);
-        if (stored[output.id]) {
-          outputs.push_back(
-              {here, name.empty() ? own[output.id] = &own_blobs_.emplace_back()
-                                  : nullptr});
+        const Passage& passage = passages[output.id];
+        const Value here = local[output.id] =
+            graph.NewValue(passage.by_name ? graph_.names[output.id] : "");
+        if (passage.is_stored()) {
+          if (!passage.by_name) own[output.id] = &own_blobs_.emplace_back();
+          outputs.push_back({here, own[output.id], passage.temporary});
+          last_readers.push_back(passage.temporary ? passage.last_reader : -1);
         }
         output = here;
       }
     }
-    parts_.push_back({std::make_unique<Stage>(
-        std::move(graph), std::move(inputs), std::move(outputs))});
+    part.stage = std::make_unique<Stage>(std::move(graph), std::move(inputs),
+                                         std::move(outputs), shared_);
+    for (size_t i = 0; i < last_readers.size(); ++i) {
+      if (last_readers[i] >= 0)
+        parts_[last_readers[i]].last_reads.push_back({part.stage.get(), i});
+    }
+  }
+
+  // State that is written before the last stage, which may yet fail.
+  int last_stage = static_cast<int>(parts_.size()) - 1;
+  while (last_stage >= 0 && !parts_[last_stage].stage) --last_stage;
+  for (size_t n = 0; n < parts.size() && parts[n] < last_stage; ++n) {
+    const Node& node = graph_.nodes[n];
+    for (const Value output : node.outputs) {
+      if (output && graph_.Fed(graph_.names[output.id]) &&
+          (node.kind->run_on_blobs || passages[output.id].by_name)) {
+        backup_.Add(graph_.names[output.id]);
+      }
+    }
   }
 }
 
-void Executor::AddCall(const Node& node) {
+std::unique_ptr<Executor::BlobCall> Executor::CallOf(const Node& node) const {
   auto call =
       std::make_unique<BlobCall>(BlobCall{&node, node.kind->Create(node.args)});
   const auto name_of = [&](Value value) {
@@ -219,7 +270,7 @@ void Executor::AddCall(const Node& node) {
   for (const Value v : node.outputs) call->output_names.push_back(name_of(v));
   call->inputs.resize(node.inputs.size());
   call->outputs.resize(node.outputs.size());
-  parts_.push_back({nullptr, std::move(call)});
+  return call;
 }
 
 void Executor::RunCall(BlobCall& call, std::vector<StepProfile>* profile) {
@@ -278,6 +329,27 @@ void Executor::DiscardUnkept() {
   for (Blob* blob : unkept_blobs_) blob->Discard();
 }
 
+inline void Executor::RunParts(const int64_t* random,
+                               std::vector<StepProfile>* profile) {
+  for (Part& part : parts_) {
+    if (part.call) {
+      RunCall(*part.call, profile);
+    } else {
+      if (part.generation != workspace_.generation()) [[unlikely]] {
+        part.stage->Bind(workspace_);
+        part.generation = workspace_.generation();
+      }
+      part.stage->Run(workspace_, options_, random, profile);
+    }
+    for (const Temporary& temporary : part.last_reads) {
+      Blob& blob = temporary.stage->output_blob(temporary.output);
+      shared_.GiveBack(std::move(blob.mutable_tensor()));
+      blob.Discard();
+    }
+  }
+  if (parts_.size() > 1) shared_.FreeUnused();
+}
+
 void Executor::Run(std::vector<StepProfile>* profile) {
   if (!has_run_) [[unlikely]] {
     Mistakes mistakes;
@@ -287,16 +359,12 @@ void Executor::Run(std::vector<StepProfile>* profile) {
   }
   int64_t random[2] = {};
   if (is_random_) NextRandom(random);
-  for (Part& part : parts_) {
-    if (part.call) {
-      RunCall(*part.call, profile);
-      continue;
-    }
-    if (part.generation != workspace_.generation()) [[unlikely]] {
-      part.stage->Bind(workspace_);
-      part.generation = workspace_.generation();
-    }
-    part.stage->Run(workspace_, options_, random, profile);
+  if (!backup_.empty()) backup_.Save(workspace_);
+  try {
+    RunParts(random, profile);
+  } catch (...) {
+    backup_.Restore(workspace_);
+    throw;
   }
   DiscardUnkept();
 }
@@ -304,7 +372,7 @@ void Executor::Run(std::vector<StepProfile>* profile) {
 int64_t Executor::arena_bytes() const {
   int64_t bytes = 0;
   for (const Part& part : parts_) {
-    if (part.stage) bytes += part.stage->arena_bytes();
+    if (part.stage) bytes = std::max(bytes, part.stage->arena_bytes());
   }
   return bytes;
 }

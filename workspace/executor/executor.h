@@ -7,14 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "doppio/workspace/executor/shared_memory.h"
 #include "doppio/workspace/executor/stage.h"
+#include "doppio/workspace/executor/state_backup.h"
 
 namespace doppio {
 
 class Mistakes;
 
 // What is behind a Net: it cuts the graph into stages and operators on whole
-// blobs, which pass values to each other through the workspace.
+// blobs, which pass values to each other in blobs.
 class Executor {
  public:
   Executor(Workspace& workspace, const NetDef& def, NetOptions options);
@@ -30,17 +32,23 @@ class Executor {
     std::vector<const Blob*> inputs;
     std::vector<Blob*> outputs;
   };
-  // One of the two is set.
+  struct Temporary {
+    const Stage* stage;
+    size_t output;
+  };
+  // One of the first two is set.
   struct Part {
     std::unique_ptr<Stage> stage;
     std::unique_ptr<BlobCall> call;
+    std::vector<Temporary> last_reads = {};
     uint64_t generation = 0;
   };
 
   Values Results(Mistakes& mistakes);
   void AddMissingInputs(Mistakes& mistakes, bool declared_will_come) const;
   void Split(const Values& results);
-  void AddCall(const Node& node);
+  void RunParts(const int64_t* random, std::vector<StepProfile>* profile);
+  std::unique_ptr<BlobCall> CallOf(const Node& node) const;
   void RunCall(BlobCall& call, std::vector<StepProfile>* profile);
   void NextRandom(int64_t* seed_and_run);
   void DiscardUnkept();
@@ -48,12 +56,15 @@ class Executor {
   Workspace& workspace_;
   NetOptions options_;
   Graph graph_;
+  SharedMemory shared_;
+  StateBackup backup_;
   std::vector<Part> parts_;
   std::deque<Blob> own_blobs_;
   bool is_random_ = false;
   bool has_run_ = false;
 
-  // What the net writes and does not keep, lest an older value pass for it.
+  // What the net writes and does not keep, so that no older value passes for
+  // it.
   std::vector<std::string> unkept_names_;
   std::vector<Blob*> unkept_blobs_;
   uint64_t unkept_generation_ = 0;

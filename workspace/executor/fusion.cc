@@ -129,18 +129,23 @@ void FuseEpilogues(Inference& inference) {
       Node layer = tasks[found.node].node;
       const std::optional<Expression> e = ExpressionOf(tasks[t]);
       const Argument* activation = layer.args.Find("activation");
-      if (!e || e->size() != e->num_inputs() + 1 ||
-          e->results[0] != e->num_inputs() || !found.is_private ||
-          found.value != layer.outputs[0] ||
-          inference.type(y) != inference.type(found.value) ||
-          (activation && activation->strings()[0] != "none")) {
-        continue;
-      }
+      if (!e || found.value != layer.outputs[0]) continue;
       const kernels::Term& term = (*e)[e->results[0]];
-      if (!(arity == 1
-                ? TakeActivation(layer, term)
-                : TakeBias(inference, layer, term, match->at("b").operand)))
-        continue;
+      const char* refusal = nullptr;
+      if (!found.is_private) {
+        refusal = "the value between them is kept or has another reader";
+      } else if (activation && activation->strings()[0] != "none") {
+        refusal = "that has an activation already";
+      } else if (e->size() != e->num_inputs() + 1 ||
+                 e->results[0] != e->num_inputs() ||
+                 inference.type(y) != inference.type(found.value) ||
+                 !(arity == 1 ? TakeActivation(layer, term)
+                              : TakeBias(inference, layer, term,
+                                         match->at("b").operand))) {
+        refusal = "it is no bias or activation that this layer takes";
+      }
+      LogFusion(inference, tasks[t].node, tasks[found.node].node, refusal);
+      if (refusal) continue;
       layer.outputs[0] = y;
       tasks[t] = inference.Prepare(std::move(layer));
       fused[found.node] = true;
@@ -153,6 +158,9 @@ void FuseEpilogues(Inference& inference) {
 void FuseFormulas(Inference& inference) {
   // Enough to hide memory traffic, and few enough to keep preparing linear.
   constexpr int kMostTerms = 512;
+  // The operands of a fused formula must all exist at once. A long sum of large
+  // terms is therefore cut, so that each part frees its own.
+  constexpr int64_t kMostHeldOperands = 8, kAlwaysHeldBytes = 256 << 10;
   constexpr int kNobody = -1, kSeveral = -2;
   std::vector<Task>& tasks = inference.tasks;
   std::vector<std::optional<Expression>> expressions(tasks.size());
@@ -163,11 +171,43 @@ void FuseFormulas(Inference& inference) {
     if (group != kNobody)
       known = known == kNobody || known == group ? group : kSeveral;
   };
+  const auto result_of = [&](const Task& task) -> const TensorType& {
+    return inference.type(*std::ranges::find_if(
+        task.node.outputs, [](Value v) { return v.id >= 0; }));
+  };
   const auto size_of = [&](const Task& task) {
-    return inference
-        .type(*std::ranges::find_if(task.node.outputs,
-                                    [](Value v) { return v.id >= 0; }))
-        .shape.size();
+    return result_of(task).shape.size();
+  };
+
+  // By group, the bytes of the computed values that it reads; by value, the
+  // group that last counted it.
+  std::vector<int64_t> held(tasks.size());
+  std::vector<int> held_by(inference.num_values(), kNobody);
+  const auto more_held = [&](const Task& task, int group) {
+    int64_t bytes = 0;
+    for (const Value v : task.node.inputs) {
+      if (!inference.fact(v).blob && held_by[v.id] != group)
+        bytes += inference.type(v).bytes();
+    }
+    for (const Value v : task.node.outputs) {
+      if (v && held_by[v.id] == group) bytes -= inference.type(v).bytes();
+    }
+    return bytes;
+  };
+  const auto refusal_of = [&](int t, int group) -> const char* {
+    const Task &task = tasks[t], &last = tasks[group];
+    if (terms[group] + expressions[t]->size() > kMostTerms)
+      return "the formula would be too long";
+    if (size_of(task) != 1 && size_of(task) != size_of(last))
+      return "its result is broadcast, and would be computed many times";
+    if (task.context.device != last.context.device)
+      return "they are on different devices";
+    const int64_t more = more_held(task, group);
+    const int64_t limit =
+        std::max(kAlwaysHeldBytes, kMostHeldOperands * result_of(last).bytes());
+    return more > 0 && held[group] + more > limit
+               ? "too many operands would be held at once"
+               : nullptr;
   };
 
   std::vector<bool> inlined(tasks.size());
@@ -180,12 +220,14 @@ void FuseFormulas(Inference& inference) {
       for (const Value v : task.node.outputs) {
         if (v) note(group, inference.is_result(v) ? kSeveral : reader[v.id]);
       }
-      // What is broadcast afterwards would be computed many times over.
-      inlined[t] =
-          group >= 0 && terms[group] + expressions[t]->size() <= kMostTerms &&
-          (size_of(task) == 1 || size_of(task) == size_of(tasks[group])) &&
-          task.context.device == tasks[group].context.device;
+      if (group >= 0) {
+        const char* refusal = refusal_of(t, group);
+        LogFusion(inference, task.node, tasks[group].node, refusal);
+        inlined[t] = !refusal;
+      }
       if (!inlined[t]) group = t;
+      held[group] += more_held(task, group);
+      for (const Value v : task.node.inputs) held_by[v.id] = group;
       terms[group] += expressions[t]->size();
       members[group].push_back(t);
     }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/log.h"
 #include "doppio/core/parallel.h"
 #include "doppio/core/text.h"
 #include "doppio/proto/doppio.pb.h"
@@ -62,6 +63,7 @@ Inference::Inference(const Graph& graph, const NetOptions& options,
       Task task = Prepare(node);
       if (WorthFolding(task, needed[n])) {
         Fold(task);
+        DOPPIO_LOG("folded {} into a constant", graph.Place(node));
       } else {
         tasks.push_back(std::move(task));
       }
@@ -75,21 +77,33 @@ Inference::Inference(const Graph& graph, const NetOptions& options,
   mistakes.ThrowIfAny();
 }
 
+const Device& Inference::WantedDevice(const Node& node) const {
+  if (options_.device) return *options_.device;
+  const NetDef& net = *graph_.source;
+  const bool own = node.origin >= 0 && net.op(node.origin).has_device_option();
+  const int type =
+      (own ? net.op(node.origin).device_option() : net.device_option())
+          .device_type();
+  DOPPIO_ENFORCE(type == 0 || type == 1,
+                 "device_type {} is neither the CPU (0) nor CUDA (1)", type);
+  return type == 1 ? FindDevice("cuda") : CpuDevice();
+}
+
 Context Inference::ContextOf(const Node& node) const {
-  const Device* device = options_.device;
-  if (!device) {
-    const NetDef& net = *graph_.source;
-    const bool own =
-        node.origin >= 0 && net.op(node.origin).has_device_option();
-    const int type =
-        (own ? net.op(node.origin).device_option() : net.device_option())
-            .device_type();
-    DOPPIO_ENFORCE(type == 0 || type == 1,
-                   "device_type {} is neither the CPU (0) nor CUDA (1)", type);
-    device = type == 1 ? &FindDevice("cuda") : &CpuDevice();
+  const Device& device = WantedDevice(node);
+  const bool can = device.is_host() || node.kind->schema.on_device;
+  return {can ? &device : &CpuDevice(), options_.threads};
+}
+
+void Inference::LogHostTasks() const {
+  if (!VLOG_IS_ON(1)) return;
+  for (const Task& task : tasks) {
+    const Device& wanted = WantedDevice(task.node);
+    if (task.context.device == &wanted || !task.NeedsRun()) continue;
+    DOPPIO_LOG("{} runs on the host: {} has no kernel for {}",
+               graph_.Place(task.node), wanted.name,
+               task.node.kind->schema.on_device ? "these inputs" : "it");
   }
-  const bool can = device->is_host() || node.kind->schema.on_device;
-  return {can ? device : &CpuDevice(), options_.threads};
 }
 
 const Tensor& Inference::HostValue(Value value, std::deque<Tensor>& storage) {

@@ -72,11 +72,15 @@ class Inference {
   // Whether what was prepared depends on the blob's elements.
   bool Assumed(const Blob* blob) const { return assumed_.contains(blob); }
 
+  // Says which tasks the net's device has left to the host.
+  void LogHostTasks() const;
+
   // All nodes but those whose outputs are constants by now.
   std::vector<Task> tasks;
 
  private:
   Task PrepareFor(Node node, const Context& context, bool may_derive);
+  const Device& WantedDevice(const Node& node) const;
   Context ContextOf(const Node& node) const;
   const Tensor& HostValue(Value value, std::deque<Tensor>& storage);
   bool WorthFolding(const Task& task, bool needed_as_value) const;

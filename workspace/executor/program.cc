@@ -48,7 +48,7 @@ class Lowering {
     for (size_t i = 0; i < program_.steps.size(); ++i) {
       WorkInPlace(static_cast<int>(i));
     }
-    AllocateArenas();
+    PlanArenas();
   }
 
  private:
@@ -277,7 +277,7 @@ class Lowering {
     }
   }
 
-  void AllocateArenas() {
+  void PlanArenas() {
     std::map<const Memory*, std::vector<Slot*>> by_memory;
     for (Slot& slot : program_.slots) {
       if (slot.in_arena) by_memory[slot.memory].push_back(&slot);
@@ -287,13 +287,9 @@ class Lowering {
       for (const Slot* slot : slots) {
         lifetimes.push_back({slot->bytes, slot->first, slot->last});
       }
-      const int64_t bytes = PlanArena(lifetimes);
-      program_.arena_bytes += bytes;
-      const auto* arena = static_cast<const char*>(
-          program_.arenas.emplace_back(AllocateBuffer(bytes, *memory)).get());
-      for (size_t i = 0; i < slots.size(); ++i) {
-        slots[i]->MoveTo(arena + lifetimes[i].offset);
-      }
+      program_.arena_bytes[memory] = PlanArena(lifetimes);
+      for (size_t i = 0; i < slots.size(); ++i)
+        slots[i]->offset = lifetimes[i].offset;
     }
     for (Program::Result& result : program_.results) {
       result.slot = Root(result.slot);
@@ -334,6 +330,16 @@ Program::Program(Inference& inference, std::vector<Result> given)
     : results(std::move(given)) {
   Lowering(inference, *this).Run();
   for (auto& [blob, use] : blobs) use.Refresh(*blob);
+}
+
+void Program::MoveInto(SharedMemory& shared) {
+  for (const auto& [memory, bytes] : arena_bytes) {
+    const char* const arena = shared.Arena(*memory, bytes);
+    for (Slot& slot : slots) {
+      if (slot.in_arena && slot.memory == memory)
+        slot.MoveTo(arena + slot.offset);
+    }
+  }
 }
 
 }  // namespace doppio

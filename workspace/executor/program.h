@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "doppio/workspace/executor/inference.h"
+#include "doppio/workspace/executor/shared_memory.h"
 
 namespace doppio {
 
@@ -42,6 +44,7 @@ struct Slot {
   // The steps that write it and last use it.
   int first = -1, last = -1;
   bool in_arena = false;
+  int64_t offset = 0;  // In the arena.
   bool holds_result = false;
   Slot* merged_into = nullptr;
   Slot* twin = nullptr;  // Its copy in another memory.
@@ -80,17 +83,20 @@ struct Program {
   // `inference` must outlive it. Of each result, value and state are given.
   Program(Inference& inference, std::vector<Result> results);
 
+  // Points the steps into the arenas. It must come before a run, and again when
+  // one of them has moved.
+  void MoveInto(SharedMemory& shared);
+
   std::vector<Step> steps;
   std::vector<Result> results;
   std::unordered_map<const Blob*, BlobUse> blobs;
-  int64_t arena_bytes = 0;
+  std::map<const Memory*, int64_t> arena_bytes;
   // Null unless some step is on one. A StreamRunner must then run the steps.
   const Device* accelerator = nullptr;
 
   // What the steps point into.
   std::deque<Slot> slots;
   std::deque<std::vector<TensorView>> views;
-  std::vector<Buffer> arenas;
 };
 
 }  // namespace doppio

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/core/log.h"
 #include "doppio/workspace/executor/conv_rewrites.h"
 #include "doppio/workspace/executor/fusion.h"
 
@@ -45,6 +46,17 @@ void RemoveDeadTasks(Inference& inference) {
 }
 
 }  // namespace
+
+void LogFusion(const Inference& inference, const Node& node, const Node& other,
+               const char* refusal) {
+  const Graph& graph = inference.graph();
+  if (refusal) {
+    DOPPIO_LOG("did not fuse {} with {}: {}", graph.Place(node),
+               graph.Place(other), refusal);
+  } else {
+    DOPPIO_LOG("fused {} with {}", graph.Place(node), graph.Place(other));
+  }
+}
 
 void EraseTasks(Inference& inference, const std::vector<bool>& erased) {
   const Task* first = inference.tasks.data();

@@ -8,6 +8,10 @@ namespace doppio {
 // Replaces tasks with fewer that give the same results, up to rounding.
 void Rewrite(Inference& inference);
 
+// Says that `node` joins `other`, or why not if there is a refusal.
+void LogFusion(const Inference& inference, const Node& node, const Node& other,
+               const char* refusal = nullptr);
+
 // Removes the tasks at the places marked.
 void EraseTasks(Inference& inference, const std::vector<bool>& erased);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/log.h"
 #include "doppio/workspace/executor/rewrites.h"
 #include "doppio/workspace/random_state.h"
 
@@ -13,10 +14,18 @@ namespace doppio {
 using Route = Program::Result::Route;
 
 Stage::Stage(Graph graph, std::vector<Input> inputs,
-             std::vector<Output> outputs)
+             std::vector<Output> outputs, SharedMemory& shared)
     : graph_(std::move(graph)),
       inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)) {}
+      outputs_(std::move(outputs)),
+      shared_(shared) {}
+
+int64_t Stage::arena_bytes() const {
+  if (!program_) return 0;
+  int64_t total = 0;
+  for (const auto& [memory, bytes] : program_->arena_bytes) total += bytes;
+  return total;
+}
 
 void Stage::Bind(const Workspace& workspace) {
   for (const Input& input : inputs_) {
@@ -52,7 +61,35 @@ bool Stage::Follow(Input& input) {
   return true;
 }
 
+std::string Stage::ReasonToPrepare(const Workspace& workspace) const {
+  if (!inference_) return "it has not run yet";
+  for (const Input& input : inputs_) {
+    const std::string& name = graph_.names[input.value.id];
+    const Blob* blob = input.own ? input.own : workspace.FindBlob(name);
+    const std::string what =
+        name.empty() ? "an earlier stage's value" : fmt::format("\"{}\"", name);
+    if (blob != input.blob || !blob || !blob->is_tensor())
+      return what + " is another blob now";
+    if (blob->tensor().type() != input.type) {
+      return fmt::format("{} has changed from {} to {}", what,
+                         input.type.ToString(),
+                         blob->tensor().type().ToString());
+    }
+    if (&blob->tensor().memory() != input.memory)
+      return what + " is in another device's memory now";
+    if (input.may_be_constant && blob->is_parameter() != input.constant)
+      return what +
+             (input.constant ? " is no parameter now" : " is a parameter now");
+    if (input.assumed && blob->version() != input.version)
+      return what +
+             " has new values, on which a shape or a folded constant depends";
+  }
+  return "its last preparation failed";
+}
+
 void Stage::Prepare(Workspace& workspace, const NetOptions& options) {
+  DOPPIO_LOG("preparing the stage that starts at {}: {}",
+             graph_.Place(graph_.nodes[0]), ReasonToPrepare(workspace));
   runner_.reset();
   program_.reset();
   inference_.reset();
@@ -93,10 +130,12 @@ void Stage::Prepare(Workspace& workspace, const NetOptions& options) {
   inference_ = std::make_unique<Inference>(graph_, options, std::move(facts),
                                            result_values);
   if (options.optimize) Rewrite(*inference_);
+  inference_->LogHostTasks();
   auto program = std::make_unique<Program>(*inference_, std::move(results));
   if (program->accelerator)
     runner_ = std::make_unique<StreamRunner>(*program, graph_);
   program_ = std::move(program);
+  shared_generation_ = 0;
 
   for (Input& input : inputs_) {
     const auto use = program_->blobs.find(input.blob);
@@ -127,6 +166,10 @@ void Stage::Run(Workspace& workspace, const NetOptions& options,
     ready = ready && (input.blob->version() == input.version || Follow(input));
   }
   if (!ready) Prepare(workspace, options);
+  if (shared_generation_ != shared_.generation()) [[unlikely]] {
+    program_->MoveInto(shared_);
+    shared_generation_ = shared_.generation();
+  }
 
   for (size_t i = 0; i < outputs_.size(); ++i) {
     Output& output = outputs_[i];
@@ -137,7 +180,12 @@ void Stage::Run(Workspace& workspace, const NetOptions& options,
     output.version = output.blob->version();
     if (untouched || result.route == Route::kInPlace) continue;
     output.version = ~uint64_t{0};  // In case there is no room.
-    tensor.Reset(inference_->type(result.value), *result.slot->memory);
+    const TensorType& type = inference_->type(result.value);
+    if (output.temporary) {
+      tensor = shared_.Take(type, *result.slot->memory);
+    } else {
+      tensor.Reset(type, *result.slot->memory);
+    }
     result.slot->MoveTo(tensor.raw());
     output.version = output.blob->version();
   }

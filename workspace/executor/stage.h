@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "doppio/workspace/executor/program.h"
@@ -18,7 +19,7 @@ class Stage {
   struct Input {
     Value value;
     bool may_be_constant = false;
-    Blob* own = nullptr;  // The net's own, for a value with no name.
+    Blob* own = nullptr;  // The net's own, for a value that needs no name.
 
     // As of the last run.
     const Blob* blob = nullptr;
@@ -33,10 +34,14 @@ class Stage {
   struct Output {
     Value value;
     Blob* blob = nullptr;  // Null until it is looked up by name.
+    // Whether later stages alone need it, so that its tensor is on loan.
+    bool temporary = false;
     uint64_t version = 0;
   };
 
-  Stage(Graph graph, std::vector<Input> inputs, std::vector<Output> outputs);
+  // `shared` must outlive it.
+  Stage(Graph graph, std::vector<Input> inputs, std::vector<Output> outputs,
+        SharedMemory& shared);
 
   // Notices inputs whose names have come to mean other blobs.
   void Bind(const Workspace& workspace);
@@ -46,11 +51,14 @@ class Stage {
            const int64_t* random, std::vector<StepProfile>* profile);
 
   const Graph& graph() const { return graph_; }
-  int64_t arena_bytes() const { return program_ ? program_->arena_bytes : 0; }
+  // The blob of the i-th output, once the stage has run.
+  Blob& output_blob(size_t i) const { return *outputs_[i].blob; }
+  int64_t arena_bytes() const;
 
  private:
   // Follows a change of the blob, or returns false if that takes a Prepare.
   static bool Follow(Input& input);
+  std::string ReasonToPrepare(const Workspace& workspace) const;
   void Prepare(Workspace& workspace, const NetOptions& options);
 
   void Profile(std::vector<StepProfile>& profile) const;
@@ -60,6 +68,8 @@ class Stage {
   Graph graph_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
+  SharedMemory& shared_;
+  uint64_t shared_generation_ = 0;
   std::unique_ptr<Inference> inference_;
   std::unique_ptr<Program> program_;
   std::unique_ptr<StreamRunner> runner_;  // If it uses an accelerator.

@@ -52,17 +52,17 @@ std::vector<bool> Active(const Graph& graph, const Values& of,
 class Differentiator {
  public:
   Differentiator(Graph& graph, std::vector<bool> active)
-      : graph_(graph), active_(std::move(active)), terms_(active_.size()) {}
+      : graph_(graph), active_(std::move(active)), totals_(active_.size()) {}
 
-  void AddTerm(Value value, Value term) {
-    if (term && active_[value.id]) terms_[value.id].push_back(term);
+  // Adds at once, so that a value with many readers does not hold all its
+  // terms.
+  void AddTerm(Value value, Value term, int origin) {
+    if (!term || !active_[value.id]) return;
+    Value& total = totals_[value.id];
+    total = total ? graph_.Add("Sum", {total, term}, {}, 1, origin)[0] : term;
   }
 
-  Value Total(Value value, int origin) {
-    Values& terms = terms_[value.id];
-    if (terms.size() > 1) terms = graph_.Add("Sum", terms, {}, 1, origin);
-    return terms.empty() ? Value() : terms[0];
-  }
+  Value Total(Value value) const { return totals_[value.id]; }
 
   // Passes the gradients of a node's outputs on to its inputs.
   void Propagate(size_t index) {
@@ -71,8 +71,7 @@ class Differentiator {
     ForSmoothInputs(node, [&](int i, Value v) { wanted[i] = active_[v.id]; });
     if (std::ranges::count(wanted, true) == 0) return;
     Values arrived(node.outputs.size());
-    ForSmoothOutputs(
-        node, [&](int i, Value v) { arrived[i] = Total(v, node.origin); });
+    ForSmoothOutputs(node, [&](int i, Value v) { arrived[i] = Total(v); });
     if (std::ranges::all_of(arrived, [](Value v) { return !v; })) return;
 
     const Schema& schema = node.kind->schema;
@@ -93,14 +92,14 @@ class Differentiator {
       DOPPIO_ENFORCE(!wanted[i] || builder.was_set(i),
                      "{} has no gradient for its input {}", schema.name,
                      schema.input(i).name);
-      AddTerm(input, builder.input_grads()[i]);
+      AddTerm(input, builder.input_grads()[i], node.origin);
     });
   }
 
  private:
   Graph& graph_;
   const std::vector<bool> active_;
-  std::vector<Values> terms_;
+  Values totals_;
 };
 
 // Expands the active nodes that have no rule, and returns those nodes.
@@ -150,7 +149,8 @@ Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
         of[i],
         i < seeds.size() && seeds[i]
             ? graph.Add("EnsureLike", {seeds[i], of[i]}, {}, 1, origin)[0]
-            : graph.Add("FillLike", {of[i]}, {{"value", 1.0}}, 1, origin)[0]);
+            : graph.Add("FillLike", {of[i]}, {{"value", 1.0}}, 1, origin)[0],
+        origin);
   }
   for (size_t i = num_forward; i-- > 0;) {
     try {
@@ -162,7 +162,7 @@ Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
   }
   Values gradients;
   for (const Value value : wrt) {
-    gradients.push_back(differentiator.Total(value, -1));
+    gradients.push_back(differentiator.Total(value));
   }
   RestoreSingles(graph, num_forward, std::move(replaced));
   return gradients;

@@ -1,0 +1,120 @@
+// Nets of several stages, and how memory grows with a net's length.
+
+#include <gmock/gmock.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "doppio/proto/defs.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/tests/temporary_folder.h"
+#include "doppio/workspace/backward.h"
+#include "doppio/workspace/net.h"
+#include "doppio/workspace/train/trainer.h"
+
+namespace doppio {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Tensor Filled(const Shape& shape, float value) {
+  return Tensor::Of(shape, std::vector<float>(shape.size(), value));
+}
+
+// What a net holds on to after two runs, in units of `unit` bytes.
+double HeldBy(Workspace& workspace, const NetDef& def, int64_t unit) {
+  const auto in_use = [] {
+    const struct mallinfo2 info = mallinfo2();
+    return static_cast<double>(info.uordblks + info.hblkhd);
+  };
+  const double before = in_use();
+  Net net(workspace, def, {.threads = 1});
+  net.Run();
+  net.Run();
+  return (in_use() - before) / static_cast<double>(unit);
+}
+
+TEST(Stages, AFailureUndoesTheStateOfEarlierOnes) {
+  float count = 1;
+  Workspace workspace;
+  workspace.Feed("count", Tensor::Borrow(DType::kFloat32, {1}, &count));
+  workspace.Feed("x", Tensor::Of<float>({2}, {NAN, 1}));
+  workspace.Feed("mask", Tensor::Of<bool>({2}, {true, true}));
+  Net net(workspace, ParseNet(R"(
+    op { type: "Add" input: ["count", "count"] output: "count" }
+    op { type: "BooleanMask" input: ["x", "mask"] output: "some" }
+    op { type: "EnforceFinite" input: "some" })"));
+  EXPECT_THAT(ErrorOf([&] { net.Run(); }), HasSubstr("not finite"));
+  EXPECT_EQ(count, 1);
+  workspace.Feed("mask", Tensor::Of<bool>({2}, {false, true}));
+  net.Run();
+  EXPECT_EQ(count, 2);
+}
+
+TEST(Stages, ARefusedStepLeavesTheRunningMean) {
+  Workspace workspace;
+  for (const char* name : {"scale", "bias", "mean", "var"})
+    workspace.FeedParameter(name, Filled({1}, 1));
+  workspace.Feed("x", Tensor::Of<float>({2, 1, 1, 1}, {NAN, 1}));
+  workspace.Feed("mask", Tensor::Of<bool>({2}, {true, true}));
+  Trainer trainer(workspace, ParseNet(R"(
+    op { type: "SpatialBN" input: ["x", "scale", "bias", "mean", "var"]
+         output: ["y", "mean", "var", "saved_mean", "saved_var"] }
+    op { type: "Not" input: "mask" output: "dropped" }
+    op { type: "Not" input: "dropped" output: "taken" }
+    op { type: "BooleanMask" input: ["y", "taken"] output: "some" }
+    op { type: "SumSqrElements" input: "some" output: "loss" })"),
+                  {.loss = "loss"});
+  EXPECT_THAT(ErrorOf([&] { trainer.Step(); }), HasSubstr("not finite"));
+  for (const char* name : {"mean", "var"})
+    EXPECT_THAT(workspace.Get(name).ToVector<float>(), ElementsAre(1)) << name;
+}
+
+TEST(Stages, TakeTurnsWithMemory) {
+  constexpr int kStages = 60;
+  const Shape shape = {4, 1 << 16};
+  Workspace workspace;
+  workspace.Feed("x0", Filled(shape, 0));
+  workspace.Feed("one", Filled({}, 1));
+  workspace.Feed("mask0", Tensor::Of<bool>({4}, {true, true, true, true}));
+  std::vector<OperatorDef> ops;
+  for (int i = 0; i < kStages; ++i) {
+    const auto name = [i](const char* stem, int later = 0) {
+      return fmt::format("{}{}", stem, i + later);
+    };
+    ops.push_back(
+        MakeOperator("And", {name("mask"), "mask0"}, {name("mask", 1)}));
+    ops.push_back(
+        MakeOperator("BooleanMask", {name("x"), name("mask", 1)}, {name("h")}));
+    ops.push_back(MakeOperator("Add", {name("h"), "one"}, {name("x", 1)}));
+  }
+  const std::string last = fmt::format("x{}", kStages);
+  EXPECT_LT(HeldBy(workspace, MakeNet(ops, {last}), shape.size() * 4), 16);
+  EXPECT_TRUE(workspace.Get(last) == Filled(shape, kStages));
+}
+
+TEST(Growth, AGradientsTermsAreAddedAsTheyArise) {
+  constexpr int kSteps = 100;
+  const Shape shape = {kSteps, 4096};
+  std::vector<OperatorDef> ops;
+  for (int i = 0; i < kSteps; ++i) {
+    ops.push_back(MakeOperator("Slice", {"x"}, {"row"},
+                               {{"starts", {i, 0}}, {"ends", {i + 1, -1}}}));
+    ops.push_back(MakeOperator("Add", {i ? "y" : "row", "row"}, {"y"}));
+  }
+  for (const auto& outputs : {std::vector<std::string>{}, {"y"}}) {
+    Workspace workspace;
+    workspace.Feed("x", Filled(shape, 0));
+    const NetDef def =
+        WithBackwardPass(MakeNet(ops, outputs), {{"y"}}, {{"x"}});
+    EXPECT_LT(HeldBy(workspace, def, shape.size() * 4), 20) << outputs.size();
+    const auto gradient = workspace.Get("x_grad").values<float>();
+    EXPECT_EQ(std::ranges::count(gradient.first(4096), 2), 4096);
+    EXPECT_EQ(std::ranges::count(gradient, 1), (kSteps - 1) * 4096);
+  }
+}
+
+}  // namespace
+}  // namespace doppio
