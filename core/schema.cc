@@ -210,6 +210,13 @@ Schema& Schema::Required() {
   return *this;
 }
 
+Schema& Schema::Aggregates(Aggregation::Kind kind) {
+  outputs.back().aggregation = [kind](const void*) {
+    return Aggregation{kind};
+  };
+  return *this;
+}
+
 Schema& Schema::GradientOf(std::string_view forward) {
   gradient_of = forward;
   if (doc.empty()) doc = fmt::format("The backward pass of {}.", forward);

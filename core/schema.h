@@ -2,6 +2,7 @@
 #define DOPPIO_CORE_SCHEMA_H_
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -37,10 +38,21 @@ enum PortFlags : unsigned {
   kSwitch = 128 | kOptional,
 };
 
+// How an output combines the terms along an axis of the inputs that it lacks.
+// Sharded training needs it to join the results of the ranks' rows.
+struct Aggregation {
+  enum Kind { kOther, kSum, kMean };
+  Kind kind = kOther;
+  // For a mean: the input that weights its terms, if that is given.
+  std::optional<int> weights = {};
+};
+
 struct Port {
   std::string name;
   std::string doc;
   unsigned flags = 0;
+  // Of an output, given the operator with its arguments. May be empty.
+  std::function<Aggregation(const void* op)> aggregation = {};
 
   bool Is(unsigned wanted) const { return (flags & wanted) == wanted; }
 };
@@ -84,6 +96,17 @@ class Schema {
   }
   // The argument declared last has no default.
   Schema& Required();
+
+  // The output declared last is a sum or a mean over any axis that it loses.
+  Schema& Aggregates(Aggregation::Kind kind);
+  // The same, where a method tells it from the arguments.
+  template <class Op>
+  Schema& Aggregates(Aggregation (Op::*method)() const) {
+    outputs.back().aggregation = [method](const void* op) {
+      return (static_cast<const Op*>(op)->*method)();
+    };
+    return *this;
+  }
 
   // It serves the backward pass of `forward`, and the checker tries it on what
   // that operator's examples feed it. It needs no doc, examples or reference.

@@ -1,10 +1,9 @@
 // How a net that was written for a whole batch runs on the ranks' shards.
 //
-// A loss ends in a few numbers that sum or average over rows, its totals, and
-// some arithmetic on those. Each total is replaced by the whole batch's, so the
-// loss is exact on every rank. Its gradient is that of the shard's estimate of
-// the total, so the ranks' gradients, weighted by their rows, average to the
-// batch's. That holds for sums, means, penalties on weights and any mixture.
+// A loss is made of sums and means over rows, its totals, and of arithmetic on
+// those. Each total is replaced by the whole batch's, so the loss is exact on
+// every rank. Its gradient is that of the shard's estimate of the total, so the
+// ranks' gradients, weighted by their rows, average to the batch's.
 
 #ifndef DOPPIO_WORKSPACE_TRAIN_SHARDING_H_
 #define DOPPIO_WORKSPACE_TRAIN_SHARDING_H_
@@ -14,6 +13,7 @@
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/train/options.h"
+#include "doppio/workspace/train/row_totals.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::train {
@@ -32,14 +32,8 @@ class Sharding {
   void ShareTotals(Graph& graph) const;
 
  private:
-  struct Total {
-    Value value;
-    DType dtype;
-    bool is_sum;
-  };
-
   bool active_ = false;
-  std::vector<Total> totals_;
+  std::vector<RowTotal> totals_;
 };
 
 // Else the rows of all shards would get the same noise and Dropout masks.

@@ -1,0 +1,38 @@
+// Finds where a net combines the rows of its batch.
+
+#ifndef DOPPIO_WORKSPACE_TRAIN_ROW_TOTALS_H_
+#define DOPPIO_WORKSPACE_TRAIN_ROW_TOTALS_H_
+
+#include <vector>
+
+#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/train/options.h"
+#include "doppio/workspace/workspace.h"
+
+namespace doppio::train {
+
+// A sum or a mean over the rows. A count of them is a sum.
+struct RowTotal {
+  // Appends what adds up over the parts of a batch, in float64: a sum itself,
+  // or a mean's numerator and denominator. `own` is the total of one part.
+  Values Summands(Graph& graph, Value own) const;
+
+  Value value;
+  DType dtype;
+  // Set for a mean: the terms, and their weights if they have any.
+  Value terms, weights;
+  // Whether single rows depend on it again, as in x - mean(x).
+  bool feeds_rows = false;
+};
+
+// Those on which the loss and the outputs depend. The shapes at two batch sizes
+// tell which values have rows, and schemas tell how an operator combines them.
+// Throws if one combines them in another way. The workspace holds a batch of
+// two rows or more.
+std::vector<RowTotal> FindRowTotals(const Graph& graph,
+                                    const Workspace& workspace,
+                                    const TrainingOptions& options);
+
+}  // namespace doppio::train
+
+#endif  // DOPPIO_WORKSPACE_TRAIN_ROW_TOTALS_H_
