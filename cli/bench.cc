@@ -1,7 +1,9 @@
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/workspace/benchmark.h"
+#include "doppio/workspace/inference_form.h"
 
 DEFINE_bool(profile, false, "Show each step's time, GFLOP/s and GB/s.");
 DEFINE_string(trace, "",
@@ -13,7 +15,9 @@ namespace {
 int Bench(const Operands& operands) {
   DOPPIO_ENFORCE(!WasGiven("iters") || FLAGS_iters > 0,
                  "--iters must be at least 1, got {}", FLAGS_iters);
+  CheckOutputs(operands[0], Content::kOther);
   NetAndWeights model = ReadModel(operands[0]);
+  model.net = InferenceByDefault(model.net);
   const NetDef& def = model.net;
   NetOptions options = OptionsFromFlags();
   options.outputs = OutputNames(def);

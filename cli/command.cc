@@ -12,6 +12,7 @@
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/tensor_text.h"
+#include "doppio/workspace/net_inputs.h"
 
 DEFINE_string(input, "", "Blobs to feed: a.npz,X=x.npy.");
 DEFINE_string(params, "", "Weights, written as for --input.");
@@ -36,6 +37,73 @@ std::vector<Command>& MutableCommands() {
 }
 
 bool IsOnnx(const std::string& path) { return Extension(path) == ".onnx"; }
+
+NamedTensors ReadListed(const Batches::File& file) {
+  if (IsOnnx(file.path)) return ReadOnnx(file.path).weights;
+  if (IsArchive(file.path)) return ReadTensors(file.path);
+  NamedTensors one;
+  one.emplace_back(file.name, ReadTensor(file.path));
+  return one;
+}
+
+NamedTensors ReadListFor(const NetInputs& taken, std::string_view list) {
+  NamedTensors tensors;
+  for (const Batches::File& file : ListedFiles(list)) {
+    std::vector<std::string> names;
+    for (auto& entry : ReadListed(file))
+      names.push_back(tensors.emplace_back(std::move(entry)).first);
+    InContext(file.path, [&] { taken.EnforceTakesAny(names); });
+  }
+  return tensors;
+}
+
+std::vector<std::string> FeedFiles(Workspace& workspace, NetInputs taken,
+                                   NetAndWeights* model) {
+  NetDef init;
+  if (!FLAGS_init.empty()) init = ReadNet(FLAGS_init);
+  init.clear_external_output();
+  taken.Add(init);
+  NamedTensors params = ReadListFor(taken, FLAGS_params),
+               inputs = ReadListFor(taken, FLAGS_input);
+  std::map<std::string, int> times;
+  for (const NamedTensors* list : {&params, &inputs}) {
+    for (const auto& [name, tensor] : *list) {
+      DOPPIO_ENFORCE(++times[name] == 1, "the blob \"{}\" is fed twice", name);
+    }
+  }
+  if (model && !model->weights.empty()) {
+    InContext("--params", [&] { EnforceTakesWeights(*model, params); });
+    for (auto& [name, tensor] : std::exchange(model->weights, {})) {
+      workspace.FeedParameter(name, std::move(tensor));
+    }
+  }
+  if (WasGiven("seed")) workspace.Seed(FLAGS_seed);
+  if (!FLAGS_init.empty()) {
+    // It may read what is fed, which then takes the place of what it makes.
+    for (const std::string& name : BlobsRead(init)) {
+      for (const NamedTensors* list : {&params, &inputs}) {
+        const auto fed =
+            std::ranges::find(*list, name, &NamedTensors::value_type::first);
+        if (fed != list->end()) workspace.Feed(name, fed->second);
+      }
+    }
+    InContext(FLAGS_init, [&] { workspace.Run(init, OptionsFromFlags()); });
+    for (const std::string& name : workspace.Names()) {
+      Blob& blob = workspace.MutableBlob(name);
+      blob.set_is_parameter(blob.is_tensor());
+    }
+  }
+  for (auto& [name, tensor] : params) {
+    workspace.FeedParameter(name, std::move(tensor));
+  }
+  std::vector<std::string> names;
+  for (auto& [name, tensor] : inputs) {
+    workspace.Feed(name, std::move(tensor));
+    workspace.MutableBlob(name).set_is_parameter(false);
+    names.push_back(name);
+  }
+  return names;
+}
 
 }  // namespace
 
@@ -90,16 +158,24 @@ std::vector<Batches::File> ListedFiles(std::string_view list) {
 
 NamedTensors ReadList(std::string_view list) {
   NamedTensors tensors;
-  for (const auto& [name, path] : ListedFiles(list)) {
-    if (IsOnnx(path)) {
-      std::ranges::move(ReadOnnx(path).weights, std::back_inserter(tensors));
-    } else if (IsArchive(path)) {
-      std::ranges::move(ReadTensors(path), std::back_inserter(tensors));
-    } else {
-      tensors.emplace_back(name, ReadTensor(path));
-    }
-  }
+  for (const Batches::File& file : ListedFiles(list))
+    std::ranges::move(ReadListed(file), std::back_inserter(tensors));
   return tensors;
+}
+
+Batches OpenBatches(std::string_view list, const NetDef& net, int64_t size,
+                    std::optional<int64_t> seed) {
+  const std::vector<Batches::File> files = ListedFiles(list);
+  Batches batches = Batches::Open(files, size, seed);
+  NetInputs taken;
+  taken.Add(net, SplitList(FLAGS_fetch));
+  for (const Batches::File& file : files) {
+    if (!IsArchive(file.path))
+      InContext(file.path, [&] { taken.EnforceTakesAny({file.name}); });
+  }
+  InContext(list, [&] { taken.EnforceTakesAny(batches.names()); });
+  batches.EnforceSameOnAllRanks();
+  return batches;
 }
 
 NetOptions OptionsFromFlags() {
@@ -118,47 +194,16 @@ NetOptions OptionsFromFlags() {
 
 std::vector<std::string> FeedFromFlags(Workspace& workspace,
                                        NetAndWeights* model) {
-  NamedTensors params = ReadList(FLAGS_params), inputs = ReadList(FLAGS_input);
-  std::map<std::string, int> times;
-  for (const NamedTensors* list : {&params, &inputs}) {
-    for (const auto& [name, tensor] : *list) {
-      DOPPIO_ENFORCE(++times[name] == 1, "the blob \"{}\" is fed twice", name);
-    }
-  }
-  if (model && !model->weights.empty()) {
-    InContext("--params", [&] { EnforceTakesWeights(*model, params); });
-    for (auto& [name, tensor] : std::exchange(model->weights, {})) {
-      workspace.FeedParameter(name, std::move(tensor));
-    }
-  }
-  if (WasGiven("seed")) workspace.Seed(FLAGS_seed);
-  if (!FLAGS_init.empty()) {
-    NetDef init = ReadNet(FLAGS_init);
-    init.clear_external_output();
-    // It may read what is fed, which then takes the place of what it makes.
-    for (const std::string& name : BlobsRead(init)) {
-      for (const NamedTensors* list : {&params, &inputs}) {
-        const auto fed =
-            std::ranges::find(*list, name, &NamedTensors::value_type::first);
-        if (fed != list->end()) workspace.Feed(name, fed->second);
-      }
-    }
-    InContext(FLAGS_init, [&] { workspace.Run(init, OptionsFromFlags()); });
-    for (const std::string& name : workspace.Names()) {
-      Blob& blob = workspace.MutableBlob(name);
-      blob.set_is_parameter(blob.is_tensor());
-    }
-  }
-  for (auto& [name, tensor] : params) {
-    workspace.FeedParameter(name, std::move(tensor));
-  }
-  std::vector<std::string> names;
-  for (auto& [name, tensor] : inputs) {
-    workspace.Feed(name, std::move(tensor));
-    workspace.MutableBlob(name).set_is_parameter(false);
-    names.push_back(name);
-  }
-  return names;
+  NetInputs taken;
+  taken.Add(model->net, SplitList(FLAGS_fetch));
+  return FeedFiles(workspace, std::move(taken), model);
+}
+
+std::vector<std::string> FeedFromFlags(Workspace& workspace,
+                                       const PlanDef& plan) {
+  NetInputs taken;
+  taken.Add(plan, SplitList(FLAGS_fetch));
+  return FeedFiles(workspace, std::move(taken), nullptr);
 }
 
 std::vector<std::string> OutputNames(const NetDef& net) {

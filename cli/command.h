@@ -6,6 +6,7 @@
 
 #include <gflags/gflags.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,14 +65,21 @@ NetAndWeights ReadModel(const std::string& path);
 std::vector<Batches::File> ListedFiles(std::string_view list);
 // Their tensors, in order.
 NamedTensors ReadList(std::string_view list);
+// Their batches. Throws if the net has no use for a file, or if the ranks of a
+// job would get different batches.
+Batches OpenBatches(std::string_view list, const NetDef& net, int64_t size,
+                    std::optional<int64_t> seed);
 
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();
 
 // Takes the model's weights out of it and feeds them. Then applies --seed,
-// --init, --params and --input, and returns the names of the last.
+// --init, --params and --input, and returns the names of the last. Throws if
+// the nets have no use for a file.
 std::vector<std::string> FeedFromFlags(Workspace& workspace,
-                                       NetAndWeights* model = nullptr);
+                                       NetAndWeights* model);
+std::vector<std::string> FeedFromFlags(Workspace& workspace,
+                                       const PlanDef& plan);
 
 // --fetch, or else the net's external_output, or else its last operator's.
 std::vector<std::string> OutputNames(const NetDef& net);

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/proto/net_file.h"
 
@@ -36,6 +37,7 @@ int CompressLayer(const Operands& operands) {
                  "--output must be a net and --output-params an archive, such "
                  "as tt.pbtxt and tt.npz, got {} and {}",
                  FLAGS_output, FLAGS_output_params);
+  CheckOutputs(operands[0], Content::kNet);
   NetAndWeights model = ReadModel(operands[0]);
   const NetDef& net = model.net;
   Workspace workspace;

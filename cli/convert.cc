@@ -2,6 +2,7 @@
 #include <set>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/registry.h"
@@ -30,6 +31,7 @@ int Convert(const Operands& operands) {
   std::set<std::string> unknown;
   DOPPIO_ENFORCE(FLAGS_output_params.empty() || Extension(path) == ".onnx",
                  "--output-params is for an .onnx; {} holds no weights", path);
+  CheckOutputs(path, Content::kNet);
   if (IsPlanFile(path)) {
     const PlanDef plan = ReadPlan(path);
     for (const NetDef& net : plan.network()) AddUnknownTypes(net, unknown);

@@ -1,4 +1,5 @@
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/workspace/layers/net_shapes.h"
 #include "doppio/workspace/layers/summary.h"
@@ -10,6 +11,7 @@ namespace {
 
 int DrawNet(const Operands& operands) {
   const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
+  CheckOutputs(operands[0], Content::kOther);
   NetAndWeights model = ReadModel(operands[0]);
   const NetDef& def = model.net;
   Workspace workspace;

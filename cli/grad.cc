@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/backward.h"
@@ -34,6 +35,7 @@ std::vector<GradientName> ParseNames(const std::string& list,
 int WriteBackwardPass(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_of.empty() && !FLAGS_wrt.empty(),
                  "`doppio grad` needs --of and --wrt");
+  CheckOutputs(operands[0], Content::kNet);
   const NetDef net = ReadModel(operands[0]).net;
   const NetDef both = WithBackwardPass(net, ParseNames(FLAGS_of, net),
                                        ParseNames(FLAGS_wrt, net));

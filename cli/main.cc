@@ -13,7 +13,8 @@
 #include "doppio/workspace/operators/files.h"
 
 DEFINE_string(plugin, "", "Libraries with more operators: a.so,b.so.");
-DEFINE_bool(file_operators, true, "Whether nets may Save and Load.");
+DEFINE_bool(file_operators, false,
+            "Let nets read and replace files, with Load and Save.");
 
 namespace doppio::cli {
 namespace {
@@ -142,9 +143,11 @@ int Main(std::vector<std::string> words) {
     return 0;
   }
   const Operands operands = Parse(command, words);
+  Registry& registry = DefaultRegistry();
+  registry = FLAGS_file_operators
+                 ? WithFileOperators(registry)
+                 : WithoutFileOperators(registry, "give --file-operators=true");
   for (const std::string& path : SplitList(FLAGS_plugin)) LoadPlugin(path);
-  if (!FLAGS_file_operators)
-    DefaultRegistry() = WithoutFileOperators(DefaultRegistry());
   return command.run(operands);
 }
 

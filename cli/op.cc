@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
@@ -29,6 +30,7 @@ std::vector<std::string> Outputs(const Schema& schema) {
 }
 
 int RunOperator(const Operands& operands) {
+  CheckOutputs("", Content::kResults);
   Workspace workspace;
   const Schema& schema = workspace.registry().Get(operands[0]).schema;
   OperatorDef def = MakeOperator(schema.name, {}, Outputs(schema));

@@ -1,6 +1,8 @@
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/proto/net_file.h"
+#include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/plan.h"
 
@@ -11,6 +13,7 @@ namespace {
 
 std::vector<std::string> RunNet(Workspace& workspace, NetAndWeights model,
                                 int64_t runs) {
+  model.net = InferenceByDefault(model.net);
   NetOptions options = OptionsFromFlags();
   options.outputs = OutputNames(model.net);
   FeedFromFlags(workspace, &model);
@@ -21,7 +24,7 @@ std::vector<std::string> RunNet(Workspace& workspace, NetAndWeights model,
 
 std::vector<std::string> RunSteps(Workspace& workspace, const PlanDef& plan,
                                   int64_t runs) {
-  FeedFromFlags(workspace);
+  FeedFromFlags(workspace, plan);
   for (int64_t i = 0; i < runs; ++i)
     RunPlan(workspace, plan, OptionsFromFlags());
   if (!FLAGS_fetch.empty()) return SplitList(FLAGS_fetch);
@@ -38,10 +41,12 @@ int Run(const Operands& operands) {
   const int64_t runs = WasGiven("iters") ? FLAGS_iters : 1;
   DOPPIO_ENFORCE(runs > 0, "--iters must be at least 1, got {}", runs);
   const std::string& path = operands[0];
+  CheckOutputs(path, Content::kResults);
   Workspace workspace;
   std::vector<std::string> outputs =
-      IsPlanFile(path) ? RunSteps(workspace, ReadPlan(path), runs)
-                       : RunNet(workspace, ReadModel(path), runs);
+      IsPlanFile(path)
+          ? RunSteps(workspace, InferenceByDefault(ReadPlan(path)), runs)
+          : RunNet(workspace, ReadModel(path), runs);
   // A mutex is nothing to deliver.
   if (FLAGS_fetch.empty()) {
     std::erase_if(outputs, [&](const std::string& name) {

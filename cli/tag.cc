@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "doppio/cli/command.h"
+#include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
 #include "doppio/core/text.h"
 #include "doppio/proto/defs.h"
@@ -55,6 +56,7 @@ void PrintTable(const TaggedNet& tagged) {
 
 int Tag(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_loss.empty(), "--loss is needed");
+  CheckOutputs(operands[0], Content::kNet);
   NetAndWeights model = ReadModel(operands[0]);
   const NetDef& def = model.net;
   Workspace workspace;

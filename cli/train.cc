@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <csignal>
 #include <filesystem>
@@ -8,15 +7,17 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/cli/measures.h"
+#include "doppio/cli/outputs.h"
+#include "doppio/cli/records.h"
+#include "doppio/cli/resume.h"
 #include "doppio/cli/training_log.h"
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
-#include "doppio/proto/defs.h"
 #include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/distributed/world.h"
+#include "doppio/workspace/option_names.h"
 #include "doppio/workspace/train/batches.h"
-#include "doppio/workspace/train/checkpoint.h"
 #include "doppio/workspace/train/trainer.h"
 
 DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");
@@ -59,6 +60,11 @@ void CatchSignals() {
   action.sa_flags = SA_RESTART | (JobSize() == 1 ? SA_RESETHAND : 0);
   for (const int signal : {SIGINT, SIGTERM})
     sigaction(signal, &action, nullptr);
+  // A terminal that closes may send two. Under nohup it stays ignored.
+  struct sigaction inherited = {};
+  sigaction(SIGHUP, nullptr, &inherited);
+  action.sa_flags = SA_RESTART;
+  if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
 bool AnyRankIsAskedToStop() {
@@ -92,7 +98,7 @@ void CheckFlags() {
 }
 
 // Hours of work must not end at a mistyped path.
-void CheckPaths() {
+void CheckPaths(const std::string& net) {
   for (const auto& [path, extension] : {std::pair(FLAGS_output, ".npz"),
                                         {FLAGS_checkpoint, ".npz"},
                                         {FLAGS_log, ".csv"},
@@ -101,10 +107,8 @@ void CheckPaths() {
     DOPPIO_ENFORCE(Extension(path) == extension ||
                        (path == FLAGS_output && IsArchive(path)),
                    "{} must end in {}", path, extension);
-    DOPPIO_ENFORCE(std::filesystem::is_directory(
-                       std::filesystem::absolute(path).parent_path()),
-                   "the folder of {} does not exist", path);
   }
+  CheckOutputs(net, Content::kWeights);
   DOPPIO_ENFORCE(FLAGS_resume || FLAGS_checkpoint.empty() ||
                      !std::filesystem::exists(FLAGS_checkpoint),
                  "{} exists; give --resume to go on from it, or remove it",
@@ -114,8 +118,8 @@ void CheckPaths() {
 TrainingOptions TrainingOptionsFromFlags() {
   TrainingOptions options = {
       .loss = FLAGS_loss,
-      .optimizer = static_cast<Optimizer>(Choice(
-          "optimizer", FLAGS_optimizer, {"sgd", "adam", "adagrad", "kfac"})),
+      .optimizer = static_cast<Optimizer>(
+          Choice("optimizer", FLAGS_optimizer, OptimizerNames())),
       .weight_decay = FLAGS_weight_decay,
       .clip = FLAGS_clip,
       .frozen = SplitList(FLAGS_freeze),
@@ -127,9 +131,8 @@ TrainingOptions TrainingOptionsFromFlags() {
     DOPPIO_ENFORCE(!WasGiven(flag) || options.optimizer == Optimizer::kKfac,
                    "--{} is for --optimizer kfac", flag);
   }
-  options.kfac = {.estimate = static_cast<CurvatureEstimate>(
-                      Choice("curvature", FLAGS_curvature,
-                             {"propagated", "sampled", "exact", "empirical"})),
+  options.kfac = {.estimate = static_cast<CurvatureEstimate>(Choice(
+                      "curvature", FLAGS_curvature, CurvatureEstimateNames())),
                   .damping = FLAGS_damping,
                   .norm_constraint = FLAGS_norm_constraint};
   for (const std::string& item : SplitList(FLAGS_adapt)) {
@@ -153,54 +156,6 @@ double RateFactor(int schedule, int64_t step, int64_t last_step) {
   return factors[schedule];
 }
 
-// Only rank 0 reads the checkpoint, so the others need not see its disk.
-void FeedState(Workspace& workspace, NetAndWeights& model) {
-  const std::vector<std::string> inputs = FeedFromFlags(workspace, &model);
-  // An input that the net changes belongs in the checkpoint.
-  for (const OperatorDef& def : model.net.op()) {
-    for (const std::string& name : def.output()) {
-      if (std::ranges::count(inputs, name) > 0)
-        workspace.MutableBlob(name).set_is_parameter(true);
-    }
-  }
-  // From a checkpoint given as --params, only the weights count.
-  for (const std::string& name : workspace.Names()) {
-    if (name.starts_with("doppio/") && name != "doppio/random_state")
-      workspace.MutableBlob(name).Clear();
-  }
-  if (!FLAGS_resume) return;
-  if (JobRank() == 0 && std::filesystem::exists(FLAGS_checkpoint))
-    LoadCheckpoint(workspace, FLAGS_checkpoint);
-  distributed::BroadcastState(workspace);
-}
-
-// The order of the batches is part of what a checkpoint goes on with.
-Batches MakeBatches(Workspace& workspace, Optimizer optimizer) {
-  constexpr char kBlob[] = "doppio/run";
-  constexpr const char* kMeanings[] = {"--seed", "--batch", "number of rows",
-                                       "--optimizer"};
-  const bool resumed = workspace.Has(kBlob);
-  if (resumed)
-    DOPPIO_ENFORCE(workspace.Get(kBlob).size() == 4,
-                   "\"{}\" must have 4 elements", kBlob);
-  const int64_t seed = resumed && !WasGiven("seed")
-                           ? *workspace.Get(kBlob).data<int64_t>()
-                           : FLAGS_seed;
-  Batches batches = Batches::Open(ListedFiles(FLAGS_data), FLAGS_batch, seed);
-  const std::vector<int64_t> run = {seed, FLAGS_batch, batches.rows(),
-                                    static_cast<int64_t>(optimizer)};
-  for (size_t i = 0; resumed && i < run.size(); ++i) {
-    const int64_t earlier = workspace.Get(kBlob).data<int64_t>()[i];
-    DOPPIO_ENFORCE(earlier == run[i],
-                   "{} was made with another {}{}; to start anew from its "
-                   "weights, give it as --params",
-                   FLAGS_checkpoint, kMeanings[i],
-                   i < 3 ? fmt::format(" ({})", earlier) : "");
-  }
-  workspace.Feed(kBlob, Tensor::Of<int64_t>({4}, run));
-  return batches;
-}
-
 void ListParameters(const Workspace& workspace, const Trainer& trainer) {
   size_t width = 0;
   int64_t count = 0;
@@ -216,70 +171,44 @@ void ListParameters(const Workspace& workspace, const Trainer& trainer) {
   std::fflush(stdout);
 }
 
-// Writes the checkpoint, the log and the plot when they are due.
-class Records {
- public:
-  Records(Workspace& workspace, const TrainingLog& log)
-      : workspace_(workspace), log_(log) {}
-
-  void AfterStep(bool reported) {
-    using std::chrono_literals::operator""s;
-    const Clock::time_point now = Clock::now();
-    if (!FLAGS_checkpoint.empty() && (reported || now - saved_at_ > 60s)) {
-      log_.StoreIn(workspace_);
-      SaveCheckpoint(workspace_, FLAGS_checkpoint);
-      saved_at_ = Clock::now();
-    }
-    has_news_ |= reported;
-    if (has_news_ && now - written_at_ > 1s) WriteReports();
-  }
-
-  void WriteReports() {
-    if (!FLAGS_log.empty()) WriteFile(FLAGS_log, {log_.Csv()});
-    if (!FLAGS_plot.empty()) WriteFile(FLAGS_plot, {log_.Svg(FLAGS_loss)});
-    written_at_ = Clock::now();
-    has_news_ = false;
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Workspace& workspace_;
-  const TrainingLog& log_;
-  Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
-  bool has_news_ = false;
-};
-
 int Train(const Operands& operands) {
   CheckFlags();
   const bool leads = JobRank() == 0;
-  if (leads) CheckPaths();
+  if (leads) CheckPaths(operands[0]);
   TrainingOptions options = TrainingOptionsFromFlags();
   const int schedule =
       Choice("schedule", FLAGS_schedule, {"constant", "linear", "cosine"});
   NetAndWeights model = ReadModel(operands[0]);
   Workspace workspace;
-  FeedState(workspace, model);
+  const Settings settings = FeedState(workspace, model);
 
-  Batches batches = MakeBatches(workspace, options.optimizer);
+  Batches batches = TrainingBatches(workspace, model.net, options.optimizer);
   options.sharded = batches.names();
   std::vector<std::string> measures = options.net.outputs;
   std::optional<Validation> validation;
   if (!FLAGS_validation.empty()) {
-    validation.emplace(
-        workspace, model.net, options.net,
-        Batches::Open(ListedFiles(FLAGS_validation), FLAGS_batch, std::nullopt),
-        batches.names());
+    validation.emplace(workspace, model.net, options.net,
+                       InContext("--validation",
+                                 [&] {
+                                   return OpenBatches(FLAGS_validation,
+                                                      model.net, FLAGS_batch,
+                                                      {});
+                                 }),
+                       batches.names());
     for (const std::string& name : options.net.outputs)
       measures.push_back("validation " + name);
   }
   const int64_t last_step = WasGiven("steps")
                                 ? FLAGS_steps
                                 : CheckedMul(FLAGS_epochs, batches.per_epoch());
+  distributed::EnforceSameOnAllRanks("the last step", last_step);
   const int64_t period = FLAGS_report > 0 ? FLAGS_report : batches.per_epoch();
   TrainingLog log(workspace, measures, batches.per_epoch(), last_step);
-  if (leads)
+  if (leads) {
     options.on_notice = [&](const std::string& notice) { log.Say(notice); };
+    std::ranges::for_each(RecordRun(workspace, settings, batches, last_step),
+                          options.on_notice);
+  }
   batches.Feed(0, workspace);
   Trainer trainer(workspace, model.net, options);
   CatchSignals();
@@ -296,7 +225,7 @@ int Train(const Operands& operands) {
     try {
       loss = trainer.Step(RateFactor(schedule, step++, last_step));
     } catch (const Error&) {
-      if (leads) records.WriteReports();  // They show how it came to this.
+      if (leads) records.TryReports();  // They show how it came to this.
       throw;
     }
     means.Add(workspace, rows);
@@ -309,13 +238,11 @@ int Train(const Operands& operands) {
     if (!leads) continue;
     log.ShowProgress(step, loss);
     if (reports) log.AddRow(step, row);
-    records.AfterStep(reports);
+    records.AfterStep(reports, stops || step == last_step);
   }
   // The others wait for rank 0 as they leave. If one failed, mpirun would not.
   if (!leads) return 0;
-  records.WriteReports();
-  if (!FLAGS_output.empty())
-    WriteTensors(FLAGS_output, FetchParameters(workspace));
+  records.Finish();
   DOPPIO_ENFORCE(
       trainer.steps() >= last_step, "stopped after step {} of {}{}",
       trainer.steps(), last_step,

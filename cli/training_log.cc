@@ -23,6 +23,12 @@ bool PrintsToTerminal() {
   return isatty(STDOUT_FILENO) && !std::getenv("OMPI_COMM_WORLD_SIZE");
 }
 
+// fmt::print would throw once the terminal has closed, before the run is saved.
+void ShowIfPossible(const std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
 std::string CsvCell(const std::string& text) {
   // A spreadsheet would run a cell that starts like a formula.
   std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "'" : "";
@@ -58,14 +64,13 @@ void TrainingLog::ShowProgress(int64_t step, double loss) {
   constexpr int kWidth = 30;
   const auto done =
       static_cast<size_t>(static_cast<double>(step) / last_step_ * kWidth);
-  fmt::print("\r\033[K[{:{}}] step {} of {}  loss {:.4g}",
-             std::string(done, '='), kWidth, step, last_step_, loss);
-  std::fflush(stdout);
+  ShowIfPossible(fmt::format("\r\033[K[{:{}}] step {} of {}  loss {:.4g}",
+                             std::string(done, '='), kWidth, step, last_step_,
+                             loss));
 }
 
 void TrainingLog::Say(const std::string& line) {
-  fmt::print("{}{}\n", is_terminal_ ? "\r\033[K" : "", line);
-  std::fflush(stdout);
+  ShowIfPossible(fmt::format("{}{}\n", is_terminal_ ? "\r\033[K" : "", line));
 }
 
 void TrainingLog::AddRow(int64_t step, const std::vector<double>& values) {

@@ -14,5 +14,6 @@ set(public_headers
   workspace/check/assertions.h workspace/check/check.h workspace/distributed/job.h
   workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
   workspace/layers/layers.h workspace/layers/model.h workspace/layers/summary.h
+  workspace/interrupt.h workspace/net_inputs.h workspace/paths.h workspace/train/settings.h
   workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
   workspace/train/checkpoint.h workspace/train/options.h workspace/train/trainer.h)

@@ -1,5 +1,7 @@
 #include "doppio/core/blob.h"
 
+#include "doppio/core/fork_guard.h"
+
 namespace doppio {
 
 Blob& Blob::operator=(const Blob& other) {
@@ -22,6 +24,7 @@ void Blob::Clear() {
 
 const Tensor& Blob::Derived(const std::string& key,
                             const std::function<void(Tensor&)>& make) const {
+  const ForkGuard guard;
   const std::lock_guard lock(derived_mutex_);
   Cached& cached = derived_[key];
   if (cached.version != version_) {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "doppio/core/error.h"
+#include "doppio/core/fork_guard.h"
 #include "doppio/core/text.h"
 
 namespace doppio {
@@ -68,6 +69,7 @@ const Device& LoadCuda() {
 }  // namespace
 
 std::vector<const Device*> Devices() {
+  const ForkGuard guard;
   const std::lock_guard lock(List().mutex);
   return List().all;
 }
@@ -91,6 +93,7 @@ const Device& FindDevice(std::string_view name) {
 const Device& CpuDevice() { return List().cpus[0]; }
 
 void RegisterDevice(const Device& device) {
+  const ForkGuard guard;
   const std::lock_guard lock(List().mutex);
   for (const Device* other : List().all) {
     DOPPIO_ENFORCE(other->name != device.name,

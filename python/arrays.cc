@@ -10,6 +10,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/stored_type.h"
+#include "doppio/python/gil.h"
 
 namespace doppio::python {
 namespace {
@@ -43,12 +44,13 @@ DType WidenedType(nb::handle dtype) {
 }  // namespace
 
 const Tensor& Borrowed::Add(nb::handle array_like) {
+  // NumPy gives up the GIL while it copies.
   const nb::object as_array = NumPy().attr("asarray");
-  nb::object array = as_array(array_like);
+  nb::object array = CallPython([&] { return as_array(array_like); });
   const DType dtype = WidenedType(array.attr("dtype"));
-  array = as_array(array, Name(dtype), "C");
+  array = CallPython([&] { return as_array(array, Name(dtype), "C"); });
   if (!nb::cast<bool>(array.attr("flags").attr("aligned")))
-    array = array.attr("copy")();
+    array = CallPython([&] { return array.attr("copy")(); });
   const auto& view =
       arrays_.emplace_back(nb::cast<nb::ndarray<nb::ro, nb::c_contig>>(array));
   const Shape shape(std::span<const int64_t>(view.shape_ptr(), view.ndim()));

@@ -15,10 +15,14 @@
 #include <optional>
 #include <shared_mutex>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "doppio/core/error.h"
+#include "doppio/core/fork_guard.h"
 #include "doppio/python/arrays.h"
+#include "doppio/python/gil.h"
 #include "doppio/workspace/fair_mutex.h"
 #include "doppio/workspace/workspace.h"
 
@@ -38,25 +42,60 @@ inline const Device* DeviceOrDefault(const DeviceName& name) {
   return name ? &FindDevice(*name) : nullptr;
 }
 
+// The built-in operators and those of plugins.
+Registry& Operators(bool with_file_operators);
+
 // Work on a workspace gives up the GIL, so a lock must take its place. Nobody
-// waits for the one while holding the other. A net that Python may change
+// waits for that lock while holding the GIL. A net that Python may change
 // meanwhile is taken by value.
 class LockedWorkspace {
  public:
+  explicit LockedWorkspace(bool file_operators)
+      : workspace_(Operators(file_operators)) {}
+
   template <class Body>
   auto Write(const Body& body) {
-    const nb::gil_scoped_release released;
-    const std::lock_guard alone(mutex_);
-    return body(workspace_);
+    DOPPIO_ENFORCE(!Visit::Includes(this),
+                   "a signal handler can only read a workspace that is in the "
+                   "middle of a run");
+    return Locked<std::unique_lock>([&] { return body(workspace_); });
   }
   template <class Body>
   auto Read(const Body& body) const {
-    const nb::gil_scoped_release released;
-    const std::shared_lock shared(mutex_);
-    return body(workspace_);
+    return Locked<std::shared_lock>([&] { return body(workspace_); });
   }
 
  private:
+  // The workspaces whose locks this thread holds. Signal handlers run within a
+  // While, so a thread may come to one again.
+  struct Visit {
+    explicit Visit(const LockedWorkspace* workspace)
+        : workspace(workspace), outer(std::exchange(innermost, this)) {}
+    ~Visit() { innermost = outer; }
+
+    static bool Includes(const LockedWorkspace* workspace) {
+      for (const Visit* visit = innermost; visit; visit = visit->outer) {
+        if (visit->workspace == workspace) return true;
+      }
+      return false;
+    }
+
+    static inline thread_local const Visit* innermost = nullptr;
+    const LockedWorkspace* workspace;
+    const Visit* outer;
+  };
+
+  template <template <class> class Lock, class Body>
+  auto Locked(const Body& body) const {
+    return WithoutGil([&](ReleasedGil&) {
+      Lock<FairMutex> lock(mutex_, std::defer_lock);
+      if (!Visit::Includes(this)) lock.lock();
+      const Visit visit(this);
+      const ForkGuard guard;
+      return body();
+    });
+  }
+
   Workspace workspace_;
   mutable FairMutex mutex_;
 };

@@ -20,7 +20,7 @@ using Tensors = std::vector<Tensor>;
 Tensors Call(nb::handle reference, const Tensors& inputs) {
   nb::list arrays;
   for (const Tensor& input : inputs) arrays.append(ToArray(input));
-  const nb::object result = reference(*arrays);
+  const nb::object result = CallPython([&] { return reference(*arrays); });
   if (!nb::isinstance<nb::tuple>(result) && !nb::isinstance<nb::list>(result))
     return {ToTensor(result)};
   Tensors outputs;
@@ -44,22 +44,19 @@ std::pair<bool, std::string> RunChecks(
   }
   // The checker would take the function's own exception for a failure.
   std::exception_ptr raised;
-  ReferenceFunction reference;
-  if (function) {
-    reference = [&](const Tensors& given) {
-      const nb::gil_scoped_acquire acquired;
-      try {
-        if (!raised) return Call(*function, given);
-      } catch (...) {
-        raised = std::current_exception();
-      }
-      Fail("the reference raised an exception");
+  const CheckReport report = WithoutGil([&](ReleasedGil& gil) {
+    const ReferenceFunction reference = [&](const Tensors& given) {
+      return gil.WithGil([&] {
+        try {
+          if (!raised) return Call(*function, given);
+        } catch (const std::exception&) {
+          raised = std::current_exception();
+        }
+        Fail("the reference raised an exception");
+      });
     };
-  }
-  const CheckReport report = [&] {
-    const nb::gil_scoped_release released;
-    return CheckCall(op, inputs, reference, options);
-  }();
+    return CheckCall(op, inputs, function ? reference : nullptr, options);
+  });
   if (raised) std::rethrow_exception(raised);
   const bool skipped =
       only && report[options.checks.back()].verdict == Verdict::kSkipped;

@@ -4,6 +4,7 @@
 #include "doppio/python/bindings.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/manual.h"
+#include "doppio/workspace/operators/files.h"
 
 namespace doppio::python {
 namespace {
@@ -27,6 +28,16 @@ void BindFiles(nb::module_& m) {
       "Writes an .npz or a .safetensors, whole or not at all.");
 }
 
+void AddPlugin(const Path& path) {
+  const Registry before = DefaultRegistry();
+  LoadPlugin(path);
+  for (const std::string& name : DefaultRegistry().Names()) {
+    const OperatorKind& kind = DefaultRegistry().Get(name);
+    if (&kind == before.Find(name)) continue;
+    for (const bool files : {false, true}) Operators(files).Replace(kind);
+  }
+}
+
 void BindCatalogue(nb::module_& m) {
   m.def(
       "devices",
@@ -45,17 +56,26 @@ void BindCatalogue(nb::module_& m) {
         return ManualAsText(DefaultRegistry().Get(type));
       },
       "type"_a, "An operator's inputs, outputs and arguments.");
-  m.def(
-      "load_plugin", [](const Path& path) { LoadPlugin(path); }, "path"_a,
-      "Adds the operators of a shared library. No other thread may be using "
-      "Doppio.");
+  m.def("load_plugin", AddPlugin, "path"_a,
+        "Adds the operators of a shared library. No other thread may be using "
+        "Doppio.");
 }
 
 }  // namespace
+
+Registry& Operators(bool with_file_operators) {
+  static Registry& with = *new Registry(WithFileOperators(DefaultRegistry()));
+  static Registry& without = *new Registry(WithoutFileOperators(
+      DefaultRegistry(), "use doppio.Workspace(file_operators=True)"));
+  return with_file_operators ? with : without;
+}
+
 }  // namespace doppio::python
 
 NB_MODULE(_core, m) {
   namespace python = doppio::python;
+  // A daemon thread keeps its objects beyond the interpreter's end.
+  nanobind::set_leak_warnings(false);
   m.attr("version") = DOPPIO_VERSION;
   const nanobind::exception<doppio::Error> error(m, "Error",
                                                  PyExc_RuntimeError);

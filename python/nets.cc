@@ -52,7 +52,8 @@ Argument ToArgument(const std::string& name, std::string_view kind,
 // Mistakes show here, at the line of Python that makes them.
 OperatorDef ToOperator(const std::string& type, const NameOrNames& inputs,
                        const NameOrNames& outputs, const nb::kwargs& keywords) {
-  const OperatorKind& kind = DefaultRegistry().Get(type);
+  // Writing a Save is harmless; it is the workspace that may refuse it.
+  const OperatorKind& kind = Operators(true).Get(type);
   return InContext(type, [&] {
     Arguments args;
     for (const auto [key, value] : keywords) {
@@ -157,7 +158,8 @@ void BindNets(nb::module_& m) {
           "with_backward_pass",
           [](const NetDef& net, const GradientNames& of,
              const GradientNames& wrt) {
-            return WithBackwardPass(net, Paired(of), Paired(wrt));
+            return WithBackwardPass(net, Paired(of), Paired(wrt),
+                                    Operators(true));
           },
           "of"_a, "wrt"_a,
           "A new net that also gives X_grad for each X in `wrt`, from a "

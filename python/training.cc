@@ -43,8 +43,10 @@ class LockedTrainer {
       return std::exchange(notices_, {});
     });
     for (const std::string& notice : notices) {
-      nb::module_::import_("logging").attr("getLogger")("doppio").attr(
-          "warning")(notice);
+      CallPython([&] {
+        nb::module_::import_("logging").attr("getLogger")("doppio").attr(
+            "warning")(notice);
+      });
     }
   }
 
@@ -154,7 +156,7 @@ void BindTraining(nb::module_& m) {
            "Trains on the batch that has been fed, and returns the loss before "
            "the update.")
       .def_prop_ro("steps", &LockedTrainer::steps,
-                   "With those of earlier trainers in this workspace.")
+                   "With those of all other trainers in this workspace.")
       .def_prop_ro("parameters", &LockedTrainer::parameters,
                    "The names of the blobs that it trains.");
 }

@@ -7,6 +7,7 @@
 
 #include "doppio/proto/defs.h"
 #include "doppio/python/bindings.h"
+#include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/layers/summary.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/net.h"
@@ -33,7 +34,8 @@ PreparedNet Prepare(Self& self, const std::variant<OperatorDef, NetDef>& what,
                     const NameOrNames& outputs, const DeviceName& device,
                     int threads, bool optimize) {
   const auto* op = std::get_if<OperatorDef>(&what);
-  const NetDef def = op ? MakeNet({*op}) : std::get<NetDef>(what);
+  const NetDef def =
+      op ? MakeNet({*op}) : InferenceByDefault(std::get<NetDef>(what));
   const NetOptions options = {Listed(outputs), DeviceOrDefault(device), threads,
                               optimize};
   return {&self,
@@ -121,7 +123,9 @@ void BindFiles(nb::class_<Self>& workspace) {
           [](Self& self, const Path& path) {
             self.Write([&](Workspace& w) { LoadCheckpoint(w, path); });
           },
-          "path"_a, "Do this before making the Trainer.");
+          "path"_a,
+          "Do this before making the Trainer. The file must have the "
+          "workspace's parameters, if that has any.");
 }
 
 void BindRuns(nb::class_<Self>& workspace) {
@@ -140,7 +144,8 @@ void BindRuns(nb::class_<Self>& workspace) {
         Run(net);
       },
       "Runs a net or an operator once. It keeps `outputs`, or else the net's, "
-      "or else all blobs. 0 threads are all cores.");
+      "or else all blobs. 0 threads are all cores. A net with no backward pass "
+      "takes an unstated is_test as 1.");
   define("prepare", Prepare, nb::keep_alive<0, 1>(),
          "Takes what `run` takes, for a net that is run again and again.");
   workspace.def(
@@ -228,7 +233,9 @@ void BindWorkspace(nb::module_& m) {
   nb::class_<PreparedNet>(m, "PreparedNet", "From Workspace.prepare.")
       .def("run", Run, "Runs on the blobs as they now are.");
   nb::class_<Self> workspace(m, "Workspace", "Arrays by name.");
-  workspace.def(nb::init<>());
+  workspace.def(nb::init<bool>(), nb::kw_only(), "file_operators"_a = false,
+                "With `file_operators`, its nets may read and replace any "
+                "file, by Load and Save.");
   BindBlobs(workspace);
   BindFiles(workspace);
   BindRuns(workspace);

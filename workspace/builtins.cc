@@ -3,6 +3,7 @@
 #include "doppio/core/registry.h"
 #include "doppio/operators/families.h"
 #include "doppio/workspace/operators/families.h"
+#include "doppio/workspace/operators/files.h"
 
 namespace doppio {
 namespace {
@@ -24,10 +25,9 @@ Registry Builtins() {
   RegisterDistribution(r);
   RegisterLinearAlgebra(r);
   RegisterControlFlow(r);
-  RegisterFiles(r);
   RegisterPrint(r);
   RegisterCollectives(r);
-  return r;
+  return WithoutFileOperators(r);
 }
 
 }  // namespace

@@ -6,7 +6,8 @@ namespace doppio {
 class Registry;
 
 // The registry that is used unless another is named. It starts with every
-// built-in operator. Add to it before other threads use it.
+// built-in operator, but refuses Save and Load (workspace/operators/files.h).
+// Add to it before other threads use it.
 Registry& DefaultRegistry();
 
 }  // namespace doppio

@@ -9,10 +9,12 @@
 #include <shared_mutex>
 
 #include "doppio/core/error.h"
+#include "doppio/core/fork_guard.h"
 #include "doppio/core/text.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/fair_mutex.h"
 #include "doppio/workspace/load.h"
+#include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/option_names.h"
 #include "doppio/workspace/predictor.h"
 #include "doppio/workspace/train/checkpoint.h"
@@ -20,7 +22,8 @@
 
 struct doppio_model {
   int threads = 1;
-  doppio::Workspace workspace;
+  doppio::Registry registry;
+  doppio::Workspace workspace{registry};
   doppio::NetDef net;
   std::vector<std::string> data;  // What the net reads beside its weights.
   // One for each combination of names that has been asked for.
@@ -70,15 +73,29 @@ T* NotNull(T* pointer, std::string_view name) {
 }
 
 template <template <class> class Lock>
-Lock<FairMutex> Enter(doppio_model* model) {
-  return Lock<FairMutex>(NotNull(model, "the model")->mutex);
-}
+struct Turn {
+  explicit Turn(doppio_model* model)
+      : lock(NotNull(model, "the model")->mutex) {}
+
+  Lock<FairMutex> lock;
+  ForkGuard guard;
+};
+
+enum class FileOperators { kRefused, kAllowed };
 
 template <class Load>
-doppio_model* NewModel(int threads, const Load& load) {
+doppio_model* NewModel(int threads, FileOperators files, const Load& load) {
   doppio_model* result = nullptr;
   Guarded([&] {
+    const ForkGuard guard;
     auto model = std::make_unique<doppio_model>();
+    model->registry =
+        files == FileOperators::kAllowed
+            ? WithFileOperators(DefaultRegistry())
+            : WithoutFileOperators(
+                  DefaultRegistry(),
+                  "load it with doppio_load_with_file_operators or "
+                  "doppio_load_bytes_with_file_operators");
     model->threads = threads;
     model->net = load(model->workspace);
     for (const std::string& name : BlobsRead(model->net)) {
@@ -94,6 +111,23 @@ doppio_model* NewModel(int threads, const Load& load) {
 std::string_view BytesAt(const void* data, size_t size, std::string_view name) {
   if (size == 0) return {};
   return {static_cast<const char*>(NotNull(data, name)), size};
+}
+
+doppio_model* ModelFromFiles(const char* net_path, const char* weights_path,
+                             int threads, FileOperators files) {
+  return NewModel(threads, files, [&](Workspace& workspace) {
+    return LoadModel(workspace, NotNull(net_path, "net_path"),
+                     weights_path ? weights_path : "");
+  });
+}
+
+doppio_model* ModelFromBytes(const void* net, size_t net_size,
+                             const void* weights, size_t weights_size,
+                             int threads, FileOperators files) {
+  return NewModel(threads, files, [&](Workspace& workspace) {
+    return LoadModelFromBytes(workspace, BytesAt(net, net_size, "net"),
+                              BytesAt(weights, weights_size, "weights"));
+  });
 }
 
 Descriptions Listed(const doppio_tensor* tensors, size_t count) {
@@ -160,12 +194,12 @@ void DeliverOrDescribe(const Tensor& result, doppio_tensor& output) {
 void Predict(doppio_model* model, Descriptions inputs,
              std::span<doppio_tensor> outputs) {
   DOPPIO_ENFORCE(!outputs.empty(), "no output is asked for");
-  auto shared = Enter<std::shared_lock>(model);
+  std::optional<Turn<std::shared_lock>> shared(model);
   const Predictor* predictor = FindPredictor(*model, inputs, outputs);
   if (!predictor) {
-    shared.unlock();
+    shared.reset();
     {
-      const auto alone = Enter<std::unique_lock>(model);
+      const Turn<std::unique_lock> alone(model);
       AddPredictor(*model, inputs, outputs);
     }
     return Predict(model, inputs, outputs);
@@ -222,20 +256,31 @@ const char* doppio_last_error() { return doppio::last_error; }
 
 doppio_model* doppio_load(const char* net_path, const char* weights_path,
                           int threads) {
-  return doppio::NewModel(threads, [&](doppio::Workspace& workspace) {
-    return LoadModel(workspace, doppio::NotNull(net_path, "net_path"),
-                     weights_path ? weights_path : "");
-  });
+  return doppio::ModelFromFiles(net_path, weights_path, threads,
+                                doppio::FileOperators::kRefused);
 }
 
 doppio_model* doppio_load_bytes(const void* net, size_t net_size,
                                 const void* weights, size_t weights_size,
                                 int threads) {
-  return doppio::NewModel(threads, [&](doppio::Workspace& workspace) {
-    return LoadModelFromBytes(
-        workspace, doppio::BytesAt(net, net_size, "net"),
-        doppio::BytesAt(weights, weights_size, "weights"));
-  });
+  return doppio::ModelFromBytes(net, net_size, weights, weights_size, threads,
+                                doppio::FileOperators::kRefused);
+}
+
+doppio_model* doppio_load_with_file_operators(const char* net_path,
+                                              const char* weights_path,
+                                              int threads) {
+  return doppio::ModelFromFiles(net_path, weights_path, threads,
+                                doppio::FileOperators::kAllowed);
+}
+
+doppio_model* doppio_load_bytes_with_file_operators(const void* net,
+                                                    size_t net_size,
+                                                    const void* weights,
+                                                    size_t weights_size,
+                                                    int threads) {
+  return doppio::ModelFromBytes(net, net_size, weights, weights_size, threads,
+                                doppio::FileOperators::kAllowed);
 }
 
 void doppio_free(doppio_model* model) { delete model; }
@@ -252,7 +297,7 @@ int doppio_predict(doppio_model* model, const doppio_tensor* inputs,
 int doppio_start_training(doppio_model* model, const char* loss,
                           const char* optimizer, double learning_rate) {
   return doppio::Guarded([&] {
-    const auto alone = doppio::Enter<std::unique_lock>(model);
+    const doppio::Turn<std::unique_lock> alone(model);
     doppio::TrainingOptions options = {
         .loss = doppio::NotNull(loss, "loss"),
         .optimizer =
@@ -266,7 +311,7 @@ int doppio_start_training(doppio_model* model, const char* loss,
 int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
                       size_t num_tensors, double* loss) {
   return doppio::Guarded([&] {
-    const auto alone = doppio::Enter<std::unique_lock>(model);
+    const doppio::Turn<std::unique_lock> alone(model);
     const double value =
         doppio::TrainStep(*model, doppio::Listed(batch, num_tensors));
     if (loss) *loss = value;
@@ -275,7 +320,7 @@ int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
 
 int doppio_save(doppio_model* model, const char* path) {
   return doppio::Guarded([&] {
-    const auto shared = doppio::Enter<std::shared_lock>(model);
+    const doppio::Turn<std::shared_lock> shared(model);
     doppio::WriteTensors(doppio::NotNull(path, "path"),
                          FetchParameters(model->workspace));
   });

@@ -3,7 +3,8 @@
  *
  * No exception gets out. A function that fails returns -1 or NULL, and
  * doppio_last_error says why. All may be called from several threads on one
- * model: predictions run side by side, and anything else waits its turn. */
+ * model: predictions run side by side, and anything else waits its turn. A
+ * fork() waits for the calls under way, and the child may use the model. */
 
 #ifndef DOPPIO_WORKSPACE_C_API_H_
 #define DOPPIO_WORKSPACE_C_API_H_
@@ -54,6 +55,16 @@ doppio_model* doppio_load(const char* net_path, const char* weights_path,
 doppio_model* doppio_load_bytes(const void* net, size_t net_size,
                                 const void* weights, size_t weights_size,
                                 int threads);
+/* Those two refuse a net that holds Save or Load, with which it could read or
+ * replace any file. These allow them, for a net that you trust. */
+doppio_model* doppio_load_with_file_operators(const char* net_path,
+                                              const char* weights_path,
+                                              int threads);
+doppio_model* doppio_load_bytes_with_file_operators(const void* net,
+                                                    size_t net_size,
+                                                    const void* weights,
+                                                    size_t weights_size,
+                                                    int threads);
 /* No other call on the model may be under way. NULL is allowed. */
 void doppio_free(doppio_model* model);
 

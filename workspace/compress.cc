@@ -11,6 +11,7 @@
 #include "doppio/operators/tensor_train/train.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/benchmark.h"
+#include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/json.h"
 
 namespace doppio {
@@ -270,9 +271,12 @@ Compression Compress(const NetDef& net, const Workspace& workspace,
                                   TimeLayer(both, layer, x, options.net)});
   }
   if (!options.inputs.empty()) {
-    result.output_error = OutputError(both, net, result.net, options.net);
-    result.nanoseconds.push_back({"whole_net", TimeNet(both, net, options.net),
-                                  TimeNet(both, result.net, options.net)});
+    const NetDef before = InferenceByDefault(net, both.registry()),
+                 after = InferenceByDefault(result.net, both.registry());
+    result.output_error = OutputError(both, before, after, options.net);
+    result.nanoseconds.push_back({"whole_net",
+                                  TimeNet(both, before, options.net),
+                                  TimeNet(both, after, options.net)});
   }
   return result;
 }

@@ -8,8 +8,13 @@ namespace doppio {
 
 // A shared mutex on which a stream of readers cannot keep a writer waiting for
 // ever, as they can on glibc's: whoever waits for `access_` holds `queue_`.
+// In a child of fork() it is unlocked. So that what it protects is whole there,
+// take a ForkGuard after it.
 class FairMutex {
  public:
+  FairMutex();
+  ~FairMutex();
+
   void lock() {
     const std::lock_guard in_line(queue_);
     access_.lock();
@@ -22,6 +27,8 @@ class FairMutex {
   void unlock_shared() { access_.unlock_shared(); }
 
  private:
+  struct Instances;
+
   std::mutex queue_;
   std::shared_mutex access_;
 };

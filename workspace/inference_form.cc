@@ -1,27 +1,104 @@
 #include "doppio/workspace/inference_form.h"
 
 #include <algorithm>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
 
 namespace doppio {
+namespace {
+
+enum class Where { kEverywhere, kIfUnstated };
+
+// Appends to `net` a SpatialBN that gives only Y. Its running statistics do not
+// move, so where they have names of their own those become copies.
+void AddWithoutStatistics(OperatorDef def, NetDef& net) {
+  constexpr int kMeanInput = 3, kMeanOutput = 1;
+  OperatorDef& added = *net.add_op() = def;
+  while (added.output_size() > 1) added.mutable_output()->RemoveLast();
+  for (const int i : {0, 1}) {
+    if (kMeanInput + i >= def.input_size()) return;
+    if (kMeanOutput + i >= def.output_size()) return;
+    const std::string &from = def.input(kMeanInput + i),
+                      &to = def.output(kMeanOutput + i);
+    if (!to.empty() && to != from)
+      *net.add_op() = MakeOperator("Copy", {from}, {to});
+  }
+}
+
+void SetIsTest(NetDef& net, Where where, const Registry& registry) {
+  google::protobuf::RepeatedPtrField<OperatorDef> operators;
+  operators.Swap(net.mutable_op());
+  for (OperatorDef& def : operators) {
+    for (ArgumentDef& arg : *def.mutable_arg()) {
+      if (arg.has_n()) SetIsTest(*arg.mutable_n(), where, registry);
+    }
+    const OperatorKind* kind = registry.Find(def.type());
+    const auto given =
+        std::ranges::find(*def.mutable_arg(), "is_test", &ArgumentDef::name);
+    const bool is_stated = given != def.mutable_arg()->end();
+    const bool changes = kind && kind->schema.FindArg("is_test") &&
+                         (!is_stated || where == Where::kEverywhere);
+    if (changes)
+      *(is_stated ? &*given : def.add_arg()) = ToProto({"is_test", 1});
+    if (changes && def.type() == "SpatialBN") {
+      AddWithoutStatistics(std::move(def), net);
+    } else {
+      *net.add_op() = std::move(def);
+    }
+  }
+}
+
+// `blobs` has those that earlier nets name, and gets this one's.
+bool HasBackwardPass(const NetDef& net, const Registry& registry,
+                     std::set<std::string_view>& blobs) {
+  constexpr std::string_view kSuffix = "_grad";
+  for (const OperatorDef& def : net.op()) {
+    const OperatorKind* kind = registry.Find(def.type());
+    if (def.is_gradient_op() || (kind && !kind->schema.gradient_of.empty()))
+      return true;
+    blobs.insert(def.input().begin(), def.input().end());
+    for (const std::string_view name : def.output()) {
+      if (name.ends_with(kSuffix) &&
+          blobs.contains(name.substr(0, name.size() - kSuffix.size())))
+        return true;
+      blobs.insert(name);
+    }
+    for (const ArgumentDef& arg : def.arg()) {
+      if (HasBackwardPass(arg.n(), registry, blobs)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 NetDef InferenceForm(const NetDef& net, const Registry& registry) {
   NetDef form = net;
-  for (OperatorDef& def : *form.mutable_op()) {
-    for (ArgumentDef& arg : *def.mutable_arg()) {
-      if (arg.has_n()) *arg.mutable_n() = InferenceForm(arg.n(), registry);
-    }
-    const OperatorKind* kind = registry.Find(def.type());
-    if (!kind || !kind->schema.FindArg("is_test")) continue;
-    const auto given =
-        std::ranges::find(*def.mutable_arg(), "is_test", &ArgumentDef::name);
-    *(given == def.mutable_arg()->end() ? def.add_arg() : &*given) =
-        ToProto({"is_test", 1});
-    while (def.type() == "SpatialBN" && def.output_size() > 1)
-      def.mutable_output()->RemoveLast();
+  SetIsTest(form, Where::kEverywhere, registry);
+  return form;
+}
+
+NetDef InferenceByDefault(const NetDef& net, const Registry& registry) {
+  NetDef form = net;
+  std::set<std::string_view> blobs;
+  if (!HasBackwardPass(net, registry, blobs))
+    SetIsTest(form, Where::kIfUnstated, registry);
+  return form;
+}
+
+PlanDef InferenceByDefault(const PlanDef& plan, const Registry& registry) {
+  std::set<std::string_view> blobs;
+  for (const NetDef& net : plan.network()) {
+    if (HasBackwardPass(net, registry, blobs)) return plan;
   }
+  PlanDef form = plan;
+  for (NetDef& net : *form.mutable_network())
+    SetIsTest(net, Where::kIfUnstated, registry);
   return form;
 }
 

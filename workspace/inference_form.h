@@ -11,6 +11,15 @@ namespace doppio {
 NetDef InferenceForm(const NetDef& net,
                      const Registry& registry = DefaultRegistry());
 
+// What `doppio run` runs: `is_test` is set wherever it is unstated, unless the
+// net has a backward pass. That shows in a gradient operator, in one marked
+// `is_gradient_op`, or in a blob X_grad that the net writes for its blob X.
+NetDef InferenceByDefault(const NetDef& net,
+                          const Registry& registry = DefaultRegistry());
+// One net's backward pass may serve another's, so a plan is judged as a whole.
+PlanDef InferenceByDefault(const PlanDef& plan,
+                           const Registry& registry = DefaultRegistry());
+
 }  // namespace doppio
 
 #endif  // DOPPIO_WORKSPACE_INFERENCE_FORM_H_

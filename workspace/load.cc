@@ -11,6 +11,7 @@
 #include "doppio/core/file.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/formats.h"
+#include "doppio/workspace/net_inputs.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/predictor.h"
 
@@ -32,8 +33,15 @@ NamedTensors WeightsMadeBy(NetDef init, const Workspace& workspace) {
   return weights;
 }
 
-NetDef Feed(NetAndWeights model, NamedTensors weights, Workspace& workspace) {
+// `source` names the weights in errors.
+NetDef Feed(NetAndWeights model, NamedTensors weights, std::string_view source,
+            Workspace& workspace) {
   EnforceTakesWeights(model, weights);
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : weights) names.push_back(name);
+  NetInputs inputs;
+  inputs.Add(model.net);
+  InContext(source, [&] { inputs.EnforceTakesAny(names); });
   for (NamedTensors* list : {&model.weights, &weights}) {
     for (auto& [name, tensor] : *list) {
       // From a checkpoint, only the weights count.
@@ -90,7 +98,7 @@ NetDef LoadModel(Workspace& workspace, const std::string& net_path,
   } else if (!weights_path.empty()) {
     weights = ReadTensors(weights_path);
   }
-  return Feed(std::move(model), std::move(weights), workspace);
+  return Feed(std::move(model), std::move(weights), weights_path, workspace);
 }
 
 NetDef LoadModelFromBytes(Workspace& workspace, std::string_view net,
@@ -101,7 +109,7 @@ NetDef LoadModelFromBytes(Workspace& workspace, std::string_view net,
   return Feed(
       std::move(model),
       InContext("weights", [&] { return ParseWeights(weights, workspace); }),
-      workspace);
+      "weights", workspace);
 }
 
 void LoadPlugin(const std::string& path, Registry& registry) {

@@ -14,8 +14,8 @@ namespace doppio {
 
 // Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds its weights
 // as parameters. `weights_path` is an .npz, a .safetensors, or a net that makes
-// the weights; they take the place of an ONNX model's own. If this throws, the
-// workspace is as it was.
+// the weights; they take the place of an ONNX model's own. Weights of which
+// the net takes none are refused. If this throws, the workspace is as it was.
 NetDef LoadModel(Workspace& workspace, const std::string& net_path,
                  const std::string& weights_path = "");
 

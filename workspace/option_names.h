@@ -1,5 +1,5 @@
-// The options of training as the C API and Python spell them. Both throw for
-// an unknown name.
+// The options of training as the program, the C API and Python spell them.
+// Looking up an unknown name throws.
 
 #ifndef DOPPIO_WORKSPACE_OPTION_NAMES_H_
 #define DOPPIO_WORKSPACE_OPTION_NAMES_H_
@@ -25,14 +25,24 @@ Enum Named(std::string_view what, std::string_view name,
   return static_cast<Enum>(found - names.begin());
 }
 
+inline std::vector<std::string> OptimizerNames() {
+  return {"sgd", "adam", "adagrad", "kfac"};
+}
 inline Optimizer OptimizerNamed(std::string_view name) {
-  return Named<Optimizer>("optimizer", name,
-                          {"sgd", "adam", "adagrad", "kfac"});
+  return Named<Optimizer>("optimizer", name, OptimizerNames());
+}
+inline std::string NameOf(Optimizer optimizer) {
+  return OptimizerNames().at(static_cast<size_t>(optimizer));
 }
 
+inline std::vector<std::string> CurvatureEstimateNames() {
+  return {"propagated", "sampled", "exact", "empirical"};
+}
 inline CurvatureEstimate CurvatureEstimateNamed(std::string_view name) {
-  return Named<CurvatureEstimate>(
-      "curvature", name, {"propagated", "sampled", "exact", "empirical"});
+  return Named<CurvatureEstimate>("curvature", name, CurvatureEstimateNames());
+}
+inline std::string NameOf(CurvatureEstimate estimate) {
+  return CurvatureEstimateNames().at(static_cast<size_t>(estimate));
 }
 
 }  // namespace doppio

@@ -13,6 +13,7 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/proto/quiet.h"
 #include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/condition.h"
 
@@ -74,6 +75,7 @@ class PlanRunner {
     for (int64_t round = 0; parts > 0 && (!rounds || round < *rounds);
          ++round) {
       for (int i = 0; i < parts; ++i) {
+        InterruptHook::Poll();
         step.substep().empty() ? nets_.at(step.network(i)).Run()
                                : Run(step.substep(i));
         const std::string& stop = step.should_stop_blob();

@@ -83,14 +83,52 @@ TEST_F(Program, ConvertsAndRunsNetsAndPlans) {
               AllOf(HasSubstr("\"Foo\""), HasSubstr("\"Bar\"")));
 }
 
-TEST_F(Program, FileOperatorsCanBeTurnedOff) {
+TEST_F(Program, FileOperatorsMustBeAllowed) {
   folder_.Put("save.pbtxt", R"(
     op { type: "Save" input: "x" arg { name: "db" s: "x.npz" } })");
-  EXPECT_THAT(Doppio("run save.pbtxt --input x.csv --file-operators=false", 1),
-              HasSubstr("\"Save\""));
+  folder_.Put("plan.pbtxt", "network { name: 'n' " + Read("save.pbtxt") +
+                                " } execution_step { network: 'n' }");
+  for (const std::string command :
+       {"run save.pbtxt", "run plan.pbtxt", "op Save db=x.npz",
+        "summary net.pbtxt --init save.pbtxt"}) {
+    EXPECT_THAT(
+        Doppio(command + " --input x.csv", 1),
+        AllOf(HasSubstr("Save(x)"), HasSubstr("--file-operators=true")));
+  }
+  EXPECT_EQ(Doppio("convert save.pbtxt --output save.pb"), "");
   EXPECT_FALSE(std::filesystem::exists(folder_ / "x.npz"));
-  Doppio("run save.pbtxt --input x.csv");
+  Doppio("run save.pb --input x.csv --file-operators=true");
   EXPECT_EQ(ReadTensors(folder_ / "x.npz").at(0).first, "x");
+}
+
+TEST_F(Program, AnUnstatedIsTestIs1WithoutABackwardPass) {
+  WriteTensors(folder_ / "bn.npz", {{"one", Tensor::Of<float>({2}, {1, 1})},
+                                    {"mean", Tensor::Of<float>({2}, {1, 2})},
+                                    {"var", Tensor::Of<float>({2}, {4, 4})}});
+  const auto net = [](const std::string& argument) {
+    return R"(op { type: "SpatialBN" input: ["x", "one", "one", "mean", "var"]
+                   output: ["h", "new_mean", "var"] arg { name: "epsilon" f: 0 } )" +
+           argument + R"( } op { type: "Dropout" input: "h" output: "y" })";
+  };
+  const auto fetched = [&](const std::string& file, const std::string& blob) {
+    Doppio(fmt::format(
+        "run {} --input x.csv --params bn.npz --fetch {} --output out.npy",
+        file, blob));
+    return ReadTensor(folder_ / "out.npy").ToVector<float>();
+  };
+  folder_.Put("unstated.pbtxt", net(""));
+  folder_.Put("plan.pbtxt", "network { name: 'n' " + net("") +
+                                " } execution_step { network: 'n' }");
+  for (const char* file : {"unstated.pbtxt", "plan.pbtxt"})
+    EXPECT_THAT(fetched(file, "y"), ElementsAre(1, 1, 2, 2));
+  EXPECT_THAT(fetched("unstated.pbtxt", "new_mean"), ElementsAre(1, 2));
+
+  folder_.Put("stated.pbtxt", net("arg { name: 'is_test' i: 0 }"));
+  EXPECT_THAT(fetched("stated.pbtxt", "y"), ElementsAre(0, 0, 2, 2));
+  for (const std::string wrt : {"x:dx", "y"}) {
+    Doppio("grad unstated.pbtxt --of y --output both.pbtxt --wrt " + wrt);
+    EXPECT_THAT(fetched("both.pbtxt", "h"), ElementsAre(0, 0, 2, 2));
+  }
 }
 
 TEST_F(Program, TheManualIsCurrent) {

@@ -1,11 +1,14 @@
 // Jobs of several ranks, all on this machine's loopback interface.
 
+#include <dlfcn.h>
+
 #include <csignal>
 #include <fstream>
 #include <map>
 
 #include "doppio/core/random.h"
 #include "doppio/tests/cli/program.h"
+#include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/io/tensor_files.h"
 
 namespace doppio {
@@ -227,6 +230,52 @@ TEST_F(Job, NamesAFaultInOneRanksRows) {
   WriteTensors(folder_ / "data.npz", data);
   UseRanks(3);
   EXPECT_THAT(Doppio(Train(""), 1), HasSubstr("\"x\" holds NaN"));
+}
+
+TEST_F(Job, EachRankRefusesDataOfAnotherLength) {
+  for (const int r : {0, 1}) {
+    WriteTensors(folder_ / fmt::format("data-{}.npz", r),
+                 {{"x", Numbers({16 + 14 * r, 1, 3, 3}, 1)},
+                  {"word", Numbers({16 + 14 * r}, 2, 9)},
+                  {"label", Numbers({16 + 14 * r}, 3, 4)}});
+  }
+  UseRanks(2);
+  // Left to itself, mpirun may end one rank before it has printed.
+  folder_.Put("rank.sh", R"(
+    program=$1 && shift
+    "$program" $(echo "$@" | sed s/RANK/$OMPI_COMM_WORLD_RANK/g) 2>error-$OMPI_COMM_WORLD_RANK
+    until [ -s error-0 ] && [ -s error-1 ]; do sleep 0.01; done
+    exit 1)");
+  Doppio(
+      "train net.pbtxt --data data-RANK.npz --params start.npz --loss loss "
+      "--batch 7",
+      1);
+  for (const char* file : {"error-0", "error-1"})
+    EXPECT_THAT(Read(file),
+                HasSubstr("rows is 16 on rank 0, but 30 on rank 1"));
+}
+
+// It starts two copies of itself, which act as hosts.
+TEST_F(Job, IsTheHostsIfThatHasCalledMpiInit) {
+  if (!std::getenv("DOPPIO_TEST_IS_HOST")) {
+    UseRanks(2);
+    folder_.Put(
+        "rank.sh",
+        fmt::format("DOPPIO_TEST_IS_HOST=1 exec '{}' "
+                    "--gtest_color=no --gtest_filter=Job.IsTheHosts*",
+                    std::filesystem::canonical("/proc/self/exe").string()));
+    EXPECT_THAT(Doppio(""), HasSubstr("PASSED  ] 1 test"));
+    return;
+  }
+  void* mpi =
+      dlopen(DOPPIO_BINARY_DIR "/libdoppio_mpi.so", RTLD_NOW | RTLD_GLOBAL);
+  ASSERT_TRUE(mpi);
+  reinterpret_cast<int (*)(int*, char***)>(dlsym(mpi, "MPI_Init"))(nullptr,
+                                                                   nullptr);
+  // As under a launcher whose variables Doppio does not know.
+  unsetenv("OMPI_COMM_WORLD_SIZE");
+  EXPECT_EQ(JobSize(), 2);
+  reinterpret_cast<int (*)()>(dlsym(mpi, "MPI_Finalize"))();
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 namespace doppio {
 namespace {
 
+using testing::AllOf;
 using testing::HasSubstr;
+using testing::Not;
 using testing::StartsWith;
 
 class Train : public ProgramTest {
@@ -65,7 +67,8 @@ TEST_F(Train, TenStepsEqualFourAndSixMoreBitForBit) {
 }
 
 TEST_F(Train, SavesAndStopsOnASignal) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  launcher_ = "env --default-signal=HUP";  // The tests may run under nohup.
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     const pid_t process = Start(Command(
         "--batch 3 --steps 1000000000 --report 50 --checkpoint c.npz --resume "
         "--validation x.csv"));
@@ -76,6 +79,52 @@ TEST_F(Train, SavesAndStopsOnASignal) {
                                                StepsIn("c.npz"))));
   }
   ExpectToEndAsAnUnbrokenRun("--batch 3 --validation x.csv");
+}
+
+TEST_F(Train, GoesOnAfterAHangupUnderNohup) {
+  launcher_ = "nohup";
+  const pid_t process = Start(Command("--steps 100000 --report 50000"));
+  WaitUntilItPrints("Training");
+  kill(process, SIGHUP);
+  EXPECT_THAT(Finish(process, 0), HasSubstr("step 100000"));
+}
+
+TEST_F(Train, AReportThatCannotBeWrittenCostsNoWeights) {
+  launcher_ = "prlimit --fsize=1000";
+  EXPECT_THAT(Run("--steps 3 --plot loss.svg --output w.npz", 1),
+              testing::ContainsRegex("loss.svg: .*File too large"));
+  launcher_ = "";
+  Run("--steps 3 --output whole.npz");
+  EXPECT_TRUE(Read("w.npz") == Read("whole.npz"));
+}
+
+TEST_F(Train, RefusesTheCheckpointOfAnotherModel) {
+  Run("--checkpoint c.npz");
+  const std::string bytes = Read("c.npz");
+  folder_.Put("init.pbtxt", R"(
+      op { type: "XavierFill" output: "w1" arg { name: "shape" ints: [2, 5] } }
+      op { type: "XavierFill" output: "w2" arg { name: "shape" ints: [5, 2] } })");
+  EXPECT_THAT(Run("--checkpoint c.npz --resume --steps 9", 1),
+              AllOf(HasSubstr("[2, 6]"), HasSubstr("[2, 5]")));
+  EXPECT_EQ(Read("c.npz"), bytes);
+  // The checkpoint alone supplies the weights.
+  Doppio(
+      "train net.pbtxt --data x.csv --loss '<loss>' --checkpoint c.npz "
+      "--resume --steps 9");
+  EXPECT_EQ(StepsIn("c.npz"), 9);
+}
+
+TEST_F(Train, SaysWhatDiffersFromTheCheckpoint) {
+  const std::string flags = "--checkpoint c.npz --resume ";
+  Run(flags + "--steps 1");
+  EXPECT_THAT(Run(flags + "--steps 2"), Not(HasSubstr("differs")));
+  folder_.Put("x.csv", "9" + Read("x.csv"));
+  EXPECT_THAT(Run(flags + "--steps 3 --lr 0.5 --schedule cosine"),
+              AllOf(HasSubstr("the data \"x\" differs"),
+                    HasSubstr("it was 0.001, and is now 0.5"),
+                    HasSubstr("it was constant, and is now cosine")));
+  EXPECT_THAT(Run(flags + "--steps 4 --freeze w1"),
+              HasSubstr("adam starts afresh"));
 }
 
 // scripts/test-endurance does this and the next at length, on a real disk.
@@ -137,8 +186,14 @@ TEST_F(Train, StopsWhenTheLossOverflowsAndKeepsTheLastCheckpoint) {
               HasSubstr("Going on"));
 }
 
+TEST_F(Train, TheVariablesOfAnotherJobDoNotMakeItARank) {
+  launcher_ = "env PMI_SIZE=4 PMI_RANK=1 PMI_FD=99 OMPI_COMM_WORLD_SIZE=4";
+  Run("--steps 2 --checkpoint c.npz");
+  EXPECT_EQ(StepsIn("c.npz"), 2);
+}
+
 TEST_F(Train, ShowsABarOnATerminalAlone) {
-  EXPECT_THAT(Run("--steps 2"), testing::Not(HasSubstr("\r")));
+  EXPECT_THAT(Run("--steps 2"), Not(HasSubstr("\r")));
   folder_.Put("terminal.sh",
               R"sh(script -qec "${*@Q}" /dev/null </dev/null)sh");
   launcher_ = "bash terminal.sh";

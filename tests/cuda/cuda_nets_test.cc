@@ -9,6 +9,7 @@
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/layers/summary.h"
 #include "doppio/workspace/net.h"
+#include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/train/trainer.h"
 
 namespace doppio {
@@ -67,7 +68,8 @@ TEST(Placement, AnOperatorCanNameItsOwnDevice) {
 TEST(Placement, BlobsAreSavedAndLoaded) {
   const TemporaryFolder folder;
   const Arguments file = {{"db", folder / "w.npz"}, {"absolute_path", 1}};
-  Workspace w, later;
+  const Registry registry = WithFileOperators(DefaultRegistry());
+  Workspace w(registry), later(registry);
   w.Feed("x", Tensor::Of<float>({2}, {3, 4}));
   w.Run(MakeNet({MakeOperator("Sqr", {"x"}, {"y"}),
                  MakeOperator("Save", {"y"}, {}, file)}),

@@ -216,3 +216,32 @@ def test_a_run_releases_the_gil() -> None:
     finally:
         sys.setswitchinterval(interval)
     assert runs < 1000
+
+
+def test_save_and_load_must_be_allowed(tmp_path: Path) -> None:
+    path = tmp_path / "x.npz"
+    save = doppio.Operator("Save", "x", [], db=str(path), absolute_path=True)
+    guarded, trusting = doppio.Workspace(), doppio.Workspace(file_operators=True)
+    guarded["x"] = trusting["x"] = [1.0]
+    with pytest.raises(doppio.Error, match="file_operators=True"):
+        guarded.run(save)
+    assert not path.exists()
+    trusting.run(save)
+    assert_array_equal(doppio.read_tensors(path)["x"], [1])
+
+
+def test_a_net_with_no_backward_pass_runs_in_its_inference_form() -> None:
+    workspace, net = doppio.Workspace(), doppio.Net()
+    workspace["x"] = np.ones(100)
+    net.add("Dropout", "x", "y")
+    workspace.run(net)
+    assert set(workspace["y"]) == {1}
+    workspace.run(net.with_backward_pass(of="y", wrt="x"))
+    assert set(workspace["y"]) == {0, 2}
+
+
+def test_weights_that_are_not_the_nets_are_refused(tmp_path: Path) -> None:
+    layer()[1].write(tmp_path / "net.pb")
+    doppio.write_tensors(tmp_path / "other.npz", {"weight": [1.0]})
+    with pytest.raises(doppio.Error, match='other.npz.*"weight"'):
+        doppio.Workspace().load(tmp_path / "net.pb", tmp_path / "other.npz")

@@ -142,5 +142,27 @@ TEST_F(CApi, AFailedStepChangesNoWeight) {
   EXPECT_EQ(Predict(3), 3.5);
 }
 
+TEST_F(CApi, SaveAndLoadMustBeAllowed) {
+  const TemporaryFolder folder;
+  WriteTensors(folder / "w.npz", {{"w", Tensor::Of<float>({1, 1}, {2})},
+                                  {"b", Tensor::Of<float>({1}, {1})}});
+  const std::string text = fmt::format(
+      R"(op {{ type: "Load" output: ["w", "b"] arg {{ name: "db" s: "{}" }}
+               arg {{ name: "absolute_path" i: 1 }} }})",
+      folder / "w.npz");
+  const std::string net = folder.Put("net.pbtxt", kNet),
+                    init = folder.Put("init.pbtxt", text);
+  doppio_free(model_);
+  model_ = doppio_load_with_file_operators(net.c_str(), init.c_str(), 1);
+  EXPECT_EQ(Predict(3), 7);
+  doppio_free(model_);
+  model_ = doppio_load_bytes_with_file_operators(kNet.data(), kNet.size(),
+                                                 text.data(), text.size(), 1);
+  EXPECT_EQ(Predict(3), 7);
+  EXPECT_EQ(doppio_load(net.c_str(), init.c_str(), 1), nullptr);
+  EXPECT_THAT(doppio_last_error(),
+              HasSubstr("doppio_load_with_file_operators"));
+}
+
 }  // namespace
 }  // namespace doppio

@@ -91,10 +91,22 @@ TEST_F(PredictorTest, LoadsOnnx) {
 TEST_F(PredictorTest, AFailedLoadLeavesTheWorkspaceAlone) {
   const std::string init = R"(
     op { type: "ConstantFill" output: "w" arg { name: "shape" ints: [1] } }
-    op { type: "Load" output: "b" arg { name: "db" s: "/no/such/file" } })";
+    op { type: "Allgather" input: ["w", "zero"] output: "b" })";
+  weights_.Feed("zero", Tensor::Scalar(0.0F));
   EXPECT_THAT(ErrorOf([&] { LoadModelFromBytes(weights_, kLayer, init); }),
-              HasSubstr("no/such/file"));
+              HasSubstr("must have an axis"));
   EXPECT_EQ(weights_.Fetch("w"), Weights()[0].second);
+}
+
+TEST_F(PredictorTest, RefusesWeightsOfWhichTheNetTakesNone) {
+  const std::string net = folder_.Put("net.pbtxt", kLayer);
+  WriteTensors(folder_ / "other.npz", {{"W", Floats({1})}});
+  EXPECT_THAT(
+      ErrorOf([&] { Predictor::FromFiles(net, folder_ / "other.npz"); }),
+      testing::ContainsRegex("other.npz: .*\"W\""));
+  WriteTensors(folder_ / "empty.npz", {});
+  EXPECT_THAT(Predictor::FromFiles(net, folder_ / "empty.npz").inputs(),
+              ElementsAre("x", "w", "b"));
 }
 
 TEST_F(PredictorTest, EightThreadsGiveTheSerialResults) {

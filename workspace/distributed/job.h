@@ -1,5 +1,6 @@
-// The processes that mpirun has started together. One that was started in any
-// other way is a job of its own. docs/several-machines.md is the guide.
+// The processes that mpirun has started together, or those of the host's job if
+// it has called MPI_Init. Any other process is a job of its own.
+// docs/several-machines.md is the guide.
 
 #ifndef DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_
 #define DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_

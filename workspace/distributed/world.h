@@ -4,6 +4,7 @@
 #define DOPPIO_WORKSPACE_DISTRIBUTED_WORLD_H_
 
 #include <span>
+#include <string_view>
 
 #include "doppio/core/dtype.h"
 #include "doppio/workspace/distributed/transport.h"
@@ -31,6 +32,9 @@ void SumOverRanks(DType dtype, void* data, int64_t count);
 inline void SumOverRanks(std::span<double> values) {
   SumOverRanks(DType::kFloat64, values.data(), std::ssize(values));
 }
+
+// Unless all ranks give the same value, each throws and names two that differ.
+void EnforceSameOnAllRanks(std::string_view what, int64_t value);
 
 // Gives all ranks what a checkpoint of rank 0's workspace would hold.
 void BroadcastState(Workspace& workspace);

@@ -12,10 +12,10 @@ namespace {
 using train::StepWriter;
 using Kind = CurvatureBlock::Kind;
 
-constexpr char kCountBlob[] = "doppio/kfac/count";
+constexpr char kCountBlob[] = "count";
 // For each Kronecker block: 1 if it is dead, 2 if rounding called for more
 // damping.
-constexpr char kRaisedBlob[] = "doppio/kfac/raised";
+constexpr char kRaisedBlob[] = "raised";
 
 // Terms to be summed and divided by a float64 count, which is a sum too.
 struct Average {
@@ -77,7 +77,7 @@ Value ExampleGradients(StepWriter& w, const Node& use, const Shape& y,
 }  // namespace
 
 std::string Kfac::FactorName(const Block& block, int side, bool inverse) const {
-  return fmt::format("doppio/kfac/{}{}/{}", side == 0 ? "input" : "output",
+  return fmt::format("{}{}{}/{}", prefix_, side == 0 ? "input" : "output",
                      inverse ? "_inverse" : "", block.parameters[0]);
 }
 
@@ -116,8 +116,8 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
       const Value squares =
           w.Op("ReduceSum", {w.Op("Sqr", {rows})}, {{"axes", {0}}});
       const Value diagonal =
-          w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
-      averages["doppio/kfac/diagonal/" + name].terms.push_back(
+          w.State(prefix_ + "diagonal/" + name, w.TypeOf(name));
+      averages[prefix_ + "diagonal/" + name].terms.push_back(
           w.Op("ResizeLike", {squares, diagonal}));
     };
     std::vector<std::string> generic;
@@ -143,7 +143,7 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
       }
     }
     for (size_t i = 0; const Value gradient : w.SumsOfBatch(gradients)) {
-      averages["doppio/kfac/diagonal/" + generic[i]].covers_batch = true;
+      averages[prefix_ + "diagonal/" + generic[i]].covers_batch = true;
       add_squares(generic[i++], gradient);
     }
   });
@@ -159,9 +159,9 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
     w.graph.Add("EnforceFinite", {sums.back()}, {}, 0);
   }
   // The weights of all batches so far, so that the first counts in full.
-  const Value count =
-      w.Formula(fmt::format("c -> {} * c + 1", options_.kfac.decay),
-                {w.State(kCountBlob, TensorType{DType::kFloat64, {}})});
+  const Value count = w.Formula(
+      fmt::format("c -> {} * c + 1", options_.kfac.decay),
+      {w.State(prefix_ + kCountBlob, TensorType{DType::kFloat64, {}})});
   for (size_t i = 0; const auto& [name, average] : averages) {
     const Value sum = sums[i++];
     const Value rows =
@@ -174,7 +174,7 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
                       {w.graph.Read(name), sum, w.Op("CastLike", {rows, sum}),
                        w.Op("CastLike", {count, sum})}));
   }
-  w.Store(kCountBlob, count);
+  w.Store(prefix_ + kCountBlob, count);
   return w.Finish("statistics", {});
 }
 
@@ -223,12 +223,13 @@ NetDef Kfac::InversesNet() const {
     }
     flags.push_back(flag);
   }
-  w.Store(kRaisedBlob, w.Op("Concat", flags, {{"axis", 0}, {"add_axis", 1}}));
+  w.Store(prefix_ + kRaisedBlob,
+          w.Op("Concat", flags, {{"axis", 0}, {"add_axis", 1}}));
   return w.Finish("inverses", {});
 }
 
 void Kfac::ReportRaisedDamping() {
-  const Tensor flags = workspace_.Fetch(kRaisedBlob);
+  const Tensor flags = workspace_.Fetch(prefix_ + kRaisedBlob);
   const double* flag = flags.data<double>();
   for (size_t i = 0; i < blocks_.size(); ++i) {
     if (!blocks_[i].is_kronecker() || *++flag == 0 || reported_[i]) continue;

@@ -2,6 +2,7 @@
 // backward pass, so it does not matter which operators scale and sum it.
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "doppio/workspace/kfac/survey.h"
@@ -97,7 +98,11 @@ std::vector<double> Slopes(const Survey& s, const std::vector<Term>& terms) {
 }
 
 // Float32 leaves 0.1 / 11 * 11 a little off.
-double Rounded(double x) { return std::stod(fmt::format("{:.6g}", x)); }
+double Rounded(double x) {
+  const std::string text = fmt::format("{:.6g}", x);
+  std::from_chars(text.data(), text.data() + text.size(), x);
+  return x;
+}
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "doppio/core/error.h"
 
@@ -13,10 +14,9 @@ namespace {
 using train::StepWriter;
 
 constexpr double kLeastDamping = 1e-8, kMostDamping = 1e4;
-constexpr char kDampingBlob[] = "doppio/kfac/damping";
+constexpr char kDampingBlob[] = "damping";
 // Of the last update, for DampingNet.
-constexpr char kLossBlob[] = "doppio/kfac/loss",
-               kSlopeBlob[] = "doppio/kfac/slope";
+constexpr char kLossBlob[] = "loss", kSlopeBlob[] = "slope";
 
 const TensorType kNumber = {DType::kFloat64, {}};
 
@@ -28,9 +28,10 @@ Value NormalisedLoss(StepWriter& w, Value loss, const LossModel& model) {
 }  // namespace
 
 Kfac::Kfac(Workspace& workspace, const NetDef& net,
-           const std::vector<std::string>& parameters,
+           const std::vector<std::string>& parameters, std::string prefix,
            const TrainingOptions& options)
     : workspace_(workspace),
+      prefix_(std::move(prefix)),
       options_(options),
       tagged_(TagNet(net, workspace, options.loss, options.frozen)),
       survey_(ToGraph(tagged_.net, workspace.registry()), workspace,
@@ -72,8 +73,8 @@ Kfac::Kfac(Workspace& workspace, const NetDef& net,
   if (k.damping < kLeastDamping)
     Notice(fmt::format("raised the damping from {} to {}", k.damping,
                        kLeastDamping));
-  if (!k.adapt_damping || !workspace.Has(kDampingBlob)) {
-    workspace.Feed(kDampingBlob,
+  if (!k.adapt_damping || !workspace.Has(prefix_ + kDampingBlob)) {
+    workspace.Feed(prefix_ + kDampingBlob,
                    Tensor::Scalar(std::max(k.damping, kLeastDamping)));
   }
 }
@@ -99,7 +100,7 @@ StepWriter Kfac::SideWriter(const train::Sharding& sharding) const {
 }
 
 Value Kfac::Damping(StepWriter& w) const {
-  return w.State(kDampingBlob, kNumber);
+  return w.State(prefix_ + kDampingBlob, kNumber);
 }
 
 Values Kfac::Parameters() const {
@@ -112,7 +113,7 @@ Values Kfac::Parameters() const {
 Values Kfac::Velocities(StepWriter& w) const {
   Values values;
   for (const std::string& name : parameters_)
-    values.push_back(w.State("doppio/kfac/velocity/" + name, w.TypeOf(name)));
+    values.push_back(w.State(prefix_ + "velocity/" + name, w.TypeOf(name)));
   return values;
 }
 
@@ -125,7 +126,7 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
       // A single element's estimate is often near 0 by chance; their mean is
       // not.
       const Value diagonal =
-          w.State("doppio/kfac/diagonal/" + name, w.TypeOf(name));
+          w.State(prefix_ + "diagonal/" + name, w.TypeOf(name));
       results.push_back(
           w.Formula("g, d, mean, damping -> g / (d + (mean + damping))",
                     {gradients[i], diagonal, w.Op("AveragedLoss", {diagonal}),
@@ -207,9 +208,9 @@ void Kfac::WriteUpdate(StepWriter& w) const {
   }
   w.graph.Add("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);
   if (k.adapt_damping) {
-    w.Store(kLossBlob, NormalisedLoss(w, survey_.loss, model));
-    w.Store(kSlopeBlob, w.Formula("a, ug, b, vg -> a * ug + b * vg",
-                                  {ab[0], ug, ab[1], Dot(w, v, g)}));
+    w.Store(prefix_ + kLossBlob, NormalisedLoss(w, survey_.loss, model));
+    w.Store(prefix_ + kSlopeBlob, w.Formula("a, ug, b, vg -> a * ug + b * vg",
+                                            {ab[0], ug, ab[1], Dot(w, v, g)}));
   }
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const std::string& name = parameters_[i];
@@ -222,7 +223,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
                       "p, u, v, a, b -> change = flush(a * u + b * v); change, "
                       "p + change"}},
                     2);
-    w.Store("doppio/kfac/velocity/" + name, next[0]);
+    w.Store(prefix_ + "velocity/" + name, next[0]);
     w.Store(name, next[1]);
   }
 }
@@ -234,10 +235,12 @@ NetDef Kfac::DampingNet(const train::Sharding& sharding) const {
   const Value ratio = w.Formula(
       "after, before, slope, curvature -> (after - before) / (slope + 0.5 * "
       "curvature)",
-      {NormalisedLoss(w, survey_.loss, model), w.State(kLossBlob, kNumber),
-       w.State(kSlopeBlob, kNumber), w.MeansOfBatch({Dot(w, jv, jv)})[0]});
+      {NormalisedLoss(w, survey_.loss, model),
+       w.State(prefix_ + kLossBlob, kNumber),
+       w.State(prefix_ + kSlopeBlob, kNumber),
+       w.MeansOfBatch({Dot(w, jv, jv)})[0]});
   // A ratio that is NaN raises it too.
-  w.Store(kDampingBlob,
+  w.Store(prefix_ + kDampingBlob,
           w.Formula(fmt::format("d, ratio -> f = {}; min(max(ratio > 0.75 ? d "
                                 "* f : ratio >= 0.25 ? d : d / f, {}), {})",
                                 std::pow(0.9, options_.kfac.statistics_period),

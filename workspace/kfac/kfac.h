@@ -12,8 +12,9 @@ namespace doppio::kfac {
 
 class Kfac {
  public:
+  // The names of its blobs start with `prefix`.
   Kfac(Workspace& workspace, const NetDef& net,
-       const std::vector<std::string>& parameters,
+       const std::vector<std::string>& parameters, std::string prefix,
        const TrainingOptions& options);
 
   // The net that WriteUpdate's writer must start from.
@@ -48,6 +49,7 @@ class Kfac {
   void Notice(const std::string& text) const;
 
   Workspace& workspace_;
+  std::string prefix_;
   TrainingOptions options_;
   TaggedNet tagged_;
   Survey survey_;

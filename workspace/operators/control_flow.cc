@@ -4,6 +4,7 @@
 
 #include "doppio/core/registry.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/condition.h"
 #include "doppio/workspace/operators/families.h"
@@ -77,6 +78,7 @@ struct While {
       cond_net.Run("cond_net", operands);
       if (!IsTrue(*operands.workspace, operands.input_names[0])) return;
       loop_net.Run("loop_net", operands);
+      InterruptHook::Poll();
     }
   }
 };

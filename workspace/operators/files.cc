@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -214,13 +215,31 @@ void RegisterFiles(Registry& r) {
   r.Add<Load>("Load");
 }
 
-Registry WithoutFileOperators(const Registry& registry) {
-  Registry files, rest;
+Registry WithFileOperators(const Registry& registry) {
+  Registry files, result = registry;
   RegisterFiles(files);
-  for (const std::string& name : registry.Names()) {
-    if (!files.Find(name)) rest.Replace(registry.Get(name));
+  for (const std::string& name : files.Names()) result.Replace(files.Get(name));
+  return result;
+}
+
+Registry WithoutFileOperators(const Registry& registry,
+                              std::string_view how_to_allow) {
+  Registry files, result = registry;
+  RegisterFiles(files);
+  for (const std::string& name : files.Names()) {
+    // Each use of an operator starts by cloning the prototype, as does the
+    // check of a net. Here the prototype is the advice, and cloning fails.
+    OperatorKind refused = files.Get(name);
+    refused.prototype = std::make_shared<std::string>(how_to_allow);
+    refused.clone = [](const void* advice) -> OperatorObject {
+      Fail(
+          "Save and Load are off, since they let a net read or replace any "
+          "file; if you trust this net, {}",
+          *static_cast<const std::string*>(advice));
+    };
+    result.Replace(std::move(refused));
   }
-  return rest;
+  return result;
 }
 
 }  // namespace doppio

@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/random.h"
+#include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/io/mapped_npy.h"
 #include "doppio/workspace/train/shard.h"
 
@@ -15,6 +16,19 @@ struct Batches::Source {
   std::string name;
   Tensor tensor = {};
   std::unique_ptr<io::MappedNpy> file = {};  // In place of the tensor.
+
+  TensorType type() const { return file ? file->type() : tensor.type(); }
+
+  void ReadRows(std::span<const int64_t> rows, Tensor& batch) const {
+    if (file) return file->ReadRows(rows, batch);
+    batch.Reset({tensor.dtype(), tensor.shape().With(0, std::ssize(rows))});
+    const int64_t row_bytes = tensor.bytes() / tensor.shape()[0];
+    char* to = static_cast<char*>(batch.raw());
+    for (const int64_t row : rows) {
+      to = std::copy_n(static_cast<const char*>(tensor.raw()) + row * row_bytes,
+                       row_bytes, to);
+    }
+  }
 };
 
 Batches::Batches(int64_t batch_size, std::optional<int64_t> seed)
@@ -49,8 +63,7 @@ Batches Batches::Open(const std::vector<File>& files, int64_t batch_size,
 
 void Batches::Add(Source source) {
   const std::string& name = source.name;
-  const Shape shape =
-      source.file ? source.file->type().shape : source.tensor.shape();
+  const Shape shape = source.type().shape;
   DOPPIO_ENFORCE(shape.rank() > 0 && shape[0] > 0,
                  "the data \"{}\" {} has no rows", name, shape);
   // Its file would be a few bytes, however many rows it claimed.
@@ -99,19 +112,7 @@ void Batches::FeedRows(std::span<const int64_t> rows,
   for (const auto& source : sources_) {
     Blob& blob = workspace.MutableBlob(source->name);
     blob.set_is_parameter(false);
-    Tensor& batch = blob.mutable_tensor();
-    if (source->file) {
-      source->file->ReadRows(rows, batch);
-      continue;
-    }
-    const Tensor& all = source->tensor;
-    batch.Reset({all.dtype(), all.shape().With(0, std::ssize(rows))});
-    const int64_t row_bytes = all.bytes() / rows_;
-    char* to = static_cast<char*>(batch.raw());
-    for (const int64_t row : rows) {
-      to = std::copy_n(static_cast<const char*>(all.raw()) + row * row_bytes,
-                       row_bytes, to);
-    }
+    source->ReadRows(rows, blob.mutable_tensor());
   }
 }
 
@@ -121,7 +122,37 @@ int64_t Batches::Feed(int64_t n, Workspace& workspace) {
   return std::ssize(rows);
 }
 
+void Batches::EnforceSameOnAllRanks() {
+  distributed::EnforceSameOnAllRanks("the number of rows", rows_);
+  distributed::EnforceSameOnAllRanks("the batch size", batch_size_);
+  distributed::EnforceSameOnAllRanks("the seed", seed_.value_or(0));
+  ranks_agree_ = true;
+}
+
+Settings Batches::Fingerprints() const {
+  constexpr int64_t kPieceBytes = 1 << 20, kMostBytes = 256 << 20;
+  Settings settings;
+  for (const auto& source : sources_) {
+    const TensorType type = source->type();
+    const int64_t piece = CeilDiv(kPieceBytes, type.bytes() / rows_),
+                  stride = piece * CeilDiv(type.bytes(), kMostBytes);
+    std::string pieces;
+    std::vector<int64_t> rows;
+    Tensor part;
+    for (int64_t first = 0; first < rows_; first += stride) {
+      rows.resize(std::min(piece, rows_ - first));
+      std::iota(rows.begin(), rows.end(), first);
+      source->ReadRows(rows, part);
+      pieces += Fingerprint(part);
+    }
+    settings[fmt::format("the data \"{}\"", source->name)] =
+        type.ToString() + ", " + Fingerprint(pieces);
+  }
+  return settings;
+}
+
 int64_t Batches::FeedShard(int64_t n, Workspace& workspace) {
+  if (!ranks_agree_) EnforceSameOnAllRanks();
   const std::span<const int64_t> rows = Choose(n);
   const train::Shard shard = train::FeedShardBlobs(std::ssize(rows), workspace);
   FeedRows(rows.subspan(shard.first, shard.count), workspace);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/train/settings.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
@@ -32,8 +33,16 @@ class Batches {
   // Feeds batch n, counted through the epochs, and returns its number of rows.
   int64_t Feed(int64_t n, Workspace& workspace);
   // Feeds this process's share of it, for a Trainer with `sharded` blobs, and
-  // returns the same number. Outside an MPI job the share is the whole.
+  // returns the same number. Outside an MPI job the share is the whole. The
+  // first call includes EnforceSameOnAllRanks.
   int64_t FeedShard(int64_t n, Workspace& workspace);
+  // All ranks make this call together. Unless their rows, batch sizes and seeds
+  // agree, each throws: they would wait for each other in different steps.
+  void EnforceSameOnAllRanks();
+
+  // One for each blob, for RecordSettings. Of more than 256 MiB, it covers
+  // evenly spaced rows of that size in all.
+  Settings Fingerprints() const;
 
   std::vector<std::string> names() const;
   int64_t rows() const { return rows_; }
@@ -53,6 +62,7 @@ class Batches {
   std::optional<int64_t> seed_;
   int64_t epoch_ = -1;  // Which `order_` is for.
   std::vector<int64_t> order_;
+  bool ranks_agree_ = false;
 };
 
 }  // namespace doppio

@@ -3,9 +3,13 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/text.h"
+#include "doppio/proto/defs.h"
+#include "doppio/workspace/random_state.h"
 
 namespace doppio {
 namespace {
@@ -33,6 +37,34 @@ Tensor OnHost(const Tensor& tensor) {
                         const_cast<void*>(tensor.raw()));
 }
 
+void EnforceSameParameters(const NamedTensors& stored,
+                           const Workspace& workspace, const NetDef& net) {
+  std::set<std::string> missing, written;
+  for (const std::string& name : workspace.Names()) {
+    if (workspace.GetBlob(name).is_parameter() && !IsOurs(name))
+      missing.insert(name);
+  }
+  if (missing.empty()) return;
+  for (const OperatorDef& op : net.op())
+    written.insert(op.output().begin(), op.output().end());
+  const std::vector<std::string> read = BlobsRead(net);
+  Mistakes mistakes;
+  for (const auto& [name, tensor] : stored) {
+    if (IsOurs(name)) continue;
+    if (missing.erase(name) == 0) {
+      if (!workspace.Has(name) && std::ranges::count(read, name) == 0)
+        mistakes.Add(fmt::format("the model has no parameter \"{}\"", name));
+    } else if (const TensorType& type = workspace.Get(name).type();
+               type != tensor.type() && !written.contains(name)) {
+      mistakes.Add(fmt::format("its \"{}\" is {}, but the model's is {}", name,
+                               tensor.type().ToString(), type.ToString()));
+    }
+  }
+  for (const std::string& name : missing)
+    mistakes.Add(fmt::format("it lacks the parameter \"{}\"", name));
+  mistakes.ThrowIfAny();
+}
+
 }  // namespace
 
 NamedTensors FetchParameters(const Workspace& workspace) {
@@ -55,7 +87,17 @@ void SaveCheckpoint(const Workspace& workspace, const std::string& path) {
   WriteTensors(path, tensors);
 }
 
+bool IsCheckpoint(const NamedTensors& tensors) {
+  return std::ranges::count(tensors, kHeader,
+                            &NamedTensors::value_type::first) > 0;
+}
+
 void LoadCheckpoint(Workspace& workspace, const std::string& path) {
+  LoadCheckpoint(workspace, path, NetDef());
+}
+
+void LoadCheckpoint(Workspace& workspace, const std::string& path,
+                    const NetDef& net) {
   NamedTensors tensors = ReadTensors(path);
   const auto header =
       std::ranges::find(tensors, kHeader, &NamedTensors::value_type::first);
@@ -70,6 +112,13 @@ void LoadCheckpoint(Workspace& workspace, const std::string& path) {
   DOPPIO_ENFORCE(numbers[1] == NamesChecksum(tensors),
                  "{} is damaged: entries are missing or renamed", path);
   tensors.erase(header);
+  InContext(path + " is the checkpoint of another model",
+            [&] { EnforceSameParameters(tensors, workspace, net); });
+  // State that the file lacks belongs to other weights.
+  for (const std::string& name : workspace.Names()) {
+    if (IsOurs(name) && name != kRandomStateBlob)
+      workspace.MutableBlob(name).Clear();
+  }
   for (auto& [name, tensor] : tensors) {
     workspace.Feed(name, std::move(tensor));
     workspace.MutableBlob(name).set_is_parameter(!IsOurs(name));

@@ -11,14 +11,25 @@
 
 namespace doppio {
 
+class NetDef;
+
 // Copies on the host, without the optimizer's state.
 NamedTensors FetchParameters(const Workspace& workspace);
 
 void SaveCheckpoint(const Workspace& workspace, const std::string& path);
 
-// Do this before making the Trainer. A file that is damaged, or from a later
-// release, is refused and changes nothing.
+// Whether an archive's tensors are a checkpoint's.
+bool IsCheckpoint(const NamedTensors& tensors);
+
+// Do this before making the Trainer: it replaces all optimizers' state. If the
+// workspace has parameters, the file must have the same names, types and
+// shapes. One that does not, is damaged, or is from a later release is refused
+// and changes nothing.
 void LoadCheckpoint(Workspace& workspace, const std::string& path);
+// The same, but the workspace may lack parameters that the net reads, and those
+// that the net writes may have changed their shapes.
+void LoadCheckpoint(Workspace& workspace, const std::string& path,
+                    const NetDef& net);
 
 }  // namespace doppio
 

@@ -1,6 +1,7 @@
 #include "doppio/workspace/train/first_order.h"
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
@@ -56,7 +57,7 @@ std::vector<Gradient> GradientsOf(StepWriter& w,
 }
 
 void Update(StepWriter& w, const std::string& name, Gradient gradient,
-            const TrainingOptions& options) {
+            const std::string& prefix, const TrainingOptions& options) {
   const TensorType type = w.TypeOf(name);
   DOPPIO_ENFORCE(
       !IsComplex(type.dtype) ||
@@ -67,7 +68,7 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
   if (options.optimizer == Optimizer::kSgd) {
     Value direction = gradient.values;
     if (options.momentum.value_or(0) != 0) {
-      const std::string velocity = "doppio/sgd/velocity/" + name;
+      const std::string velocity = prefix + "velocity/" + name;
       direction =
           w.Formula(fmt::format("v, g -> flush({} * v + g)", *options.momentum),
                     {w.State(velocity, type), direction});
@@ -78,9 +79,8 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
   }
 
   const bool adam = options.optimizer == Optimizer::kAdam;
-  std::vector<std::string> blobs = {name, "doppio/adagrad/squares/" + name};
-  if (adam)
-    blobs = {name, "doppio/adam/mean/" + name, "doppio/adam/square/" + name};
+  std::vector<std::string> blobs = {name, prefix + "squares/" + name};
+  if (adam) blobs = {name, prefix + "mean/" + name, prefix + "square/" + name};
   Values inputs = {parameter};
   for (size_t i = 1; i < blobs.size(); ++i)
     inputs.push_back(w.State(blobs[i], type));
@@ -89,7 +89,7 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
   Arguments args = {{"epsilon", 1e-8}};
   if (gradient.rows) args.Set({"sum_repeats", 1});
   if (adam) {
-    inputs.push_back(w.graph.Read(kStepBlob));
+    inputs.push_back(w.graph.Read(prefix + kOwnSteps));
     args.Set({"beta1", options.momentum.value_or(0.9)});
   }
   const Values next =
@@ -103,12 +103,13 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
 
 void WriteFirstOrderUpdate(StepWriter& w,
                            const std::vector<std::string>& parameters,
+                           const std::string& prefix,
                            const TrainingOptions& options) {
   const std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
   for (const Gradient& gradient : gradients)
     w.graph.Add("EnforceFinite", {gradient.values}, {}, 0);
   for (size_t i = 0; i < parameters.size(); ++i)
-    Update(w, parameters[i], gradients[i], options);
+    Update(w, parameters[i], gradients[i], prefix, options);
 }
 
 }  // namespace doppio::train

@@ -11,9 +11,11 @@
 
 namespace doppio::train {
 
-// Stores each parameter's next version, and the optimizer's state.
+// Stores each parameter's next version, and the optimizer's state, whose names
+// start with `prefix`.
 void WriteFirstOrderUpdate(StepWriter& w,
                            const std::vector<std::string>& parameters,
+                           const std::string& prefix,
                            const TrainingOptions& options);
 
 }  // namespace doppio::train

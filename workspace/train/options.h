@@ -56,7 +56,8 @@ struct TrainingOptions {
   KfacOptions kfac = {};
   // Its outputs are kept beside the loss.
   NetOptions net = {};
-  // Hears what the user should know, such as a change of damping.
+  // Hears what the user should know, such as a change of damping, or an
+  // option that differs from the checkpoint's.
   std::function<void(const std::string&)> on_notice = {};
   // In an MPI job, the blobs that Batches::FeedShard feeds. With none, each
   // rank trains alone.

@@ -10,6 +10,7 @@
 #include "doppio/workspace/kfac/kfac.h"
 #include "doppio/workspace/random_state.h"
 #include "doppio/workspace/train/first_order.h"
+#include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
 #include "doppio/workspace/train/step_writer.h"
 
@@ -111,6 +112,11 @@ struct Trainer::State {
   Tensor rate = Tensor::Scalar(0.0);
   Tensor random_state = {};
   bool is_sharded = false;
+  std::string own_steps_blob = {};
+
+  int64_t Count(std::string_view blob) const {
+    return static_cast<int64_t>(NumberIn(workspace.Get(blob)));
+  }
 };
 
 Trainer::Trainer(Workspace& workspace, const NetDef& model,
@@ -140,7 +146,11 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   state_->parameters =
       train::TrainableParameters(ToGraph(net, workspace.registry()), workspace,
                                  options.loss, options.frozen);
-  if (second_order) kfac.emplace(workspace, net, state_->parameters, options);
+  const std::string prefix =
+      train::ClaimOptimizerState(workspace, state_->parameters, options);
+  state_->own_steps_blob = prefix + train::kOwnSteps;
+  if (second_order)
+    kfac.emplace(workspace, net, state_->parameters, prefix, options);
   const NetDef& tagged = kfac ? kfac->tagged_net() : net;
   const train::Sharding sharding =
       sharded ? train::Sharding(workspace, tagged, options) : train::Sharding();
@@ -157,11 +167,14 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   std::ranges::move(std::exchange(options.net.outputs, {}),
                     std::back_inserter(outputs));
 
-  const Value step = w.State(kStepBlob, TensorType{DType::kInt64, {1}});
+  const TensorType counter = {DType::kInt64, {1}};
+  const Value step = w.State(kStepBlob, counter),
+              own_step = w.State(state_->own_steps_blob, counter);
   w.graph.Add("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
   kfac ? kfac->WriteUpdate(w)
-       : train::WriteFirstOrderUpdate(w, state_->parameters, options);
+       : train::WriteFirstOrderUpdate(w, state_->parameters, prefix, options);
   w.Store(kStepBlob, w.Op("Iter", {step}));
+  w.Store(state_->own_steps_blob, w.Op("Iter", {own_step}));
   parts.push_back({w.Finish("step", outputs)});
   if (kfac && options.kfac.adapt_damping)
     parts.push_back(
@@ -169,6 +182,7 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
 
   for (const Part& part : parts)
     state_->nets.emplace_back(workspace, part.def, options.net);
+  train::RecordOptions(workspace, prefix, options);
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -178,7 +192,7 @@ double Trainer::Step(double rate_factor) {
   State& s = *state_;
   *s.rate.data<double>() = *s.options.learning_rate * rate_factor;
   s.workspace.Feed(kRateBlob, s.rate);
-  const int64_t step = steps();
+  const int64_t step = s.Count(s.own_steps_blob);
   for (size_t i = 0; i < s.parts.size(); ++i) {
     if (!IsDue(step, s.parts[i].period)) continue;
     s.random_state = s.workspace.Get(kRandomStateBlob);
@@ -194,7 +208,8 @@ double Trainer::Step(double rate_factor) {
         if (!cause.empty())
           error = Error("the loss or its gradient is not finite: " + cause);
       }
-      error.AddContext(fmt::format("step {}", step + 1));
+      const int64_t of_others = steps() - s.Count(s.own_steps_blob);
+      error.AddContext(fmt::format("step {}", of_others + step + 1));
       throw;
     }
   }
@@ -203,9 +218,7 @@ double Trainer::Step(double rate_factor) {
   return NumberIn(s.workspace.Get(s.options.loss));
 }
 
-int64_t Trainer::steps() const {
-  return static_cast<int64_t>(NumberIn(state_->workspace.Get(kStepBlob)));
-}
+int64_t Trainer::steps() const { return state_->Count(kStepBlob); }
 
 const std::vector<std::string>& Trainer::parameters() const {
   return state_->parameters;

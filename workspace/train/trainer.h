@@ -13,14 +13,17 @@
 namespace doppio {
 
 // Minimises a net's loss over the parameters in a workspace, which must outlive
-// it. All its state is in that workspace, in blobs named "doppio/...", so a new
-// Trainer goes on from where an old one stopped.
+// it. All its state is in that workspace, in blobs named "doppio/...". A new
+// Trainer with an earlier one's optimizer, loss and parameters goes on from
+// where that one stopped. Any other starts a state of its own, so several may
+// take turns.
 class Trainer {
  public:
   // One of the nets of ordinary operators that make up a step.
   struct Part {
     NetDef def;
-    // It runs in each step whose number, from 0, is below this or a multiple.
+    // It runs in each step whose number, from 0 and without the steps of
+    // unrelated trainers, is below this or a multiple.
     int64_t period = 1;
   };
 
@@ -37,7 +40,7 @@ class Trainer {
   // gradient is not finite it changes nothing, and throws naming the cause.
   double Step(double rate_factor = 1);
 
-  // With those of earlier trainers in this workspace.
+  // With those of all other trainers in this workspace.
   int64_t steps() const;
   // The float parameters that the loss depends on, but for those frozen, those
   // that the net writes and running statistics.

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/temporary_folder.h"
@@ -36,7 +38,8 @@ class Files : public testing::Test {
   }
 
   TemporaryFolder folder_;
-  Workspace saved_, loaded_;
+  const Registry registry_ = WithFileOperators(DefaultRegistry());
+  Workspace saved_{registry_}, loaded_{registry_};
 };
 
 TEST_F(Files, EveryTypeComesBack) {
@@ -51,7 +54,7 @@ TEST_F(Files, EveryTypeComesBack) {
     for (const int chunk_size : {-1, 0, 2}) {
       saved_.Run(
           Op("Save", saved_.Names(), file, {{"chunk_size", chunk_size}}));
-      Workspace loaded;
+      Workspace loaded(registry_);
       loaded.Run(Op("Load", {}, file, {{"load_all", 1}}));
       ASSERT_EQ(loaded.Names(), saved_.Names());
       for (const std::string& name : saved_.Names()) {
@@ -103,19 +106,27 @@ TEST_F(Files, ALoadThatFailsChangesNothing) {
   EXPECT_TRUE(loaded_.Get("w") == saved_.Get("w"));
 }
 
-TEST_F(Files, CanBeTurnedOffAlsoInsideOtherNets) {
-  const Registry registry = WithoutFileOperators(DefaultRegistry());
-  Workspace workspace(registry);
-  workspace.Feed("c", Tensor::Scalar(true));
-  workspace.Run(MakeOperator("Not", {"c"}, {"d"}));
-  const auto inner =
-      std::make_shared<const NetDef>(MakeNet({Op("Save", {"c"}, "a")}));
-  EXPECT_THAT(
-      ErrorOf([&] {
-        workspace.Run(MakeOperator("If", {"c"}, {}, {{"then_net", inner}}));
-      }),
-      HasSubstr("unknown operator \"Save\""));
-  EXPECT_FALSE(registry.Find("Load"));
+TEST_F(Files, AreRefusedByDefaultBeforeAnythingRuns) {
+  const Registry off_again = WithoutFileOperators(registry_);
+  for (const Registry* registry :
+       {&std::as_const(DefaultRegistry()), &off_again}) {
+    Workspace workspace(*registry);
+    workspace.Feed("c", Tensor::Scalar(false));
+    for (const char* type : {"Save", "Load"}) {
+      const auto inner =
+          std::make_shared<const NetDef>(MakeNet({Op(type, {"c"}, "a")}));
+      for (const OperatorDef& op :
+           {inner->op(0), MakeOperator("If", {"c"}, {}, {{"then_net", inner}}),
+            MakeOperator("While", {"c"}, {}, {{"loop_net", inner}})}) {
+        EXPECT_THAT(
+            ErrorOf([&] {
+              workspace.Run(MakeNet({MakeOperator("Not", {"c"}, {"d"}), op}));
+            }),
+            HasSubstr("WithFileOperators"));
+      }
+    }
+    EXPECT_FALSE(workspace.Has("d"));
+  }
 }
 
 TEST(Print, ShowsEveryNthRun) {

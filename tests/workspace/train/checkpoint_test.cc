@@ -37,6 +37,48 @@ TEST(Checkpoint, NoChangedByteGoesUnnoticed) {
   }
 }
 
+TEST(Checkpoint, MustHaveTheParametersOfTheWorkspace) {
+  const TemporaryFolder folder;
+  const Tensor one = Tensor::Of<float>({1}, {1}),
+               two = Tensor::Of<float>({2}, {2, 2});
+  Workspace saved;
+  saved.FeedParameter("a", one);
+  saved.FeedParameter("b", one);
+  SaveCheckpoint(saved, folder / "c.npz");
+  const auto loading = [&](const NamedTensors& parameters, const NetDef& net) {
+    Workspace workspace;
+    for (const auto& [name, tensor] : parameters)
+      workspace.FeedParameter(name, tensor);
+    return ErrorOf([&] { LoadCheckpoint(workspace, folder / "c.npz", net); });
+  };
+  EXPECT_THAT(loading({{"a", one}}, {}), HasSubstr("no parameter \"b\""));
+  EXPECT_THAT(loading({{"a", one}, {"b", one}, {"c", one}}, {}),
+              HasSubstr("lacks the parameter \"c\""));
+  EXPECT_THAT(loading({{"a", two}, {"b", one}}, {}), HasSubstr("float32 [2]"));
+  EXPECT_THAT(loading({{"a", one.Cast(DType::kFloat64)}, {"b", one}}, {}),
+              HasSubstr("float64 [1]"));
+  EXPECT_EQ(
+      loading({{"a", two}},
+              ParseNet("op { type: 'Add' input: ['a', 'b'] output: 'a' }")),
+      "no error");
+}
+
+TEST(Checkpoint, LeavesNoStateOfLaterSteps) {
+  const TemporaryFolder folder;
+  const NetDef net = ParseNet("op { type: 'Sqr' input: 'w' output: 'loss' }");
+  Workspace workspace;
+  workspace.FeedParameter("w", Tensor::Scalar(1.0));
+  SaveCheckpoint(workspace, folder / "c.npz");
+  const auto after_a_step = [&] {
+    Trainer(workspace, net, {.loss = "loss", .learning_rate = 0.5}).Step();
+    return workspace.Fetch("w");
+  };
+  const Tensor first = after_a_step();
+  after_a_step();
+  LoadCheckpoint(workspace, folder / "c.npz");
+  EXPECT_TRUE(after_a_step() == first);
+}
+
 // These files are from the first release, and must never be made again. Each
 // holds three steps on the net beside them.
 TEST(Checkpoint, ThoseOfVersion1GoOn) {
@@ -49,12 +91,17 @@ TEST(Checkpoint, ThoseOfVersion1GoOn) {
     Workspace workspace;
     LoadCheckpoint(workspace, folder + name + ".npz");
     workspace.Feed("x", ReadTensor(folder + "x.csv"));
-    const std::vector<std::string> stored = workspace.Names();
+    std::vector<std::string> stored = workspace.Names();
     TrainingOptions options = {.loss = "loss", .optimizer = optimizer};
     if (optimizer == Optimizer::kSgd) options.momentum = 0.9;
     Trainer trainer(workspace, ReadNet(folder + "net.pbtxt"), options);
-    EXPECT_EQ(workspace.Names(), stored)
+    const std::string prefix = fmt::format("doppio/{}/", name);
+    for (const char* added : {"owner", "settings", "steps"})
+      stored.push_back(prefix + added);
+    EXPECT_THAT(workspace.Names(), testing::UnorderedElementsAreArray(stored))
         << name << " has begun some state anew";
+    EXPECT_THAT(workspace.Get(prefix + "steps").ToVector<int64_t>(),
+                ElementsAre(3));
     EXPECT_THAT(trainer.parameters(), ElementsAre("w", "b"));
     const double loss = trainer.Step();
     EXPECT_LT(trainer.Step(), loss) << name;

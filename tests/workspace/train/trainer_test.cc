@@ -53,6 +53,56 @@ TEST_F(Linear, AdamMovesByTheRateUnderASteadyGradient) {
   ExpectWeights(0.7, 0.7);
 }
 
+TEST_F(Linear, AdamMovesByTheRateAfterAnotherOptimizer) {
+  Trainer idle(workspace_, net_,
+               {.loss = "loss", .optimizer = Optimizer::kSgd});
+  for (int i = 0; i < 1000; ++i) idle.Step(0);
+  Trainer trainer(workspace_, net_, {.loss = "loss", .learning_rate = 0.1});
+  for (int i = 0; i < 3; ++i) trainer.Step();
+  ExpectWeights(0.7, 0.7);
+  EXPECT_EQ(trainer.steps(), 1003);
+}
+
+// Each of the two must move as it would in a workspace of its own.
+TEST(Trainers, ThatTakeTurnsDoNotDisturbEachOther) {
+  const NetDef net = ParseNet(R"(
+    op { type: "Dense" input: ["x", "v"] output: "y" }
+    op { type: "Dense" input: ["x", "w"] output: "z" }
+    op { type: "SquaredL2Distance" input: ["y", "x"] output: "a" }
+    op { type: "SquaredL2Distance" input: ["z", "x"] output: "b" }
+    op { type: "Add" input: ["a", "b"] output: "errors" }
+    op { type: "AveragedLoss" input: "errors" output: "loss" }
+    op { type: "AveragedLoss" input: "a" output: "other_loss" })");
+  for (const Optimizer optimizer : {Optimizer::kSgd, Optimizer::kAdam,
+                                    Optimizer::kAdagrad, Optimizer::kKfac}) {
+    TrainingOptions own = {.loss = "loss",
+                           .optimizer = optimizer,
+                           .frozen = {"w"},
+                           .kfac = {.estimate = CurvatureEstimate::kExact}};
+    if (optimizer == Optimizer::kSgd) own.momentum = 0.9;
+    TrainingOptions of_other_weights = own, of_other_loss = own;
+    of_other_weights.frozen = {"v"};
+    of_other_weights.kfac.damping = 1;
+    of_other_loss.loss = "other_loss";
+    const auto trained = [&](const TrainingOptions* other) {
+      Workspace workspace;
+      workspace.Feed("x", Tensor::Of<double>({3, 2}, {1, 2, -1, 3, 0, 1}));
+      for (const char* name : {"v", "w"})
+        workspace.FeedParameter(name, Tensor::Zeros(DType::kFloat64, {2, 2}));
+      Trainer trainer(workspace, net, own);
+      std::optional<Trainer> second;
+      if (other) second.emplace(workspace, net, *other);
+      for (int i = 0; i < 25; ++i) {
+        if (second) second->Step(0);
+        trainer.Step();
+      }
+      return workspace.Fetch("v").ToVector<double>();
+    };
+    EXPECT_EQ(trained(&of_other_weights), trained(nullptr));
+    EXPECT_EQ(trained(&of_other_loss), trained(nullptr));
+  }
+}
+
 TEST_F(Linear, ClippingAndDecay) {
   Trainer(workspace_, net_,
           {.loss = "loss",
@@ -111,6 +161,17 @@ TEST(Batches, EachEpochHasEveryRowOnceInAnOrderOfItsOwn) {
   for (const auto& epoch : epochs)
     EXPECT_THAT(epoch, UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_NE(epochs[0], epochs[1]);
+}
+
+TEST(Batches, AFingerprintTellsTheRowsButNotTheirFile) {
+  const TemporaryFolder folder;
+  Tensor x = Tensor::Zeros(DType::kFloat32, {300000, 2});
+  WriteTensor(folder / "x.npy", x);
+  const Settings mapped =
+      Batches::Open({{"x", folder / "x.npy"}}, 1, 0).Fingerprints();
+  EXPECT_EQ(Batches({{"x", x}}, 1, 0).Fingerprints(), mapped);
+  x.values<float>().back() = 1;
+  EXPECT_NE(Batches({{"x", x}}, 1, 0).Fingerprints(), mapped);
 }
 
 }  // namespace

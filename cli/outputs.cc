@@ -1,0 +1,107 @@
+#include "doppio/cli/outputs.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <vector>
+
+#include "doppio/cli/command.h"
+#include "doppio/core/error.h"
+#include "doppio/core/file.h"
+#include "doppio/workspace/paths.h"
+#include "doppio/workspace/train/checkpoint.h"
+
+namespace doppio::cli {
+namespace {
+
+struct NamedFile {
+  std::string role;  // For messages: "--data".
+  std::string path;
+  Content content = Content::kOther;
+};
+
+// Empty also if the command has no such flag.
+std::string FlagValue(const char* name) {
+  return gflags::GetCommandLineFlagInfoOrDie(name).current_value;
+}
+
+std::vector<NamedFile> FilesWritten(Content output) {
+  std::vector<NamedFile> files = {
+      {"--checkpoint", FlagValue("checkpoint"), Content::kCheckpoint},
+      {"--output", FLAGS_output, output},
+      {"--output-params", FLAGS_output_params, Content::kWeights},
+      {"--log", FlagValue("log")},
+      {"--plot", FlagValue("plot")},
+      {"--trace", FlagValue("trace")}};
+  std::erase_if(files, [](const NamedFile& file) { return file.path.empty(); });
+  return files;
+}
+
+std::vector<NamedFile> FilesRead(const std::string& net) {
+  std::vector<NamedFile> files;
+  const auto add = [&](const std::string& role, const std::string& path,
+                       Content content = Content::kOther) {
+    if (path.empty()) return;
+    if (Extension(path) != ".onnx") {
+      files.push_back({role, path, content});
+      return;
+    }
+    // It holds a net and weights, and no output is both.
+    files.push_back({role, path});
+    for (const std::string& data : ExternalDataFiles(path))
+      files.push_back({"the external data of " + path, data});
+  };
+  add("the net", net, Content::kNet);
+  add("--init", FLAGS_init);
+  for (const auto& file : ListedFiles(FLAGS_params)) {
+    add("--params", file.path,
+        IsArchive(file.path) ? Content::kWeights : Content::kOther);
+  }
+  for (const char* flag : {"input", "data", "validation"}) {
+    for (const auto& file : ListedFiles(FlagValue(flag)))
+      add(fmt::format("--{}", flag), file.path);
+  }
+  for (const std::string& path : SplitList(FlagValue("plugin")))
+    add("--plugin", path);
+  return files;
+}
+
+bool IsNextVersion(const NamedFile& output, const NamedFile& input) {
+  if (input.content != Content::kWeights)
+    return input.content == Content::kNet && output.content == Content::kNet;
+  const NamedTensors held = ReadTensors(input.path);
+  if (IsCheckpoint(held)) return output.content == Content::kCheckpoint;
+  if (output.content != Content::kResults)
+    return output.content == Content::kWeights;
+  // A net that updates its own weights gives them as its results.
+  const std::vector<std::string> fetched = SplitList(FLAGS_fetch);
+  return !held.empty() && std::ranges::all_of(held, [&](const auto& entry) {
+    return std::ranges::count(fetched, entry.first) > 0;
+  });
+}
+
+}  // namespace
+
+void CheckOutputs(const std::string& net, Content output) {
+  const std::vector<NamedFile> outputs = FilesWritten(output);
+  const bool replaces = std::ranges::any_of(outputs, [](const NamedFile& file) {
+    std::error_code unknown;
+    return std::filesystem::exists(file.path, unknown);
+  });
+  std::vector<NamedFile> taken;
+  if (replaces) taken = FilesRead(net);
+  for (const NamedFile& file : outputs) {
+    for (const NamedFile& other : taken) {
+      DOPPIO_ENFORCE(
+          !IsSameFile(file.path, other.path) || IsNextVersion(file, other),
+          "{} {} would replace {}, which is {}; give it another name",
+          file.role, file.path, other.path, other.role);
+    }
+    DOPPIO_ENFORCE(file.content != Content::kResults || IsArchive(file.path) ||
+                       Extension(file.path) == ".npy",
+                   "{} must end in .npy, .npz or .safetensors", file.path);
+    EnforceWritable(file.path);
+    taken.push_back({file.role, file.path});
+  }
+}
+
+}  // namespace doppio::cli

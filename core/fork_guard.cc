@@ -1,0 +1,69 @@
+#include "doppio/core/fork_guard.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+thread_local int guard_depth = 0;
+std::atomic<int> guarded_threads = 0;
+// A thread that forks holds the mutex, and sets the flag so that guards need
+// not touch the mutex at other times.
+std::mutex fork_mutex;
+std::atomic<bool> is_forking = false;
+
+void CountThreadAsGuarded() {
+  ++guarded_threads;
+  if (!is_forking) [[likely]]
+    return;
+  --guarded_threads;
+  const std::lock_guard after_fork(fork_mutex);
+  ++guarded_threads;
+}
+
+void WaitForGuards() {
+  if (guard_depth > 0) --guarded_threads;
+  fork_mutex.lock();
+  is_forking = true;
+  while (guarded_threads > 0) usleep(100);
+}
+
+void AdmitGuardsInParent() {
+  if (guard_depth > 0) ++guarded_threads;
+  is_forking = false;
+  fork_mutex.unlock();
+}
+
+void AdmitGuardsInChild() {
+  guarded_threads = 0;  // One may have been about to see the flag.
+  AdmitGuardsInParent();
+}
+
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork(WaitForGuards, AdmitGuardsInParent, AdmitGuardsInChild);
+
+}  // namespace
+
+ForkGuard::ForkGuard() {
+  if (guard_depth++ == 0) CountThreadAsGuarded();
+}
+
+ForkGuard::~ForkGuard() {
+  if (--guard_depth == 0) --guarded_threads;
+}
+
+ForkGuard::Pause::Pause() : depth_(std::exchange(guard_depth, 0)) {
+  if (depth_ > 0) --guarded_threads;
+}
+
+ForkGuard::Pause::~Pause() {
+  if (depth_ > 0) CountThreadAsGuarded();
+  guard_depth = depth_;
+}
+
+}  // namespace doppio

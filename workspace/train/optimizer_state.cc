@@ -1,0 +1,103 @@
+#include "doppio/workspace/train/optimizer_state.h"
+
+#include <algorithm>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/option_names.h"
+#include "doppio/workspace/train/settings.h"
+#include "doppio/workspace/train/step_writer.h"
+
+namespace doppio::train {
+namespace {
+
+// By Optimizer: one of the blobs that it keeps for each parameter.
+constexpr const char* kStatePerParameter[] = {"velocity/", "mean/", "squares/",
+                                              "velocity/"};
+
+Tensor OwnerOfState(const Workspace& workspace,
+                    std::vector<std::string> parameters,
+                    const std::string& loss) {
+  std::ranges::sort(parameters);
+  std::string all = loss;
+  for (const std::string& name : parameters)
+    all += '\0' + name + '\0' + workspace.Get(name).type().ToString();
+  const std::string mark = Fingerprint(all);
+  return Tensor::Of<uint8_t>({std::ssize(mark)},
+                             std::vector<uint8_t>(mark.begin(), mark.end()));
+}
+
+bool HasTakenSteps(const Workspace& workspace, const std::string& counter) {
+  return workspace.Has(counter) &&
+         workspace.Fetch(counter) != Tensor::Zeros(DType::kInt64, {1});
+}
+
+Settings SettingsOf(const TrainingOptions& options) {
+  const auto text = [](auto value) { return fmt::format("{}", value); };
+  Settings settings = {
+      {"the learning rate", text(*options.learning_rate)},
+      {"the momentum",
+       options.momentum ? text(*options.momentum) : "the default"},
+      {"the weight decay", text(options.weight_decay)},
+      {"the length for clipping", text(options.clip)}};
+  if (options.optimizer != Optimizer::kKfac) return settings;
+  const KfacOptions& k = options.kfac;
+  settings.insert({{"the curvature", NameOf(k.estimate)},
+                   {"the damping", text(k.damping)},
+                   {"the norm constraint", text(k.norm_constraint)},
+                   {"the decay of statistics", text(k.decay)},
+                   {"the period of statistics", text(k.statistics_period)},
+                   {"the period of inverses", text(k.inverse_period)},
+                   {"adapting the damping", text(k.adapt_damping)},
+                   {"adapting the rate", text(k.adapt_rate)}});
+  return settings;
+}
+
+}  // namespace
+
+std::string ClaimOptimizerState(Workspace& workspace,
+                                const std::vector<std::string>& parameters,
+                                const TrainingOptions& options) {
+  const Tensor owner = OwnerOfState(workspace, parameters, options.loss);
+  const std::string optimizer = NameOf(options.optimizer);
+  const std::vector<std::string> names = workspace.Names();
+  for (int n = 1;; ++n) {
+    std::string prefix = n == 1 ? fmt::format("doppio/{}/", optimizer)
+                                : fmt::format("doppio/{}.{}/", optimizer, n);
+    if (workspace.Has(prefix + "owner")) {
+      if (workspace.Fetch(prefix + "owner") == owner) return prefix;
+      continue;
+    }
+    const auto is_in_state = [&](const std::string& name) {
+      return name.starts_with(prefix);
+    };
+    const auto has_state = [&](const std::string& name) {
+      return workspace.Has(
+          prefix + kStatePerParameter[static_cast<int>(options.optimizer)] +
+          name);
+    };
+    if (std::ranges::any_of(names, is_in_state)) {
+      // A checkpoint need not name an owner. Its state is then of all steps.
+      if (!std::ranges::all_of(parameters, has_state)) continue;
+      workspace.Feed(prefix + kOwnSteps, workspace.Fetch(kStepBlob));
+    } else if (n > 1 && options.on_notice &&
+               HasTakenSteps(workspace, kStepBlob)) {
+      options.on_notice(fmt::format(
+          "the loss or the set of trained parameters differs from the earlier "
+          "run's, so {} starts afresh",
+          optimizer));
+    }
+    workspace.Feed(prefix + "owner", owner);
+    return prefix;
+  }
+}
+
+void RecordOptions(Workspace& workspace, const std::string& prefix,
+                   const TrainingOptions& options) {
+  const std::vector<std::string> changes =
+      RecordSettings(workspace, prefix + "settings", SettingsOf(options));
+  if (!options.on_notice || !HasTakenSteps(workspace, prefix + kOwnSteps))
+    return;
+  for (const std::string& change : changes) options.on_notice(change);
+}
+
+}  // namespace doppio::train
