@@ -35,7 +35,7 @@ set_target_properties(doppio_cli PROPERTIES OUTPUT_NAME doppio
 target_compile_definitions(doppio_cli PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
 # The library does the work; this way the program builds faster.
 target_compile_options(doppio_cli PRIVATE -O0)
-target_link_libraries(doppio_cli PRIVATE doppio gflags nlohmann_json::nlohmann_json)
+target_link_libraries(doppio_cli PRIVATE doppio gflags glog::glog nlohmann_json::nlohmann_json)
 
 include(cmake/install.cmake)
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -22,7 +23,9 @@ DEFINE_string(output, "", "An .npz for the outputs, or an .npy for one.");
 DEFINE_string(output_params, "", "An archive for the new net's parameters.");
 DEFINE_string(device, "", "One that `doppio devices` lists.");
 DEFINE_string(loss, "", "The blob to minimise.");
-DEFINE_int32(threads, 0, "By default, as many as there are cores.");
+DEFINE_int32(
+    threads, 0,
+    "By default the cores allowed, by a CPU quota and OMP_NUM_THREADS too.");
 DEFINE_int64(iters, 0, "How many runs.");
 DEFINE_int64(seed, 0, "For random numbers.");
 DEFINE_bool(json, false, "Print JSON.");
@@ -80,11 +83,11 @@ std::vector<std::string> FeedFiles(Workspace& workspace, NetInputs taken,
   if (WasGiven("seed")) workspace.Seed(FLAGS_seed);
   if (!FLAGS_init.empty()) {
     // It may read what is fed, which then takes the place of what it makes.
-    for (const std::string& name : BlobsRead(init)) {
-      for (const NamedTensors* list : {&params, &inputs}) {
-        const auto fed =
-            std::ranges::find(*list, name, &NamedTensors::value_type::first);
-        if (fed != list->end()) workspace.Feed(name, fed->second);
+    const std::vector<std::string> names = BlobsRead(init);
+    const std::set<std::string_view> read(names.begin(), names.end());
+    for (const NamedTensors* list : {&params, &inputs}) {
+      for (const auto& [name, tensor] : *list) {
+        if (read.contains(name)) workspace.Feed(name, tensor);
       }
     }
     InContext(FLAGS_init, [&] { workspace.Run(init, OptionsFromFlags()); });

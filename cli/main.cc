@@ -1,5 +1,7 @@
 // Finds the subcommand, sets its flags, and turns an error into status 1.
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -29,6 +31,9 @@ std::vector<Flag> FlagsOf(const Command& command) {
   std::vector<std::string_view> entries = command.flags;
   entries.emplace_back("plugin");
   entries.emplace_back("file_operators");
+  entries.emplace_back(
+      "v: 1 says why a net is prepared, what is fused, and what is left to the "
+      "host.");
   std::vector<Flag> flags;
   for (const std::string_view entry : entries) {
     const size_t colon = entry.find(": ");
@@ -158,6 +163,8 @@ int main(int argc, char** argv) {
   // A closed pipe or a limit on file size is an error, not a signal.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  FLAGS_logtostderr = true;  // glog would write files in /tmp.
+  google::InitGoogleLogging("doppio");
   try {
     const int status = doppio::cli::Main({argv + 1, argv + argc});
     DOPPIO_ENFORCE(std::fflush(stdout) == 0, "cannot write the output");

@@ -32,7 +32,6 @@ foreach(folder ${folders})
   else()
     continue()
   endif()
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive
-                       ENVIRONMENT_MODIFICATION
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
                        "PATH=path_list_prepend:${PROJECT_BINARY_DIR}:${CMAKE_CURRENT_BINARY_DIR}")
 endforeach()

@@ -108,6 +108,12 @@ NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
   if (net.external_output().empty()) ShareNamesOfTemporaries(graph);
 
   NetDef result = ToNetDef(graph);
+  // So that it is known for a backward pass, whatever its names and operators.
+  for (OperatorDef& def : *result.mutable_op()) {
+    for (const std::string& name : def.output()) {
+      if (gradient_names.contains(name)) def.set_is_gradient_op(true);
+    }
+  }
   if (!net.external_input().empty()) {
     for (const std::string& name : new_inputs) result.add_external_input(name);
   }

@@ -11,6 +11,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/fork_guard.h"
 #include "doppio/core/text.h"
+#include "doppio/core/thread_pool.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/fair_mutex.h"
 #include "doppio/workspace/load.h"
@@ -79,6 +80,15 @@ struct Turn {
 
   Lock<FairMutex> lock;
   ForkGuard guard;
+};
+
+struct CallbackPool : ThreadPool {
+  void Run(int count, Task task, void* data) override {
+    run(pool, count, task, data);
+  }
+
+  void (*run)(void*, int, doppio_task, void*) = nullptr;
+  void* pool = nullptr;
 };
 
 enum class FileOperators { kRefused, kAllowed };
@@ -253,6 +263,14 @@ double TrainStep(doppio_model& model, Descriptions batch) {
 }  // namespace doppio
 
 const char* doppio_last_error() { return doppio::last_error; }
+
+void doppio_set_thread_pool(void (*run)(void*, int, doppio_task, void*),
+                            void* pool) {
+  static doppio::CallbackPool& callback = *new doppio::CallbackPool;
+  callback.run = run;
+  callback.pool = pool;
+  doppio::SetThreadPool(run ? &callback : nullptr);
+}
 
 doppio_model* doppio_load(const char* net_path, const char* weights_path,
                           int threads) {

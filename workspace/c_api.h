@@ -46,6 +46,15 @@ typedef struct doppio_model doppio_model;
 /* The message of this thread's last failure, valid until its next one. */
 const char* doppio_last_error(void);
 
+/* Makes the process use the host's threads, or Doppio's own if `run` is NULL.
+ * run(pool, count, task, data) must call task(data, i) for each i below count,
+ * in any order and on any threads, and return when all have returned. No other
+ * call may be under way. */
+typedef void (*doppio_task)(void* data, int index);
+void doppio_set_thread_pool(void (*run)(void* pool, int count, doppio_task task,
+                                        void* data),
+                            void* pool);
+
 /* The net is a .pbtxt, .prototxt, .pb or .onnx. The weights are an .npz, a
  * .safetensors, a net that makes them, or NULL. Each prediction or step uses
  * `threads` threads; 0 is all the cores. */

@@ -30,6 +30,25 @@ TEST_F(Program, RunsAndDifferentiatesANet) {
               ElementsAre(4, 6));
 }
 
+TEST_F(Program, ExplainsItselfOnlyWhenAsked) {
+  const std::string run =
+      "run net.pbtxt --input x.csv --params w.npz --output y.npy";
+  EXPECT_EQ(Doppio(run), "");
+  EXPECT_THAT(Doppio(run + " --v 1"), HasSubstr("preparing the stage"));
+  launcher_ = "env GLOG_v=1";
+  EXPECT_THAT(Doppio(run), HasSubstr("preparing the stage"));
+}
+
+TEST_F(Program, ABackwardPassOfAnyNameKeepsTheTrainingForm) {
+  folder_.Put("drop.pbtxt", R"(
+    op { type: "Dropout" input: "x" output: "h" arg { name: "ratio" f: 0.75 } }
+    op { type: "Mul" input: ["h", "v"] output: "y" })");
+  Doppio("grad drop.pbtxt --of y --wrt v:slope --output both.pbtxt");
+  Doppio("run both.pbtxt --input x.csv,v=x.csv --fetch slope --output g.npy");
+  const float first = ReadTensor(folder_ / "g.npy").data<float>()[0];
+  EXPECT_THAT(first, testing::AnyOf(0, 4));
+}
+
 TEST_F(Program, EachCommandHasHelpWithAnExample) {
   for (const std::string command :
        {"run", "op", "grad", "bench", "check", "ops", "devices", "train"}) {

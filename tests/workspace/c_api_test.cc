@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <thread>
@@ -64,6 +65,27 @@ TEST_F(CApi, TrainsSavesAndLoads) {
   doppio_free(model_);
   model_ = doppio_load(folder.Put("net.pbtxt", kNet).c_str(), path.c_str(), 1);
   EXPECT_EQ(Predict(3), 3.5);
+}
+
+TEST_F(CApi, WorksOnTheHostsThreads) {
+  constexpr int64_t kRows = 1 << 18;
+  doppio_free(model_);
+  model_ = doppio_load_bytes(kNet.data(), kNet.size(), kInit.data(),
+                             kInit.size(), 3);
+  int tasks = 0;
+  doppio_set_thread_pool(
+      [](void* counter, int count, doppio_task task, void* data) {
+        for (int i = 0; i < count; ++i) task(data, i);
+        *static_cast<int*>(counter) += count;
+      },
+      &tasks);
+  std::vector<float> x(kRows, 1), y(kRows, NAN);
+  const doppio_tensor input = {"x", x.data(), DOPPIO_FLOAT32, 2, {kRows, 1}};
+  doppio_tensor output = {"y", y.data(), DOPPIO_FLOAT32, 2, {kRows, 1}};
+  EXPECT_EQ(doppio_predict(model_, &input, 1, &output, 1), 0);
+  doppio_set_thread_pool(nullptr, nullptr);
+  EXPECT_GE(tasks, 3);
+  EXPECT_EQ(std::ranges::count(y, 0), kRows);
 }
 
 TEST_F(CApi, EachOptimizerStartsAfreshAndDescends) {

@@ -190,9 +190,10 @@ struct WeightedAllreduce {
     s.Doc(
          "Sums weight * X over all ranks, for many tensors in one message of "
          "each precision. Unlike Allreduce, it does not check that the ranks' "
-         "shapes agree.")
-        .NoGradient(kNoGradientReason)
-        .Input("weight", "One float64: this rank's.")
+         "shapes agree. Its gradient is the same sum of the ranks' gradients, "
+         "which suits ranks that then sum their parameters' gradients with "
+         "these weights.")
+        .Input("weight", "One float64: this rank's.", kNoGradient)
         .Input("X", "Float tensors, whose types may differ.", kVariadic)
         .Output("Y", "One for each X.", kVariadic);
   }
@@ -241,6 +242,18 @@ struct WeightedAllreduce {
     const double own = weight[0];
     Exchange<float>(static_cast<float>(own), xs, ys);
     Exchange<double>(own, xs, ys);
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    Values inputs = {g.input(0)};
+    for (int i = 1; i < g.num_inputs(); ++i) {
+      inputs.push_back(g.has_output_grad(i - 1)
+                           ? g.output_grad(i - 1)
+                           : g.Op("FillLike", {g.input(i)}));
+    }
+    const Values sums =
+        g.Op("WeightedAllreduce", inputs, {}, g.num_inputs() - 1);
+    for (int i = 1; i < g.num_inputs(); ++i) g.SetInputGrad(i, sums[i - 1]);
   }
 
   template <class T>

@@ -47,12 +47,13 @@ void EnforceSameParameters(const NamedTensors& stored,
   if (missing.empty()) return;
   for (const OperatorDef& op : net.op())
     written.insert(op.output().begin(), op.output().end());
-  const std::vector<std::string> read = BlobsRead(net);
+  const std::vector<std::string> names = BlobsRead(net);
+  const std::set<std::string_view> read(names.begin(), names.end());
   Mistakes mistakes;
   for (const auto& [name, tensor] : stored) {
     if (IsOurs(name)) continue;
     if (missing.erase(name) == 0) {
-      if (!workspace.Has(name) && std::ranges::count(read, name) == 0)
+      if (!workspace.Has(name) && !read.contains(name))
         mistakes.Add(fmt::format("the model has no parameter \"{}\"", name));
     } else if (const TensorType& type = workspace.Get(name).type();
                type != tensor.type() && !written.contains(name)) {
