@@ -24,7 +24,8 @@ std::string ReadFile(const std::string& path, int64_t most_bytes);
 std::string_view AsText(std::string_view bytes);
 
 // Makes or replaces a file, whole or not at all. `write` fills the temporary
-// file that it is given, which then takes the place of `path`.
+// file that it is given, which then takes the place of `path`. Symbolic links
+// are followed, and an old file's owner, group and permissions are kept.
 void ReplaceFile(const std::string& path,
                  const std::function<void(const std::string&)>& write);
 
