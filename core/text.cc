@@ -1,7 +1,9 @@
 #include "doppio/core/text.h"
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
+#include <cstdint>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -33,7 +35,38 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// The bytes in the first character, or 0 if it is a control or is not UTF-8.
+size_t PrintableLength(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0x80) return lead >= ' ' && lead != 0x7f;
+  const size_t length = std::countl_one(lead);
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7f >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  // By length. Below them lie overlong forms, and the C1 controls.
+  constexpr uint32_t kLeast[] = {0, 0, 0xa0, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return code >= kLeast[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
 }  // namespace
+
+std::string Printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const size_t length = PrintableLength(text);
+    if (length > 0) {
+      shown += text.substr(0, length);
+    } else {
+      shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return shown;
+}
 
 std::string Join(const std::vector<std::string>& parts,
                  std::string_view separator) {
@@ -71,7 +104,7 @@ void Mistakes::Add(std::string message) {
 
 void Mistakes::ThrowIfAny() const {
   if (count_ == 0) return;
-  if (count_ == 1) throw Error(shown_[0]);
+  if (count_ == 1) Fail("{}", shown_[0]);
   Fail("{} mistakes:\n  {}{}", count_, Join(shown_, "\n  "),
        count_ > shown_.size() ? "\n  ..." : "");
 }

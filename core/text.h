@@ -1,4 +1,4 @@
-// Pieces of error messages.
+// Pieces of messages.
 
 #ifndef DOPPIO_CORE_TEXT_H_
 #define DOPPIO_CORE_TEXT_H_
@@ -11,6 +11,11 @@ namespace doppio {
 
 std::string Join(const std::vector<std::string>& parts,
                  std::string_view separator = ", ");
+
+// Text that is safe to show on a terminal: one line of valid UTF-8. The bytes
+// of control characters (C0, DEL and C1), and those that are not UTF-8, are
+// spelled out, as in \x1b. Applying it twice changes nothing more.
+std::string Printable(std::string_view text);
 
 // `; did you mean "X"?` for the nearest of `names`, or nothing if none is near.
 std::string Suggestion(std::string_view misspelt,

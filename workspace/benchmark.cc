@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "doppio/core/text.h"
 #include "doppio/workspace/json.h"
 
 namespace doppio {
@@ -113,8 +114,8 @@ std::string TimingAsText(const Timing& timing) {
         kRow, DurationAsText(step.nanoseconds),
         fmt::format("{:.1f}%", 100 * step.nanoseconds / total),
         step.multiply_adds > 0 ? fmt::format("{:.1f}", GigaFlops(step)) : "",
-        fmt::format("{:.1f}", GigabytesPerSecond(step)), step.type, step.device,
-        step.place);
+        fmt::format("{:.1f}", GigabytesPerSecond(step)), Printable(step.type),
+        step.device, Printable(step.place));
   }
   return text + fmt::format(
                     "{} a run, the median of {} (least {}, 90% under {}, first "

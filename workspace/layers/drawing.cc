@@ -14,7 +14,7 @@
 #include "doppio/core/file.h"
 #include "doppio/workspace/layers/annotation.h"
 #include "doppio/workspace/layers/net_shapes.h"
-#include "doppio/workspace/layers/printable.h"
+#include "doppio/workspace/layers/short_name.h"
 #include "doppio/workspace/layers/summary.h"
 
 namespace doppio {
@@ -23,7 +23,7 @@ namespace {
 // Within quotes Graphviz gives a meaning to backslashes and HTML entities.
 std::string Escaped(const std::string& name) {
   std::string text;
-  for (const char c : layers::Printable(name)) {
+  for (const char c : layers::ShortName(name)) {
     if (c == '"' || c == '\\') text += '\\';
     text += c;
     if (c == '&') text += "amp;";

@@ -8,7 +8,7 @@
 #include "doppio/workspace/json.h"
 #include "doppio/workspace/layers/annotation.h"
 #include "doppio/workspace/layers/net_shapes.h"
-#include "doppio/workspace/layers/printable.h"
+#include "doppio/workspace/layers/short_name.h"
 
 namespace doppio {
 namespace {
@@ -114,7 +114,7 @@ std::string Summary::ToString() const {
                           Grouped(row.shared_parameters));
     }
     lines.push_back(
-        {layers::Printable(row.name), layers::Printable(row.type),
+        {layers::ShortName(row.name), layers::ShortName(row.type),
          row.shape ? row.shape->ToString() : "?", count,
          Grouped(row.multiply_adds),
          Join(std::vector(row.devices.begin(), row.devices.end()))});

@@ -4,6 +4,7 @@
 #include "doppio/core/blob.h"
 #include "doppio/core/error.h"
 #include "doppio/core/registry.h"
+#include "doppio/core/text.h"
 #include "doppio/workspace/io/tensor_text.h"
 #include "doppio/workspace/operators/families.h"
 
@@ -30,8 +31,8 @@ struct Print {
     DOPPIO_ENFORCE(every_n > 0, "every_n must be positive, got {}", every_n);
     DOPPIO_ENFORCE(limit >= 0, "limit must not be negative, got {}", limit);
     if (runs++ % every_n != 0) return;
-    const std::string text =
-        operands.input_names[0] + ": " + AsText(*operands.inputs[0]) + "\n";
+    const std::string text = Printable(operands.input_names[0]) + ": " +
+                             AsText(*operands.inputs[0]) + "\n";
     std::fwrite(text.data(), 1, text.size(), stderr);
   }
 
