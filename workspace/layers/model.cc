@@ -83,7 +83,9 @@ void Model::Output(const std::string& name, const Symbol& value) {
   ModelState::Entry& entry = model.EntryOf(
       model.EntryOf(value).role == Role::kComputed ? value
                                                    : Op("Copy", {value}));
-  for (OperatorDef& def : *model.net.mutable_op()) {
+  for (const int i : entry.operators) {
+    if (i >= model.net.op_size()) continue;
+    OperatorDef& def = *model.net.mutable_op(i);
     std::ranges::replace(*def.mutable_input(), entry.name, name);
     std::ranges::replace(*def.mutable_output(), entry.name, name);
   }

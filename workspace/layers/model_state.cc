@@ -91,7 +91,21 @@ void ModelState::Append(const OperatorDef& def) {
     return true;
   });
   for (Entry& output : outputs) Add(std::move(output));
+  for (const auto* names : {&def.input(), &def.output()}) {
+    for (const std::string& name : *names) {
+      if (!name.empty())
+        entries.at(ids.at(name)).operators.push_back(net.op_size());
+    }
+  }
   *net.add_op() = def;
+}
+
+std::string ModelState::NumberedName(
+    const std::string& prefix, int least,
+    const std::function<bool(const std::string&)>& taken) {
+  int& number = last_numbers.try_emplace(prefix, least).first->second;
+  while (taken(prefix + std::to_string(number))) ++number;
+  return prefix + std::to_string(number);
 }
 
 void ModelState::AddWeights(const OperatorDef& fill, const Tensor& tensor) {
@@ -115,6 +129,7 @@ void ModelState::RollBack(const Mark& mark) {
   }
   for (; paths_in_order.size() > mark.paths; paths_in_order.pop_back())
     paths.erase(paths_in_order.back());
+  last_numbers.clear();
   std::erase_if(layers, [&](const auto& layer) {
     return !paths.contains(layer.second.first_path);
   });

@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_LAYERS_MODEL_STATE_H_
 #define DOPPIO_WORKSPACE_LAYERS_MODEL_STATE_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -21,6 +22,8 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
     Role role;
     // Of integers that follow from shapes, which a later shape rule may need.
     std::optional<Tensor> value = {};
+    // The operators that name it, and perhaps some that were rolled back.
+    std::vector<int> operators = {};
   };
   // One use of a layer.
   struct Call {
@@ -49,6 +52,12 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   void Append(const OperatorDef& def);
   void AddWeights(const OperatorDef& fill, const Tensor& tensor);
 
+  // `prefix` and the first number from `least` on that make a name which is not
+  // taken. Each search goes on where the last for that prefix ended.
+  std::string NumberedName(
+      const std::string& prefix, int least,
+      const std::function<bool(const std::string&)>& taken);
+
   Mark mark() const;
   void RollBack(const Mark& mark);
 
@@ -68,6 +77,7 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   std::map<std::shared_ptr<const void>, KnownLayer> layers;
   std::set<std::string> paths;
   std::vector<std::string> paths_in_order;
+  std::map<std::string, int> last_numbers;  // By prefix, for NumberedName.
 };
 
 // "main.cc:12", for messages.

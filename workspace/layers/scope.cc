@@ -67,10 +67,12 @@ Symbols Scope::Op(std::string_view type, const Symbols& inputs,
     for (const Symbol& input : inputs)
       def.add_input(input ? model.EntryOf(input).name : "");
     const std::string stem = in_layer ? def.name() : SnakeCase(type);
-    for (int n = 1; def.output_size() < count; ++n) {
-      const std::string name = fmt::format("{}.{}", stem, n);
-      if (!model.ids.contains(name)) def.add_output(name);
-    }
+    const auto taken = [&](const std::string& name) {
+      return model.ids.contains(name) ||
+             (def.output_size() > 0 && name == *def.output().rbegin());
+    };
+    while (def.output_size() < count)
+      def.add_output(model.NumberedName(stem + ".", 1, taken));
     for (const Symbol& weights : updated)
       def.add_output(model.EntryOf(weights).name);
     model.Append(def);
@@ -154,8 +156,13 @@ Symbol Layer::operator()(const Symbols& inputs,
                            : layer.name.empty() ? SnakeCase(layer.type)
                                                 : layer.name;
   std::string name = stem;
-  for (int n = 2; model.paths.contains(parent + name); ++n)
-    name = fmt::format("{}{}{}", stem, is_new ? "_" : "#", n);
+  const auto taken = [&](const std::string& path) {
+    return model.paths.contains(path);
+  };
+  if (taken(parent + stem)) {
+    name = model.NumberedName(parent + stem + (is_new ? "_" : "#"), 2, taken)
+               .substr(parent.size());
+  }
   DOPPIO_ENFORCE(!is_new || layer.name.empty() || name == stem,
                  "{}: another layer is already named \"{}\"", LineOf(where),
                  parent + stem);

@@ -237,5 +237,33 @@ TEST(Model, ALoadedOneCanGrow) {
             Shape({1, 2}));
 }
 
+TEST(Model, NumbersItsBlobsAndLayersWithoutGaps) {
+  Model m;
+  const Symbol x = m.Input("X", {1, 4});
+  m.Input("relu.2", {1});
+  EXPECT_EQ(m.Op("Relu", {x}).name(), "relu.1");
+  EXPECT_THROW(m.Op("Relu", {x, x}), Error);
+  const Symbol third = m.Op("Relu", {x});
+  EXPECT_EQ(third.name(), "relu.3");
+  EXPECT_EQ(m.Op("Split", {x}, {}, 2)[1].name(), "split.2");
+
+  const Layer twice(
+      "Twice",
+      [](Scope& s, const Symbols& in) {
+        return s.Op("Add", {s.Op("Relu", {in[0]}), in[1]});
+      },
+      2);
+  twice({third, x});
+  EXPECT_THROW(twice({third, m.Input("Z", {3})}), Error);
+  const Symbol last = twice({third, third});
+  EXPECT_EQ(last.name(), "twice#2.2");
+
+  m.Output("H", third);
+  m.Output("Y", last);
+  EXPECT_THAT(m.Predict("Y", {{"X", Tensor::Of<float>({1, 4}, {1, -2, 3, 0})}})
+                  .ToVector<float>(),
+              ElementsAre(2, 0, 6, 0));
+}
+
 }  // namespace
 }  // namespace doppio::layers
