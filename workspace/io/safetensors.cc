@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
@@ -19,6 +20,9 @@ using nlohmann::json;
 
 constexpr int64_t kLargestHeader = 100'000'000;  // As in the format's own code.
 constexpr char kMetadata[] = "__metadata__";
+// In the metadata, if the data has another order than the tensors: their names
+// as a JSON list.
+constexpr char kOrder[] = "doppio.order";
 
 struct NamedType {
   std::string_view name;
@@ -70,8 +74,7 @@ Entry ParseEntry(const std::string& name, const json& fields) {
 }
 
 // In the order of their data, which they fill exactly.
-std::vector<Entry> ParseHeader(const std::string& text, int64_t data_bytes) {
-  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+std::vector<Entry> ParseHeader(const json& header, int64_t data_bytes) {
   DOPPIO_ENFORCE(header.is_object(), "the header is not a JSON object");
   std::vector<Entry> entries;
   for (auto item = header.begin(); item != header.end(); ++item) {
@@ -97,6 +100,25 @@ std::vector<Entry> ParseHeader(const std::string& text, int64_t data_bytes) {
   return entries;
 }
 
+// Other programs may have changed the tensors and kept the metadata, so this
+// takes what it can. Tensors that the list lacks come last.
+void RestoreOrder(const json& header, NamedTensors& tensors) {
+  const auto metadata = header.find(kMetadata);
+  if (metadata == header.end()) return;
+  const auto order = metadata->find(kOrder);
+  if (order == metadata->end() || !order->is_string()) return;
+  std::map<std::string, size_t> places;
+  for (const json& name : json::parse(order->get_ref<const std::string&>(),
+                                      nullptr, /*allow_exceptions=*/false)) {
+    if (name.is_string())
+      places.emplace(name.get<std::string>(), places.size());
+  }
+  std::ranges::stable_sort(tensors, {}, [&](const auto& named) {
+    const auto place = places.find(named.first);
+    return place == places.end() ? places.size() : place->second;
+  });
+}
+
 NamedTensors ReadAll(const std::function<void(void* to, int64_t bytes)>& read,
                      int64_t file_size) {
   uint64_t claimed = 0;
@@ -107,16 +129,18 @@ NamedTensors ReadAll(const std::function<void(void* to, int64_t bytes)>& read,
       "this is not a safetensors file: it has {} bytes and claims a header "
       "of {}",
       file_size, claimed);
-  std::string header(claimed, '\0');
-  read(header.data(), std::ssize(header));
+  std::string text(claimed, '\0');
+  read(text.data(), std::ssize(text));
+  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   NamedTensors tensors;
-  for (const Entry& entry : ParseHeader(header, rest - std::ssize(header))) {
+  for (const Entry& entry : ParseHeader(header, rest - std::ssize(text))) {
     Tensor tensor =
         DecodeElements(entry.type->stored, entry.shape,
                        [&](void* to) { read(to, entry.end - entry.begin); });
     if (entry.type->name == "BF16") tensor = FromBfloat16(tensor);
     tensors.emplace_back(entry.name, std::move(tensor));
   }
+  RestoreOrder(header, tensors);
   return tensors;
 }
 
@@ -151,9 +175,17 @@ NamedTensors ParseSafetensors(std::string_view bytes) {
 
 void WriteSafetensors(const std::string& temporary,
                       const NamedTensors& tensors) {
+  // The format allows no gaps, so only with the widest elements first is every
+  // tensor aligned, as readers that map the file need.
+  std::vector<const NamedTensors::value_type*> in_order;
+  for (const auto& named : tensors) in_order.push_back(&named);
+  std::ranges::stable_sort(in_order, std::greater(), [](const auto* named) {
+    return SizeOf(named->second.dtype());
+  });
   json header = json::object();
   int64_t end = 0;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto* named : in_order) {
+    const auto& [name, tensor] = *named;
     const StoredType stored = StoredType::Of(tensor.dtype());
     const NamedType* type = std::ranges::find_if(kTypes, [&](const auto& t) {
       return t.stored.kind == stored.kind && t.stored.bytes == stored.bytes;
@@ -171,6 +203,12 @@ void WriteSafetensors(const std::string& temporary,
   }
   std::string text;
   try {
+    // Pointers into `tensors` ascend unless the sort has moved one.
+    if (!std::ranges::is_sorted(in_order)) {
+      json names = json::array();
+      for (const auto& [name, tensor] : tensors) names.push_back(name);
+      header[kMetadata][kOrder] = names.dump();
+    }
     text = header.dump();
   } catch (const json::exception&) {
     Fail("the tensors' names must be UTF-8");
@@ -179,7 +217,7 @@ void WriteSafetensors(const std::string& temporary,
   text.resize(length, ' ');
   std::ofstream file(temporary, std::ios::binary);
   file.write(reinterpret_cast<const char*>(&length), sizeof(length)) << text;
-  for (const auto& [name, tensor] : tensors) file << NpyElements(tensor);
+  for (const auto* named : in_order) file << NpyElements(named->second);
   file.close();
   DOPPIO_ENFORCE(file, "cannot write the file: {}", std::strerror(errno));
 }

@@ -61,6 +61,19 @@ TEST(Safetensors, ReadsWhatItWrites) {
               HasSubstr("UTF-8"));
 }
 
+TEST(Safetensors, AlignsEveryTensorAndKeepsTheirOrder) {
+  const TemporaryFolder folder;
+  const std::string path = folder / "w.safetensors";
+  const NamedTensors tensors = {{"c", Tensor::Scalar<uint8_t>(1)},
+                                {"a", Tensor::Scalar<int32_t>(0x62626262)},
+                                {"b", Tensor::Scalar(int64_t{-1})}};
+  WriteTensors(path, tensors);
+  const std::string bytes = ReadFile(path, 1000);
+  EXPECT_EQ(bytes.find("bbbb") % 4, 0);
+  EXPECT_EQ(bytes.find(std::string(8, '\xff')) % 8, 0);
+  EXPECT_EQ(ReadTensors(path), tensors);
+}
+
 TEST(Safetensors, RefusesFalseHeaders) {
   const TemporaryFolder folder;
   const auto one = [](const std::string& entries) {
