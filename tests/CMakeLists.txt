@@ -7,7 +7,7 @@ if(NOT TARGET doppio_cuda)
 endif()
 # These call what the shared library does not export. None links both: it would have two registries.
 set(tests_of_internals check_test compress_test control_group_test fuzz_targets_test gemm_test layers_test
-    linalg_kernels_test onnx_cases_test onnx_import_test reduce_test)
+    linalg_kernels_test onnx_cases_test onnx_import_test reduce_test tensor_files_test)
 add_custom_target(test_programs DEPENDS doppio_cli)
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)

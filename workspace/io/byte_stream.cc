@@ -2,12 +2,14 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <memory>
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/memory.h"
 
 namespace doppio::io {
 
@@ -52,6 +54,16 @@ std::string ByteStream::ReadUpTo(int64_t bytes) {
   return text;
 }
 
+int64_t ByteStream::SkipUpTo(int64_t bytes) {
+  std::string piece(1 << 18, '\0');
+  int64_t done = 0;
+  while (const int64_t count =
+             Read(piece.data(), std::min(bytes - done, std::ssize(piece)))) {
+    done += count;
+  }
+  return done;
+}
+
 std::string ByteStream::ReadHeader(int64_t bytes) {
   std::string header = ReadUpTo(bytes);
   DOPPIO_ENFORCE(std::ssize(header) == bytes, "the header is cut short");
@@ -72,6 +84,19 @@ Tensor ByteStream::ReadElements(const StoredType& type, const Shape& shape) {
   // Reaching the end is also what verifies a checksum.
   enforce(ReadUpTo(1).empty(), "more data follows");
   return tensor;
+}
+
+std::string Inflate(const std::string& path, int64_t file_size,
+                    int64_t most_bytes) {
+  // Only inflating tells the size: gzip's own field is modulo 4 GiB.
+  const int64_t size =
+      ByteStream::Open(path, file_size).SkipUpTo(most_bytes + 1);
+  DOPPIO_ENFORCE(
+      size <= most_bytes,
+      "the file inflates to more than its format's limit of {} bytes",
+      most_bytes);
+  EnforceFitsInMemory(size);
+  return ByteStream::Open(path, file_size).ReadUpTo(size);
 }
 
 }  // namespace doppio::io

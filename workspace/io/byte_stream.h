@@ -27,6 +27,8 @@ class ByteStream {
 
   // Shorter only at the end of the stream.
   std::string ReadUpTo(int64_t bytes);
+  // Discards as many bytes, and returns how many there were.
+  int64_t SkipUpTo(int64_t bytes);
   // Throws if the stream ends first.
   std::string ReadHeader(int64_t bytes);
   // Throws unless these elements are exactly what is left.
@@ -38,6 +40,11 @@ class ByteStream {
   Source source_;
   int64_t most_bytes_;
 };
+
+// All that a gzip file holds. More than `most_bytes` are refused before the
+// memory is taken.
+std::string Inflate(const std::string& path, int64_t file_size,
+                    int64_t most_bytes);
 
 }  // namespace doppio::io
 

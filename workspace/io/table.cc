@@ -3,117 +3,22 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/io/formats.h"
+#include "doppio/workspace/io/table_cells.h"
 
 namespace doppio::io {
 namespace {
 
-using Cells = std::vector<std::string_view>;
-constexpr size_t kNone = std::string_view::npos;
-
 // In order of preference. The last, which no line holds, gives one column.
 constexpr std::string_view kSeparators = ";\t,| \n";
 
-struct Line {
-  int64_t row;  // From 1, as an editor or a spreadsheet counts.
-  std::string_view text;
-};
-
-bool IsBlank(char c) { return c == ' ' || c == '\t'; }
-
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  while (!text.empty()) {
-    if (IsBlank(text.front())) {
-      text.remove_prefix(1);
-    } else if (IsBlank(text.back())) {
-      text.remove_suffix(1);
-    } else if (text.starts_with(kNoBreakSpace)) {
-      text.remove_prefix(kNoBreakSpace.size());
-    } else if (text.ends_with(kNoBreakSpace)) {
-      text.remove_suffix(kNoBreakSpace.size());
-    } else {
-      break;
-    }
-  }
-  return text;
-}
-
-// Leaves out empty rows and comments. "#N/A" is not a comment. The empty rows
-// that are just two quotes go to `quoted`.
-std::vector<Line> SplitLines(std::string_view text, std::vector<Line>& quoted) {
-  std::vector<Line> lines;
-  for (int64_t row = 1; !text.empty(); ++row) {
-    const auto ends = [](char c) { return c == '\n' || c == '\r'; };
-    const std::string_view line(text.begin(), std::ranges::find_if(text, ends));
-    text.remove_prefix(line.size());
-    if (text.starts_with('\r')) text.remove_prefix(1);
-    if (text.starts_with('\n')) text.remove_prefix(1);
-    const bool is_comment = line == "#" || line.starts_with("# ");
-    if (!is_comment && line.find_first_not_of(";\t,| \"") != kNone) {
-      lines.push_back({row, line});
-    }
-    if (line == "\"\"") quoted.push_back({row, line});
-  }
-  return lines;
-}
-
-// A space stands for any run of blanks.
-Cells Split(std::string_view line, char separator) {
-  Cells cells;
-  for (bool more = true; more;) {
-    if (separator == ' ') line = Trim(line);
-    size_t end = 0;
-    if (const size_t start = line.find_first_not_of(' ');
-        start != kNone && line[start] == '"') {
-      end = std::min(line.find('"', start + 1), line.size());
-    }
-    while (end < line.size() &&
-           !(separator == ' ' ? IsBlank(line[end]) : line[end] == separator)) {
-      ++end;
-    }
-    std::string_view cell = Trim(line.substr(0, end));
-    if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"') {
-      cell = Trim(cell.substr(1, cell.size() - 2));
-    }
-    cells.push_back(cell);
-    more = end < line.size();
-    if (more) line.remove_prefix(end + 1);
-  }
-  return cells;
-}
-
-// With either decimal mark.
-std::optional<double> ToNumber(std::string_view cell) {
-  constexpr std::string_view kMinusSign = "\xE2\x88\x92";
-  std::string respelt;
-  if (cell.starts_with(kMinusSign)) {
-    cell = respelt = "-" + std::string(cell.substr(kMinusSign.size()));
-  } else if (cell.starts_with('+') && !cell.starts_with("+-")) {
-    cell.remove_prefix(1);
-  }
-  if (const size_t comma = cell.find(','); comma != kNone) {
-    respelt = std::string(cell);
-    respelt[comma] = '.';
-    cell = respelt;
-  }
-  double value;
-  const char* end = cell.data() + cell.size();
-  const auto result = std::from_chars(cell.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return {};
-  return value;
-}
-
-bool IsNumber(std::string_view cell) { return ToNumber(cell).has_value(); }
-
-bool IsDigits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == kNone;
+bool IsValue(std::string_view cell) {
+  return IsNumber(cell) || IsBoolean(cell);
 }
 
 // Whether a cell is more likely a value, spoilt or missing, than a name.
@@ -143,7 +48,7 @@ struct Layout {
 
 // Prefers a separator that the line holds to one that it lacks.
 std::optional<char> SeparatorOfNumbers(std::string_view line) {
-  const auto fits = [](auto cell) { return cell.empty() || IsNumber(cell); };
+  const auto fits = [](auto cell) { return cell.empty() || IsValue(cell); };
   for (const char separator : kSeparators) {
     const Cells cells = Split(line, separator);
     // A tab beside a comma is only padding.
@@ -156,16 +61,48 @@ std::optional<char> SeparatorOfNumbers(std::string_view line) {
   return {};
 }
 
+// A column may be named "true", so that is a value only above another boolean.
+size_t CountValues(const Cells& cells, const Cells& below) {
+  size_t count = 0;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    count += IsBoolean(cells[i]) ? i < below.size() && IsBoolean(below[i])
+                                 : ResemblesValue(cells[i]);
+  }
+  return count;
+}
+
+// Whether the cells from `first` on are 0, 1, 2, ..., as pandas names columns
+// by default.
+bool NumbersColumns(const Cells& cells, size_t first) {
+  for (size_t i = first; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i - first)) return false;
+  }
+  return cells.size() > first;
+}
+
+// The headers that could pass for a row of values: "True,False" above numbers,
+// and ",0,1" above row numbers.
+bool IsHeaderOfValues(const Cells& cells, const Cells& below) {
+  return CountValues(cells, below) == 0 ||
+         (cells[0].empty() && IsDigits(below[0]) && NumbersColumns(cells, 1));
+}
+
 Layout FindLayout(const std::vector<Line>& lines) {
   for (size_t i = 0; i < lines.size(); ++i) {
     const std::optional<char> separator = SeparatorOfNumbers(lines[i].text);
     if (!separator) continue;
+    const Cells cells = Split(lines[i].text, *separator);
+    if (i + 1 < lines.size() &&
+        IsHeaderOfValues(cells, Split(lines[i + 1].text, *separator))) {
+      return {i + 1, *separator};
+    }
     // Take in the rows above that are data too, so that they are refused
     // rather than dropped.
-    const size_t width = Split(lines[i].text, *separator).size();
+    const size_t width = cells.size();
     for (; i > 0; --i) {
       const Cells above = Split(lines[i - 1].text, *separator);
-      const size_t values = std::ranges::count_if(above, ResemblesValue);
+      const size_t values =
+          CountValues(above, Split(lines[i].text, *separator));
       const bool is_data = above.size() == width
                                ? values > 0
                                : above.size() > 1 && 2 * values > above.size();
@@ -177,16 +114,10 @@ Layout FindLayout(const std::vector<Line>& lines) {
   for (const char separator : kSeparators) {
     for (size_t i = 0; i < lines.size(); ++i) {
       const Cells cells = Split(lines[i].text, separator);
-      if (std::ranges::any_of(cells, IsNumber)) return {i, separator};
+      if (std::ranges::any_of(cells, IsValue)) return {i, separator};
     }
   }
   Fail("the table has no row of numbers");
-}
-
-[[noreturn]] void Refuse(const Line& line, size_t column, std::string_view cell,
-                         std::string_view reason) {
-  Fail("row {}, column {}: {} {}", line.row, column + 1,
-       cell.empty() ? "the cell" : fmt::format("\"{:.40}\"", cell), reason);
 }
 
 // Tells a decimal mark from one that groups thousands, by the whole table.
@@ -272,15 +203,75 @@ void EnforceWholeColumn(std::span<const Line> lines, size_t first,
 // By default pandas names the columns 0, 1, 2, ...
 void EnforceNoNumberedHeader(std::span<const Line> rows, char separator) {
   const Cells first = Split(rows[0].text, separator);
-  if (rows.size() < 2 || first.size() < 2) return;
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (first[i] != std::to_string(i)) return;
-  }
+  if (rows.size() < 2 || first.size() < 2 || !NumbersColumns(first, 0)) return;
   if (std::ranges::none_of(Split(rows[1].text, separator), IsDigits)) {
     Refuse(rows[0], 0, rows[0].text,
            "may be data or a header that numbers the columns; remove it, or "
            "write 0 as 0.0");
   }
+}
+
+// What a column holds, if it may be row numbers. Filtering and shuffling leave
+// those distinct, but not counting up from 0 or 1.
+enum class Numbering { kOther, kRepeated, kDistinct, kCounting };
+
+Numbering NumberingOf(std::span<const Line> rows, char separator,
+                      size_t column) {
+  std::vector<double> numbers;
+  bool counting = true, marked = false;
+  for (const Line& line : rows) {
+    const Cells cells = Split(line.text, separator);
+    // Not by digits alone, because R names one row 1e+05.
+    const std::optional<double> number =
+        column < cells.size() ? ToNumber(cells[column]) : std::nullopt;
+    if (!number || *number < 0 || std::fmod(*number, 1) != 0)
+      return Numbering::kOther;
+    marked |= cells[column].find_first_of(".,") != kNone;
+    counting &= numbers.empty() ? *number <= 1 : *number == numbers.back() + 1;
+    numbers.push_back(*number);
+  }
+  if (counting) return Numbering::kCounting;
+  if (marked) return Numbering::kOther;
+  std::ranges::sort(numbers);
+  return std::ranges::adjacent_find(numbers) == numbers.end()
+             ? Numbering::kDistinct
+             : Numbering::kRepeated;
+}
+
+// Whether `column`, the first that is left, holds the row numbers that pandas
+// and R write. Refuses one that may as well be data.
+bool HoldsRowNumbers(const Line& header_line, std::span<const Line> rows,
+                     char separator, size_t column, size_t end) {
+  if (column + 1 >= end) return false;
+  const Cells header = Split(header_line.text, separator);
+  const auto named_from = [&](size_t first, size_t last) {
+    return header.size() >= last &&
+           std::count(header.begin() + first, header.begin() + last, "") == 0;
+  };
+  // "Unnamed: 0" is what pandas calls the column once it has read it back.
+  const bool unnamed =
+      named_from(column + 1, end) &&
+      (header[column].empty() || header[column].starts_with("Unnamed: 0"));
+  // R's write.table leaves out the name and its separator too.
+  const bool one_short = column == 0 && header.size() + 1 == end &&
+                         named_from(0, end - 1) &&
+                         header_line.row + 1 == rows[0].row;
+  if (!unnamed && !one_short) return false;
+
+  const Numbering numbering = NumberingOf(rows, separator, column);
+  if (numbering == Numbering::kOther) return false;
+  const std::string_view top = Trim(rows[0].text);
+  if (unnamed || (top.starts_with('"') && !top.ends_with('"'))) {
+    if (numbering != Numbering::kRepeated) return true;
+  } else if (separator != ' ' && header.size() > 1) {
+    if (numbering == Numbering::kCounting) return true;
+    if (numbering == Numbering::kRepeated) return false;
+  } else if (numbering != Numbering::kCounting || rows.size() < 2) {
+    return false;  // One cell, or words between spaces, may be a title.
+  }
+  Refuse(rows[0], column, Split(rows[0].text, separator)[column],
+         "is in a column without a name, which may be data or row numbers; "
+         "name every column in the row above, or remove this one");
 }
 
 }  // namespace
@@ -311,6 +302,10 @@ Tensor ParseTable(std::string_view text, bool says_commas) {
   if (!is_title && header.size() == Split(rows[0].text, separator).size()) {
     cover(header);
   }
+  while (first > 0 && begin < end &&
+         HoldsRowNumbers(lines[first - 1], rows, separator, begin, end)) {
+    ++begin;
+  }
 
   std::vector<float> values;
   Marks marks;
@@ -321,15 +316,7 @@ Tensor ParseTable(std::string_view text, bool says_commas) {
         Refuse(line, i, "",
                fmt::format("is missing: the table has {} columns", end));
       }
-      const std::optional<double> value = ToNumber(cells[i]);
-      if (!value) {
-        Refuse(line, i, cells[i],
-               cells[i].empty() ? "is empty" : "is not a number");
-      }
-      values.push_back(static_cast<float>(*value));
-      if (std::isinf(values.back()) && !std::isinf(*value)) {
-        Refuse(line, i, cells[i], "is too large for float32");
-      }
+      values.push_back(ToFloat32(line, i, cells[i]));
       marks.See(line, i, cells[i]);
     }
   }

@@ -1,10 +1,31 @@
 #include "doppio/workspace/io/tensor_files.h"
 
+#include <filesystem>
+
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
 #include "doppio/workspace/io/formats.h"
 
 namespace doppio {
+namespace {
+
+bool IsTableExtension(std::string_view extension) {
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+// "x.csv" for "x.csv.gz". IDX goes by any name, so its .gz stays.
+std::string WithoutGzip(const std::string& path) {
+  if (Extension(path) != ".gz") return path;
+  const std::string inner = std::filesystem::path(path).replace_extension();
+  const std::string extension = Extension(inner);
+  return IsTableExtension(extension) || extension == ".npy" ? inner : path;
+}
+
+}  // namespace
+
+std::string DefaultBlobName(const std::string& path) {
+  return std::filesystem::path(WithoutGzip(path)).stem();
+}
 
 bool IsArchive(const std::string& path) {
   return Extension(path) == ".npz" || Extension(path) == ".safetensors";
@@ -15,10 +36,13 @@ Tensor ReadTensor(const std::string& path) {
   DOPPIO_ENFORCE(!IsArchive(path),
                  "{}: this is an archive of named tensors, not one tensor",
                  path);
-  const std::string extension = Extension(path);
-  if (extension == ".csv" || extension == ".tsv" || extension == ".txt") {
+  const std::string extension = Extension(WithoutGzip(path));
+  if (IsTableExtension(extension)) {
     constexpr int64_t kLargestTable = int64_t{16} << 30;
-    const std::string bytes = ReadFile(path, kLargestTable);
+    const auto inflate = [&] { return io::Inflate(path, size, kLargestTable); };
+    const std::string bytes = Extension(path) == ".gz"
+                                  ? InContext(path, inflate)
+                                  : ReadFile(path, kLargestTable);
     return InContext(path, [&] {
       return io::ParseTable(AsText(bytes), extension == ".csv");
     });

@@ -18,8 +18,11 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 // .safetensors.
 bool IsArchive(const std::string& path);
 
-// From .npy, a text table (.csv, .tsv, .txt), or IDX, plain or gzip, under any
-// other name.
+// The name for a file's one tensor: "x" for "data/x.npy" and for "x.csv.gz".
+std::string DefaultBlobName(const std::string& path);
+
+// From .npy or a text table (.csv, .tsv, .txt), either of which may have .gz
+// appended, or from IDX, plain or gzip, under any other name.
 Tensor ReadTensor(const std::string& path);
 
 // From an archive, in its order.

@@ -1,6 +1,7 @@
 #include "doppio/workspace/io/tensor_files.h"
 
 #include <gmock/gmock.h>
+#include <zlib.h>
 
 #include <cmath>
 #include <cstring>
@@ -8,6 +9,7 @@
 
 #include "doppio/core/random.h"
 #include "doppio/tests/temporary_folder.h"
+#include "doppio/workspace/io/byte_stream.h"
 #include "doppio/workspace/train/batches.h"
 
 namespace doppio {
@@ -321,6 +323,84 @@ TEST_F(TensorFiles, TablesAreNotGuessedAt) {
                       "\xFF\xFE"
                       "1\0"s),
               HasSubstr("UTF-16"));
+}
+
+TEST_F(TensorFiles, TablesKeepTheirIntegersOrAreRefused) {
+  for (const std::string cell :
+       {"16777217", "-123456789", "+016777217", "9007199254740993",
+        "16777217.0", "1.677721700000000000e+07"}) {
+    EXPECT_THAT(Refusal("x.csv", "id,a\n1,2\n" + cell + ",2\n"),
+                HasSubstr("row 3, column 1: \"" + cell + "\" is an integer"));
+  }
+  for (const std::string cell :
+       {"16777216", "-16777218", "18446744073709551616", "16777217.5", "1.5e10",
+        "6.02e23", "1.23456791e+11", "123456790.0", "inf"}) {
+    EXPECT_THAT(Read("x.csv", cell).ToVector<float>(),
+                ElementsAre(static_cast<float>(std::stod(cell))));
+  }
+}
+
+TEST_F(TensorFiles, TablesLoseTheirRowNumbers) {
+  const Tensor expected = Tensor::Of<float>({2, 2}, {1.5, 2, 3, 4});
+  for (const char* text : {
+           ",a,b\n0,1.5,2\n1,3,4\n",
+           "\ta\tb\n16777217\t1.5\t2\n5\t3\t4\n",
+           ",a,b\n0.0,1.5,2.0\n1.0,3.0,4.0\n",
+           ",0,1\n0,1.5,2\n1,3,4\n",
+           ",Unnamed: 0,a,b\n0,7,1.5,2\n1,2,3,4\n",
+           "\"\",\"a\",\"b\"\n\"99999\",1.5,2\n\"1e+05\",3,4\n",
+           "\"\";\"a\";\"b\"\n\"1\";1,5;2\n\"2\";3;4\n",
+           "\"a\" \"b\"\n\"8\" 1.5 2\n\"2\" 3 4\n",
+           "a\tb\n1\t1.5\t2\n2\t3\t4\n",
+       }) {
+    EXPECT_TRUE(Read("x.csv", text) == expected) << text;
+  }
+  for (const char* text :
+       {"id,a,b\n0,1.5,2\n1,3,4\n", "0,1.5,2\n1,3,4\n",
+        "Title,,\n0,1.5,2\n1,3,4\n", "Two words\n\n0 1.5 2\n1 3 4\n",
+        ",a,b\n0.5,1.5,2\n1,3,4\n"}) {
+    EXPECT_EQ(Read("x.csv", text).shape(), Shape({2, 3})) << text;
+  }
+  for (const char* text : {",a,b\n1,1.5,2\n1,3,4\n", "a,b\n7,1.5,2\n1,3,4\n",
+                           "Two words\n0 1.5 2\n1 3 4\n"}) {
+    EXPECT_THAT(Refusal("x.csv", text), HasSubstr("data or row numbers"));
+  }
+}
+
+TEST_F(TensorFiles, TablesHoldBooleans) {
+  const Tensor expected = Tensor::Of<float>({2, 2}, {1, 2, 0, 4});
+  for (const char* text :
+       {"a,b\nTrue,2\nFalse,4\n", "TRUE;2\nFALSE;4\n", "true\t2\nfalse\t4\n",
+        "true,predicted\n1,2\n0,4\n", "True,False\n1,2\n0,4\n"}) {
+    EXPECT_TRUE(Read("x.csv", text) == expected) << text;
+  }
+  EXPECT_TRUE(Read("x.csv", "True\nFalse\n") ==
+              Tensor::Of<float>({2, 1}, {1, 0}));
+  EXPECT_THAT(Refusal("x.csv", "True,x\nFalse,4\n"),
+              HasSubstr("row 1, column 2: \"x\""));
+}
+
+TEST_F(TensorFiles, GzippedTables) {
+  const auto gzip = [&](const std::string& name, const std::string& text) {
+    gzFile file = gzopen((folder_ / name).c_str(), "wb");
+    gzputs(file, text.c_str());
+    gzclose(file);
+    return folder_ / name;
+  };
+  for (const char* name : {"x.csv.gz", "x.TSV.GZ", "x.txt.gz"}) {
+    const std::string path = gzip(name, "a\tb\n1\t2\n");
+    EXPECT_TRUE(ReadTensor(path) == Tensor::Of<float>({1, 2}, {1, 2}));
+    EXPECT_EQ(DefaultBlobName(path), "x");
+  }
+  EXPECT_EQ(DefaultBlobName("data/x.1.npy"), "x.1");
+  EXPECT_EQ(DefaultBlobName("labels-idx1-ubyte.gz"), "labels-idx1-ubyte");
+
+  const std::string text(300000, '\n'), path = gzip("long.csv.gz", text);
+  EXPECT_EQ(io::Inflate(path, FileSize(path), 300000), text);
+  EXPECT_THAT(ErrorOf([&] { io::Inflate(path, FileSize(path), 299999); }),
+              HasSubstr("limit of 299999 bytes"));
+  EXPECT_THAT(Refusal("cut.csv.gz", ReadFile(path, 1000).substr(0, 100)),
+              HasSubstr("cut short"));
 }
 
 }  // namespace
