@@ -20,9 +20,14 @@ class PixelMap {
       : x_(x), y_(x.batch, x.channels, extents, x.order) {
     EnforceFitsInMemory(CheckedMul(y_.shape().size(), sizeof(float)));
     for (int axis = 0; axis < 2 && y_.size() > 0; ++axis) {
+      int64_t run = 0, longest = 0;
       for (int64_t i = 0; i < extents[axis]; ++i) {
-        sources_[axis].push_back(source(axis, i));
+        const int64_t from = source(axis, i);
+        run = i > 0 && from >= 0 && from == sources_[axis].back() ? run + 1 : 1;
+        longest = std::max(longest, run);
+        sources_[axis].push_back(from);
       }
+      most_repeats_ *= longest;
     }
   }
 
@@ -40,6 +45,17 @@ class PixelMap {
 
   template <class T>
   void Scatter(const Context& ctx, const T* dy, T* dx) const {
+    // A long float32 sum drifts.
+    constexpr int64_t kMostInSequence = 128;
+    if (most_repeats_ <= kMostInSequence) return Accumulate(ctx, dy, dx);
+    const Scratch<double> sums(x_.size());
+    Accumulate(ctx, dy, sums.data());
+    std::copy_n(sums.data(), x_.size(), dx);
+  }
+
+ private:
+  template <class T, class Sum>
+  void Accumulate(const Context& ctx, const T* dy, Sum* dx) const {
     std::fill_n(dx, x_.size(), 0);
     ForPixels(ctx, [&](int64_t from, int64_t to, int64_t width) {
       for (int64_t c = 0; c < width && from >= 0; ++c) {
@@ -48,7 +64,6 @@ class PixelMap {
     });
   }
 
- private:
   // Calls visit(offset in X or -1, offset in Y, elements).
   template <class Visit>
   void ForPixels(const Context& ctx, const Visit& visit) const {
@@ -73,6 +88,7 @@ class PixelMap {
 
   Images x_, y_;
   std::vector<int64_t> sources_[2];
+  int64_t most_repeats_ = 1;  // Of one pixel of X, side by side in Y.
 };
 
 // For references: calls pixel(n, c, i, j) for each element of Y.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 
 #include "doppio/core/operator.h"
 
@@ -17,8 +18,11 @@ int64_t Steps(int64_t start, int64_t stop, int64_t step) {
   return count > 0 ? static_cast<int64_t>(count) : 0;
 }
 
-int64_t Steps(double start, double stop, double step) {
-  const double count = std::ceil((stop - start) / step);
+// In T's own precision, as in Caffe2. A wider type would take the rounding of
+// 0.1 and 1.1 for the start of one more step.
+template <std::floating_point T>
+int64_t Steps(T start, T stop, T step) {
+  const T count = std::ceil((stop - start) / step);
   DOPPIO_ENFORCE(count < 0x1p62 && std::isfinite(start) && std::isfinite(step),
                  "there is no range from {} to {} in steps of {}", start, stop,
                  step);
@@ -48,8 +52,9 @@ struct Range {
   }
 
   void Prepare(Shapes& s) {
-    s.SetOutput(0,
-                {IsFloat(s.type()) ? Length<double>(s) : Length<int64_t>(s)});
+    s.SetOutput(0, {s.type() == DType::kFloat32   ? Length<float>(s)
+                    : s.type() == DType::kFloat64 ? Length<double>(s)
+                                                  : Length<int64_t>(s)});
   }
 
   template <class T>

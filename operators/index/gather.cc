@@ -5,6 +5,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/index/rows.h"
+#include "doppio/operators/index/scatter_add.h"
 
 namespace doppio::indexing {
 namespace {
@@ -198,15 +199,12 @@ struct SparseToDense : Lookup {
     const auto add = [&](int64_t begin, int64_t end) {
       std::fill(&y[begin * width], y.data() + end * width, T());
       for (int64_t slice = begin / extent; slice * extent < end; ++slice) {
-        const int64_t* own = rows.data() + (match_outer ? slice * count : 0);
-        for (int64_t i = 0; i < count; ++i) {
-          const int64_t row = slice * extent + own[i];
-          if (row < begin || row >= end) continue;
-          const T* from = &values[(slice * count + i) * width];
-          T* to = &y[row * width];
-#pragma omp simd
-          for (int64_t j = 0; j < width; ++j) to[j] += from[j];
-        }
+        const int64_t first = slice * extent;
+        ScatterAdd<T>({&y[first * width], extent, width,
+                       std::max<int64_t>(begin - first, 0),
+                       std::min(end - first, extent)},
+                      rows.data() + (match_outer ? slice * count : 0),
+                      values.data() + slice * count * width, count);
       }
     };
     const auto work = static_cast<double>(y.size() + 3 * values.size());

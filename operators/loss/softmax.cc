@@ -66,6 +66,41 @@ struct Softmax {
   }
 };
 
+struct SafeSoftmax {
+  int64_t axis = 1;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "Softmax, with 0 in place of NaN. So a row that is all -inf, as for a "
+         "query whose keys are all masked, is 0 and has a gradient of 0.")
+        .Input("X")
+        .Output("Y")
+        .Arg("axis", &axis, "A row is made of this axis and all after it.");
+  }
+
+  void Expand(Builder& b) const {
+    b.SetOutput(0, b.Formula("p -> p == p ? p : 0",
+                             {b.Op("Softmax", b.inputs(), b.args())}));
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(
+        0, g.Op("SoftmaxGradient", {g.output(0), g.output_grad(0)}, g.args()));
+  }
+
+  void Reference(In<double> x, Result<double> y) const {
+    Softmax{false, axis}.Reference(x, y);
+    for (int64_t i = 0; i < y.size(); ++i) {
+      if (std::isnan(y[i])) y[i] = 0;
+    }
+  }
+
+  void Examples(Samples& s) const {
+    s.Add("matrix", {Normal({s.Size(0, 9), s.Size(0, 70)})});
+    s.Add("last axis", {Normal({2, 3, s.Size(1, 20)})}, {{"axis", -1}});
+  }
+};
+
 struct SoftmaxGradient {
   bool logarithm;
   int64_t axis = 1;
@@ -96,6 +131,7 @@ struct SoftmaxGradient {
 void RegisterSoftmax(Registry& r) {
   r.AddReal<Softmax>("Softmax", {false});
   r.AddReal<Softmax>("LogSoftmax", {true});
+  r.AddReal<SafeSoftmax>("SafeSoftmax");
   r.AddReal<SoftmaxGradient>("SoftmaxGradient", {false});
   r.AddReal<SoftmaxGradient>("LogSoftmaxGradient", {true});
 }

@@ -94,17 +94,8 @@ struct Standardize {
       return b.SetOutput(0, b.Op("AffineChannel", {b.input(0), factor, shift},
                                  {{"order", conv::NameOf(settings.order)}}));
     }
-    // Two passes, so that a large mean does not cancel the variance. As in
-    // Caffe2, the statistics of nothing are 0.
-    const auto average = [&](Value terms) {
-      return b.Formula("s, n -> s / max(n, 1)",
-                       {b.SumLike(terms, in.count), in.count});
-    };
-    const Value mean = settings.form == Form::kRootMeanSquare
-                           ? b.Op("FillLike", {in.count})
-                           : average(in.x);
-    const Value variance =
-        average(b.Formula("x, m -> (x - m) * (x - m)", {in.x, mean}));
+    const Values moments = settings.Moments(b, in);
+    const Value mean = moments[0], variance = moments[1];
     const Value r =
         b.Formula("r, n -> n > 0 ? r : 0",
                   {settings.InverseDeviation(b, variance), in.count});

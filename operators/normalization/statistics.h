@@ -67,6 +67,24 @@ struct Settings {
     return {v[0], v[1], v[2], v[3], v[4], v[5]};
   }
 
+  // The axes of a grouped X that one statistic covers.
+  std::vector<int64_t> StatisticAxes() const {
+    std::vector<int64_t> axes = {-1};
+    if (has_images()) axes.push_back(order == Order::kNCHW ? 2 : 1);
+    if (form == Form::kBatch) axes.push_back(0);
+    return axes;
+  }
+
+  // The mean and the variance of a grouped X. As in Caffe2, those of nothing
+  // are 0.
+  Values Moments(Builder& b, const Grouped& in) const {
+    const std::vector<int64_t> axes = StatisticAxes();
+    if (form != Form::kRootMeanSquare)
+      return b.Op("Moments", {in.x}, {{"axes", axes}}, 2);
+    const Value zero = b.Op("FillLike", {in.count});
+    return {zero, b.Op("MomentsAbout", {in.x, zero}, {{"axes", axes}}, 2)[1]};
+  }
+
   Value InverseDeviation(Builder& b, Value variance) const {
     return b.Formula(fmt::format("v -> 1 / sqrt(v + {})", epsilon), {variance});
   }
@@ -74,9 +92,7 @@ struct Settings {
   // A statistic in the shape in which the operator gives it.
   Value Publish(Builder& b, Value statistic) const {
     if (form == Form::kLayer) return statistic;
-    std::vector<int64_t> axes = {-1};
-    if (has_images()) axes.push_back(order == Order::kNCHW ? 2 : 1);
-    if (form == Form::kBatch) axes.push_back(0);
+    const std::vector<int64_t> axes = StatisticAxes();
     return b.Op("ReduceSum", {statistic}, {{"axes", axes}, {"keepdims", 0}});
   }
 };

@@ -55,17 +55,20 @@ HWY_INLINE void Row(int64_t columns, const T* x, T* y) {
   top = hn::MaxOfLanes(d, top);
 
   const auto last_power = vmath::Exp(d, hn::Sub(last, top));
-  auto sum = last_power;
-  // Short partial sums keep the rounding of a long row small.
+  // Short partial sums, and what each addition of one loses (Kahan), keep the
+  // rounding of a long row small.
+  auto sum = last_power, excess = hn::Zero(d);
   for (int64_t first = 0; first < whole; first += 256 * lanes) {
-    auto part = hn::Zero(d);
+    auto part = hn::Neg(excess);
     for (int64_t j = first; j < std::min(whole, first + 256 * lanes);
          j += lanes) {
       const auto power = vmath::Exp(d, hn::Sub(hn::LoadU(d, x + j), top));
       part = hn::Add(part, power);
       if constexpr (!kLogarithm) hn::StoreU(power, d, y + j);
     }
-    sum = hn::Add(sum, part);
+    const auto next = hn::Add(sum, part);
+    excess = hn::Sub(hn::Sub(next, sum), part);
+    sum = next;
   }
   const T total = hn::GetLane(hn::SumOfLanes(d, sum));
 

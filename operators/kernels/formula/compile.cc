@@ -191,7 +191,8 @@ class FormulaCompiler {
     (value.varies ? program_.body_ : program_.prelude_).push_back(instruction);
     if (value.varies)
       program_.nanoseconds_ += info.nanoseconds * (vector ? 1 : 4);
-    program_.may_fail_ |= function == kDiv && !IsFloat(dtype_);
+    program_.may_fail_ |=
+        (function == kDiv || function == kPow) && !IsFloat(dtype_);
   }
 
   const Context& ctx_;

@@ -48,8 +48,8 @@ constexpr FunctionInfo kFunctions[] = {
     {"flush", 1, 0, "1"},
     {"sqrt", 1, kComplex, "0.5 / y", kVector},
     {"cbrt", 1, 0, "1 / (3 * y * y)", kScalar},
-    {"pow", 2, 0, "b == 0 ? 0 : b * pow(a, b - 1), a == 0 ? 0 : y * log(a)",
-     kScalar},
+    {"pow", 2, kInteger,
+     "b == 0 ? 0 : b * pow(a, b - 1), a == 0 ? 0 : y * log(a)", kScalar},
     {"exp", 1, kComplex, "y", kVector},
     {"expm1", 1, 0, "exp(a)", kVector},
     {"log", 1, kComplex, "1 / a", kVector},
@@ -68,14 +68,21 @@ constexpr FunctionInfo kFunctions[] = {
 };
 static_assert(std::size(kFunctions) == static_cast<size_t>(kErf) + 1);
 
+// Null where int64 could hold a result that float64 may have rounded.
+std::optional<double> UnlessRounded(double a, double b, double result) {
+  const bool rounded = a == std::trunc(a) && b == std::trunc(b) &&
+                       std::abs(result) >= 0x1p53 && std::abs(result) <= 0x1p63;
+  return rounded ? std::nullopt : std::optional(result);
+}
+
 // Division is left alone, because integers divide differently.
 std::optional<double> Fold(Function function, double a, double b) {
   switch (function) {  // clang-format off
     case kNeg: return -a;
     case kConj: return a;
-    case kAdd: return a + b;
-    case kSub: return a - b;
-    case kMul: return a * b;
+    case kAdd: return UnlessRounded(a, b, a + b);
+    case kSub: return UnlessRounded(a, b, a - b);
+    case kMul: return UnlessRounded(a, b, a * b);
     case kEqual: return a == b;
     case kLog: return a > 0 ? std::optional(std::log(a)) : std::nullopt;
     default: return std::nullopt;

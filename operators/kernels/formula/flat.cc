@@ -65,7 +65,7 @@ class Writer {
  private:
   bool Supports(Function function) const {
     if (IsComplex(flat_.dtype)) return function < kSqrt;
-    return IsFloat(flat_.dtype) || function != kDiv;
+    return IsFloat(flat_.dtype) || (function != kDiv && function != kPow);
   }
 
   // Inputs and constants are loaded when they are first needed.

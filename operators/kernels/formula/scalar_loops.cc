@@ -84,6 +84,25 @@ T Quotient(T a, T b) {
   return a / b;
 }
 
+// By repeated squaring. A negative exponent divides, towards zero.
+template <class T>
+T Power(T base, T exponent) {
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0) {
+      DOPPIO_ENFORCE(base != 0, "integer division by zero in 0 to the power {}",
+                     exponent);
+      if (base != 1 && base != -1) return 0;
+      return exponent % 2 == 0 ? 1 : base;
+    }
+  }
+  uint64_t power = 1;
+  for (auto square = static_cast<uint64_t>(base); exponent > 0;
+       exponent /= 2, square *= square) {
+    if (exponent % 2 != 0) power *= square;
+  }
+  return static_cast<T>(power);
+}
+
 // Results wrap around.
 template <class T>
 Loop IntegerLoop(Function function) {
@@ -95,6 +114,7 @@ Loop IntegerLoop(Function function) {
     case kSub: return Make<T>([](U a, U b) { return a - b; });
     case kMul: return Make<T>([](U a, U b) { return a * b; });
     case kDiv: return Make<T>([](T a, T b) { return Quotient(a, b); });
+    case kPow: return Make<T>([](T a, T b) { return Power(a, b); });
     case kNeg: return Make<T>([](U a) { return -a; });
     case kAbs: return Make<T>([](T a) { return a > 0 ? U(a) : U(-U(a)); });
     case kSign: return Make<T>([](T a) { return a > 0 ? 1 : -(a != 0); });

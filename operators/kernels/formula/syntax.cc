@@ -46,6 +46,21 @@ class Parser {
   }
 
  private:
+  // Constants are float64, so an int64 that is not one is the sum of two.
+  int Literal(std::string_view spelling, double number) {
+    int64_t whole = 0;
+    const auto [end, error] =
+        std::from_chars(spelling.begin(), spelling.end(), whole);
+    if (error != std::errc() || end != spelling.end() ||
+        static_cast<uint64_t>(number) == static_cast<uint64_t>(whole)) {
+      return made_.Constant(number);
+    }
+    const int64_t low_bits = whole % 1024;
+    const int high = made_.Constant(static_cast<double>(whole - low_bits));
+    return made_.Apply(kAdd, high,
+                       made_.Constant(static_cast<double>(low_bits)));
+  }
+
   [[noreturn]] void Refuse(std::string_view cause) const {
     Fail("formula \"{:.200}\", character {}: {}", text_,
          text_.size() - rest_.size() + 1, cause);
@@ -142,8 +157,9 @@ class Parser {
       const auto [end, error] =
           std::from_chars(rest_.begin(), rest_.end(), number);
       if (error != std::errc()) Refuse("that is no float64 number");
+      const std::string_view spelling(rest_.begin(), end);
       rest_ = {end, rest_.end()};
-      return made_.Constant(number);
+      return Literal(spelling, number);
     }
     const std::string_view name = Name();
     if (Take("(")) return Call(name);
