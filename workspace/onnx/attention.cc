@@ -1,5 +1,6 @@
 // Attention and rotary embeddings, as products and elementwise operators.
 
+#include <algorithm>
 #include <cmath>
 
 #include "doppio/workspace/onnx/source_node.h"
@@ -41,18 +42,47 @@ Term ForEachHeadOf(Term q, Term x) {
                 1);
 }
 
-// `past` keys come before the first query.
-Term Masked(SourceNode& n, Term scores, Term past) {
-  const Term never = Scalar(scores, -INFINITY);
-  if (const Term mask = n.Optional(3)) {
-    scores = mask->dtype == DType::kBool ? Where(mask, scores, never)
-                                         : Elementwise("Add", {scores, mask});
+// Both parts broadcast to the scores, and either may be null.
+struct Mask {
+  Term given;   // Added to the scores, or if bool, true for a key that is seen.
+  Term causal;  // True for a key that does not come after the query.
+
+  Term Apply(Term scores) const {
+    const Term never = Scalar(scores, -INFINITY);
+    if (given) {
+      scores = given->dtype == DType::kBool
+                   ? Where(given, scores, never)
+                   : Elementwise("Add", {scores, given});
+    }
+    return causal ? Where(causal, scores, never) : scores;
   }
-  if (!n.Int("is_causal", 0)) return scores;
-  const Term seen = Holds("query, key, past -> key <= query + past",
-                          {Along(Indices(Extent(scores, 2)), 0, 2),
-                           Indices(Extent(scores, 3)), past});
-  return Where(seen, scores, never);
+
+  // True for a query that sees no key. A causal mask alone leaves none such.
+  Term EmptyRows() const {
+    if (!given) return nullptr;
+    Term seen = given->dtype == DType::kBool
+                    ? given
+                    : Holds("bias -> bias != -inf", {given});
+    if (causal) seen = Elementwise("And", {seen, causal});
+    const Ints keys = Count(std::max(seen->rank - 1, 0), seen->rank);
+    return Holds("count -> count == 0",
+                 {Reduce("ReduceSum", Cast(seen, DType::kInt32), keys, true)});
+  }
+
+  // The same mask, but with nothing given for these queries.
+  Mask Without(Term rows) const {
+    return {given->dtype == DType::kBool ? Elementwise("Or", {rows, given})
+                                         : Where(rows, Scalar(given, 0), given),
+            causal};
+  }
+};
+
+// `past` keys come before the first query.
+Mask MaskOf(SourceNode& n, Term scores, Term past) {
+  if (!n.Int("is_causal", 0)) return {n.Optional(3), nullptr};
+  return {n.Optional(3), Holds("query, key, past -> key <= query + past",
+                               {Along(Indices(Extent(scores, 2)), 0, 2),
+                                Indices(Extent(scores, 3)), past})};
 }
 
 Terms Attention(SourceNode& n) {
@@ -72,7 +102,8 @@ Terms Attention(SourceNode& n) {
                                     {q, Cast(Extent(q, 3), q->dtype)});
   const Term products =
       Op("BatchMatMul", {scaled, ForEachHeadOf(q, k)}, {{"trans_b", 1}});
-  const Term masked = Masked(n, products, past);
+  const Mask mask = MaskOf(n, products, past);
+  const Term masked = mask.Apply(products);
   const double cap = n.Float("softcap", 0);
   // ONNX's reference caps the mask's -inf too, which lets hidden keys through.
   DOPPIO_ENFORCE(cap <= 0 || masked == products,
@@ -80,12 +111,20 @@ Terms Attention(SourceNode& n) {
   const Term capped =
       cap > 0 ? Formula(fmt::format("x -> {0} * tanh(x / {0})", cap), {masked})
               : masked;
-  const Term weights = Op("Softmax", {capped}, {{"axis", 3}});
-  const Terms stages = {products, masked, capped, weights};
+  // A query that sees no key gives zeros. Its row is left unmasked and cleared
+  // afterwards, so that no NaN arises, in the gradient either.
+  const Term empty = mask.EmptyRows();
+  const auto cleared = [&](Term x) {
+    return empty ? Where(empty, Scalar(x, 0), x) : x;
+  };
+  const Term weights =
+      Op("Softmax", {empty ? mask.Without(empty).Apply(products) : capped},
+         {{"axis", 3}});
+  const Terms stages = {products, masked, capped, cleared(weights)};
   const int64_t stage = n.Int("qk_matmul_output_mode", 0);
   DOPPIO_ENFORCE(stage >= 0 && stage < 4,
                  "qk_matmul_output_mode must be 0 to 3, got {}", stage);
-  const Term y = Op("BatchMatMul", {weights, ForEachHeadOf(q, v)});
+  const Term y = cleared(Op("BatchMatMul", {weights, ForEachHeadOf(q, v)}));
   return {InLayoutOf(n.Input(0), y), k, v, stages[stage]};
 }
 

@@ -67,20 +67,39 @@ Terms Operands(SourceNode& n) {
   return x;
 }
 
+// Exact, unless the exponent has a fraction or is a negative float.
+Term PowerOfIntegers(Term x, Term exponent) {
+  const auto exact = [&](Term whole) {
+    return Cast(Formula("a, b -> pow(a, b)",
+                        {Cast(x, DType::kInt64), Cast(whole, DType::kInt64)}),
+                x->dtype);
+  };
+  if (!IsFloat(exponent->dtype)) return exact(exponent);
+  const Term whole =
+      Holds("b -> b >= 0 && b == floor(b) && b < 64", {exponent});
+  const Term real = Elementwise(
+      "Pow", {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
+  return Where(whole, exact(Where(whole, exponent, Scalar(exponent, 0))),
+               Cast(real, x->dtype));
+}
+
 Term Pow(SourceNode& n) {
   const Term x = n.Input(0);
   n.Input(1);
   const Term exponent = Aligned(n)[1];
-  if (!IsFloat(x->dtype)) {
-    const Term power =
-        Formula("a, b -> p = pow(a, b); b >= 0 && b == floor(b) ? round(p) : p",
-                {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
-    return Cast(power, x->dtype);
-  }
+  if (!IsFloat(x->dtype)) return PowerOfIntegers(x, exponent);
+  const bool is_float = IsFloat(exponent->dtype);
   if (exponent->is_constant() && exponent->rank == 0) {
-    return Elementwise("Pow", {x}, {{"exponent", FloatsOf(exponent)[0]}});
+    const double value = FloatsOf(exponent)[0];
+    if (is_float || std::abs(value) <= 0x1p24)
+      return Elementwise("Pow", {x}, {{"exponent", value}});
   }
-  return Elementwise("Pow", {x, Cast(exponent, x->dtype)});
+  const Term rounded = Cast(exponent, x->dtype);
+  if (is_float) return Elementwise("Pow", {x, rounded});
+  // As a float, a large odd exponent becomes even.
+  const Term odd = Formula("b -> b != b / 2 * 2", {Widened(exponent)});
+  return Formula("a, b, odd -> p = pow(a, b); odd && a < 0 && p > 0 ? -p : p",
+                 {x, rounded, Cast(odd, x->dtype)});
 }
 
 Term Mod(SourceNode& n) {
@@ -149,6 +168,29 @@ Term CastTo(SourceNode& n, DType dtype) {
   return Cast(n.Input(0), dtype);
 }
 
+constexpr char kIsNan[] = "x -> x != x";
+
+// Whether `condition` is what IsNaN made of x.
+bool TestsForNan(Term condition, Term x) {
+  const Writer::Step* cast = x->writer->Producer(condition, "Cast");
+  const Writer::Step* test =
+      cast ? x->writer->Producer(cast->inputs[0], "Formula") : nullptr;
+  return test && test->inputs == Terms{x} &&
+         test->args.Find("formula")->strings()[0] == kIsNan;
+}
+
+// PyTorch's attention is exported with Where(IsNaN(p), 0, p) after its Softmax.
+// Taken one by one, they give a query with no keys a gradient of NaN.
+Term Choice(SourceNode& n) {
+  const Term condition = n.Input(0), x = n.Input(1), y = n.Input(2);
+  const Writer::Step* softmax = n.writer().Producer(y, "Softmax");
+  if (softmax && TestsForNan(condition, y) && x->is_constant() &&
+      x->rank <= y->rank && FloatsOf(x) == std::vector<double>{0}) {
+    return Op("SafeSoftmax", softmax->inputs, softmax->args);
+  }
+  return Where(condition, x, y);
+}
+
 void AddActivations(Translations& table) {
   for (const auto& row : kWithAlpha) {
     table.Add(row.type, [&row](SourceNode& n) {
@@ -210,11 +252,8 @@ void AddLogic(Translations& table) {
                     n.Int("detect_positive", 1), n.Int("detect_negative", 1)),
         {n.Input(0)});
   });
-  table.Add("IsNaN",
-            [](SourceNode& n) { return Holds("x -> x != x", {n.Input(0)}); });
-  table.Add("Where", [](SourceNode& n) {
-    return Where(n.Input(0), n.Input(1), n.Input(2));
-  });
+  table.Add("IsNaN", [](SourceNode& n) { return Holds(kIsNan, {n.Input(0)}); });
+  table.Add("Where", Choice);
 }
 
 }  // namespace

@@ -102,8 +102,10 @@ Term MeanVarianceNormalization(SourceNode& n) {
   const Term x = n.Input(0);
   const Terms moments =
       Moments(x, Axes(n.IntList("axes", {0, 2, 3}), x->rank), true);
-  return Formula("x, mean, variance -> (x - mean) / (sqrt(variance) + 1e-9)",
-                 {x, moments[0], moments[1]});
+  // The root's slope at 0 would make the gradient of equal elements NaN.
+  const Term deviation = Formula("v -> v == 0 ? 0 : sqrt(v)", {moments[1]});
+  return Formula("x, mean, deviation -> (x - mean) / (deviation + 1e-9)",
+                 {x, moments[0], deviation});
 }
 
 }  // namespace

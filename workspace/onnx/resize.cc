@@ -15,8 +15,7 @@ struct NamedFormula {
 // Where output i of m lies among n inputs, if the scale is up / down.
 constexpr NamedFormula kCoordinates[] = {
     {"half_pixel", "(i + 0.5) * down / up - 0.5"},
-    {"half_pixel_symmetric",
-     "(n - m * down / up) / 2 + (i + 0.5) * down / up - 0.5"},
+    {"half_pixel_symmetric", "(n - 1) / 2 + (i - (m - 1) / 2) * down / up"},
     {"pytorch_half_pixel", "m > 1 ? (i + 0.5) * down / up - 0.5 : 0"},
     {"align_corners", "m > 1 ? i * (n - 1) / (m - 1) : 0"},
     {"asymmetric", "i * down / up"},
@@ -69,10 +68,7 @@ class Resizer {
       size = Cast(Elementwise("Mul", {Cast(extent, scale->dtype), scale}),
                   DType::kInt64);
     const Term m = Cast(size, DType::kFloat64);
-    const Term p =
-        Formula(fmt::format("i, n, m, up, down -> {}", coordinates_.formula),
-                {Indices(m), n, m, scale ? Cast(scale, DType::kFloat64) : m,
-                 scale ? Scalar(n, 1) : n});
+    const Term p = Positions(n, m, scale);
     const auto take = [&](const std::string& place) {
       return Gather(
           x,
@@ -108,6 +104,26 @@ class Resizer {
   }
 
  private:
+  // Where each of m outputs lies among n inputs.
+  Term Positions(Term n, Term m, Term scale) const {
+    const auto computed_in = [&](DType dtype) {
+      Terms operands = {Indices(m), n, m, scale ? scale : m,
+                        scale ? Scalar(n, 1) : n};
+      for (Term& operand : operands) operand = Cast(operand, dtype);
+      return Cast(
+          Formula(fmt::format("i, n, m, up, down -> {}", coordinates_.formula),
+                  operands),
+          DType::kFloat64);
+    };
+    const Term wide = computed_in(DType::kFloat64);
+    if (!scale || mode_ != "nearest") return wide;
+    // The float32 nearest to 0.2 is larger, so 1 / scale falls short of pixel 5
+    // unless it is rounded to float32 too, as in ONNX Runtime and PyTorch. From
+    // 2^22 pixels on, float32 is too coarse for positions.
+    return Formula("n, m, narrow, wide -> max(n, m) < 4194304 ? narrow : wide",
+                   {n, m, computed_in(DType::kFloat32), wide});
+  }
+
   std::string mode_;
   NamedFormula coordinates_, rounding_;
   double cubic_;

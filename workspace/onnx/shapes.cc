@@ -39,6 +39,19 @@ Term EyeLike(SourceNode& n) {
   return Cast(eye, n.Has("dtype") ? ComputedType(n.Int("dtype")) : x->dtype);
 }
 
+// ONNX Runtime counts the elements of a float32 range by subtracting in float32
+// and dividing in float64.
+Term RangeOf(SourceNode& n) {
+  const Term start = n.Input(0), stop = n.Input(1), step = n.Input(2);
+  if (start->dtype != DType::kFloat32) return Range(start, stop, step);
+  const Term distance =
+      Cast(Elementwise("Sub", {stop, start}), DType::kFloat64);
+  const Term offsets =
+      Range(Scalar(distance, 0), distance, Cast(step, DType::kFloat64));
+  return Cast(Elementwise("Add", {offsets, Cast(start, DType::kFloat64)}),
+              DType::kFloat32);
+}
+
 Term ShapeOf(SourceNode& n) {
   const int64_t rank = n.Input(0)->rank;
   const auto place = [&](int64_t i) {
@@ -172,9 +185,7 @@ void AddShapes(Translations& table) {
   });
   table.Add("EyeLike", EyeLike);
   table.Add("Flatten", Flatten);
-  table.Add("Range", [](SourceNode& n) {
-    return Range(n.Input(0), n.Input(1), n.Input(2));
-  });
+  table.Add("Range", RangeOf);
   table.Add("Reshape", ReshapeTo);
   table.Add("Shape", ShapeOf);
   table.Add("Size", [](SourceNode& n) {

@@ -209,11 +209,20 @@ Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode,
   const Term n = Extent(x, axis);
   const Term i = Range(Formula("before -> -before", {before}),
                        Elementwise("Add", {n, after}));
+  if (mode == "wrap") {
+    const Term kept =
+        Range(Formula("before -> max(-before, 0)", {before}),
+              Formula("n, after -> n + min(after, 0)", {n, after}));
+    const Term places = Formula(
+        "i, before, n -> k = i + min(before, 0); j = k - k / max(n, 1) * n; "
+        "j < 0 ? j + n : j",
+        {i, before, Extent(kept, 0)});
+    return Gather(x, Gather(kept, places, 0), axis);
+  }
   const std::string_view source =
-      mode == "wrap"      ? "i, n -> j = i - i / n * n; j < 0 ? j + n : j"
-      : mode == "reflect" ? "i, n -> period = max(2 * n - 2, 1); j = abs(i - i "
-                            "/ period * period); min(j, period - j)"
-                          : "i, n -> max(min(i, n - 1), 0)";
+      mode == "reflect" ? "i, n -> period = max(2 * n - 2, 1); "
+                          "j = abs(i - i / period * period); min(j, period - j)"
+                        : "i, n -> max(min(i, n - 1), 0)";
   const Term y = Gather(x, Formula(source, {i, n}), axis);
   if (mode != "constant") return y;
   return Where(Along(Holds("i, n -> i >= 0 && i < n", {i, n}), axis, x->rank),
@@ -229,14 +238,10 @@ Term Put(Term x, const Terms& indices, Term updates, bool add) {
   DOPPIO_ENFORCE(IsFloat(x->dtype), "only floats can be scattered, got {}",
                  x->dtype);
   const auto [table, flat] = Flattened(x, indices);
-  const Form form = {x->dtype, table->rank};
-  const Term sums = Op("SparseToDense", {flat, updates, table}, {}, form);
-  if (add)
-    return Op("ResizeLike", {Elementwise("Add", {table, sums}), x}, {}, *x);
-  const Term ones = Op("FillLike", {updates}, {{"value", 1}});
-  const Term hits = Op("SparseToDense", {flat, ones, table}, {}, form);
   const Term y =
-      Formula("x, sum, hits -> hits > 0 ? sum / hits : x", {table, sums, hits});
+      add ? Elementwise("Add", {table, Op("SparseToDense",
+                                          {flat, updates, table}, {}, *table)})
+          : Op("ScatterAssign", {table, flat, updates});
   return Op("ResizeLike", {y, x}, {}, *x);
 }
 

@@ -61,12 +61,13 @@ Term Slice(Term x, int64_t axis, Term begin, Term end);
 Term Reduce(std::string_view type, Term x, const Ints& axes, bool keep);
 
 // Adds elements to both ends of an axis, or cuts them if a count is negative.
-// `mode` is "constant", which takes `value`, "edge", "reflect" or "wrap".
+// `mode` is "constant", which takes `value`, "edge", "reflect" or "wrap". As
+// in PyTorch, "wrap" repeats only what is not cut, and "reflect" mirrors all.
 Term Pad(Term x, int64_t axis, Term before, Term after, std::string_view mode,
          Term value);
 
 // x[indices[0], indices[1], ...] as NumPy reads it, and x with `updates` put
-// there or added.
+// there or added. Of several that are put in one place, the last stays.
 Term Pick(Term x, const Terms& indices);
 Term Put(Term x, const Terms& indices, Term updates, bool add);
 // The indices that take `chosen` along an axis, and its own place on the

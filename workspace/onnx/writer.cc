@@ -104,7 +104,8 @@ Terms Writer::Emit(std::string_view type, const Terms& inputs,
   Step step = {std::string(type), inputs, {}, args};
   while (!step.inputs.empty() && !step.inputs.back()) step.inputs.pop_back();
   if (Terms folded = Fold(step, results.size()); !folded.empty()) return folded;
-  for (const Form& form : results) step.outputs.push_back(Input(form));
+  for (const Form& form : results)
+    step.outputs.emplace_back(Input(form))->step = std::ssize(steps_);
   return steps_.emplace_back(std::move(step)).outputs;
 }
 

@@ -39,6 +39,7 @@ struct TermData : Form {
   std::string name;  // Empty for a temporary.
   std::optional<Tensor> tensor;
   bool is_weight = false;
+  int64_t step = -1;  // That computes it, if any.
 };
 
 // A value of the net, or null for an input that is left out.
@@ -47,6 +48,12 @@ using Terms = std::vector<Term>;
 
 class Writer {
  public:
+  struct Step {
+    std::string type;
+    Terms inputs, outputs;
+    Arguments args;
+  };
+
   // Constants with more elements are not computed here, nor integer
   // initializers written into the net.
   static constexpr int64_t kSmall = 1024;
@@ -59,6 +66,12 @@ class Writer {
   Terms Emit(std::string_view type, const Terms& inputs, const Arguments& args,
              const std::vector<Form>& results);
 
+  // The step that computes x, or null unless it is an operator of this type.
+  const Step* Producer(Term x, std::string_view type) const {
+    return x->step >= 0 && steps_[x->step].type == type ? &steps_[x->step]
+                                                        : nullptr;
+  }
+
   // The temporaries from now on are named "stem/1", "stem/2" and so on.
   void SetStem(std::string stem) {
     stems_.emplace_back(terms_.size(), std::move(stem));
@@ -69,16 +82,10 @@ class Writer {
                        std::set<std::string> taken_names);
 
  private:
-  struct Step {
-    std::string type;
-    Terms inputs, outputs;
-    Arguments args;
-  };
-
   Terms Fold(const Step& step, size_t count);
 
   std::deque<TermData> terms_;
-  std::vector<Step> steps_;
+  std::deque<Step> steps_;
   std::vector<std::pair<size_t, std::string>> stems_;  // From which term on.
 };
 

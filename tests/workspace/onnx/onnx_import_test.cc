@@ -1,8 +1,10 @@
 #include <cmath>
 #include <filesystem>
+#include <numeric>
 #include <random>
 
 #include "doppio/tests/cli/program.h"
+#include "doppio/workspace/backward.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/onnx/onnx.pb.h"
 #include "doppio/workspace/workspace.h"
@@ -110,6 +112,17 @@ class OnnxImport : public ProgramTest {
     return Apply(ReadOnnx(Save()), Tensor::Of(shape, x));
   }
 
+  // That of the sum of y.
+  std::vector<float> GradientBy(const char* name, const Tensor& x) {
+    const NetAndWeights model = ReadOnnx(Save());
+    Workspace workspace;
+    for (const auto& [weight, tensor] : model.weights)
+      workspace.FeedParameter(weight, tensor);
+    workspace.Feed("x", x);
+    workspace.Run(WithBackwardPass(model.net, {{"y"}}, {{name, "gradient"}}));
+    return workspace.Fetch("gradient").ToVector<float>();
+  }
+
   onnx::file::Model model_;
   onnx::file::Node* node_ = nullptr;
 };
@@ -180,6 +193,135 @@ TEST_F(OnnxImport, CausalAttentionWithTwoHeadsForOneKey) {
               testing::Pointwise(testing::FloatEq(), {8, 8, 14, 10}));
   Attribute("softcap", 1).set_f(2);
   EXPECT_THAT(Refusal(), HasSubstr("softcap is not supported with a mask"));
+}
+
+TEST_F(OnnxImport, AQueryWithNoKeysGivesZeros) {
+  const Tensor q = Tensor::Of<float>({1, 1, 2, 1}, {5, 0});
+  for (const bool causal : {false, true}) {
+    for (const bool boolean : {false, true}) {
+      Start(4, 23);
+      Floats("k", {1, 1, 2, 1}, {0, 1});
+      Floats("v", {1, 1, 2, 1}, {8, 16});
+      if (boolean) {
+        auto& mask = Initializer("mask", {2, 2}, 9);
+        for (const bool seen : {false, causal, true, true})
+          mask.add_int32_data(seen);
+      } else {
+        Floats("mask", {2, 2}, {-INFINITY, causal ? 0 : -INFINITY, 0, 0});
+      }
+      Node("Attention", {"x", "k", "v", "mask"}, "y");
+      Set("is_causal", causal);
+      EXPECT_THAT(Apply(ReadOnnx(Save()), q).ToVector<float>(),
+                  ElementsAre(0, 12));
+      EXPECT_THAT(GradientBy("x", q), ElementsAre(0, 2));
+      EXPECT_THAT(GradientBy("k", q), ElementsAre(0, 0));
+      EXPECT_THAT(GradientBy("v", q), ElementsAre(0.5, 0.5));
+    }
+  }
+}
+
+TEST_F(OnnxImport, SoDoesAttentionAsPyTorchSpellsItOut) {
+  Start(2);
+  Floats("zero", {}, {0});
+  Floats("v", {2, 1}, {8, 16});
+  Node("Softmax", {"x"}, "p");
+  Node("IsNaN", {"p"}, "empty");
+  Node("Where", {"empty", "zero", "p"}, "weights");
+  Node("MatMul", {"weights", "v"}, "y");
+  const Tensor x = Tensor::Of<float>({2, 2}, {-INFINITY, -INFINITY, 3, 3});
+  EXPECT_THAT(Apply(ReadOnnx(Save()), x).ToVector<float>(), ElementsAre(0, 12));
+  EXPECT_THAT(GradientBy("x", x), ElementsAre(0, 0, -2, 2));
+}
+
+TEST_F(OnnxImport, EqualElementsHaveAFiniteGradientWhenNormalised) {
+  Start(1);
+  Node("MeanVarianceNormalization", {"x"}, "y");
+  SetList("axes", {0});
+  const Tensor x = Tensor::Of({768}, std::vector<float>(768, 0.7));
+  EXPECT_THAT(Apply(ReadOnnx(Save()), x).ToVector<float>(), testing::Each(0));
+  // The sum of y is always 0, and each element's own slope is 1e9.
+  EXPECT_THAT(GradientBy("x", x), testing::Each(testing::FloatNear(0, 1e4)));
+}
+
+TEST_F(OnnxImport, NegativePadsCut) {
+  const auto pad = [&](const char* mode, int64_t before, int64_t after) {
+    Start(1);
+    List("pads", {before, after});
+    Node("Pad", {"x", "pads"}, "y");
+    SetText("mode", mode);
+    return Apply({4}, {1, 2, 3, 4}).ToVector<float>();
+  };
+  EXPECT_THAT(pad("wrap", -2, 3), ElementsAre(3, 4, 3, 4, 3));
+  EXPECT_THAT(pad("wrap", 2, -1), ElementsAre(2, 3, 1, 2, 3));
+  EXPECT_THAT(pad("wrap", -1, -1), ElementsAre(2, 3));
+  EXPECT_THROW(pad("wrap", -4, 1), Error);
+  EXPECT_THAT(pad("reflect", -2, 2), ElementsAre(3, 4, 3, 2));
+  EXPECT_THAT(pad("edge", 2, -2), ElementsAre(1, 1, 1, 2));
+  EXPECT_THAT(pad("constant", -2, 1), ElementsAre(3, 4, 0));
+}
+
+TEST_F(OnnxImport, PowersOfIntegersAndToIntegersAreExact) {
+  const Tensor x = Tensor::Of<float>({2}, {39, 0.5});
+  Start(1);
+  List("three", {3});
+  Node("Pow", {"three", "x"}, "y");
+  EXPECT_THAT(Apply(ReadOnnx(Save()), x).ToVector<int64_t>(),
+              ElementsAre(4052555153018976267, 1));
+  Start(1);
+  List("bases", {3000000001, -123456789});
+  List("two", {2});
+  Node("Pow", {"bases", "two"}, "y");
+  EXPECT_THAT(Apply(ReadOnnx(Save()), x).ToVector<int64_t>(),
+              ElementsAre(9000000006000000001, 15241578750190521));
+  Start(1);
+  List("large", {16777217, 16777218});
+  Node("Pow", {"x", "large"}, "y");
+  EXPECT_THAT(Apply({2}, {-1, -1}).ToVector<float>(), ElementsAre(-1, 1));
+}
+
+TEST_F(OnnxImport, RangesAreAsLongAsInOnnxRuntime) {
+  const auto range = [&](float start, float stop) {
+    Start(1);
+    Floats("start", {}, {start});
+    Floats("step", {}, {0.1});
+    List("axes", {0});
+    Node("Squeeze", {"x", "axes"}, "stop");
+    Node("Range", {"start", "stop", "step"}, "y");
+    return Apply({1}, {stop}).ToVector<float>();
+  };
+  EXPECT_EQ(range(0.1, 1.1).size(), 10);
+  EXPECT_THAT(range(0, 0.3),
+              testing::Pointwise(testing::FloatEq(), {0.0F, 0.1F, 0.2F, 0.3F}));
+}
+
+TEST_F(OnnxImport, NearestPixelsAtScalesThatFloat32Rounds) {
+  const auto resize = [&](float scale, const char* rounding) {
+    Start(1);
+    Floats("scales", {1}, {scale});
+    Node("Resize", {"x", "", "scales"}, "y");
+    SetText("coordinate_transformation_mode", "asymmetric");
+    SetText("nearest_mode", rounding);
+    std::vector<float> x(20);
+    std::iota(x.begin(), x.end(), 0);
+    return Apply({20}, x).ToVector<float>();
+  };
+  EXPECT_THAT(resize(0.2, "floor"), ElementsAre(0, 5, 10, 15));
+  EXPECT_EQ(resize(0.7, "ceil")[7], 10);
+}
+
+TEST_F(OnnxImport, TheLastOfRepeatedIndicesIsScattered) {
+  const Tensor x = Tensor::Of<float>({3}, {7, 8, 9});
+  for (const bool tuples : {false, true}) {
+    Start(1);
+    auto& indices = Initializer("i", tuples ? Ints{3, 1} : Ints{3}, 7);
+    for (const int index : {2, 0, -1}) indices.add_int64_data(index);
+    Floats("updates", {3}, {NAN, 2, 4});
+    Node(tuples ? "ScatterND" : "ScatterElements", {"x", "i", "updates"}, "y");
+    EXPECT_THAT(Apply(ReadOnnx(Save()), x).ToVector<float>(),
+                ElementsAre(2, 8, 4));
+    EXPECT_THAT(GradientBy("x", x), ElementsAre(0, 1, 0));
+    EXPECT_THAT(GradientBy("updates", x), ElementsAre(0, 1, 1));
+  }
 }
 
 TEST_F(OnnxImport, RotaryEmbeddingTurnsTheFirstPairs) {
