@@ -2,11 +2,10 @@
 
 namespace doppio::kernels {
 
-// Reflections from both sides leave a real bidiagonal matrix, so the real
-// routine, which is long in the building, serves here too.
+// Reflections from both sides leave a real bidiagonal matrix.
 eigen::Singular<Complex128> eigen::SquareSvd(Eigen::MatrixXcd a, bool vectors) {
   const int64_t n = a.rows();
-  Eigen::MatrixXd bidiagonal = Eigen::MatrixXd::Zero(n, n);
+  Eigen::VectorXd diagonal(n), above(n - 1);
   // Column j holds the unit vector x of the reflection I - 2 x x^H, and the
   // phase is what makes the remaining entry real.
   Eigen::MatrixXcd left = Eigen::MatrixXcd::Zero(n, n), right = left;
@@ -34,13 +33,13 @@ eigen::Singular<Complex128> eigen::SquareSvd(Eigen::MatrixXcd a, bool vectors) {
     return length;
   };
   for (int64_t j = 0; j < n; ++j) {
-    bidiagonal(j, j) = clear(j, j, left, left_phase);
+    diagonal[j] = clear(j, j, left, left_phase);
     if (j + 1 == n) break;
     a.adjointInPlace();
-    bidiagonal(j, j + 1) = clear(j + 1, j, right, right_phase);
+    above[j] = clear(j + 1, j, right, right_phase);
     a.adjointInPlace();
   }
-  const Singular<double> real = SquareSvd(bidiagonal, vectors);
+  const Singular<double> real = BidiagonalSvd(diagonal, above, vectors);
   Singular<Complex128> svd = {real.u.cast<Complex128>(),
                               real.v.cast<Complex128>(), real.values};
   for (int64_t j = n - 1; vectors && j >= 0; --j) {

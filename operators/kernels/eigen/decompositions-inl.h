@@ -15,15 +15,10 @@
 
 #include "doppio/core/error.h"
 #include "doppio/operators/kernels/decompositions.h"
+#include "doppio/operators/kernels/eigen/bidiagonal_svd.h"
 
 namespace doppio::kernels {
 namespace eigen {
-
-template <class S>
-struct Singular {
-  Eigen::MatrixX<S> u, v;
-  Eigen::VectorXd values;
-};
 
 // Of a square matrix whose largest entry is near 1. The vectors are left empty
 // unless they are wanted.

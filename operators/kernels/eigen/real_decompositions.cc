@@ -10,29 +10,22 @@ namespace doppio::kernels {
 
 eigen::Singular<double> eigen::SquareSvd(const Eigen::MatrixXd& a,
                                          bool vectors) {
-  const unsigned options =
-      vectors ? Eigen::ComputeThinU | Eigen::ComputeThinV : 0;
-  const auto results = [&](const auto& svd) {
-    Singular<double> all = {.values = svd.singularValues()};
-    if (vectors) all.u = svd.matrixU(), all.v = svd.matrixV();
-    return all;
-  };
-  // Divide and conquer is delicate where values cluster. So its answer is
-  // probed, and the slow and sure method stands behind it.
-  Singular<double> svd = results(Eigen::BDCSVD<Eigen::MatrixXd>(a, options));
-  const double tolerance = 5e-15 * a.rows(), size = a.norm();
-  bool sound = std::abs(svd.values.norm() - size) <= tolerance * size;
-  if (vectors) {
-    const Eigen::VectorXd probe =
-        Eigen::VectorXd::LinSpaced(a.rows(), 1, 2).normalized();
-    const Eigen::VectorXd left = svd.u * probe, right = svd.v * probe;
-    const Eigen::VectorXd scaled = svd.values.cwiseProduct(probe);
-    sound &= (a * right - svd.u * scaled).norm() <= tolerance * size &&
-             (svd.u.transpose() * left - probe).norm() <= tolerance &&
-             (svd.v.transpose() * right - probe).norm() <= tolerance;
+  constexpr int64_t kLeastDivided = 16;
+  if (a.rows() < kLeastDivided) {
+    const Eigen::JacobiSVD<Eigen::MatrixXd, Eigen::NoQRPreconditioner> jacobi(
+        a, vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
+    if (!vectors) return {.values = jacobi.singularValues()};
+    return {jacobi.matrixU(), jacobi.matrixV(), jacobi.singularValues()};
   }
-  if (sound) return svd;
-  return results(Eigen::JacobiSVD<Eigen::MatrixXd>(a, options));
+  Eigen::internal::UpperBidiagonalization<Eigen::MatrixXd> reduced(a);
+  auto band = reduced.bidiagonal();
+  Singular<double> svd =
+      BidiagonalSvd(band.diagonal(), band.diagonal<1>(), vectors);
+  if (vectors) {
+    reduced.householderU().applyThisOnTheLeft(svd.u);
+    reduced.householderV().applyThisOnTheLeft(svd.v);
+  }
+  return svd;
 }
 
 DOPPIO_INSTANTIATE_DECOMPOSITIONS(float);
