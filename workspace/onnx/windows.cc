@@ -226,7 +226,9 @@ Term Norms(SourceNode& n, Term x, const std::function<Term(Term)>& sum) {
   const int64_t p = n.Int("p", 2);
   DOPPIO_ENFORCE(p > 0, "p must be positive, got {}", p);
   const Term powers = Formula(fmt::format("x -> pow(abs(x), {})", p), {x});
-  return Formula(fmt::format("x -> pow(x, {})", 1.0 / p), {sum(powers)});
+  // The root's slope is infinite at 0, where a norm's gradient is taken as 0.
+  return Formula(fmt::format("x -> x == 0 ? 0 : pow(x, {})", 1.0 / p),
+                 {sum(powers)});
 }
 
 Term LpPool(SourceNode& n) {

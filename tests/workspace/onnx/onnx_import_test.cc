@@ -138,6 +138,21 @@ TEST_F(OnnxImport, ScalarsAreConstantsAndOtherFloatsWeights) {
             Tensor::Of<float>({1, 1}, {14}));
 }
 
+TEST_F(OnnxImport, AnLpPoolHasNoGradientInAWindowOfZeros) {
+  for (const int p : {1, 2, 3}) {
+    Start(3);
+    Node("LpPool", {"x"}, "y");
+    Set("p", p);
+    SetList("kernel_shape", {2});
+    SetList("strides", {2});
+    Workspace workspace;
+    workspace.Feed("x", Tensor::Of<float>({1, 1, 4}, {0, 0, -2, 0}));
+    workspace.Run(WithBackwardPass(ReadOnnx(Save()).net, {{"y"}}, {{"x"}}));
+    EXPECT_THAT(workspace.Fetch("x_grad").ToVector<float>(),
+                ElementsAre(0, 0, testing::FloatNear(-1, 1e-6), 0));
+  }
+}
+
 TEST_F(OnnxImport, ComputedShapesFollowTheInput) {
   Start(3);
   List("rest", {-1});
