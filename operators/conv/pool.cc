@@ -66,8 +66,7 @@ struct Pool {
           : pool.average
               ? "The mean of each window, channel by channel, over 1 to 3 axes."
               : "The maximum of each window, channel by channel, over 1 to 3 "
-                "axes. Each element that ties for it gets the whole gradient, "
-                "as in Caffe2.")
+                "axes. Elements that tie for it share the gradient equally.")
         .Input("X", "[N, C, ...], or [N, ..., C] in NHWC")
         .Output("Y", "In the same order.");
     pool.Describe(s);
@@ -193,7 +192,7 @@ struct PoolGradient {
           }
           const PixelsIn<T> pixels(ctx, plan.input, x.data());
           const PixelsIn<T> maxima(ctx, plan.output, y.data());
-          adjoint ? kernels::dispatch::SumAtMaxima<T>(
+          adjoint ? kernels::dispatch::MeanAtMaxima<T>(
                         ctx, plan.window, pixels.data(), maxima.data(),
                         slopes.data(), out)
                   : kernels::dispatch::MaxPoolGradient<T>(

@@ -15,15 +15,15 @@ namespace doppio::kernels {
 // Every window of a pool has a tap inside the image. The maximum keeps a NaN.
 template <class T>
 void MaxPool(const Context& ctx, const Window& window, const T* x, T* y);
-// Every element that equals its window's maximum gets that window's gradient.
+// The elements that equal their window's maximum share its gradient equally.
 // If the windows tile the image, dx may be x.
 template <class T>
 void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
                      const T* y, const T* dy, T* dx);
-// Its adjoint: sums v, which is laid out like x, over those elements.
+// Its adjoint: averages v, which is laid out like x, over those elements.
 template <class T>
-void SumAtMaxima(const Context& ctx, const Window& window, const T* x,
-                 const T* y, const T* v, T* sums);
+void MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
+                  const T* y, const T* v, T* means);
 
 // The divisor counts the taps inside the image, or else all.
 template <class T>

@@ -103,8 +103,8 @@ class ImageKernels {
   virtual void MaxPool(const Window& window, const T* x, T* y) = 0;
   virtual void MaxPoolGradient(const Window& window, const T* x, const T* y,
                                const T* dy, T* dx) = 0;
-  virtual void SumAtMaxima(const Window& window, const T* x, const T* y,
-                           const T* v, T* sums) = 0;
+  virtual void MeanAtMaxima(const Window& window, const T* x, const T* y,
+                            const T* v, T* means) = 0;
   virtual void AveragePool(const Window& window, bool count_padding, const T* x,
                            T* y) = 0;
   virtual void AveragePoolGradient(const Window& window, bool count_padding,

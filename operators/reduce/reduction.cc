@@ -70,15 +70,25 @@ struct Reduction {
     const auto aligned = [&](Value y) { return keepdims ? y : spread(y); };
     if (Chosen() == Reducer::kSum)
       return g.SetInputGrad(0, spread(g.output_grad(0)));
+    if (reducer == Reducer::kMax || reducer == Reducer::kMin) {
+      // Extremes that tie share the gradient. A NaN equals nothing.
+      const Value y = aligned(g.output(0));
+      const Value ties =
+          g.Op("ReduceSum", {g.Formula("x, y -> x == y ? 1 : 0", {x, y})},
+               {{"axes", axes}, {"keepdims", keepdims}});
+      const Value share =
+          g.Formula("dy, ties -> dy / max(ties, 1)", {g.output_grad(0), ties});
+      return g.SetInputGrad(0, g.Formula("share, x, y -> x == y ? share : 0",
+                                         {aligned(share), x, y}));
+    }
     const Value dy = aligned(g.output_grad(0));
     if (Chosen() == Reducer::kSumAbs) {
       g.SetInputGrad(
           0, g.Formula("dy, x -> x > 0 ? dy : (x < 0 ? -dy : 0)", {dy, x}));
-    } else if (reducer == Reducer::kSumSquares && !root) {
+    } else if (!root) {
       g.SetInputGrad(0, g.Formula("dy, x -> 2 * dy * x", {dy, x}));
     } else {
-      g.SetInputGrad(0, g.Formula(root ? "dy, x, y -> dy * x / (y == 0 ? 1 : y)"
-                                       : "dy, x, y -> x == y ? dy : 0",
+      g.SetInputGrad(0, g.Formula("dy, x, y -> dy * x / (y == 0 ? 1 : y)",
                                   {dy, x, aligned(g.output(0))}));
     }
   }
@@ -229,12 +239,12 @@ void RegisterReductions(Registry& r) {
       "ReduceMean",
       {"The mean along some axes. That of no terms is 0.", kAxes, kSum, true});
   r.Add<Reduction, float, double, int32_t, int64_t>(
-      "ReduceMax", {"The maximum along some axes, or NaN if there is one. Each "
-                    "of several equal maxima gets the whole gradient.",
+      "ReduceMax", {"The maximum along some axes, or NaN if there is one. "
+                    "Equal maxima share the gradient equally.",
                     kAxes, kMax});
   r.Add<Reduction, float, double, int32_t, int64_t>(
-      "ReduceMin", {"The minimum along some axes, or NaN if there is one. Each "
-                    "of several equal minima gets the whole gradient.",
+      "ReduceMin", {"The minimum along some axes, or NaN if there is one. "
+                    "Equal minima share the gradient equally.",
                     kAxes, kMin});
   r.AddReal<Reduction>(
       "ReduceL1",

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <unordered_set>
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/backward.h"
@@ -46,43 +48,53 @@ struct Uses {
   bool hermitian_itself = false, hermitian_later = false;
 };
 
-Uses UsesOf(const Graph& graph, Value input) {
-  Uses uses;
-  std::vector<bool> reached(graph.num_values());
-  reached[input.id] = true;
-  for (const Node& node : graph.nodes) {
+// By value. Each inherits from the results that its gradient comes through.
+std::vector<Uses> UsesOf(const Graph& graph) {
+  std::vector<Uses> all(graph.num_values());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
     const Schema& schema = node.kind->schema;
-    bool flows = false, stops = false, gives_floats = false;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.inputs[i] || !reached[node.inputs[i].id]) continue;
-      const Port port = schema.inputs.empty() ? Port() : schema.input(i);
-      if (port.Is(kShapeOnly)) continue;
-      (port.Is(kNoGradient) ? stops : flows) = true;
-      uses.hermitian_later |= port.Is(kHermitian);
-      uses.hermitian_itself |= port.Is(kHermitian) && node.inputs[i] == input;
-    }
+    Uses later;
+    bool gives_floats = false;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!node.outputs[i] || !MayBeFloat(*node.kind, i)) continue;
       if (!schema.outputs.empty() && schema.output(i).Is(kNoGradient)) continue;
       gives_floats = true;
-      reached[node.outputs[i].id] = flows;
+      later.stopped |= all[node.outputs[i].id].stopped;
+      later.hermitian_later |= all[node.outputs[i].id].hermitian_later;
     }
-    uses.differentiable |= flows;
-    uses.stopped |= stops && gives_floats;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Port port = schema.inputs.empty() ? Port() : schema.input(i);
+      if (!node.inputs[i] || port.Is(kShapeOnly)) continue;
+      Uses& uses = all[node.inputs[i].id];
+      const bool flows = !port.Is(kNoGradient);
+      uses.differentiable |= flows;
+      uses.stopped |= flows ? later.stopped : gives_floats;
+      uses.hermitian_itself |= port.Is(kHermitian);
+      uses.hermitian_later |=
+          port.Is(kHermitian) || (flows && later.hermitian_later);
+    }
   }
-  return uses;
+  return all;
 }
 
-std::string Unused(std::string name, const Subject& subject) {
-  const auto taken = [&] {
-    return std::ranges::count(subject.input_names, name) > 0 ||
-           std::ranges::any_of(subject.net->op(), [&](const OperatorDef& op) {
-             return std::count(op.output().begin(), op.output().end(), name);
-           });
-  };
-  while (taken()) name += '2';
-  return name;
-}
+// Gives names that no blob of a subject has.
+class FreshNames {
+ public:
+  explicit FreshNames(const Subject& subject)
+      : taken_(subject.input_names.begin(), subject.input_names.end()) {
+    for (const OperatorDef& op : subject.net->op()) {
+      taken_.insert(op.output().begin(), op.output().end());
+    }
+  }
+
+  std::string Like(std::string name) {
+    while (!taken_.insert(name).second) name += '2';
+    return name;
+  }
+
+ private:
+  std::unordered_set<std::string> taken_;
+};
 
 // Whether `message` is an operator's own refusal, and not a mistake in a rule.
 bool IsDeliberate(const std::string& message, const Subject& subject,
@@ -121,10 +133,19 @@ bool IsDeliberate(const std::string& message, const Subject& subject,
 
 }  // namespace
 
+std::vector<std::vector<size_t>> InGroups(const std::vector<size_t>& items) {
+  std::vector<std::vector<size_t>> groups(std::min(items.size(), kMostGroups));
+  for (size_t i = 0; i < items.size(); ++i) {
+    groups[i * groups.size() / items.size()].push_back(items[i]);
+  }
+  return groups;
+}
+
 Derivative DerivativeOf(const Subject& subject, const Tensors& outputs) {
   Derivative derivative;
   const Graph graph = ToGraph(*subject.net, *subject.registry);
   const std::vector<int> producers = Producers(graph);
+  const std::vector<Uses> all_uses = UsesOf(graph);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value value = graph.Last(subject.output_names[i]);
     if (!IsFloat(outputs[i].dtype()) || !value || producers[value.id] < 0) {
@@ -142,7 +163,7 @@ Derivative DerivativeOf(const Subject& subject, const Tensors& outputs) {
     const Tensor& input = subject.inputs[i];
     const Value value = graph.Fed(subject.input_names[i]);
     if (!IsFloat(input.dtype()) || !value) continue;
-    const Uses uses = UsesOf(graph, value);
+    const Uses& uses = all_uses[value.id];
     if (!uses.differentiable || uses.stopped) continue;
     derivative.wrt.push_back(
         {i, IsSquare(input.shape()) &&
@@ -156,11 +177,12 @@ Subject Backward(const Subject& subject, const Tensors& outputs,
                  const Derivative& derivative, Random random) {
   Subject backward = subject;
   backward.output_names.clear();
+  FreshNames names(subject);
   std::vector<GradientName> of, wrt;
   for (const size_t i : derivative.of) {
     const std::string& name = subject.output_names[i];
     const TensorType& type = outputs[i].type();
-    of.push_back({name, Unused(name + "_seed", backward)});
+    of.push_back({name, names.Like(name + "_seed")});
     backward.input_names.push_back(of.back().gradient);
     backward.inputs.push_back(
         FromReals(type, RandomWeights(type.shape.size() * PartsOf(type.dtype),
@@ -168,7 +190,7 @@ Subject Backward(const Subject& subject, const Tensors& outputs,
   }
   for (const Variable& variable : derivative.wrt) {
     const std::string& name = subject.input_names[variable.input];
-    wrt.push_back({name, Unused(name + "_grad", backward)});
+    wrt.push_back({name, names.Like(name + "_grad")});
     backward.output_names.push_back(wrt.back().gradient);
   }
   backward.net = std::make_shared<NetDef>(
@@ -187,11 +209,11 @@ std::optional<Subject> TryBackward(const Subject& subject,
     return Backward(subject, outputs, derivative, random);
   } catch (const Error&) {
     std::vector<size_t> accepted;
-    for (const size_t output : derivative.of) {
-      const Derivative alone = {{output}, derivative.wrt};
+    for (const std::vector<size_t>& group : InGroups(derivative.of)) {
+      const Derivative alone = {group, derivative.wrt};
       try {
         Backward(subject, outputs, alone, random);
-        accepted.push_back(output);
+        accepted.insert(accepted.end(), group.begin(), group.end());
       } catch (const Error& error) {
         // Outputs after the first may be saved for the backward pass alone.
         if (accepted.empty() &&

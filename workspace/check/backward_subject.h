@@ -11,6 +11,12 @@
 
 namespace doppio::check {
 
+// What is tried for each input or output is tried for at most so many groups of
+// them, so that a check's cost grows only as the net does.
+inline constexpr size_t kMostGroups = 16;
+// Cuts a list into groups of like lengths, of one item each if that will do.
+std::vector<std::vector<size_t>> InGroups(const std::vector<size_t>& items);
+
 struct Variable {
   size_t input;
   bool hermitian = false;

@@ -26,6 +26,8 @@ std::optional<std::string> Attempt(Check check, const Trial& trial,
       nullptr,      CheckContract, CheckReference,
       CheckDevices, CheckGradient, CheckSecond};
   if (!trial.refusal.empty() && check != Check::kContract) return {};
+  // At a tie the result itself may be a matter of choice, as an eigenvector is.
+  if (trial.tied && check < Check::kDevice) return {};
   try {
     kFunctions[static_cast<int>(check)](trial, options, tally);
   } catch (const std::exception& error) {

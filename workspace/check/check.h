@@ -49,7 +49,8 @@ struct CheckOptions {
   // What "several threads" means. Three divide few sizes evenly.
   int threads = 3;
   bool shrink = true;
-  // Each failure leaves a folder in this one. Empty for none.
+  // Each failure leaves a folder in this one, which only its owner can read.
+  // Empty for none.
   std::string failure_folder;
   // Added to the command that replays a failure, such as "--plugin lib.so".
   std::string replay_flags;

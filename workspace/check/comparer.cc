@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <optional>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -109,7 +108,6 @@ void Comparer::ExpectOutput(size_t output, const Tensor& actual,
                                  : std::numeric_limits<double>::min();
   const double largest = narrow ? std::numeric_limits<float>::max()
                                 : std::numeric_limits<double>::max();
-  std::optional<double> absolute;
   for (size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i]) continue;
     const size_t twin = complex ? i ^ 1 : i;
@@ -132,11 +130,9 @@ void Comparer::ExpectOutput(size_t output, const Tensor& actual,
     if (std::isfinite(error)) {
       // An approximation may be exact only to the last place of its argument.
       // That never excuses a part in 500 of a small result.
-      if (!absolute) {
-        absolute = std::min(4 * unit * TypicalSize(inputs_), typical / 500);
-      }
+      if (!input_size_) input_size_ = TypicalSize(inputs_);
       epsilon = unit;
-      tolerance += *absolute;
+      tolerance += std::min(4 * unit * *input_size_, typical / 500);
       if (error > tolerance + Measured(output, i)) {
         MeasureUpTo(static_cast<int>(
             std::min(kMostProbes, kMostProbedReals / std::ssize(a))));

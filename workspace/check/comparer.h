@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_CHECK_COMPARER_H_
 #define DOPPIO_WORKSPACE_CHECK_COMPARER_H_
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,6 +54,7 @@ class Comparer {
   const Tensors& inputs_;
   std::vector<Function> precise_;
   std::vector<Reals> measured_;
+  std::optional<double> input_size_;
   int probes_ = 0;
 };
 

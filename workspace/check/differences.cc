@@ -49,25 +49,30 @@ Reals Differences::Evaluate() {
   return all;
 }
 
-std::vector<Slope> Differences::Along(size_t input, const Reals& direction,
-                                      double stretch) {
+std::vector<Slope> Differences::Along(const Moves& moves, double stretch) {
   // Rounding costs epsilon / h and truncation h^2, of which a smooth function
   // has little: 1.2e-4 in float64.
   const double share = std::sqrt(std::sqrt(epsilon_));
-  // Large inputs may still pass through a function that turns within a unit.
-  const double h = share * stretch * std::min(input_sizes_[input], 1.0);
-  const Tensor& original = subject_.inputs[input];
-  const Reals x = ToReals(original);
+  double input_size = 0, unit = 0;
+  for (const Move& move : moves) {
+    input_size = std::max(input_size, input_sizes_[move.input]);
+    unit = std::max(unit, Unit(move.input));
+  }
+  const double h = share * stretch * unit;
   const auto at = [&](double step) {
-    Reals moved = x;
-    for (size_t i = 0; i < x.size(); ++i) moved[i] += step * direction[i];
-    inputs_[input] = FromReals(original.type(), moved);
+    for (const auto& [input, direction] : moves) {
+      const Tensor& original = subject_.inputs[input];
+      Reals x = ToReals(original);
+      for (size_t i = 0; i < x.size(); ++i) x[i] += step * direction[i];
+      inputs_[input] = FromReals(original.type(), x);
+    }
     Reals rise = Evaluate();
     for (size_t j = 0; j < size(); ++j) rise[j] = (rise[j] - centre_[j]) / h;
     return rise;
   };
   const Reals l2 = at(-2 * h), l1 = at(-h), r1 = at(h), r2 = at(2 * h);
-  inputs_[input] = original;
+  for (const Move& move : moves)
+    inputs_[move.input] = subject_.inputs[move.input];
 
   std::vector<Slope> slopes(size());
   Reals centrals(size());
@@ -82,7 +87,7 @@ std::vector<Slope> Differences::Along(size_t input, const Reals& direction,
     const double third = std::abs((r2[j] - l2[j]) / 2 - (r1[j] - l1[j]));
     const double rounding =
         epsilon_ * (8 * terms_[j] / h + 64 * std::abs(centrals[j]) +
-                    std::abs(centrals[j]) * input_sizes_[input] / h);
+                    std::abs(centrals[j]) * input_size / h);
     const double slack = 4 * third + rounding;
     const double bend = third + std::abs(right - left);
     // Judged by the element's own slope where another one may be a jump's.

@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_CHECK_DIFFERENCES_H_
 #define DOPPIO_WORKSPACE_CHECK_DIFFERENCES_H_
 
+#include <algorithm>
 #include <vector>
 
 #include "doppio/workspace/check/subject.h"
@@ -17,6 +18,13 @@ struct Slope {
   bool smooth = false;
 };
 
+// A direction, as its part in each of the inputs that it moves.
+struct Move {
+  size_t input;
+  Reals direction;
+};
+using Moves = std::vector<Move>;
+
 // Finite differences of some of a subject's outputs, laid end to end as reals.
 class Differences {
  public:
@@ -25,10 +33,13 @@ class Differences {
 
   size_t size() const { return centre_.size(); }
 
-  // From five points along `direction` in one input. Their spacing is `stretch`
-  // times the one that suits the type.
-  std::vector<Slope> Along(size_t input, const Reals& direction,
-                           double stretch);
+  // What an input's steps are measured in. Large inputs may still pass through
+  // a function that turns within 1.
+  double Unit(size_t input) const { return std::min(input_sizes_[input], 1.0); }
+
+  // From five points along a direction that moves something. Their spacing is
+  // `stretch` times the one that suits the type and the largest unit.
+  std::vector<Slope> Along(const Moves& moves, double stretch);
 
  private:
   Reals Evaluate();

@@ -54,9 +54,19 @@ bool HasEmptyInput(const Example& example) {
          });
 }
 
+bool CanTie(const Example& example, DType type) {
+  return example.refusal.empty() && example.expected.empty() &&
+         std::ranges::any_of(example.inputs, [&](const Sample& sample) {
+           return IsFloat(sample.dtype.value_or(type)) &&
+                  (sample.kind == Sample::Kind::kNormal ||
+                   sample.kind == Sample::Kind::kUniform);
+         });
+}
+
 // Equal for two recipes that would make the same trial.
 std::string Fingerprint(const Example& example, const Recipe& recipe) {
-  std::string text = fmt::format("{} {}", recipe.example, example.name);
+  std::string text =
+      fmt::format("{} {} {}", recipe.example, example.name, recipe.tied);
   for (const Sample& sample : example.inputs) {
     const bool index = sample.kind == Sample::Kind::kIntegers;
     text += fmt::format(
@@ -69,11 +79,13 @@ std::string Fingerprint(const Example& example, const Recipe& recipe) {
 
 Tensors DrawInputs(const Example& example, const Recipe& recipe,
                    Random random) {
+  std::optional<Random> levels;
+  if (recipe.tied) levels = random.Fork(~1U);
   Tensors inputs;
   for (const Sample& sample : example.inputs) {
     if (sample.kind == Sample::Kind::kAbsent) continue;
     inputs.push_back(DrawTensor(sample, recipe.type, recipe.index_type,
-                                random.Fork(inputs.size())));
+                                random.Fork(inputs.size()), levels));
   }
   return inputs;
 }
@@ -123,6 +135,7 @@ std::vector<Trial> OwnTrials(const Registry& registry, const OperatorKind& kind,
   trial.seed = recipe.seed;
   trial.type = recipe.type;
   trial.has_wide_twin = recipe.has_wide_twin;
+  trial.tied = recipe.tied;
   trial.example = example.name;
   trial.refusal = example.refusal;
   for (const Sample& sample : example.expected) {
@@ -138,7 +151,13 @@ std::vector<Trial> OwnTrials(const Registry& registry, const OperatorKind& kind,
       trial.unrestricted.push_back(trial.input_at[i]);
     }
   }
-  if (trial.refusal.empty()) {
+  if (trial.tied) {
+    try {
+      Run(trial.subject);
+    } catch (const Error&) {
+      return {};  // Ties can leave the domain, as by making a matrix singular.
+    }
+  } else if (trial.refusal.empty()) {
     trial.other_inputs = OtherInputs(kind, example, recipe, random.Fork(~0U));
   }
   return {std::move(trial)};
@@ -167,6 +186,7 @@ void Capture(const OperatorKind& kind, const Trial& forward,
     Trial& trial = trials.emplace_back(TrialOf(registry, op, Run(*backward)));
     trial.seed = forward.seed;
     trial.type = forward.type;
+    trial.tied = forward.tied;
     trial.example = forward.example;
   }
 }
@@ -194,7 +214,8 @@ std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
   };
   std::set<std::string> seen;
   const auto add = [&](std::vector<Pick> picks, Style style,
-                       std::initializer_list<DType> index_types) {
+                       std::initializer_list<DType> index_types,
+                       bool tied = false) {
     const bool emptied = !picks.empty();
     const auto examples = ExamplesAt(
         kind, picks, style, Random(seed).Fork(static_cast<uint64_t>(style)));
@@ -210,10 +231,10 @@ std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
                    sample.kind != Sample::Kind::kIntegers;
           });
       for (const DType type : kind.types) {
-        if (!tried(type)) continue;
+        if (!tried(type) || (tied && !CanTie(examples[i], type))) continue;
         const bool twin = typed && IsNarrow(type) && tried(Widened(type));
         for (const DType index_type : index_types) {
-          const Recipe recipe = {seed, picks, i, type, index_type, twin};
+          const Recipe recipe = {seed, picks, i, type, index_type, twin, tied};
           if (seen.insert(Fingerprint(examples[i], recipe)).second) {
             recipes.push_back(recipe);
           }
@@ -231,6 +252,7 @@ std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
     picks[i].value = 0;
     add(picks, Style::kTiny, {DType::kInt32});
   }
+  add({}, Style::kAny, {DType::kInt32}, true);
   return recipes;
 }
 

@@ -4,6 +4,7 @@
 #define DOPPIO_WORKSPACE_CHECK_DRAW_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,10 @@
 namespace doppio::check {
 
 // Values for a sample, where `type` is under test and indices are `index_type`.
+// Given `levels`, Normal and Uniform floats take only a few values, which are
+// the same for all like samples.
 Tensor DrawTensor(const Sample& sample, DType type, DType index_type,
-                  Random random);
+                  Random random, std::optional<Random> levels = {});
 
 // One answer to Samples::Size.
 struct Pick {
@@ -29,6 +32,7 @@ struct Recipe {
   DType type = DType::kFloat32;
   DType index_type = DType::kInt32;
   bool has_wide_twin = false;
+  bool tied = false;
 };
 
 // The operator whose examples serve `kind`: itself, or that of which it is the
@@ -37,7 +41,7 @@ const OperatorKind& SourceOfExamples(const Registry& registry,
                                      const OperatorKind& kind);
 
 // One seed's recipes: every example in every type, at tiny sizes, at any, at
-// the edges of vectors and blocks, and with each size in turn zero.
+// the edges of vectors and blocks, with each size in turn zero, and with ties.
 std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
                                const CheckOptions& options);
 

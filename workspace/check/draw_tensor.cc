@@ -55,7 +55,9 @@ double Element(const Sample& sample, DType dtype, Random random, int64_t i) {
   return low + std::floor((std::ceil(sample.high) - low) * random.Uniform(i));
 }
 
-Reals Values(const Sample& sample, DType dtype, Random random) {
+Reals Values(const Sample& sample, DType dtype, Random random,
+             std::optional<Random> levels) {
+  constexpr int64_t kLevels = 3;
   if (sample.kind == Kind::kPositiveDefinite ||
       sample.kind == Kind::kWellConditioned) {
     return Matrices(sample, IsComplex(dtype), random);
@@ -63,7 +65,9 @@ Reals Values(const Sample& sample, DType dtype, Random random) {
   Reals reals(sample.shape.size() * PartsOf(dtype));
   if (sample.kind != Kind::kGiven && sample.values.empty()) {
     for (int64_t i = 0; i < std::ssize(reals); ++i) {
-      reals[i] = Element(sample, dtype, random, i);
+      reals[i] = levels && IsFloat(dtype)
+                     ? Element(sample, dtype, *levels, random.Below(i, kLevels))
+                     : Element(sample, dtype, random, i);
     }
     return reals;
   }
@@ -80,11 +84,11 @@ Reals Values(const Sample& sample, DType dtype, Random random) {
 }  // namespace
 
 Tensor DrawTensor(const Sample& sample, DType type, DType index_type,
-                  Random random) {
+                  Random random, std::optional<Random> levels) {
   const DType dtype = TypeOf(sample, type, index_type);
   Tensor wide =
       FromReals({IsFloat(dtype) ? Widened(dtype) : DType::kInt64, sample.shape},
-                Values(sample, dtype, random));
+                Values(sample, dtype, random, levels));
   if (sample.edit) sample.edit(wide);
   return wide.Cast(dtype);
 }

@@ -1,11 +1,12 @@
 #include "doppio/workspace/check/failure_files.h"
 
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <algorithm>
-#include <chrono>
+#include <cerrno>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "doppio/core/error.h"
 #include "doppio/core/file.h"
@@ -16,13 +17,32 @@ namespace doppio {
 
 std::string TemporaryFailureFolder() {
   std::error_code error;
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  std::random_device entropy;
   return std::filesystem::temp_directory_path(error) /
-         fmt::format("doppio-check-{}-{:x}", getpid(), now.count() & 0xffffff);
+         fmt::format("doppio-check-{:08x}{:08x}", entropy(), entropy());
 }
 
 namespace check {
 namespace {
+
+// Makes the folders that are missing, for their owner alone.
+void MakePrivateFolders(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (folder.empty() || std::filesystem::is_directory(folder, error)) return;
+  if (folder.has_relative_path()) MakePrivateFolders(folder.parent_path());
+  if (mkdir(folder.c_str(), S_IRWXU) == 0) return;
+  const std::error_code cause(errno, std::generic_category());
+  DOPPIO_ENFORCE(std::filesystem::is_directory(folder, error),
+                 "cannot make {}: {}", folder.string(), cause.message());
+}
+
+void MakePrivate(const std::filesystem::path& path,
+                 std::filesystem::perms kept) {
+  std::error_code error;
+  std::filesystem::permissions(path, kept, error);
+  DOPPIO_ENFORCE(!error, "cannot make {} private: {}", path.string(),
+                 error.message());
+}
 
 void Write(const std::string& path, const std::vector<std::string>& names,
            const Tensors& tensors) {
@@ -64,6 +84,7 @@ FailedTrial FromNotes(const std::string& folder, const nlohmann::json& notes,
     notes.at("refusal").get_to(trial.refusal);
     notes.at("unrestricted").get_to(trial.unrestricted);
     notes.at("has_wide_twin").get_to(trial.has_wide_twin);
+    trial.tied = notes.value("tied", false);
     trial.on_paper = Read(folder + "/expected.npz");
     trial.other_inputs = Read(folder + "/other_inputs.npz");
     const size_t count = subject.inputs.size();
@@ -87,9 +108,10 @@ FailedTrial FromNotes(const std::string& folder, const nlohmann::json& notes,
 void WriteFailure(const std::string& folder, const FailedTrial& failure) {
   const Trial& trial = failure.trial;
   const Subject& subject = trial.subject;
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  DOPPIO_ENFORCE(!error, "cannot make {}: {}", folder, error.message());
+  // A net's inputs are the user's data and weights.
+  using std::filesystem::perms;
+  MakePrivateFolders(folder);
+  MakePrivate(folder, perms::owner_all);
   WriteNet(folder + "/net.pbtxt", *subject.net);
   Write(folder + "/inputs.npz", subject.input_names, subject.inputs);
   nlohmann::json notes = {{"check", Name(failure.check)},
@@ -100,17 +122,23 @@ void WriteFailure(const std::string& folder, const FailedTrial& failure) {
                   {"data_type", ToDataType(trial.type)},
                   {"refusal", trial.refusal},
                   {"unrestricted", trial.unrestricted},
-                  {"has_wide_twin", trial.has_wide_twin}});
+                  {"has_wide_twin", trial.has_wide_twin},
+                  {"tied", trial.tied}});
     Write(folder + "/expected.npz", subject.output_names, trial.on_paper);
     Write(folder + "/other_inputs.npz", subject.input_names,
           trial.other_inputs);
   }
+  std::error_code error;
   std::filesystem::remove(folder + "/reference.npz", error);
   if (trial.reference) {
     Write(folder + "/reference.npz", subject.output_names,
           ReferenceOf(trial)(subject.inputs));
   }
   WriteFile(folder + "/trial.json", {notes.dump(2), "\n"});
+  for (const auto& file : std::filesystem::directory_iterator(folder, error)) {
+    if (!file.is_regular_file(error) || file.is_symlink(error)) continue;
+    MakePrivate(file, perms::owner_read | perms::owner_write);
+  }
 }
 
 FailedTrial ReadFailure(const std::string& folder, const Registry& registry) {

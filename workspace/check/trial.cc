@@ -40,6 +40,7 @@ std::string Trial::ToString() const {
   if (!kind) return fmt::format("seed {}", seed);
   std::vector<std::string> parts;
   if (!example.empty()) parts.push_back(fmt::format("example \"{}\"", example));
+  if (tied) parts.emplace_back("with ties");
   for (size_t i = 0; i < subject.inputs.size(); ++i) {
     parts.push_back(subject.input_names[i] + " " +
                     subject.inputs[i].type().ToString());

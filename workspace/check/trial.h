@@ -40,6 +40,8 @@ struct Trial {
   std::vector<size_t> unrestricted;  // Inputs for which any values will do.
   Tensors other_inputs;              // Of other shapes, for a second run.
   bool has_wide_twin = false;        // The example is also tried in float64.
+  // Its inputs were drawn with many ties, which its gradient checks keep.
+  bool tied = false;
 };
 
 // `inputs` are those that `def` names. Its blobs get the names of the ports.

@@ -40,22 +40,32 @@ struct MaxRule {
   const T* x;
 };
 
-// Gathers and scatters `v` where the maxima are.
+// Gathers and scatters `v` where the maxima are, in equal parts.
 template <class T>
 struct MaximaRule {
   static constexpr T kStart = 0;
-  HWY_INLINE Vector<T> Where(const FirstLanes<T>& lanes, int64_t in,
-                             int64_t out, int64_t at) const {
-    return hn::IfThenElseZero(hn::Eq(lanes.Load(x + in), lanes.Load(y + out)),
-                              lanes.Load(v + at));
+  // How many taps hold the maximum. A NaN counts as one.
+  HWY_INLINE Vector<T> Divisor(const FirstLanes<T>& lanes,
+                               std::span<const Tap> taps, int64_t in,
+                               int64_t out) const {
+    const hn::RebindToSigned<Tag<T>> integers;
+    const Vector<T> most = lanes.Load(y + out);
+    auto count = hn::Zero(integers);
+    for (const Tap& tap : taps) {
+      const auto equal = hn::Eq(lanes.Load(x + in + tap.offset), most);
+      count = hn::Sub(count,
+                      hn::BitCast(integers, hn::VecFromMask(Tag<T>(), equal)));
+    }
+    return hn::Max(hn::ConvertTo(Tag<T>(), count), hn::Set(Tag<T>(), 1));
   }
   HWY_INLINE Vector<T> Fold(Vector<T> sum, const FirstLanes<T>& lanes,
                             int64_t in, int64_t out, int64_t) const {
-    return hn::Add(sum, Where(lanes, in, out, in));
+    return hn::Add(sum, Share(lanes.Load(v + in), lanes, in, out, 0));
   }
-  HWY_INLINE Vector<T> Share(const FirstLanes<T>& lanes, int64_t in,
-                             int64_t out, int64_t) const {
-    return Where(lanes, in, out, out);
+  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>& lanes,
+                             int64_t in, int64_t out, int64_t) const {
+    return hn::IfThenElseZero(hn::Eq(lanes.Load(x + in), lanes.Load(y + out)),
+                              slope);
   }
   const T *x, *y, *v;
 };
@@ -70,9 +80,9 @@ struct AverageRule {
                             int64_t in, int64_t, int64_t) const {
     return hn::MulAdd(lanes.Load(v + in), hn::Set(Tag<T>(), factor), sum);
   }
-  HWY_INLINE Vector<T> Share(const FirstLanes<T>& lanes, int64_t, int64_t out,
-                             int64_t) const {
-    return hn::Mul(lanes.Load(v + out), hn::Set(Tag<T>(), factor));
+  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>&, int64_t,
+                             int64_t, int64_t) const {
+    return hn::Mul(slope, hn::Set(Tag<T>(), factor));
   }
   const T* v;
   bool count_padding;
@@ -86,9 +96,9 @@ struct WeightedRule {
                             int64_t in, int64_t, int64_t weight) const {
     return hn::MulAdd(lanes.Load(v + in), lanes.Load(w + weight), sum);
   }
-  HWY_INLINE Vector<T> Share(const FirstLanes<T>& lanes, int64_t, int64_t out,
-                             int64_t weight) const {
-    return hn::Mul(lanes.Load(v + out), lanes.Load(w + weight));
+  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>& lanes,
+                             int64_t, int64_t, int64_t weight) const {
+    return hn::Mul(slope, lanes.Load(w + weight));
   }
   const T *v, *w;
 };
@@ -131,8 +141,13 @@ HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
     const LaneEpilogue<T> finish(epilogue, c, lanes);
     DOPPIO_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      finish.Store(Rule::kStart == 0 ? earlier[i] : sums[i], lanes, y,
-                   out + i * channels + c);
+      const int64_t at = out + i * channels + c;
+      Vector<T> total = Rule::kStart == 0 ? earlier[i] : sums[i];
+      if constexpr (requires { &Rule::Divisor; }) {
+        total =
+            hn::Div(total, rule.Divisor(lanes, taps, in + i * step + c, at));
+      }
+      finish.Store(total, lanes, y, at);
     }
   }
 }
@@ -193,10 +208,14 @@ void ScatterImage(const Window window, int64_t image, int64_t first,
     for (int64_t left = s.count; left > 0; --left) {
       for (int64_t c = first; c < last; c += kLanes<T>) {
         const FirstLanes<T> lanes = LanesOf<T>(last - c);
+        Vector<T> slope = lanes.Load(rule.v + out + c);
+        if constexpr (requires { &Rule::Divisor; }) {
+          slope = hn::Div(slope, rule.Divisor(lanes, taps, in + c, out + c));
+        }
         for (const Tap& tap : taps) {
           const int64_t at = in + c + tap.offset;
           Vector<T> v =
-              rule.Share(lanes, at, out + c, tap.index * channels + c);
+              rule.Share(slope, lanes, at, out + c, tap.index * channels + c);
           if (adds) v = hn::Add(v, lanes.Load(dx + at));
           lanes.Store(v, dx + at);
         }
@@ -332,9 +351,9 @@ void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
 }
 
 template <class T>
-void SumAtMaxima(const Context& ctx, const Window& window, const T* x,
-                 const T* y, const T* v, T* sums) {
-  DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, false, x, y, v, sums);
+void MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
+                  const T* y, const T* v, T* means) {
+  DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, false, x, y, v, means);
 }
 
 template <class T>
@@ -392,7 +411,7 @@ void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
 #define DOPPIO_INSTANTIATE(T)                                               \
   template decltype(MaxPool<T>) MaxPool<T>;                                 \
   template decltype(MaxPoolGradient<T>) MaxPoolGradient<T>;                 \
-  template decltype(SumAtMaxima<T>) SumAtMaxima<T>;                         \
+  template decltype(MeanAtMaxima<T>) MeanAtMaxima<T>;                       \
   template decltype(AveragePool<T>) AveragePool<T>;                         \
   template decltype(AveragePoolGradient<T>) AveragePoolGradient<T>;         \
   template decltype(Depthwise<T>) Depthwise<T>;                             \

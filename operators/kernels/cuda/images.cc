@@ -1,4 +1,4 @@
-// Pooling is not cuDNN's, because in MaxPool each element that ties gets the
+// Pooling is not cuDNN's, because in MaxPool the elements that tie share the
 // gradient, and padding may differ between the ends of an axis.
 
 #include "doppio/operators/kernels/cuda/bodies/images.h"
@@ -10,6 +10,10 @@ namespace {
 
 int64_t InputSize(const Window& window) {
   return window.batch * window.inputs() * window.channels;
+}
+
+int64_t OutputSize(const Window& window) {
+  return window.batch * window.outputs() * window.channels;
 }
 
 template <class T>
@@ -75,9 +79,11 @@ class Images final : public ImageKernels<T> {
   void MaxPool(const Window& window, const T* x, T* y) override {
     PoolWindows(window, Pooling::kMax, nullptr, nullptr, x, y);
   }
-  void SumAtMaxima(const Window& window, const T* x, const T* y, const T* v,
-                   T* sums) override {
-    PoolWindows(window, Pooling::kAtMaxima, x, y, v, sums);
+  void MeanAtMaxima(const Window& window, const T* x, const T* y, const T* v,
+                    T* means) override {
+    PoolWindows(window, Pooling::kAtMaxima, x, y, v, means);
+    queue_.ForEach(OutputSize(window),
+                   DivideAmongMaxima<T>{Sliding(window), x, y, means, means});
   }
   void AveragePool(const Window& window, bool count_padding, const T* x,
                    T* y) override {
@@ -85,9 +91,13 @@ class Images final : public ImageKernels<T> {
   }
   void MaxPoolGradient(const Window& window, const T* x, const T* y,
                        const T* dy, T* dx) override {
+    const DeviceScratch<T> shares(&queue_, OutputSize(window));
     queue_.ForEach(
-        InputSize(window),
-        UnpoolElement<T>{Sliding(window), Pooling::kAtMaxima, x, y, dy, dx});
+        OutputSize(window),
+        DivideAmongMaxima<T>{Sliding(window), x, y, dy, shares.data()});
+    queue_.ForEach(InputSize(window),
+                   UnpoolElement<T>{Sliding(window), Pooling::kAtMaxima, x, y,
+                                    shares.data(), dx});
   }
   void AveragePoolGradient(const Window& window, bool count_padding,
                            const T* dy, T* dx) override {
@@ -106,7 +116,7 @@ class Images final : public ImageKernels<T> {
 
   void PoolWindows(const Window& window, Pooling form, const T* x, const T* y,
                    const T* v, T* result) {
-    queue_.ForEach(window.batch * window.outputs() * window.channels,
+    queue_.ForEach(OutputSize(window),
                    PoolWindow<T>{Sliding(window), form, x, y, v, result});
   }
 

@@ -41,6 +41,7 @@ DOPPIO_REALS(CheckFinite)
 DOPPIO_REALS(DropElement)
 
 DOPPIO_REALS(FinishElement)
+DOPPIO_REALS(DivideAmongMaxima)
 DOPPIO_REALS(PoolWindow)
 DOPPIO_REALS(UnpoolElement)
 DOPPIO_REALS(ConvolveElement)

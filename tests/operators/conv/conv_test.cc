@@ -100,15 +100,6 @@ std::vector<float> Outcome(const NetDef& net, const Sample& x) {
   return {y.data<float>(), y.data<float>() + y.size()};
 }
 
-TEST(Pool, EveryTiedMaximumGetsTheGradient) {
-  const Arguments args = {{"kernel", 3}};
-  EXPECT_THAT(Outcome(MakeNet({MakeOperator("MaxPool", {"x"}, {"y"}, args),
-                               MakeOperator("MaxPoolGradient", {"x", "y", "y"},
-                                            {"result"}, args)}),
-                      Given({1, 1, 3}, {5, 2, 5})),
-              ElementsAre(5, 0, 5));
-}
-
 TEST(Pool, SamePaddingCentresWindowsThatLeaveInputsOver) {
   const Arguments args = {{"kernel", 1}, {"stride", 3}, {"legacy_pad", 2}};
   EXPECT_THAT(

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "doppio/core/operator.h"
@@ -234,6 +235,19 @@ TEST_F(Checker, ShrinksAFailureAndReplaysIt) {
   EXPECT_EQ(replay().verdict, Verdict::kPassed);
 }
 
+TEST_F(Checker, KeepsAFailuresFilesFromOtherUsers) {
+  namespace fs = std::filesystem;
+  const TemporaryFolder folder;
+  options_.failure_folder = folder / "failures";
+  Planted(Fault::kWrongFromSize);
+  ASSERT_TRUE(fs::exists(folder / "failures/Planted-reference/inputs.npz"));
+  for (const auto& entry : fs::recursive_directory_iterator(folder.path())) {
+    EXPECT_EQ(entry.status().permissions() & ~fs::perms::owner_all,
+              fs::perms::none)
+        << entry.path();
+  }
+}
+
 TEST_F(Checker, FailsAnIncompleteOperator) {
   EXPECT_EQ(
       Edited([](OperatorKind& k) { k.schema.doc.clear(); })[Check::kComplete]
@@ -303,6 +317,108 @@ TEST_F(Checker, BoundsAKinkFromBothSides) {
   }
   EXPECT_THAT(check(1.5, {0, 2}).detail, HasSubstr("two sides of a kink"));
   EXPECT_THAT(check(0, {0}).detail, HasSubstr("nothing smooth"));
+}
+
+// Moved one at a time, each tie has a slope between those of its two sides.
+TEST_F(Checker, CatchesTiesThatEachGetTheWholeGradient) {
+  const auto plant = [&](const char* type,
+                         void (*rule)(const void*, GradientBuilder&)) {
+    OperatorKind kind = registry_.Get(type);
+    kind.gradient = rule;
+    registry_.Replace(kind);
+  };
+  plant("ReduceMax", [](const void* /*op*/, GradientBuilder& g) {
+    const auto spread = [&](Value y) {
+      return g.Op("ReduceSumGradient", {y, g.input(0)}, g.args());
+    };
+    g.SetInputGrad(0, g.Formula("dy, x, y -> x == y ? dy : 0",
+                                {spread(g.output_grad(0)), g.input(0),
+                                 spread(g.output(0))}));
+  });
+  plant("MaxPool", [](const void* /*op*/, GradientBuilder& g) {
+    const Value x = g.input(0), y = g.output(0);
+    const auto back = [&](Value dy) {
+      return g.Op("MaxPoolGradient", {x, y, dy}, g.args());
+    };
+    // Where windows do not overlap, this is 1 / ties at each maximum.
+    const Value share = back(g.Op("FillLike", {y}, {{"value", 1}}));
+    g.SetInputGrad(
+        0, g.Formula("dx, share -> share > 0 && share < 1 ? dx / share : dx",
+                     {back(g.output_grad(0)), share}));
+  });
+  options_.checks = {Check::kGradient};
+  for (const char* type : {"ReduceMax", "ReduceBackMax", "MaxPool"}) {
+    const CheckResult result = CheckOperator(type, options_)[Check::kGradient];
+    EXPECT_EQ(result.verdict, Verdict::kFailed) << type;
+    EXPECT_THAT(result.detail, HasSubstr("with ties"));
+  }
+
+  // In a net, and between two inputs.
+  Workspace workspace(registry_);
+  workspace.Feed("A", Tensor::Of<float>({2}, {1, 3}));
+  workspace.Feed("B", Tensor::Of<float>({2}, {3, 2}));
+  const NetDef net =
+      MakeNet({MakeOperator("Concat", {"A", "B"}, {"C"}, {{"axis", 0}}),
+               MakeOperator("ReduceMax", {"C"}, {"Y"})});
+  EXPECT_THAT(
+      CheckNet(net, workspace, {"Y"}, options_)[Check::kGradient].detail,
+      HasSubstr("A[1] and the elements that tie with it"));
+}
+
+// A copy that counts its runs, and whose gradient is `slope` times too large.
+struct Counted {
+  static inline int64_t runs = 0;
+  double slope = 1;
+
+  void Describe(Schema& s) {
+    s.Input("X").Output("Y").Arg("slope", &slope, "");
+  }
+  void Prepare(Shapes& s) { s.SetOutput(0, s.input(0)); }
+  template <class T>
+  void Run(In<T> x, Out<T> y) const {
+    ++runs;
+    std::copy_n(x.data(), x.size(), y.data());
+  }
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(0, g.Op("Scale", {g.output_grad(0)}, {{"scale", slope}}));
+  }
+};
+
+// Each layer has a weight, and the middle one's passes through Counted.
+CheckReport CheckChain(int layers, double slope, const CheckOptions& options) {
+  Workspace workspace(*options.registry);
+  std::vector<OperatorDef> ops;
+  for (int i = 0; i <= layers; ++i) {
+    const std::string weight = fmt::format("w{}", i);
+    workspace.Feed(weight,
+                   Draw({Uniform({50}, 0.9, 1.1)}, DType::kFloat64, i)[0]);
+    if (i == layers / 2) {
+      ops.push_back(MakeOperator("Counted", {weight}, {weight + "'"},
+                                 {{"slope", slope}}));
+    }
+    if (i == 0) continue;
+    ops.push_back(MakeOperator(
+        "Mul", {i == 1 ? "w0" : "h", i == layers / 2 ? weight + "'" : weight},
+        {"h"}));
+  }
+  return CheckNet(MakeNet(ops), workspace, {"h"}, options);
+}
+
+TEST_F(Checker, RunsADeepNetNoMoreOftenThanAShallowOne) {
+  registry_.AddReal<Counted>("Counted");
+  const auto runs = [&](int layers) {
+    Counted::runs = 0;
+    const CheckReport report = CheckChain(layers, 1, options_);
+    EXPECT_TRUE(Passed({report})) << ReportsAsText({report});
+    return Counted::runs;
+  };
+  EXPECT_LT(runs(160), 1.25 * runs(20));
+}
+
+TEST_F(Checker, NamesTheOneWrongWeightOfADeepNet) {
+  registry_.AddReal<Counted>("Counted");
+  EXPECT_THAT(CheckChain(160, 1.001, options_)[Check::kGradient].detail,
+              HasSubstr("the gradient of w80["));
 }
 
 TEST_F(Checker, AssertionsFailOnAWrongReferenceAndOnASkip) {

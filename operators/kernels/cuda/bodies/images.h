@@ -122,6 +122,22 @@ struct FinishElement {
 
 enum class Pooling { kMax, kAtMaxima, kAverage, kAverageWithPadding };
 
+// Divides each element of v, which is laid out like y, by the number of its
+// window's elements that equal y. A NaN counts as one.
+template <class T>
+struct DivideAmongMaxima {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    int64_t count = 0;
+    s.ForInputs(i / s.channels, [&](int64_t input) {
+      count += x[input * s.channels + i % s.channels] == y[i];
+    });
+    shares[i] = v[i] / static_cast<T>(Max<int64_t>(count, 1));
+  }
+  Sliding s;
+  const T *x, *y, *v;
+  T* shares;
+};
+
 // An item is an element of the result. For kMax and the averages `v` is the
 // image; for kAtMaxima it is what is summed where x equals y.
 template <class T>
