@@ -11,7 +11,14 @@ namespace doppio::kernels::internal {
 // float or double. Returns how many that was.
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& systems, bool adjoint,
-                     const T* a, const T* b, T* x);
+                     const T* a, const T* b, T* x, int32_t* info);
+
+// For a system whose factors have failed the test of lu_condition.h, after its
+// X is written: throws, or fills `info` and X. A matrix that is not finite is
+// not called singular, and keeps what the arithmetic made of it.
+template <class T>
+void RejectSystem(const Systems& systems, int64_t system, const T* a, T* x,
+                  int32_t* info);
 
 }  // namespace doppio::kernels::internal
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
+#include <limits>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -11,6 +12,7 @@
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/lu_condition.h"
 #include "doppio/operators/kernels/lu_lanes.h"
 #include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/kernels/stream.h"
@@ -19,7 +21,7 @@ namespace doppio::kernels {
 namespace {
 
 [[noreturn]] void FailAsSingular(const Systems& s, int64_t system) {
-  Fail("{} is singular",
+  Fail("{} is singular to working precision",
        NameOfMatrix(s.a_batch, s.AOffset(system) / (s.n * s.n)));
 }
 
@@ -39,6 +41,7 @@ struct Lu {
   T* a;
   int64_t* swaps;  // Row i changed places with row swaps[i].
   T* columns;      // Room for 2 * kLeaf of them.
+  T* ones;         // L's diagonal.
 
   T& At(int64_t i, int64_t j) const { return a[i * n + j]; }
 
@@ -90,18 +93,18 @@ struct Lu {
     for (int64_t i = top + 1; i < bottom; ++i) Eliminate(i, top, i, begin, end);
   }
 
-  // Factors the columns [begin, end). Returns false at a pivot of zero.
-  bool Factor(int64_t begin, int64_t end) const {
+  // Factors the columns [begin, end). A pivot of zero leaves NaN behind it.
+  void Factor(int64_t begin, int64_t end) const {
     if (end - begin <= 2 * kLeaf) return FactorLeaf(begin, end);
     const int64_t middle = Middle(begin, end);
-    if (!Factor(begin, middle)) return false;
+    Factor(begin, middle);
     SolveRows(begin, middle, middle, end);
     EliminateBlock(begin, middle, n, middle, end);
-    return Factor(middle, end);
+    Factor(middle, end);
   }
 
   // The same for a few columns, in a copy where each is contiguous.
-  bool FactorLeaf(int64_t begin, int64_t end) const {
+  void FactorLeaf(int64_t begin, int64_t end) const {
     const int64_t rows = n - begin, cols = end - begin;
     const Matrix<T> copy{columns, rows, cols, 1, rows};
     for (int64_t i = 0; i < rows; ++i) {
@@ -116,7 +119,6 @@ struct Lu {
         SwapRows(&At(begin + k, 0), &At(begin + row, 0), n);
       }
       const T pivot = column[0];
-      if (pivot == T(0)) return false;
 #pragma omp simd
       for (int64_t i = 1; i < rows - k; ++i) column[i] /= pivot;
       for (int64_t j = k + 1; j < cols; ++j) {
@@ -126,43 +128,82 @@ struct Lu {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < cols; ++j) At(begin + i, begin + j) = copy(i, j);
     }
-    return true;
   }
 
-  // A NaN wins, so that it spreads and is not taken for a singular matrix.
+  // A NaN may lose, but it spreads along its row all the same.
   static int64_t Largest(const T* x, int64_t count) {
-    int64_t at = 0;
     RealOf<T> largest = 0;
+#pragma omp simd reduction(max : largest)
     for (int64_t i = 0; i < count; ++i) {
-      const RealOf<T> size =
-          std::abs(std::real(x[i])) + std::abs(std::imag(x[i]));
-      if (size <= largest) [[likely]]
-        continue;
-      if (std::isnan(size)) return i;
-      largest = size, at = i;
+      largest = largest > SizeOfEntry(x[i]) ? largest : SizeOfEntry(x[i]);
     }
+    int64_t at = 0;
+    while (at + 1 < count && SizeOfEntry(x[at]) < largest) ++at;
     return at;
   }
+
+  // X becomes (L U)^-1 X or (L U)^-H X.
+  void Substitute(bool adjoint, int64_t m, T* x) const {
+    const auto swap_diagonal = [&] {
+      for (int64_t k = 0; k < n; ++k) std::swap(At(k, k), ones[k]);
+    };
+    for (const bool lower : {!adjoint, adjoint}) {
+      if (lower) swap_diagonal();
+      TriangularSolve(ctx, {.n = n, .m = m}, {lower, adjoint}, a, x, x);
+      if (lower) swap_diagonal();
+    }
+  }
+
+  // X becomes A^-1 X or A^-H X.
+  void Solve(bool adjoint, int64_t m, T* x) const {
+    const auto swap_rows = [&](int64_t k) {
+      if (swaps[k] != k) SwapRows(x + k * m, x + swaps[k] * m, m);
+    };
+    for (int64_t k = 0; !adjoint && k < n; ++k) swap_rows(k);
+    Substitute(adjoint, m, x);
+    for (int64_t k = n - 1; adjoint && k >= 0; --k) swap_rows(k);
+  }
+
+  // The test of lu_condition.h.
+  bool IsRegular() const {
+    T *const x = columns, *const y = columns + n;
+    for (int64_t i = 0; i < n; ++i) x[i] = ProbeEntry(i);
+    Substitute(false, 1, x);
+    const RealOf<T> largest = SizeOfEntry(x[Largest(x, n)]);
+    for (int64_t i = 0; i < n; ++i) y[i] = x[i] /= largest;
+    Substitute(true, 1, y);
+    return ExceedsNoise(n, a, x, y);
+  }
 };
+
+template <class T>
+void ScaleRows(int64_t n, int64_t m, const RealOf<T>* scales, T* x) {
+  for (int64_t i = 0; i < n; ++i) {
+#pragma omp simd
+    for (int64_t j = 0; j < m; ++j) x[i * m + j] *= scales[i];
+  }
+}
 
 // Solves the systems [begin, end).
 template <class T>
 void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
-                int64_t begin, int64_t end, const T* a, const T* b, T* all_x) {
+                int64_t begin, int64_t end, const T* a, const T* b, T* all_x,
+                int32_t* info) {
   const int64_t n = s.n, m = s.m;
-  const Scratch<T> factors(n * n), diagonal(n), columns(2 * Lu<T>::kLeaf * n);
+  const Scratch<T> factors(n * n), ones(n), columns(2 * Lu<T>::kLeaf * n);
+  const Scratch<RealOf<T>> row_scales(n), column_scales(n);
   const Scratch<int64_t> swaps(n);
-  const Lu<T> lu{ctx, n, factors.data(), swaps.data(), columns.data()};
-  const Systems one{.n = n, .m = m};
-  const auto swap_diagonal = [&] {
-    for (int64_t k = 0; k < n; ++k) std::swap(lu.At(k, k), diagonal[k]);
-  };
-  std::fill_n(diagonal.data(), n, T(1));
+  const Lu<T> lu{ctx,        n, factors.data(), swaps.data(), columns.data(),
+                 ones.data()};
+  std::fill_n(ones.data(), n, T(1));
   const T* factored = nullptr;
+  bool scaled = false, regular = false;
   for (int64_t i = begin; i < end; ++i) {
     if (const T* matrix = a + s.AOffset(i); matrix != factored) {
-      std::copy_n(matrix, n * n, factors.data());
-      if (!lu.Factor(0, n)) FailAsSingular(s, i);
+      scaled = Equilibrate(n, matrix, factors.data(), row_scales.data(),
+                           column_scales.data());
+      lu.Factor(0, n);
+      regular = lu.IsRegular();
       factored = matrix;
     }
     T* const x = all_x + s.XOffset(i);
@@ -170,51 +211,65 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
       std::copy_n(b + s.BOffset(i), n * m, x);
     } else {
       std::fill_n(x, n * m, T(0));
-      for (int64_t k = 0; k < n; ++k) x[k * m + k] = 1;
+      for (int64_t k = 0; k < m; ++k) x[k * m + k] = 1;
     }
-    const auto swap_rows = [&](int64_t k) {
-      if (swaps[k] == k) return;
-      SwapRows(x + k * m, x + swaps[k] * m, m);
-    };
-    const auto solve = [&](bool lower) {
-      if (lower) swap_diagonal();
-      TriangularSolve(ctx, one, {lower, adjoint}, factors.data(), x, x);
-      if (lower) swap_diagonal();
-    };
-    for (int64_t k = 0; !adjoint && k < n; ++k) swap_rows(k);
-    solve(!adjoint);
-    solve(adjoint);
-    for (int64_t k = n - 1; adjoint && k >= 0; --k) swap_rows(k);
+    if (scaled)
+      ScaleRows(n, m, (adjoint ? column_scales : row_scales).data(), x);
+    lu.Solve(adjoint, m, x);
+    if (scaled)
+      ScaleRows(n, m, (adjoint ? row_scales : column_scales).data(), x);
+    if (!regular) internal::RejectSystem(s, i, a, all_x, info);
   }
 }
 
 }  // namespace
 
 template <class T>
+void internal::RejectSystem(const Systems& s, int64_t system, const T* a, T* x,
+                            int32_t* info) {
+  const T* const matrix = a + s.AOffset(system);
+  const bool finite = std::all_of(matrix, matrix + s.n * s.n, [](T entry) {
+    return std::isfinite(SizeOfEntry(entry));
+  });
+  if (!finite) return;
+  if (!info) FailAsSingular(s, system);
+  info[system] = 1;
+  std::fill_n(x + s.XOffset(system), s.n * s.m,
+              T(1) * std::numeric_limits<RealOf<T>>::quiet_NaN());
+}
+
+template <class T>
 void MatrixSolve(const Context& ctx, const Systems& s, bool adjoint, const T* a,
-                 const T* b, T* x) {
-  if (s.n == 0 || s.m == 0) return;
+                 const T* b, T* x, int32_t* info) {
+  if (!info && (s.n == 0 || s.m == 0)) return;
   if (ctx.stream) {
-    Fault* const fault = ctx.stream->Watch(
-        [&s](const Fault& found) { FailAsSingular(s, found.index); });
-    return ctx.stream->solvers<T>().MatrixSolve(s, adjoint, a, b, x, fault);
+    Fault* const fault =
+        info ? nullptr : ctx.stream->Watch([&s](const Fault& found) {
+          FailAsSingular(s, found.index);
+        });
+    return ctx.stream->solvers<T>().MatrixSolve(s, adjoint, a, b, x, info,
+                                                fault);
   }
   const Launch launch(ctx);
+  if (info) std::fill_n(info, s.batch.size(), 0);
+  if (s.n == 0) return;
   int64_t done = 0;
   if constexpr (!kIsComplex<T>) {
-    done = internal::SolveInLanes(ctx, s, adjoint, a, b, x);
+    done = internal::SolveInLanes(ctx, s, adjoint, a, b, x, info);
   }
   const int64_t count = s.batch.size() - done;
   const double n = s.n, nanoseconds = 100 + n * (n + s.m) * (1 + n / 50);
   ParallelFor(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
     SolveRange(count == 1 ? ctx : ctx.OneThread(), s, adjoint, done + begin,
-               done + end, a, b, x);
+               done + end, a, b, x, info);
   });
 }
 
-#define DOPPIO_INSTANTIATE(T)                                               \
-  template void MatrixSolve(const Context&, const Systems&, bool, const T*, \
-                            const T*, T*)
+#define DOPPIO_INSTANTIATE(T)                                                 \
+  template void MatrixSolve(const Context&, const Systems&, bool, const T*,   \
+                            const T*, T*, int32_t*);                          \
+  template void internal::RejectSystem(const Systems&, int64_t, const T*, T*, \
+                                       int32_t*)
 DOPPIO_INSTANTIATE(float);
 DOPPIO_INSTANTIATE(double);
 DOPPIO_INSTANTIATE(Complex64);

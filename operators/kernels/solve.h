@@ -49,10 +49,12 @@ void TriangularSolve(const Context& ctx, const Systems& systems,
                      TriangleForm form, const T* a, const T* b, T* x);
 
 // Solves A X = B, or A^H X = B, by LU with partial pivoting. A null `b` stands
-// for the identity. Throws at a pivot of zero.
+// for the identity. Throws if a matrix is singular to working precision, as
+// lu_condition.h defines it, unless there is `info`. That gets 1 for each such
+// system, whose X is then NaN, and 0 for the others.
 template <class T>
 void MatrixSolve(const Context& ctx, const Systems& systems, bool adjoint,
-                 const T* a, const T* b, T* x);
+                 const T* a, const T* b, T* x, int32_t* info = nullptr);
 
 // For a message: "the matrix" if it is alone, or else "matrix [1, 3]".
 inline std::string NameOfMatrix(const Shape& batch, int64_t index) {

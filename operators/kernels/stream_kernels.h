@@ -170,9 +170,10 @@ class SolverKernels {
   virtual void CholeskyInverse(Squares size, const T* l, T* y) = 0;
   virtual void TriangularSolve(const Systems& systems, TriangleForm form,
                                const T* a, const T* b, T* x) = 0;
-  // A fault's index is that of a system whose matrix is singular.
+  // One of `info` and `fault` is null. A fault's index is that of a system
+  // whose matrix is singular.
   virtual void MatrixSolve(const Systems& systems, bool adjoint, const T* a,
-                           const T* b, T* x, Fault* fault) = 0;
+                           const T* b, T* x, int32_t* info, Fault* fault) = 0;
 };
 
 }  // namespace doppio::kernels

@@ -26,8 +26,10 @@ double Substitutions(const kernels::Systems& s) {
 // the adjoint of that. Sets dB, and returns dA.
 Value SystemGradients(GradientBuilder& g, std::string_view type, bool adjoint) {
   const Value a = g.input(0), x = g.output(0);
+  // With `info` the backward pass must not fail either.
   const Value db =
-      g.Op(type, {a, g.output_grad(0)}, g.args().With({"adjoint", !adjoint}));
+      g.Op(type, {a, g.output_grad(0)}, g.args().With({"adjoint", !adjoint}),
+           g.has_output(1) ? 2 : 1)[0];
   g.SetInputGrad(1, g.SumLike(db, g.input(1)));
   const Value minus = Negative(g, db);
   return g.SumLike(
@@ -140,15 +142,31 @@ struct CholeskySolve {
   }
 };
 
+constexpr char kSingularDoc[] =
+    "A matrix that is singular to working precision is an error, unless `info` "
+    "is named. Bad scaling of its rows or columns does not make it so.";
+
+Sample RoundedRankTwo() {
+  return Given({3, 3}, {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9});
+}
+
+// Null unless there is something to fill.
+int32_t* InfoOrNull(Out<int32_t> info) {
+  return info.wanted() && info.size() > 0 ? info.data() : nullptr;
+}
+
 struct MatrixSolve {
   bool adjoint = false;
   kernels::Systems systems;
 
   void Describe(Schema& s) {
-    s.Doc(
-        "Solves A X = B by LU with partial pivoting. A pivot of exactly zero "
-        "is an error; a nearly singular matrix is not.");
+    s.Doc(fmt::format("Solves A X = B by LU with partial pivoting. {}",
+                      kSingularDoc));
     DescribeSystem(s, "A", "[..., n, n]")
+        .Output("info",
+                "[...] int32, for each system: 0, or 1 if its matrix is "
+                "singular. That system's X is all NaN.",
+                kSwitch | kNoGradient)
         .Arg("adjoint", &adjoint, "Solve A^H X = B.");
   }
 
@@ -156,12 +174,15 @@ struct MatrixSolve {
     systems = PrepareSystems(s, "A");
     s.SetMultiplyAdds(Cubes({systems.a_batch.size(), systems.n}) / 3 +
                       2 * Substitutions(systems));
-    s.MayFail();
+    s.SetOutput(1, Broadcast(s.input(0).First(-2), s.input(1).First(-2)));
+    if (!s.wants_output(1)) s.MayFail();
   }
 
   template <class T>
-  void Run(const Context& ctx, In<T> a, In<T> b, Out<T> x) const {
-    kernels::MatrixSolve(ctx, systems, adjoint, a.data(), b.data(), x.data());
+  void Run(const Context& ctx, In<T> a, In<T> b, Out<T> x,
+           Out<int32_t> info) const {
+    kernels::MatrixSolve(ctx, systems, adjoint, a.data(), b.data(), x.data(),
+                         InfoOrNull(info));
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -169,10 +190,11 @@ struct MatrixSolve {
   }
 
   template <class T>
-  void Reference(In<T> a, In<T> b, Result<T> x) const {
+  void Reference(In<T> a, In<T> b, Result<T> x, Result<int32_t> info) const {
     Assign(x, SolveEach(a, b, [this](const PlainMatrix& m) {
              return adjoint ? m.Adjoint() : m;
            }));
+    info.Resize(x.shape().First(-2));
   }
 
   void Examples(Samples& s) const {
@@ -182,6 +204,13 @@ struct MatrixSolve {
         .Gives({Given({2, 1}, {1, 2})});
     s.Add("singular", {Given({2, 2}, {1, 2, 2, 4}), Given({2, 1}, {1, 1})})
         .Fails("the matrix is singular");
+    s.Add("singular but for rounding",
+          {RoundedRankTwo(), Given({3, 1}, {1, 0, 0})})
+        .Fails("the matrix is singular");
+    const int64_t n = s.Size(0, 9);
+    s.Add("with info", {WellConditioned({s.Size(0, 20), n, n}),
+                        Uniform({2, 1, n, s.Size(0, 3)}, -1, 1)})
+        .Outputs(2);
   }
 };
 
@@ -189,11 +218,14 @@ struct MatrixInverse {
   kernels::Systems systems;
 
   void Describe(Schema& s) {
-    s.Doc(
-         "Inverts matrices by LU with partial pivoting. A pivot of exactly "
-         "zero is an error; a nearly singular matrix is not.")
+    s.Doc(fmt::format("Inverts matrices by LU with partial pivoting. {}",
+                      kSingularDoc))
         .Input("A", "[..., n, n]")
         .Output("Y", "Like A.")
+        .Output(
+            "info",
+            "[...] int32: 0, or 1 for a singular matrix, whose Y is all NaN.",
+            kSwitch | kNoGradient)
         .OnDevice();
   }
 
@@ -203,12 +235,14 @@ struct MatrixInverse {
     systems = {batch, batch, batch, size.n, size.n};
     s.SetOutput(0, s.input(0));
     s.SetMultiplyAdds(Cubes(size) * 4 / 3);
-    s.MayFail();
+    s.SetOutput(1, batch);
+    if (!s.wants_output(1)) s.MayFail();
   }
 
   template <class T>
-  void Run(const Context& ctx, In<T> a, Out<T> y) const {
-    kernels::MatrixSolve<T>(ctx, systems, false, a.data(), nullptr, y.data());
+  void Run(const Context& ctx, In<T> a, Out<T> y, Out<int32_t> info) const {
+    kernels::MatrixSolve<T>(ctx, systems, false, a.data(), nullptr, y.data(),
+                            InfoOrNull(info));
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -217,7 +251,8 @@ struct MatrixInverse {
   }
 
   template <class T>
-  void Reference(In<T> a, Result<T> y) const {
+  void Reference(In<T> a, Result<T> y, Result<int32_t> info) const {
+    info.Resize(a.shape().First(-2));
     y.Resize(a.shape());
     for (int64_t i = 0; i < a.shape().First(-2).size(); ++i) {
       PlainMatrix(a, i).Solve(PlainMatrix::Identity(a.dim(-1))).Store(y, i);
@@ -232,6 +267,10 @@ struct MatrixInverse {
         .Gives({Given({2, 2}, {-0.5, 1, 0.5, 0})});
     s.Add("singular", {Given({2, 1, 1}, {1, 0})})
         .Fails("matrix [1] is singular");
+    s.Add("singular but for rounding", {RoundedRankTwo()})
+        .Fails("the matrix is singular");
+    s.Add("with info", {WellConditioned({s.Size(0, 20), small, small})})
+        .Outputs(2);
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/tests/cuda/device.h"
+#include "doppio/tests/operators/linalg/singular_matrices.h"
 #include "doppio/tests/workspace/check/random_net.h"
 
 namespace doppio {
@@ -69,6 +70,18 @@ TEST(Sizes, BatchesBeyondAGrid) {
         {{"K", 1}, {"M", 1}, {"N", 2}},
         2},
        {"ReduceMean", {Any({70, 2, 4100})}, {{"axes", {0, 2}}}}});
+}
+
+TEST(MatrixSolve, TellsSingularFromBadlyScaled) {
+  for (const DType type : singular::kTypes) {
+    singular::ExpectProductsRefused(Cuda(), type, 1, 5);
+    for (const auto& [count, n] : {std::pair{9, 4}, {3, 130}}) {
+      if (n > 128 && type != DType::kFloat32) continue;
+      singular::ExpectProductsRefused(Cuda(), type, count, n);
+      singular::ExpectBadScalingSolved(Cuda(), type, count, n);
+      singular::ExpectInfoToIsolate(Cuda(), type, count, n);
+    }
+  }
 }
 
 // Matrix 0 is sound. Matrix 1 has `entry` as the third of its diagonal.

@@ -3,9 +3,12 @@
 
 #include "doppio/operators/kernels/lu_lanes.h"
 
-#include "doppio/core/error.h"
+#include <algorithm>
+#include <limits>
+
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/lu_condition.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/lu_lanes.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -16,58 +19,192 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Turns B, in `x`, into the solution. Returns the first lane that met a pivot
-// of zero, or -1.
+constexpr int64_t kMostOrder = 20;  // So that a group stays in the cache.
+
+// A group of matrices, which become their factors. The scaling and the test are
+// those of lu_condition.h.
 template <class T>
-int64_t Eliminate(const Matrix<Vector<T>> a, const Matrix<Vector<T>> x) {
-  const Tag<T> d;
-  const int64_t n = a.rows, m = x.cols;
-  auto singular = hn::FirstN(d, 0);
-  for (int64_t k = 0; k < n; ++k) {
-    for (int64_t i = k + 1; i < n; ++i) {
-      // A NaN wins, so that it spreads and is not taken for a singular matrix.
-      const Vector<T> best = hn::Abs(a(k, k)), tried = hn::Abs(a(i, k));
-      const auto better = hn::Or(tried > best, hn::IsNaN(tried));
-      if (hn::AllFalse(d, better)) continue;
-      const auto swap = [&](Vector<T>& u, Vector<T>& v) DOPPIO_INLINE_LAMBDA {
-        const Vector<T> old = u;
-        u = hn::IfThenElse(better, v, old);
-        v = hn::IfThenElse(better, old, v);
-      };
-      for (int64_t j = k; j < n; ++j) swap(a(k, j), a(i, j));
-      for (int64_t j = 0; j < m; ++j) swap(x(k, j), x(i, j));
-    }
-    singular = hn::Or(singular, a(k, k) == hn::Zero(d));
-    for (int64_t i = k + 1; i < n; ++i) {
-      const Vector<T> factor = a(i, k) / a(k, k);
-      for (int64_t j = k + 1; j < n; ++j) {
-        a(i, j) = hn::NegMulAdd(factor, a(k, j), a(i, j));
+struct LaneFactors {
+  using V = Vector<T>;
+  using Mask = hn::Mask<Tag<T>>;
+
+  static HWY_INLINE V Set(T value) { return hn::Set(Tag<T>(), value); }
+
+  // Rounds down to a power of two that has a reciprocal.
+  static HWY_INLINE V Power(V x) {
+    const V power = hn::And(x, Set(std::numeric_limits<T>::infinity()));
+    return hn::Min(hn::Max(power, Set(kLeastPower<T>)), Set(kMostPower<T>));
+  }
+
+  void Equilibrate() {
+    for (int64_t j = 0; j < n; ++j) column_scales[j] = Set(0);
+    V least = Set(std::numeric_limits<T>::infinity()), most = Set(0);
+    for (int64_t i = 0; i < n; ++i) {
+      V largest = Set(0);
+      for (int64_t j = 0; j < n; ++j) {
+        const V size = hn::Abs(a[i * n + j]);
+        largest = hn::Max(largest, size);
+        column_scales[j] = hn::Max(column_scales[j], size);
       }
+      row_scales[i] = largest;
+      least = hn::Min(least, largest);
+      most = hn::Max(most, largest);
+    }
+    for (int64_t j = 0; j < n; ++j) least = hn::Min(least, column_scales[j]);
+    const Mask well_scaled =
+        hn::And(most <= least * Set(kMostSpread),
+                hn::And(most <= Set(kMostSize), most >= Set(1 / kMostSize)));
+    scaled = !hn::AllTrue(Tag<T>(), well_scaled);
+    if (scaled) Rescale(well_scaled);
+  }
+
+  // The scales come in as the largest entries of their lines.
+  HWY_NOINLINE void Rescale(Mask well_scaled) {
+    const hn::RebindToSigned<Tag<T>> integers;
+    constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+    auto excess = hn::Zero(integers);
+    for (int64_t i = 0; i < n; ++i) {
+      excess += hn::ShiftRight<kFractionBits>(
+          hn::BitCast(integers, Power(row_scales[i])) -
+          hn::BitCast(integers, Power(column_scales[i])));
+    }
+    const Mask rows_first =
+        hn::RebindMask(Tag<T>(), excess < hn::Zero(integers));
+    // Columns that go first, then all rows, and then all columns.
+    for (int64_t j = 0; j < n; ++j) {
+      column_scales[j] =
+          hn::IfThenElse(rows_first, Set(1), Set(1) / Power(column_scales[j]));
+    }
+    for (int64_t i = 0; i < n; ++i) {
+      V largest = Set(0);
+      for (int64_t j = 0; j < n; ++j) {
+        largest = hn::Max(largest, hn::Abs(a[i * n + j]) * column_scales[j]);
+      }
+      row_scales[i] =
+          hn::IfThenElse(well_scaled, Set(1), Set(1) / Power(largest));
+    }
+    ScaleRows(row_scales, n, a);
+    for (int64_t j = 0; j < n; ++j) {
+      V largest = Set(0);
+      for (int64_t i = 0; i < n; ++i) {
+        largest = hn::Max(largest, hn::Abs(a[i * n + j]));
+      }
+      column_scales[j] =
+          hn::IfThenElse(well_scaled, Set(1), Set(1) / Power(largest));
+      for (int64_t i = 0; i < n; ++i) a[i * n + j] *= column_scales[j];
+    }
+  }
+
+  void ScaleRows(const V* scales, int64_t m, V* x) const {
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < m; ++j) x[i * m + j] *= scales[i];
+    }
+  }
+
+  // Exchanges row k of m columns with the row of its pivot.
+  HWY_INLINE void SwapRows(int64_t k, int64_t m, V* x) const {
+    if (hn::AllTrue(Tag<T>(), pivots[k] == Set(k))) return;
+    for (int64_t i = k + 1; i < n; ++i) {
+      const Mask chosen = pivots[k] == Set(i);
       for (int64_t j = 0; j < m; ++j) {
-        x(i, j) = hn::NegMulAdd(factor, x(k, j), x(i, j));
+        const V upper = x[k * m + j], lower = x[i * m + j];
+        x[k * m + j] = hn::IfThenElse(chosen, lower, upper);
+        x[i * m + j] = hn::IfThenElse(chosen, upper, lower);
       }
     }
   }
-  for (int64_t i = n - 1; i >= 0; --i) {
-    const Vector<T> inverse = hn::Set(d, 1) / a(i, i);
-    for (int64_t j = 0; j < m; ++j) {
-      Vector<T> sum = x(i, j);
-      for (int64_t k = n - 1; k > i; --k) {
-        sum = hn::NegMulAdd(a(i, k), x(k, j), sum);
+
+  void Factor() {
+    for (int64_t k = 0; k < n; ++k) {
+      V largest = hn::Abs(a[k * n + k]), pivot = Set(k);
+      for (int64_t i = k + 1; i < n; ++i) {
+        const V size = hn::Abs(a[i * n + k]);
+        pivot = hn::IfThenElse(size > largest, Set(i), pivot);
+        largest = hn::Max(largest, size);
       }
-      x(i, j) = sum * inverse;
+      pivots[k] = pivot;
+      SwapRows(k, n, a);
+      const V inverse = inverses[k] = Set(1) / a[k * n + k];
+      for (int64_t i = k + 1; i < n; ++i) {
+        const V factor = a[i * n + k] *= inverse;
+        for (int64_t j = k + 1; j < n; ++j) {
+          a[i * n + j] = hn::NegMulAdd(factor, a[k * n + j], a[i * n + j]);
+        }
+      }
     }
   }
-  return hn::FindFirstTrue(d, singular);
-}
+
+  // X becomes (L U)^-1 X or (L U)^-T X.
+  template <bool kAdjoint>
+  HWY_INLINE void Substitute(int64_t m, V* x) const {
+    const int64_t down = kAdjoint ? 1 : n, across = kAdjoint ? n : 1;
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < m; ++j) {
+        V sum = x[i * m + j];
+        for (int64_t k = 0; k < i; ++k) {
+          sum = hn::NegMulAdd(a[i * down + k * across], x[k * m + j], sum);
+        }
+        x[i * m + j] = kAdjoint ? sum * inverses[i] : sum;
+      }
+    }
+    for (int64_t i = n - 1; i >= 0; --i) {
+      for (int64_t j = 0; j < m; ++j) {
+        V sum = x[i * m + j];
+        for (int64_t k = n - 1; k > i; --k) {
+          sum = hn::NegMulAdd(a[i * down + k * across], x[k * m + j], sum);
+        }
+        x[i * m + j] = kAdjoint ? sum : sum * inverses[i];
+      }
+    }
+  }
+
+  // X becomes A^-1 X or A^-T X.
+  void Solve(bool adjoint, int64_t m, V* x) const {
+    if (scaled) ScaleRows(adjoint ? column_scales : row_scales, m, x);
+    for (int64_t k = 0; !adjoint && k < n; ++k) SwapRows(k, m, x);
+    adjoint ? Substitute<true>(m, x) : Substitute<false>(m, x);
+    for (int64_t k = n - 1; adjoint && k >= 0; --k) SwapRows(k, m, x);
+    if (scaled) ScaleRows(adjoint ? row_scales : column_scales, m, x);
+  }
+
+  Mask IsRegular() const {
+    V x[kMostOrder], y[kMostOrder];
+    for (int64_t i = 0; i < n; ++i) x[i] = Set(ProbeEntry(i));
+    Substitute<false>(1, x);
+    V largest = Set(0), signal = Set(0), noise = Set(0);
+    for (int64_t i = 0; i < n; ++i) largest = hn::Max(largest, hn::Abs(x[i]));
+    const V inverse = Set(1) / largest;
+    for (int64_t i = 0; i < n; ++i) y[i] = x[i] *= inverse;
+    Substitute<true>(1, y);
+    for (int64_t k = 0; k < n; ++k) {
+      V left = y[k] * y[k], right = a[k * n + k] * x[k];
+      right *= right;
+      for (int64_t i = k + 1; i < n; ++i) {
+        const V l = y[i] * a[i * n + k], u = a[k * n + i] * x[i];
+        left = hn::MulAdd(l, l, left);
+        right = hn::MulAdd(u, u, right);
+      }
+      noise = hn::MulAdd(left, right, noise);
+      signal = hn::MulAdd(x[k], x[k], signal);
+    }
+    return noise * Set(NoiseMargin<T>(n) * NoiseMargin<T>(n)) < signal * signal;
+  }
+
+  const int64_t n;
+  V* const a;
+  bool scaled;
+  V row_scales[kMostOrder], column_scales[kMostOrder];
+  V pivots[kMostOrder], inverses[kMostOrder];  // The second are 1 / U[k, k].
+};
 
 template <class T>
 void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
-                 const T* a, const T* b, T* x) {
+                 const T* a, const T* b, T* x, int32_t* info) {
+  const Tag<T> d;
   const int64_t n = s.n, m = s.m;
   const Scratch<Vector<T>> entries(GroupVectors<T>(n * n));
   const Scratch<Vector<T>> columns(GroupVectors<T>(n * m));
-  const Matrix<Vector<T>> matrix{entries.data(), n, n};
+  LaneFactors<T> lu{n, entries.data()};
   for (int64_t i = begin; i < end; i += kLanes<T>) {
     const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
     LoadGroup(a, as, n * n, entries.data());
@@ -75,15 +212,21 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
       const Group<T> bs(i, end - i, [&](int64_t k) { return s.BOffset(k); });
       LoadGroup(b, bs, n * m, columns.data());
     } else {
-      for (int64_t e = 0; e < n * m; ++e) columns[e] = hn::Zero(Tag<T>());
-      for (int64_t k = 0; k < n; ++k) columns[k * m + k] = hn::Set(Tag<T>(), 1);
+      for (int64_t e = 0; e < n * m; ++e) columns[e] = hn::Zero(d);
+      for (int64_t k = 0; k < m; ++k) columns[k * m + k] = hn::Set(d, 1);
     }
-    const int64_t lane =
-        Eliminate<T>(adjoint ? matrix.t() : matrix, {columns.data(), n, m});
-    DOPPIO_ENFORCE(lane < 0, "{} is singular",
-                   NameOfMatrix(s.a_batch, as.offsets[lane] / (n * n)));
+    lu.Equilibrate();
+    lu.Factor();
+    const auto regular = lu.IsRegular();
+    lu.Solve(adjoint, m, columns.data());
     StoreGroup(columns.data(), Group<T>::Packed(end - i, n * m), n * m,
                x + s.XOffset(i));
+    if (hn::AllTrue(d, regular)) continue;
+    T flags[kLanes<T>];
+    hn::StoreU(hn::IfThenElseZero(regular, hn::Set(d, 1)), d, flags);
+    for (int64_t k = i; k < std::min(end, i + kLanes<T>); ++k) {
+      if (flags[k - i] == 0) internal::RejectSystem(s, k, a, x, info);
+    }
   }
 }
 
@@ -91,14 +234,13 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
 
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
-                     const T* a, const T* b, T* x) {
-  constexpr int64_t kMostOrder = 20;  // So that a group stays in the cache.
+                     const T* a, const T* b, T* x, int32_t* info) {
   if (s.n > kMostOrder || s.m > kMostOrder) return 0;
   const int64_t count = CountInGroups<T>(s.batch.size());
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;
   ForGroups<T>(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
-    SolveGroups(s, adjoint, begin, end, a, b, x);
+    SolveGroups(s, adjoint, begin, end, a, b, x, info);
   });
   return count;
 }
@@ -111,15 +253,18 @@ namespace doppio::kernels {
 
 template <class T>
 int64_t internal::SolveInLanes(const Context& ctx, const Systems& systems,
-                               bool adjoint, const T* a, const T* b, T* x) {
+                               bool adjoint, const T* a, const T* b, T* x,
+                               int32_t* info) {
   return DOPPIO_DISPATCH(ctx, linalg::SolveInLanes<T>)(ctx, systems, adjoint, a,
-                                                       b, x);
+                                                       b, x, info);
 }
 
 template int64_t internal::SolveInLanes(const Context&, const Systems&, bool,
-                                        const float*, const float*, float*);
+                                        const float*, const float*, float*,
+                                        int32_t*);
 template int64_t internal::SolveInLanes(const Context&, const Systems&, bool,
-                                        const double*, const double*, double*);
+                                        const double*, const double*, double*,
+                                        int32_t*);
 
 }  // namespace doppio::kernels
 #endif

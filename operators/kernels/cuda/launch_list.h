@@ -6,6 +6,7 @@
 #include "doppio/operators/kernels/cuda/bodies/elements.h"
 #include "doppio/operators/kernels/cuda/bodies/formula.h"
 #include "doppio/operators/kernels/cuda/bodies/images.h"
+#include "doppio/operators/kernels/cuda/bodies/lu.h"
 #include "doppio/operators/kernels/cuda/bodies/matrices.h"
 #include "doppio/operators/kernels/cuda/bodies/rows.h"
 #include "doppio/operators/kernels/cuda/bodies/triangles.h"
@@ -61,6 +62,16 @@ DOPPIO_FLOATS(FactorMatrix)
 DOPPIO_FLOATS(LogOfDeterminant)
 DOPPIO_FLOATS(FactorGradient)
 DOPPIO_FLOATS(SubstituteColumn)
+
+DOPPIO_FLOATS(LargestOfLine)
+DOPPIO_REALS(ChooseScaling)
+DOPPIO_FLOATS(ScaleOfLine)
+DOPPIO_FLOATS(ScaleElement)
+DOPPIO_FLOATS(StartProbe)
+DOPPIO_FLOATS(NormalizeProbe)
+DOPPIO_FLOATS(NoiseOfPivot)
+DOPPIO_FLOATS(JudgeFactors)
+DOPPIO_FLOATS(RejectSolution)
 // clang-format on
 
 }  // namespace doppio::kernels::cuda

@@ -3,6 +3,7 @@
 
 #include "doppio/operators/kernels/cuda/bodies/triangles.h"
 #include "doppio/operators/kernels/cuda/libraries.h"
+#include "doppio/operators/kernels/cuda/lu_factors.h"
 
 namespace doppio::kernels::cuda {
 namespace {
@@ -99,21 +100,30 @@ class Solvers final : public SolverKernels<T> {
   // The pivots must be rows of A, as on the CPU, or a matrix could be singular
   // on one device alone. So A is made column-major, and then B must be too.
   void MatrixSolve(const Systems& s, bool adjoint, const T* a, const T* b, T* x,
-                   Fault* fault) override {
+                   int32_t* info, Fault* fault) override {
     const int64_t count = s.batch.size();
-    if (count == 0 || s.n == 0 || s.m == 0) return;
+    if (count == 0) return;
+    if (s.n == 0) {
+      if (info) queue_.Zero(info, count * sizeof(int32_t));
+      return;
+    }
     queue_.ForbidRecording();
     Narrow(s.n * s.m);
     const DeviceScratch<T> columns(&queue_, count * s.n * s.m);
-    const DeviceScratch<int32_t> codes(&queue_, count);
+    const DeviceScratch<int32_t> own_codes(&queue_, count);
+    int32_t* const codes = info ? info : own_codes.data();
     Move({count, s.m, s.n}, Rearrange<P>::kTranspose,
          Sources(s.batch, s.b_batch), b, columns.data());
-    const cublasOperation_t operation = adjoint ? kAdjoint : CUBLAS_OP_N;
     // The batched routine needs a copy of A for each system.
-    count > 1 && s.n <= 128
-        ? SolveAsBatch(s, operation, a, columns.data(), codes.data())
-        : SolveInTurn(s, operation, a, columns.data(), codes.data());
-    queue_.ForEach(count, ReportFailure<R>{codes.data(), nullptr, fault});
+    const int64_t at_once = s.n <= 128 ? count : 1;
+    LuFactors<T> lu(queue_, at_once, OrderOf(s.n));
+    for (int64_t i = 0; i < count; i += at_once) {
+      if (i == 0 || s.AOffset(i) != s.AOffset(i - 1)) {
+        lu.Factor(a + s.AOffset(i), Sources(s.batch, s.a_batch));
+      }
+      lu.Solve(adjoint, Narrow(s.m), columns.data() + s.XOffset(i), codes + i);
+    }
+    if (fault) queue_.ForEach(count, ReportFailure<R>{codes, nullptr, fault});
     Move({count, s.n, s.m}, Rearrange<P>::kTranspose, InOrder(), columns.data(),
          x);
   }
@@ -222,52 +232,6 @@ class Solvers final : public SolverKernels<T> {
                   cols, rows, ForLibrary(&one),
                   ForLibrary(a + a_sources.Offset(i) * n * n), n,
                   ForLibrary(x + i * step), cols);
-    }
-  }
-
-  void SolveAsBatch(const Systems& s, cublasOperation_t operation, const T* a,
-                    T* columns, int32_t* codes) {
-    const cublasHandle_t blas = queue_.handles().Blas();
-    const int64_t count = s.batch.size();
-    const int n = OrderOf(s.n), m = Narrow(s.m);
-    const DeviceScratch<T> factors(&queue_, count * n * n);
-    const DeviceScratch<int32_t> pivots(&queue_, count * n);
-    Move({count, n, n}, Rearrange<P>::kTranspose, Sources(s.batch, s.a_batch),
-         a, factors.data());
-    const Pointers<T> matrices(queue_, count, factors.data(), n * n);
-    const Pointers<T> unknowns(queue_, count, columns, s.n * s.m);
-    InBatches(count, [&](int64_t first, int now) {
-      int32_t* const rows = pivots.data() + first * n;
-      DOPPIO_CALL(L::getrf_batched, blas, n, matrices.From(first), n, rows,
-                  codes + first, now);
-      int refused = 0;  // This one is on the host.
-      DOPPIO_CALL(L::getrs_batched, blas, operation, n, m, matrices.From(first),
-                  n, rows, unknowns.From(first), n, &refused, now);
-      DOPPIO_ENFORCE(refused == 0, "cuBLAS: getrsBatched refused argument {}",
-                     -refused);
-    });
-  }
-
-  void SolveInTurn(const Systems& s, cublasOperation_t operation, const T* a,
-                   T* columns, int32_t* codes) {
-    const cusolverDnHandle_t solver = queue_.handles().Solver();
-    const int n = OrderOf(s.n), m = Narrow(s.m);
-    const DeviceScratch<T> factors(&queue_, n * n);
-    const DeviceScratch<int32_t> pivots(&queue_, n), unread(&queue_, 1);
-    auto* const lu = ForLibrary(factors.data());
-    int room = 0;
-    DOPPIO_CALL(L::getrf_size, solver, n, n, lu, n, &room);
-    const DeviceScratch<T> workspace(&queue_, std::max(room, 1));
-    queue_.Zero(codes, s.batch.size() * sizeof(int32_t));
-    for (int64_t i = 0; i < s.batch.size(); ++i) {
-      if (i == 0 || s.AOffset(i) != s.AOffset(i - 1)) {
-        Move({1, n, n}, Rearrange<P>::kTranspose, {}, a + s.AOffset(i),
-             factors.data());
-        DOPPIO_CALL(L::getrf, solver, n, n, lu, n, ForLibrary(workspace.data()),
-                    pivots.data(), codes + i);
-      }
-      DOPPIO_CALL(L::getrs, solver, operation, n, m, lu, n, pivots.data(),
-                  ForLibrary(columns + s.XOffset(i)), n, unread.data());
     }
   }
 

@@ -257,7 +257,9 @@ TYPED_TEST(LinalgKernels, EachMatrixOfABatchPivotsAndFailsAlone) {
         MatrixSolve<T>(ctx, s, false, singular.data(), nullptr, x.data());
         ADD_FAILURE() << "matrix " << bad << " was taken";
       } catch (const Error& error) {
-        EXPECT_EQ(error.what(), fmt::format("matrix [{}] is singular", bad));
+        EXPECT_EQ(
+            error.what(),
+            fmt::format("matrix [{}] is singular to working precision", bad));
       }
     }
   }
