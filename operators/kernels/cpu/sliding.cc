@@ -6,7 +6,9 @@
 #include "doppio/operators/kernels/sliding.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <type_traits>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
@@ -44,31 +46,35 @@ struct MaxRule {
 template <class T>
 struct MaximaRule {
   static constexpr T kStart = 0;
-  // How many taps hold the maximum. A NaN counts as one.
-  HWY_INLINE Vector<T> Divisor(const FirstLanes<T>& lanes,
-                               std::span<const Tap> taps, int64_t in,
-                               int64_t out) const {
+  // Which lanes hold their window's maximum.
+  HWY_INLINE hn::Mask<Tag<T>> Holds(const FirstLanes<T>& lanes, int64_t in,
+                                    Vector<T> most) const {
+    return hn::Eq(lanes.Load(x + in), most);
+  }
+  // How many taps do. A NaN counts as one.
+  template <class Taps>
+  HWY_INLINE Vector<T> CountTies(const FirstLanes<T>& lanes, const Taps& taps,
+                                 int64_t in, Vector<T> most) const {
     const hn::RebindToSigned<Tag<T>> integers;
-    const Vector<T> most = lanes.Load(y + out);
     auto count = hn::Zero(integers);
     for (const Tap& tap : taps) {
-      const auto equal = hn::Eq(lanes.Load(x + in + tap.offset), most);
+      const auto holds = Holds(lanes, in + tap.offset, most);
       count = hn::Sub(count,
-                      hn::BitCast(integers, hn::VecFromMask(Tag<T>(), equal)));
+                      hn::BitCast(integers, hn::VecFromMask(Tag<T>(), holds)));
     }
     return hn::Max(hn::ConvertTo(Tag<T>(), count), hn::Set(Tag<T>(), 1));
   }
   HWY_INLINE Vector<T> Fold(Vector<T> sum, const FirstLanes<T>& lanes,
                             int64_t in, int64_t out, int64_t) const {
-    return hn::Add(sum, Share(lanes.Load(v + in), lanes, in, out, 0));
-  }
-  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>& lanes,
-                             int64_t in, int64_t out, int64_t) const {
-    return hn::IfThenElseZero(hn::Eq(lanes.Load(x + in), lanes.Load(y + out)),
-                              slope);
+    return hn::Add(sum,
+                   hn::IfThenElseZero(Holds(lanes, in, lanes.Load(y + out)),
+                                      lanes.Load(v + in)));
   }
   const T *x, *y, *v;
 };
+
+template <class T, class Rule>
+constexpr bool kAtMaxima = std::is_same_v<Rule, MaximaRule<T>>;
 
 template <class T>
 struct AverageRule {
@@ -80,8 +86,8 @@ struct AverageRule {
                             int64_t in, int64_t, int64_t) const {
     return hn::MulAdd(lanes.Load(v + in), hn::Set(Tag<T>(), factor), sum);
   }
-  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>&, int64_t,
-                             int64_t, int64_t) const {
+  HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>&,
+                             int64_t) const {
     return hn::Mul(slope, hn::Set(Tag<T>(), factor));
   }
   const T* v;
@@ -97,7 +103,7 @@ struct WeightedRule {
     return hn::MulAdd(lanes.Load(v + in), lanes.Load(w + weight), sum);
   }
   HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>& lanes,
-                             int64_t, int64_t, int64_t weight) const {
+                             int64_t weight) const {
     return hn::Mul(slope, lanes.Load(w + weight));
   }
   const T *v, *w;
@@ -143,9 +149,9 @@ HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
     for (int i = 0; i < kCount; ++i) {
       const int64_t at = out + i * channels + c;
       Vector<T> total = Rule::kStart == 0 ? earlier[i] : sums[i];
-      if constexpr (requires { &Rule::Divisor; }) {
-        total =
-            hn::Div(total, rule.Divisor(lanes, taps, in + i * step + c, at));
+      if constexpr (kAtMaxima<T, Rule>) {
+        total = hn::Div(total, rule.CountTies(lanes, taps, in + i * step + c,
+                                              lanes.Load(rule.y + at)));
       }
       finish.Store(total, lanes, y, at);
     }
@@ -185,6 +191,37 @@ void Gather(const Context& ctx, const Window& window, const Rule& rule,
               });
 }
 
+template <size_t kCount>
+HWY_INLINE std::array<Tap, kCount> FirstTaps(std::span<const Tap> taps) {
+  std::array<Tap, kCount> first;
+  for (size_t t = 0; t < kCount; ++t) first[t] = taps[t];
+  return first;
+}
+
+// One vector of channels, from `channel` on.
+template <class T, class Rule, class Taps>
+HWY_INLINE void ScatterWindow(const Rule& rule, const Taps& taps,
+                              const FirstLanes<T>& lanes, int64_t in,
+                              int64_t out, int64_t channel, int64_t channels,
+                              bool adds, T* dx) {
+  Vector<T> slope = lanes.Load(rule.v + out), most = slope;
+  if constexpr (kAtMaxima<T, Rule>) {
+    most = lanes.Load(rule.y + out);
+    slope = hn::Div(slope, rule.CountTies(lanes, taps, in, most));
+  }
+  for (const Tap& tap : taps) {
+    const int64_t at = in + tap.offset;
+    Vector<T> v;
+    if constexpr (kAtMaxima<T, Rule>) {
+      v = hn::IfThenElseZero(rule.Holds(lanes, at, most), slope);
+    } else {
+      v = rule.Share(slope, lanes, tap.index * channels + channel);
+    }
+    if (adds) v = hn::Add(v, lanes.Load(dx + at));
+    lanes.Store(v, dx + at);
+  }
+}
+
 // The channels [first, last) of one image.
 template <class T, class Rule>
 void ScatterImage(const Window window, int64_t image, int64_t first,
@@ -204,24 +241,28 @@ void ScatterImage(const Window window, int64_t image, int64_t first,
   for (Stretches s(window, image * lines, (image + 1) * lines); s.Next();) {
     const std::span<const Tap> taps = s.taps;
     if constexpr (requires { &Rule::Begin; }) rule.Begin(window, taps.size());
-    int64_t in = s.input * channels, out = s.output * channels;
-    for (int64_t left = s.count; left > 0; --left) {
-      for (int64_t c = first; c < last; c += kLanes<T>) {
-        const FirstLanes<T> lanes = LanesOf<T>(last - c);
-        Vector<T> slope = lanes.Load(rule.v + out + c);
-        if constexpr (requires { &Rule::Divisor; }) {
-          slope = hn::Div(slope, rule.Divisor(lanes, taps, in + c, out + c));
+    const auto scatter = [&](const auto& own) HWY_ATTR {
+      int64_t in = s.input * channels, out = s.output * channels;
+      for (int64_t left = s.count; left > 0; --left) {
+        for (int64_t c = first; c < last; c += kLanes<T>) {
+          ScatterWindow(rule, own, LanesOf<T>(last - c), in + c, out + c, c,
+                        channels, adds, dx);
         }
-        for (const Tap& tap : taps) {
-          const int64_t at = in + c + tap.offset;
-          Vector<T> v =
-              rule.Share(slope, lanes, at, out + c, tap.index * channels + c);
-          if (adds) v = hn::Add(v, lanes.Load(dx + at));
-          lanes.Store(v, dx + at);
-        }
+        in += step, out += channels;
       }
-      in += step, out += channels;
+    };
+    // The common pools keep their taps' offsets in registers.
+    if constexpr (kAtMaxima<T, Rule>) {
+      if (taps.size() == 4) {
+        scatter(FirstTaps<4>(taps));
+        continue;
+      }
+      if (taps.size() == 9) {
+        scatter(FirstTaps<9>(taps));
+        continue;
+      }
     }
+    scatter(taps);
   }
 }
 
