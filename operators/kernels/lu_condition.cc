@@ -1,8 +1,10 @@
 #include "doppio/operators/kernels/lu_condition.h"
 
 #include <algorithm>
+#include <complex>
 
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/lu_rows.h"
 
 namespace doppio::kernels {
 namespace {
@@ -13,18 +15,20 @@ int ExponentOf(R largest) {
                                              : kLeastPower<R>);
 }
 
+template <class T>
+constexpr int64_t kParts = kIsComplex<T> ? 2 : 1;
+
+// Copies as well.
 template <class T, class R>
-void FindLargest(int64_t n, const T* a, R* of_rows, R* __restrict of_columns) {
-  std::fill_n(of_columns, n, 0);
-  for (int64_t i = 0; i < n; ++i, a += n) {
-    R largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t j = 0; j < n; ++j) {
-      const R size = SizeOfEntry(a[j]), before = of_columns[j];
-      largest = largest > size ? largest : size;
-      of_columns[j] = before > size ? before : size;
-    }
-    of_rows[i] = largest;
+void FindLargest(const Context& ctx, int64_t n, const T* from, T* to,
+                 R* of_rows, R* of_columns) {
+  const Scratch<R> of_parts(n * kParts<T>);
+  internal::CopyAndFindLargest(
+      ctx, n, n * kParts<T>, reinterpret_cast<const R*>(from),
+      reinterpret_cast<R*>(to), of_rows, of_parts.data());
+  for (int64_t j = 0; j < n; ++j) {
+    of_columns[j] =
+        std::max(of_parts[j * kParts<T>], of_parts[(j + 1) * kParts<T> - 1]);
   }
 }
 
@@ -43,12 +47,11 @@ void ScaleLines(int64_t n, bool rows, R* scales, T* a) {
 }  // namespace
 
 template <class T>
-bool Equilibrate(int64_t n, const T* a, T* scaled, RealOf<T>* row_scales,
-                 RealOf<T>* column_scales) {
+bool Equilibrate(const Context& ctx, int64_t n, const T* a, T* scaled,
+                 RealOf<T>* row_scales, RealOf<T>* column_scales) {
   using R = RealOf<T>;
   const Scratch<R> unread(n);
-  std::copy_n(a, n * n, scaled);
-  FindLargest(n, scaled, row_scales, column_scales);
+  FindLargest(ctx, n, a, scaled, row_scales, column_scales);
   R least = std::numeric_limits<R>::infinity(), most = 0;
   for (int64_t i = 0; i < n; ++i) {
     least = std::min({least, row_scales[i], column_scales[i]});
@@ -61,42 +64,38 @@ bool Equilibrate(int64_t n, const T* a, T* scaled, RealOf<T>* row_scales,
   }
   if (excess < 0) {
     ScaleLines(n, true, row_scales, scaled);
-    FindLargest(n, scaled, unread.data(), column_scales);
+    FindLargest(ctx, n, scaled, scaled, unread.data(), column_scales);
     ScaleLines(n, false, column_scales, scaled);
   } else {
     ScaleLines(n, false, column_scales, scaled);
-    FindLargest(n, scaled, row_scales, unread.data());
+    FindLargest(ctx, n, scaled, scaled, row_scales, unread.data());
     ScaleLines(n, true, row_scales, scaled);
   }
   return true;
 }
 
 template <class T>
-bool ExceedsNoise(int64_t n, const T* lu, const T* x, const T* y) {
+bool ExceedsNoise(const Context& ctx, int64_t n, const T* lu, const T* x,
+                  const T* y) {
   using R = RealOf<T>;
-  // By k, the sum of |y[i] L[i, k]|^2 over the rows that are done.
-  const Scratch<R> scratch(n);
-  R* __restrict const left = scratch.data();
-  std::fill_n(left, n, 0);
-  R signal = 0, noise = 0;
-  for (int64_t k = n - 1; k >= 0; --k) {
-    const T* const row = lu + k * n;
-    const R weight = std::norm(y[k]);
-    R right = 0;
-#pragma omp simd reduction(+ : right)
-    for (int64_t j = k; j < n; ++j)
-      right += std::norm(row[j]) * std::norm(x[j]);
-#pragma omp simd
-    for (int64_t j = 0; j < k; ++j) left[j] += weight * std::norm(row[j]);
-    noise += (left[k] + weight) * right;
+  const Scratch<R> x_squares(n * kParts<T>), y_squares(n);
+  R signal = 0;
+  for (int64_t k = 0; k < n; ++k) {
+    std::fill_n(&x_squares[k * kParts<T>], kParts<T>, std::norm(x[k]));
+    y_squares[k] = std::norm(y[k]);
     signal += std::norm(x[k]);
   }
-  return NoiseMargin<R>(n) * std::sqrt(noise) < signal;
+  const R squared_noise =
+      internal::SquaredNoise(ctx, n, kParts<T>, reinterpret_cast<const R*>(lu),
+                             x_squares.data(), y_squares.data());
+  return NoiseMargin<R>(n) * std::sqrt(squared_noise) < signal;
 }
 
-#define DOPPIO_INSTANTIATE(T)                                               \
-  template bool Equilibrate(int64_t, const T*, T*, RealOf<T>*, RealOf<T>*); \
-  template bool ExceedsNoise(int64_t, const T*, const T*, const T*)
+#define DOPPIO_INSTANTIATE(T)                                                  \
+  template bool Equilibrate(const Context&, int64_t, const T*, T*, RealOf<T>*, \
+                            RealOf<T>*);                                       \
+  template bool ExceedsNoise(const Context&, int64_t, const T*, const T*,      \
+                             const T*)
 DOPPIO_INSTANTIATE(float);
 DOPPIO_INSTANTIATE(double);
 DOPPIO_INSTANTIATE(Complex64);

@@ -19,10 +19,10 @@
 #define DOPPIO_OPERATORS_KERNELS_LU_CONDITION_H_
 
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <limits>
 
+#include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
 
 namespace doppio::kernels {
@@ -37,7 +37,8 @@ inline constexpr R kLeastPower = std::numeric_limits<R>::min();
 template <class R>
 inline constexpr R kMostPower = 1 / std::numeric_limits<R>::min();
 
-// Of the largest entries of all rows and columns.
+// Of the largest entries of all rows and columns. A complex entry is as large
+// as the larger of its parts.
 template <class R>
 constexpr bool IsWellScaled(R least, R most) {
   return most <= least * kMostSpread && most <= kMostSize &&
@@ -60,26 +61,20 @@ R NoiseMargin(int64_t n) {
          std::numeric_limits<R>::epsilon();
 }
 
-// The rest is for one row-major matrix of order n in the host's memory.
-
-template <class T>
-RealOf<T> SizeOfEntry(T x) {
-  if constexpr (kIsComplex<T>) {
-    return std::abs(x.real()) + std::abs(x.imag());
-  } else {
-    return std::abs(x);
-  }
-}
+// The rest is for one row-major matrix of order n in the host's memory,
+// within the caller's Launch.
 
 // Copies A to `scaled`. If it is badly scaled, equilibrates the copy, fills the
 // scales and returns true.
 template <class T>
-bool Equilibrate(int64_t n, const T* a, T* scaled, RealOf<T>* row_scales,
-                 RealOf<T>* column_scales);
+bool Equilibrate(const Context& ctx, int64_t n, const T* a, T* scaled,
+                 RealOf<T>* row_scales, RealOf<T>* column_scales);
 
-// Whether the signal does, for the factors in `lu`. False if either is NaN.
+// Whether the signal exceeds the noise by the margin, for the factors in `lu`.
+// False if either is NaN.
 template <class T>
-bool ExceedsNoise(int64_t n, const T* lu, const T* x, const T* y);
+bool ExceedsNoise(const Context& ctx, int64_t n, const T* lu, const T* x,
+                  const T* y);
 
 }  // namespace doppio::kernels
 

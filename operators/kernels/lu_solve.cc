@@ -14,6 +14,7 @@
 #include "doppio/operators/kernels/launch.h"
 #include "doppio/operators/kernels/lu_condition.h"
 #include "doppio/operators/kernels/lu_lanes.h"
+#include "doppio/operators/kernels/lu_rows.h"
 #include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/kernels/stream.h"
 
@@ -26,6 +27,11 @@ namespace {
 }
 
 template <class T>
+RealOf<T> SizeOfEntry(T x) {
+  return std::abs(std::real(x)) + std::abs(std::imag(x));
+}
+
+template <class T>
 void SwapRows(T* __restrict x, T* __restrict y, int64_t count) {
 #pragma omp simd
   for (int64_t j = 0; j < count; ++j) std::swap(x[j], y[j]);
@@ -34,7 +40,7 @@ void SwapRows(T* __restrict x, T* __restrict y, int64_t count) {
 // P A = L U in A's place. L's diagonal of ones is not stored.
 template <class T>
 struct Lu {
-  static constexpr int64_t kLeaf = 8;
+  static constexpr int64_t kLeaf = internal::kLuLeaf;
 
   const Context& ctx;
   int64_t n;
@@ -90,20 +96,31 @@ struct Lu {
       EliminateBlock(top, middle, bottom, begin, end);
       return SolveRows(middle, bottom, begin, end);
     }
-    for (int64_t i = top + 1; i < bottom; ++i) Eliminate(i, top, i, begin, end);
+    if constexpr (kIsComplex<T>) {
+      for (int64_t i = top + 1; i < bottom; ++i)
+        Eliminate(i, top, i, begin, end);
+    } else {
+      internal::EliminateRows(ctx, bottom - top, end - begin, n, &At(top, top),
+                              &At(top, begin));
+    }
   }
 
   // Factors the columns [begin, end). A pivot of zero leaves NaN behind it.
   void Factor(int64_t begin, int64_t end) const {
-    if (end - begin <= 2 * kLeaf) return FactorLeaf(begin, end);
-    const int64_t middle = Middle(begin, end);
-    Factor(begin, middle);
-    SolveRows(begin, middle, middle, end);
-    EliminateBlock(begin, middle, n, middle, end);
-    Factor(middle, end);
+    if (end - begin > 2 * kLeaf) {
+      const int64_t middle = Middle(begin, end);
+      Factor(begin, middle);
+      SolveRows(begin, middle, middle, end);
+      EliminateBlock(begin, middle, n, middle, end);
+      Factor(middle, end);
+    } else if constexpr (kIsComplex<T>) {
+      FactorLeaf(begin, end);
+    } else {
+      internal::FactorColumns(ctx, n, begin, end, a, swaps);
+    }
   }
 
-  // The same for a few columns, in a copy where each is contiguous.
+  // The same for a few complex columns, in a copy where each is contiguous.
   void FactorLeaf(int64_t begin, int64_t end) const {
     const int64_t rows = n - begin, cols = end - begin;
     const Matrix<T> copy{columns, rows, cols, 1, rows};
@@ -130,16 +147,10 @@ struct Lu {
     }
   }
 
-  // A NaN may lose, but it spreads along its row all the same.
   static int64_t Largest(const T* x, int64_t count) {
-    RealOf<T> largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = 0; i < count; ++i) {
-      largest = largest > SizeOfEntry(x[i]) ? largest : SizeOfEntry(x[i]);
-    }
-    int64_t at = 0;
-    while (at + 1 < count && SizeOfEntry(x[at]) < largest) ++at;
-    return at;
+    return std::ranges::max_element(
+               x, x + count, {}, [](T entry) { return SizeOfEntry(entry); }) -
+           x;
   }
 
   // X becomes (L U)^-1 X or (L U)^-H X.
@@ -172,7 +183,7 @@ struct Lu {
     const RealOf<T> largest = SizeOfEntry(x[Largest(x, n)]);
     for (int64_t i = 0; i < n; ++i) y[i] = x[i] /= largest;
     Substitute(true, 1, y);
-    return ExceedsNoise(n, a, x, y);
+    return ExceedsNoise(ctx, n, a, x, y);
   }
 };
 
@@ -200,7 +211,7 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
   bool scaled = false, regular = false;
   for (int64_t i = begin; i < end; ++i) {
     if (const T* matrix = a + s.AOffset(i); matrix != factored) {
-      scaled = Equilibrate(n, matrix, factors.data(), row_scales.data(),
+      scaled = Equilibrate(ctx, n, matrix, factors.data(), row_scales.data(),
                            column_scales.data());
       lu.Factor(0, n);
       regular = lu.IsRegular();

@@ -22,12 +22,13 @@ namespace {
 constexpr int64_t kMostOrder = 20;  // So that a group stays in the cache.
 
 // A group of matrices, which become their factors. The scaling and the test are
-// those of lu_condition.h.
-template <class T>
+// those of lu_condition.h. kN is the order, or 0 if that is not a constant.
+template <class T, int kN>
 struct LaneFactors {
   using V = Vector<T>;
   using Mask = hn::Mask<Tag<T>>;
 
+  HWY_INLINE int order() const { return kN ? kN : any_order; }
   static HWY_INLINE V Set(T value) { return hn::Set(Tag<T>(), value); }
 
   // Rounds down to a power of two that has a reciprocal.
@@ -37,6 +38,8 @@ struct LaneFactors {
   }
 
   void Equilibrate() {
+    const int n = order();
+    V* const a = entries;
     for (int64_t j = 0; j < n; ++j) column_scales[j] = Set(0);
     V least = Set(std::numeric_limits<T>::infinity()), most = Set(0);
     for (int64_t i = 0; i < n; ++i) {
@@ -60,6 +63,8 @@ struct LaneFactors {
 
   // The scales come in as the largest entries of their lines.
   HWY_NOINLINE void Rescale(Mask well_scaled) {
+    const int n = order();
+    V* const a = entries;
     const hn::RebindToSigned<Tag<T>> integers;
     constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
     auto excess = hn::Zero(integers);
@@ -96,6 +101,7 @@ struct LaneFactors {
   }
 
   void ScaleRows(const V* scales, int64_t m, V* x) const {
+    const int n = order();
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j < m; ++j) x[i * m + j] *= scales[i];
     }
@@ -103,9 +109,11 @@ struct LaneFactors {
 
   // Exchanges row k of m columns with the row of its pivot.
   HWY_INLINE void SwapRows(int64_t k, int64_t m, V* x) const {
+    const int n = order();
     if (hn::AllTrue(Tag<T>(), pivots[k] == Set(k))) return;
     for (int64_t i = k + 1; i < n; ++i) {
       const Mask chosen = pivots[k] == Set(i);
+      if (kN == 0 && hn::AllFalse(Tag<T>(), chosen)) continue;
       for (int64_t j = 0; j < m; ++j) {
         const V upper = x[k * m + j], lower = x[i * m + j];
         x[k * m + j] = hn::IfThenElse(chosen, lower, upper);
@@ -114,29 +122,38 @@ struct LaneFactors {
     }
   }
 
+  // Each entry is finished by one sum of products, which stays in a register.
   void Factor() {
-    for (int64_t k = 0; k < n; ++k) {
-      V largest = hn::Abs(a[k * n + k]), pivot = Set(k);
-      for (int64_t i = k + 1; i < n; ++i) {
-        const V size = hn::Abs(a[i * n + k]);
-        pivot = hn::IfThenElse(size > largest, Set(i), pivot);
-        largest = hn::Max(largest, size);
-      }
+    const int n = order();
+    V* const a = entries;
+    For<kN>(0, n, [&](int k) DOPPIO_INLINE_LAMBDA {
+      V largest = Set(0), pivot = Set(k);
+      ReduceRows<kN>(
+          Terms<V>{a, n, 1, a + k, n, k}, k, n,
+          [&](int i) DOPPIO_INLINE_LAMBDA { return a[i * n + k]; },
+          [&](int i, V entry) DOPPIO_INLINE_LAMBDA {
+            a[i * n + k] = entry;
+            pivot = hn::IfThenElse(hn::Abs(entry) > largest, Set(i), pivot);
+            largest = hn::Max(largest, hn::Abs(entry));
+          });
       pivots[k] = pivot;
       SwapRows(k, n, a);
       const V inverse = inverses[k] = Set(1) / a[k * n + k];
-      for (int64_t i = k + 1; i < n; ++i) {
-        const V factor = a[i * n + k] *= inverse;
-        for (int64_t j = k + 1; j < n; ++j) {
-          a[i * n + j] = hn::NegMulAdd(factor, a[k * n + j], a[i * n + j]);
-        }
-      }
-    }
+      ReduceRows<kN>(
+          Terms<V>{a, 1, n, a + k * n, 1, k}, k + 1, n,
+          [&](int j) DOPPIO_INLINE_LAMBDA { return a[k * n + j]; },
+          [&](int j, V entry) DOPPIO_INLINE_LAMBDA {
+            a[k * n + j] = entry;
+            a[j * n + k] *= inverse;
+          });
+    });
   }
 
   // X becomes (L U)^-1 X or (L U)^-T X.
   template <bool kAdjoint>
   HWY_INLINE void Substitute(int64_t m, V* x) const {
+    const int n = order();
+    V* const a = entries;
     const int64_t down = kAdjoint ? 1 : n, across = kAdjoint ? n : 1;
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j < m; ++j) {
@@ -159,7 +176,8 @@ struct LaneFactors {
   }
 
   // X becomes A^-1 X or A^-T X.
-  void Solve(bool adjoint, int64_t m, V* x) const {
+  HWY_INLINE void Solve(bool adjoint, int64_t m, V* x) const {
+    const int n = order();
     if (scaled) ScaleRows(adjoint ? column_scales : row_scales, m, x);
     for (int64_t k = 0; !adjoint && k < n; ++k) SwapRows(k, m, x);
     adjoint ? Substitute<true>(m, x) : Substitute<false>(m, x);
@@ -168,6 +186,8 @@ struct LaneFactors {
   }
 
   Mask IsRegular() const {
+    const int n = order();
+    V* const a = entries;
     V x[kMostOrder], y[kMostOrder];
     for (int64_t i = 0; i < n; ++i) x[i] = Set(ProbeEntry(i));
     Substitute<false>(1, x);
@@ -190,21 +210,21 @@ struct LaneFactors {
     return noise * Set(NoiseMargin<T>(n) * NoiseMargin<T>(n)) < signal * signal;
   }
 
-  const int64_t n;
-  V* const a;
+  const int any_order;
+  V* const entries;
   bool scaled;
   V row_scales[kMostOrder], column_scales[kMostOrder];
   V pivots[kMostOrder], inverses[kMostOrder];  // The second are 1 / U[k, k].
 };
 
-template <class T>
+template <class T, int kN>
 void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
                  const T* a, const T* b, T* x, int32_t* info) {
   const Tag<T> d;
-  const int64_t n = s.n, m = s.m;
+  const int64_t n = kN ? kN : s.n, m = s.m;
   const Scratch<Vector<T>> entries(GroupVectors<T>(n * n));
   const Scratch<Vector<T>> columns(GroupVectors<T>(n * m));
-  LaneFactors<T> lu{n, entries.data()};
+  LaneFactors<T, kN> lu{static_cast<int>(n), entries.data()};
   for (int64_t i = begin; i < end; i += kLanes<T>) {
     const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
     LoadGroup(a, as, n * n, entries.data());
@@ -218,7 +238,11 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
     lu.Equilibrate();
     lu.Factor();
     const auto regular = lu.IsRegular();
-    lu.Solve(adjoint, m, columns.data());
+    if (m == 1) {
+      lu.Solve(adjoint, 1, columns.data());  // Without its loops over columns.
+    } else {
+      lu.Solve(adjoint, m, columns.data());
+    }
     StoreGroup(columns.data(), Group<T>::Packed(end - i, n * m), n * m,
                x + s.XOffset(i));
     if (hn::AllTrue(d, regular)) continue;
@@ -239,8 +263,13 @@ int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
   const int64_t count = CountInGroups<T>(s.batch.size());
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;
+  constexpr decltype(&SolveGroups<T, 0>) kByOrder[] = {
+      SolveGroups<T, 0>, SolveGroups<T, 0>, SolveGroups<T, 2>,
+      SolveGroups<T, 3>, SolveGroups<T, 4>, SolveGroups<T, 5>,
+      SolveGroups<T, 6>};
+  const auto solve = kByOrder[s.n < std::ssize(kByOrder) ? s.n : 0];
   ForGroups<T>(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
-    SolveGroups(s, adjoint, begin, end, a, b, x, info);
+    solve(s, adjoint, begin, end, a, b, x, info);
   });
   return count;
 }

@@ -16,7 +16,7 @@ DOPPIO_PORTABLE Real<T> EntrySize(T x) {
   if constexpr (std::is_same_v<T, Real<T>>) {
     return std::abs(x);
   } else {
-    return std::abs(x.re) + std::abs(x.im);
+    return Max(std::abs(x.re), std::abs(x.im));
   }
 }
 
