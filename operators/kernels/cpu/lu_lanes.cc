@@ -185,6 +185,30 @@ struct LaneFactors {
     if (scaled) ScaleRows(adjoint ? row_scales : column_scales, m, x);
   }
 
+  // The root of the sum of the squares over n - 1, before Factor.
+  V TypicalValue() const {
+    const int n = order();
+    V total = Set(0);
+    for (int i = 0; i < n; ++i) {
+      V row = Set(0);
+      for (int j = 0; j < n; ++j) {
+        row = hn::MulAdd(entries[i * n + j], entries[i * n + j], row);
+      }
+      total += row;
+    }
+    return hn::Sqrt(total * Set(T{1} / std::max(n - 1, 1)));
+  }
+
+  // Whether all lanes are sure to pass the test, which takes longer. The least
+  // singular value is at least |det| / typical^(n - 1), and with partial
+  // pivoting the noise is less than 2^n n typical.
+  bool AreClearlyRegular(V typical) const {
+    const int n = order();
+    V excess = Set(NoiseMargin<T>(n) * (n << n));
+    for (int k = 0; k < n; ++k) excess *= typical * inverses[k];
+    return hn::AllTrue(Tag<T>(), hn::Abs(excess) < Set(1));
+  }
+
   Mask IsRegular() const {
     const int n = order();
     V* const a = entries;
@@ -236,8 +260,8 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
       for (int64_t k = 0; k < m; ++k) columns[k * m + k] = hn::Set(d, 1);
     }
     lu.Equilibrate();
+    const Vector<T> typical = lu.TypicalValue();
     lu.Factor();
-    const auto regular = lu.IsRegular();
     if (m == 1) {
       lu.Solve(adjoint, 1, columns.data());  // Without its loops over columns.
     } else {
@@ -245,9 +269,9 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
     }
     StoreGroup(columns.data(), Group<T>::Packed(end - i, n * m), n * m,
                x + s.XOffset(i));
-    if (hn::AllTrue(d, regular)) continue;
+    if (lu.AreClearlyRegular(typical)) continue;
     T flags[kLanes<T>];
-    hn::StoreU(hn::IfThenElseZero(regular, hn::Set(d, 1)), d, flags);
+    hn::StoreU(hn::IfThenElseZero(lu.IsRegular(), hn::Set(d, 1)), d, flags);
     for (int64_t k = i; k < std::min(end, i + kLanes<T>); ++k) {
       if (flags[k - i] == 0) internal::RejectSystem(s, k, a, x, info);
     }
