@@ -1,34 +1,112 @@
 #include "doppio/workspace/check/test_device.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
+#include <list>
 #include <map>
 #include <mutex>
-#include <vector>
+#include <system_error>
 
 #include "doppio/core/error.h"
+#include "doppio/core/shape.h"
 
 namespace doppio {
 namespace {
 
-constexpr int kPoison = 0xff;
+void ExpectMemory(bool granted) {
+  DOPPIO_ENFORCE(granted, "the test device cannot get memory: {}",
+                 std::generic_category().message(errno));
+}
 
-// While no kernel runs, each block's contents are kept in a vault, and the
-// block itself holds poison.
+// Addresses that show either their contents or poison. The two are the halves
+// of a file in memory, so that a switch copies nothing: with copies, a net
+// would cost its steps times its size.
+class Region {
+ public:
+  explicit Region(int64_t size) : size_(size) {
+    ExpectMemory(file_.descriptor >= 0 &&
+                 ftruncate(file_.descriptor, 2 * size) == 0);
+    // The addresses come first, and then both halves, which are always in view.
+    start_ = Map(nullptr, 3 * size, MAP_SHARED, 0);
+    Map(start_ + size, 2 * size, MAP_SHARED | MAP_FIXED, 0);
+  }
+  ~Region() { munmap(start_, 3 * size_); }
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  // What is written to the poison is lost at the next call.
+  void Show(bool contents) const {
+    Map(start_, size_, MAP_FIXED | (contents ? MAP_SHARED : MAP_PRIVATE),
+        contents ? 0 : size_);
+  }
+  char* ContentsOf(const void* address) const {
+    return start_ + size_ + (static_cast<const char*>(address) - start_);
+  }
+
+  bool Fits(int64_t bytes) const { return used_ + bytes <= size_; }
+  // The block's contents start as poison too. Room is not given twice.
+  char* Take(int64_t bytes) {
+    constexpr int kPoison = 0xff;
+    char* const block = start_ + used_;
+    std::memset(ContentsOf(block), kPoison, bytes);
+    std::memset(ContentsOf(block) + size_, kPoison, bytes);
+    used_ += bytes;
+    return block;
+  }
+
+  int64_t blocks = 0;  // Those that are not yet freed.
+
+ private:
+  struct File {
+    ~File() { close(descriptor); }
+    const int descriptor = memfd_create("doppio-test-device", MFD_CLOEXEC);
+  };
+
+  char* Map(char* at, int64_t bytes, int flags, int64_t offset) const {
+    void* const start = mmap(at, bytes, PROT_READ | PROT_WRITE, flags,
+                             file_.descriptor, offset);
+    ExpectMemory(start != MAP_FAILED);
+    return static_cast<char*>(start);
+  }
+
+  const File file_ = {};
+  const int64_t size_;
+  char* start_ = nullptr;
+  int64_t used_ = 0;
+};
+
+// While no kernel runs, its blocks show poison.
 class HiddenMemory final : public Memory {
  public:
   void* Allocate(int64_t bytes) const override {
-    auto* block = static_cast<char*>(HostMemory().Allocate(bytes));
-    std::memset(block, kPoison, bytes);
+    constexpr int64_t kLeastRegion = 1 << 20;
+    EnforceFitsInMemory(bytes);
+    const int64_t room = RoundUp(bytes, kAlignment) + kAlignment;
     const std::lock_guard lock(mutex_);
-    vaults_[block].assign(block, block + bytes);
+    if (regions_.empty() || !regions_.back().Fits(room)) {
+      // Each is as large as all that is in use, so there are few.
+      regions_.emplace_back(RoundUp(in_use_ + room, kLeastRegion))
+          .Show(kernels_ > 0);
+    }
+    const auto region = std::prev(regions_.end());
+    char* const block = region->Take(room);
+    ++region->blocks;
+    in_use_ += bytes;
+    blocks_[block] = {bytes, region};
     return block;
   }
 
   void Free(void* data) const override {
     const std::lock_guard lock(mutex_);
-    vaults_.erase(static_cast<char*>(data));
-    HostMemory().Free(data);
+    const auto entry = blocks_.extract(static_cast<char*>(data));
+    if (entry.empty()) return;
+    const auto [bytes, region] = entry.mapped();
+    in_use_ -= bytes;
+    if (--region->blocks == 0) regions_.erase(region);
   }
 
   void Copy(const void* from, void* to, int64_t bytes) const override {
@@ -43,36 +121,38 @@ class HiddenMemory final : public Memory {
   void BeginKernel() const override {
     const std::lock_guard lock(mutex_);
     if (kernels_++ > 0) return;
-    for (auto& [block, vault] : vaults_) {
-      std::copy(vault.begin(), vault.end(), block);
-    }
+    for (const Region& region : regions_) region.Show(true);
   }
 
   void EndKernel() const override {
     const std::lock_guard lock(mutex_);
     if (--kernels_ > 0) return;
-    for (auto& [block, vault] : vaults_) {
-      std::copy_n(block, vault.size(), vault.begin());
-      std::memset(block, kPoison, vault.size());
-    }
+    for (const Region& region : regions_) region.Show(false);
   }
 
  private:
-  // Where the bytes at an address are now. Null if it is the host's.
+  struct Block {
+    int64_t bytes;
+    std::list<Region>::iterator region;
+  };
+
+  // Where the bytes at an address are kept. Null if it is the host's.
   char* Contents(const void* address, int64_t bytes) const {
-    auto entry = vaults_.upper_bound(static_cast<const char*>(address));
-    if (entry == vaults_.begin()) return nullptr;
-    auto& [block, vault] = *--entry;
-    const int64_t offset = static_cast<const char*>(address) - block;
-    if (offset >= std::ssize(vault)) return nullptr;
-    DOPPIO_ENFORCE(offset + bytes <= std::ssize(vault),
+    auto entry = blocks_.upper_bound(static_cast<const char*>(address));
+    if (entry == blocks_.begin()) return nullptr;
+    const auto& [start, block] = *--entry;
+    const int64_t offset = static_cast<const char*>(address) - start;
+    if (offset >= block.bytes) return nullptr;
+    DOPPIO_ENFORCE(offset + bytes <= block.bytes,
                    "a copy overruns a block of the test device by {} bytes",
-                   offset + bytes - std::ssize(vault));
-    return (kernels_ > 0 ? block : vault.data()) + offset;
+                   offset + bytes - block.bytes);
+    return block.region->ContentsOf(address);
   }
 
   mutable std::mutex mutex_;
-  mutable std::map<char*, std::vector<char>, std::less<>> vaults_;
+  mutable std::list<Region> regions_;
+  mutable std::map<char*, Block, std::less<>> blocks_;
+  mutable int64_t in_use_ = 0;
   mutable int kernels_ = 0;
 };
 
