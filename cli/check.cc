@@ -65,8 +65,8 @@ std::vector<CheckReport> Reports(const Operands& operands) {
 
 int RunCheck(const Operands& operands) {
   const std::vector<CheckReport> reports = Reports(operands);
-  fmt::print("{}",
-             FLAGS_json ? ReportsAsJson(reports) : ReportsAsText(reports));
+  fmt::print("{}", FLAGS_json ? ReportsAsJson(reports)
+                              : PrintableLines(ReportsAsText(reports)));
   std::fflush(stdout);
   DOPPIO_ENFORCE(Passed(reports), "the check did not pass");
   return 0;

@@ -144,7 +144,7 @@ std::vector<Batches::File> ListedFiles(std::string_view list) {
                               ? std::string::npos
                               : item.find('=');
     if (equals == std::string::npos) {
-      files.push_back({std::filesystem::path(item).stem(), item});
+      files.push_back({DefaultBlobName(item), item});
       continue;
     }
     const std::string name = item.substr(0, equals),
@@ -228,7 +228,7 @@ void DeliverOutputs(const Workspace& workspace,
   }
   if (FLAGS_output.empty()) {
     for (const auto& [name, tensor] : outputs) {
-      fmt::print("{}: {}\n{}\n", name, tensor.type().ToString(),
+      fmt::print("{}: {}\n{}\n", Printable(name), tensor.type().ToString(),
                  ElementsAsText(tensor));
     }
   } else if (Extension(FLAGS_output) == ".npy") {

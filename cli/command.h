@@ -4,13 +4,16 @@
 #ifndef DOPPIO_CLI_COMMAND_H_
 #define DOPPIO_CLI_COMMAND_H_
 
+#include <fmt/core.h>
 #include <gflags/gflags.h>
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "doppio/core/text.h"
 #include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/train/batches.h"
@@ -51,6 +54,13 @@ struct Registration {
   explicit Registration(Command command);
 };
 const std::vector<Command>& Commands();
+
+// For text that quotes names from files, which may hold escape codes.
+template <class... Args>
+void Print(fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print("{}",
+             PrintableLines(fmt::format(format, std::forward<Args>(args)...)));
+}
 
 // Whether the flag was on the command line.
 bool WasGiven(const char* flag);

@@ -54,8 +54,8 @@ int CompressLayer(const Operands& operands) {
     WriteTensors(FLAGS_output_params, result.parameters);
     WriteNet(FLAGS_output, result.net);
   }
-  fmt::print(
-      "{}", FLAGS_json ? CompressionAsJson(result) : CompressionAsText(result));
+  fmt::print("{}", FLAGS_json ? CompressionAsJson(result)
+                              : PrintableLines(CompressionAsText(result)));
   return 0;
 }
 

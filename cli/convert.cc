@@ -55,7 +55,7 @@ int Convert(const Operands& operands) {
     fmt::print(stderr,
                "doppio: {} is written, but needs operators that Doppio lacks: "
                "{}\n",
-               FLAGS_output, Join({unknown.begin(), unknown.end()}));
+               FLAGS_output, Printable(Join({unknown.begin(), unknown.end()})));
   }
   return 0;
 }

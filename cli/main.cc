@@ -172,7 +172,8 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::fputs("doppio: out of memory\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "doppio: %s\n", error.what());
+    std::fprintf(stderr, "doppio: %s\n",
+                 doppio::PrintableLines(error.what()).c_str());
   }
   return 1;
 }

@@ -36,7 +36,7 @@ void PrintTable(const TaggedNet& tagged) {
   for (const CurvatureBlock& block : tagged.blocks)
     width = std::max(width, Join(block.parameters).size());
   for (const CurvatureBlock& block : tagged.blocks) {
-    fmt::print(
+    Print(
         "{:{}}  {:15}  {}\n", Join(block.parameters), width, block.kind_name(),
         !block.factors.empty() ? fmt::format("factors {} and {}",
                                              block.factors[0], block.factors[1])
@@ -48,10 +48,10 @@ void PrintTable(const TaggedNet& tagged) {
     std::vector<std::string> settings;
     for (const Argument& arg : ArgumentsOf(def))
       settings.push_back(arg.name() + " " + arg.ToString());
-    fmt::print("Loss on {}: {}\n", def.input(0), Join(settings));
+    Print("Loss on {}: {}\n", def.input(0), Join(settings));
   }
   if (!tagged.untagged_loss.empty())
-    fmt::print("The loss has no tag: {}.\n", tagged.untagged_loss);
+    Print("The loss has no tag: {}.\n", tagged.untagged_loss);
 }
 
 int Tag(const Operands& operands) {

@@ -165,8 +165,7 @@ void ListParameters(const Workspace& workspace, const Trainer& trainer) {
   }
   fmt::print("Training {} numbers with {}:\n", count, FLAGS_optimizer);
   for (const std::string& name : trainer.parameters()) {
-    fmt::print("  {:{}}  {}\n", name, width,
-               workspace.Get(name).type().ToString());
+    Print("  {:{}}  {}\n", name, width, workspace.Get(name).type().ToString());
   }
   std::fflush(stdout);
 }

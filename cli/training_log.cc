@@ -70,7 +70,8 @@ void TrainingLog::ShowProgress(int64_t step, double loss) {
 }
 
 void TrainingLog::Say(const std::string& line) {
-  ShowIfPossible(fmt::format("{}{}\n", is_terminal_ ? "\r\033[K" : "", line));
+  ShowIfPossible(fmt::format("{}{}\n", is_terminal_ ? "\r\033[K" : "",
+                             PrintableLines(line)));
 }
 
 void TrainingLog::AddRow(int64_t step, const std::vector<double>& values) {

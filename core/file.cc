@@ -5,11 +5,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cerrno>
 #include <climits>
 #include <cstring>
 #include <filesystem>
+#include <locale>
 #include <optional>
 #include <random>
 #include <utility>
@@ -125,7 +125,7 @@ fs::path FollowLinks(fs::path path) {
 
 std::string Extension(const std::string& path) {
   std::string extension = fs::path(path).extension();
-  for (char& c : extension) c = std::tolower(static_cast<unsigned char>(c));
+  for (char& c : extension) c = std::tolower(c, std::locale::classic());
   return extension;
 }
 

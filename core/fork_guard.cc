@@ -6,6 +6,7 @@
 #include <atomic>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 namespace doppio {
 namespace {
@@ -17,6 +18,12 @@ std::atomic<int> guarded_threads = 0;
 std::mutex fork_mutex;
 std::atomic<bool> is_forking = false;
 
+// Never destroyed: a host may fork during its exit.
+std::vector<ForkHandlers>& AddedHandlers() {
+  static auto& handlers = *new std::vector<ForkHandlers>;
+  return handlers;
+}
+
 void CountThreadAsGuarded() {
   ++guarded_threads;
   if (!is_forking) [[likely]]
@@ -26,26 +33,25 @@ void CountThreadAsGuarded() {
   ++guarded_threads;
 }
 
-void WaitForGuards() {
+void WaitForGuards() noexcept {
   if (guard_depth > 0) --guarded_threads;
   fork_mutex.lock();
   is_forking = true;
   while (guarded_threads > 0) usleep(100);
+  for (const ForkHandlers& handlers : AddedHandlers()) handlers.before();
 }
 
-void AdmitGuardsInParent() {
+void AdmitGuards(bool is_child) noexcept {
+  for (const ForkHandlers& handlers : AddedHandlers()) handlers.after(is_child);
+  if (is_child)
+    guarded_threads = 0;  // One may have been about to see the flag.
   if (guard_depth > 0) ++guarded_threads;
   is_forking = false;
   fork_mutex.unlock();
 }
 
-void AdmitGuardsInChild() {
-  guarded_threads = 0;  // One may have been about to see the flag.
-  AdmitGuardsInParent();
-}
-
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork(WaitForGuards, AdmitGuardsInParent, AdmitGuardsInChild);
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(
+    WaitForGuards, [] { AdmitGuards(false); }, [] { AdmitGuards(true); });
 
 }  // namespace
 
@@ -64,6 +70,13 @@ ForkGuard::Pause::Pause() : depth_(std::exchange(guard_depth, 0)) {
 ForkGuard::Pause::~Pause() {
   if (depth_ > 0) CountThreadAsGuarded();
   guard_depth = depth_;
+}
+
+void AddForkHandlers(ForkHandlers handlers) {
+  static std::mutex mutex;
+  const ForkGuard guard;
+  const std::lock_guard lock(mutex);
+  AddedHandlers().push_back(std::move(handlers));
 }
 
 }  // namespace doppio

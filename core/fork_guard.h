@@ -4,6 +4,8 @@
 #ifndef DOPPIO_CORE_FORK_GUARD_H_
 #define DOPPIO_CORE_FORK_GUARD_H_
 
+#include <functional>
+
 namespace doppio {
 
 // While one exists, a fork() in another thread waits. Guards may nest, and do
@@ -28,6 +30,14 @@ class ForkGuard {
     int depth_;
   };
 };
+
+// As for pthread_atfork, but they run while no other thread has a guard. So
+// they may take a lock that guarded threads need.
+struct ForkHandlers {
+  std::function<void()> before;
+  std::function<void(bool is_child)> after;
+};
+void AddForkHandlers(ForkHandlers handlers);
 
 }  // namespace doppio
 

@@ -11,6 +11,6 @@
 #include "doppio/core/text.h"
 
 // Takes a format and its arguments, which are evaluated only if it is shown.
-#define DOPPIO_LOG(...) VLOG(1) << fmt::format(__VA_ARGS__)
+#define DOPPIO_LOG(...) VLOG(1) << ::doppio::Printable(fmt::format(__VA_ARGS__))
 
 #endif  // DOPPIO_CORE_LOG_H_

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <locale>
 
 #include "doppio/core/error.h"
 #include "doppio/core/text.h"
@@ -64,8 +65,7 @@ bool Convert(const Argument& a, DType& value) {
   }
   std::string name;
   if (!Convert(a, name)) return false;
-  for (char& c : name)
-    c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+  for (char& c : name) c = std::tolower(c, std::locale::classic());
   if (name == "float") name = "float32";
   if (name == "double") name = "float64";
   for (int i = 0; i < kNumDTypes; ++i) {

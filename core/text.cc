@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 #include <cstdint>
+#include <locale>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -13,8 +13,8 @@ namespace {
 
 // Edits that turn a into b, ignoring case. Swapping neighbours is one edit.
 size_t EditDistance(std::string_view a, std::string_view b) {
-  const auto same = [](unsigned char x, unsigned char y) {
-    return std::tolower(x) == std::tolower(y);
+  const auto same = [&ascii = std::locale::classic()](char x, char y) {
+    return std::tolower(x, ascii) == std::tolower(y, ascii);
   };
   std::vector<size_t> before(b.size() + 1), above(b.size() + 1);
   std::vector<size_t> row(b.size() + 1);
@@ -76,6 +76,17 @@ std::string Join(const std::vector<std::string>& parts,
     text += parts[i];
   }
   return text;
+}
+
+std::string PrintableLines(std::string_view text) {
+  std::string shown;
+  while (true) {
+    const size_t end = text.find('\n');
+    shown += Printable(text.substr(0, end));
+    if (end == std::string_view::npos) return shown;
+    shown += '\n';
+    text.remove_prefix(end + 1);
+  }
 }
 
 std::string Suggestion(std::string_view misspelt,

@@ -17,6 +17,9 @@ std::string Join(const std::vector<std::string>& parts,
 // spelled out, as in \x1b. Applying it twice changes nothing more.
 std::string Printable(std::string_view text);
 
+// The same for each line of a text.
+std::string PrintableLines(std::string_view text);
+
 // `; did you mean "X"?` for the nearest of `names`, or nothing if none is near.
 std::string Suggestion(std::string_view misspelt,
                        const std::vector<std::string>& names);

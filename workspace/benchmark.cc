@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "doppio/core/text.h"
+#include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/json.h"
 
 namespace doppio {
@@ -41,6 +42,7 @@ Timing TimeRuns(Net& net, Workspace& workspace,
     fresh.push_back(&workspace.MutableBlob(name));
   }
   const auto time = [&](int64_t count) {
+    InterruptHook::Poll();
     const Clock::time_point start = Clock::now();
     for (int64_t i = 0; i < count; ++i) {
       for (Blob* blob : fresh) blob->mutable_tensor();

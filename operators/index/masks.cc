@@ -128,6 +128,7 @@ struct UnsortedSegmentSum {
         .Input("data", "[n, ...]")
         .Input("segment_ids", "[n]", kNoGradient)
         .Output("Y", "[num_segments, ...]")
+        .Aggregates(Aggregation::kSum)
         .Arg("num_segments", &num_segments,
              "If negative, one more than the largest id.");
   }

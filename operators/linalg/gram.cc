@@ -18,6 +18,7 @@ struct Gram {
          "types it takes half of a product's arithmetic.")
         .Input("X", "[..., m, n]")
         .Output("Y", "[..., n, n], exactly Hermitian.")
+        .Aggregates(Aggregation::kSum)
         .Arg("scale", &scale, "A factor for the result.")
         .OnDevice();
   }

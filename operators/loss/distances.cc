@@ -51,7 +51,9 @@ struct RowDistance {
     s.Doc(distance->doc)
         .Input("X")
         .Input("Y", "Of the same shape.")
-        .Output("Z", "One for each row.");
+        .Output("Z", "One for each row.")
+        .Aggregates(distance->last_axis_mean ? Aggregation::kMean
+                                             : Aggregation::kSum);
   }
 
   void Expand(Builder& b) const {

@@ -190,6 +190,7 @@ struct Accuracy {
         .Input("X", "[..., classes]", kNoGradient)
         .Input("labels", "One for each row.", kNoGradient)
         .Output("accuracy", "A scalar.", kNoGradient)
+        .Aggregates(Aggregation::kMean)
         .Arg("top_k", &top_k, "At least 1.")
         .NoGradient("it counts")
         .OnDevice();

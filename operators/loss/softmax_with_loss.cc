@@ -63,8 +63,14 @@ struct SoftmaxWithLoss : SoftmaxLoss {
         .Input("labels", "A class for each row, or probabilities.")
         .Input("weights", "One for each row.", kOptional)
         .Output("P", "Softmax(X).", kOptional)
-        .Output("loss", "A scalar.", kOptional);
+        .Output("loss", "A scalar.", kOptional)
+        .Aggregates(&SoftmaxWithLoss::Aggregated);
     DescribeArguments(s);
+  }
+
+  Aggregation Aggregated() const {
+    if (average_by_batch_size) return {Aggregation::kMean};
+    return {.kind = Aggregation::kMean, .weights = 2};
   }
 
   void Expand(Builder& b) const {

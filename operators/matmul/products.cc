@@ -97,6 +97,7 @@ struct MatMul {
         .Input("A", batched ? "[..., m, k]" : "[m, k]")
         .Input("B", batched ? "[..., k, n]" : "[k, n]")
         .Output("Y", batched ? "[..., m, n]" : "[m, n]")
+        .Aggregates(Aggregation::kSum)
         .OnDevice();
     sides.DescribeTransposes(s);
     if (!batched) return sides.DescribeAxes(s);

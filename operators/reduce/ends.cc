@@ -143,7 +143,10 @@ struct ReduceEnd {
         .Input("X")
         .Input("lengths", "How many of its first terms count, for each result.",
                kNoGradient | kOptional)
-        .Output("Y", "X's shape without those axes.");
+        .Output("Y", "X's shape without those axes.")
+        .Aggregates(statistic == Statistic::kSum    ? Aggregation::kSum
+                    : statistic == Statistic::kMean ? Aggregation::kMean
+                                                    : Aggregation::kOther);
     end.Describe(s);
   }
 

@@ -104,6 +104,7 @@ struct Moments {
          "it.")
         .Input("X")
         .Output("mean")
+        .Aggregates(Aggregation::kMean)
         .Output("variance")
         .Arg("axes", &axes, kAxesDoc)
         .Arg("keepdims", &keepdims, kKeepDimsDoc);

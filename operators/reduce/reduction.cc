@@ -32,6 +32,7 @@ struct Reduction {
         .Output("Y", form == Form::kAxes   ? ""
                      : form == Form::kNorm ? "[1]"
                                            : "A scalar.")
+        .Aggregates(&Reduction::Aggregated)
         .OnDevice();
     if (form == Form::kAxes) {
       s.Arg("axes", &axes, kAxesDoc).Arg("keepdims", &keepdims, kKeepDimsDoc);
@@ -39,6 +40,11 @@ struct Reduction {
       s.Arg("average", &average, "Whether to divide by the size of X.");
     }
     if (form == Form::kNorm) s.Arg("p", &p, "1 or 2.");
+  }
+
+  Aggregation Aggregated() const {
+    if (root || reducer == Reducer::kMax || reducer == Reducer::kMin) return {};
+    return {average ? Aggregation::kMean : Aggregation::kSum};
   }
 
   Reducer Chosen() const { return p == 1 ? Reducer::kSumAbs : reducer; }

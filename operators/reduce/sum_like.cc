@@ -14,6 +14,7 @@ struct SumLike {
         .Input("X")
         .Input("like", "Only its shape matters.", kShapeOnly)
         .Output("Y", "Of the shape of `like` and the type of X.")
+        .Aggregates(Aggregation::kSum)
         .OnDevice();
   }
 

@@ -194,8 +194,7 @@ TEST_F(Job, SoDoTotalsThatAreVectorsOrCounts) {
     op { type: "Shape" input: "z" output: "rows" arg { name: "axes" ints: 0 } }
     op { type: "CastLike" input: ["rows", "b"] output: "n" }
     op { type: "Formula" input: ["a", "b", "n"] output: "loss"
-         arg { name: "formula" s: "a, b, n -> a + b / (n + 1)" }
-})");
+         arg { name: "formula" s: "a, b, n -> b / (n + 1) + a" } })");
   ExpectAsOneProcess("--optimizer sgd --fetch a,b,n");
 }
 
@@ -203,125 +202,120 @@ TEST_F(Job, SoDoMeansThatFeedTheRowsOrCountSomeOfThem) {
   SetLoss(R"(
     op { type: "ReduceFrontMean" input: "z" output: "centre" }
     op { type: "Formula" input: ["z", "centre"] output: "errors"
-         arg { name: "formula" s: "z, c -> pow(z - c, 4) + z * exp(c)" }
-}
-op {
-type:
-  "Cast" input : "weight" output : "mask" arg{name : "to" s : "bool"}
-}
+         arg { name: "formula" s: "z, c -> pow(z - c, 4) + exp(c) * z" } }
+    op { type: "Cast" input: "weight" output: "mask" arg { name: "to" s: "bool" } }
     op { type: "BooleanMask" input: ["errors", "mask"] output: "some" }
     op { type: "AveragedLoss" input: "some" output: "loss" })");
   ExpectAsOneProcess("--optimizer sgd");
-    }
+}
 
-    TEST_F(Job, RefusesWhatIsNoSumOrMeanOfRows) {
-      UseRanks(2);
-      SetLoss(R"(
+TEST_F(Job, RefusesWhatIsNoSumOrMeanOfRows) {
+  UseRanks(2);
+  SetLoss(R"(
     op { type: "ReduceFrontMax" input: "z" output: "top" }
     op { type: "SumElements" input: "top" output: "loss" })");
-      EXPECT_THAT(Doppio(Train(""), 1),
-                  HasSubstr("top: it combines the batch's rows"));
-      SetLoss(R"(
+  EXPECT_THAT(Doppio(Train(""), 1),
+              HasSubstr("top: it combines the batch's rows"));
+  SetLoss(R"(
     op { type: "MatMul" input: ["z", "z"] output: "pairs" arg { name: "trans_b" i: 1 } }
     op { type: "SumElements" input: "pairs" output: "loss" })");
-      EXPECT_THAT(Doppio(Train(""), 1),
-                  HasSubstr("pairs: it pairs the batch's rows"));
-    }
+  EXPECT_THAT(Doppio(Train(""), 1),
+              HasSubstr("pairs: it pairs the batch's rows"));
+}
 
-    TEST_F(Job, SaysWhenRowsDependOnOneAnother) {
-      SetLoss(R"(
+TEST_F(Job, SaysWhenRowsDependOnOneAnother) {
+  SetLoss(R"(
     op { type: "Transpose" input: "z" output: "columns" }
     op { type: "Softmax" input: "columns" output: "shares" }
     op { type: "SumSqrElements" input: "shares" output: "loss" })");
-      UseRanks(2);
-      const std::string printed = Doppio(Train(""));
-      EXPECT_THAT(printed, HasSubstr("will differ from one process's"));
-      EXPECT_THAT(printed, Not(HasSubstr("\033[")))
-          << "a file gets plain lines";
-    }
+  UseRanks(2);
+  const std::string printed = Doppio(Train(""));
+  EXPECT_THAT(printed, HasSubstr("will differ from one process's"));
+  EXPECT_THAT(printed, Not(HasSubstr("\033["))) << "a file gets plain lines";
+}
 
-    TEST_F(Job, EndsWhenARankDiesAndGoesOnWithAnyNumber) {
-      const std::string flags = "--optimizer kfac --lr 0.001 --report 4 ";
-      const std::string resumed = flags + "--checkpoint c.npz --resume ";
-      UseRanks(3);
-      const pid_t job = Start(Train(resumed + "--steps 1000000000"));
-      WaitUntilItPrints("step 8");
-      kill(ProcessOf(1), SIGKILL);
-      Finish(job, 128 + SIGKILL);
-      const int64_t steps = StepsIn("c.npz");
-      UseRanks(2);
-      Doppio(Train(resumed + fmt::format("--steps {}", steps + 3)));
-      UseRanks(1);
-      const std::string end = fmt::format("--steps {} --output ", steps + 6);
-      Doppio(Train(resumed + end + "resumed.npz"));
-      Doppio(Train(flags + end + "whole.npz"));
-      ExpectSameWeights("whole.npz", "resumed.npz");
-    }
+TEST_F(Job, EndsWhenARankDiesAndGoesOnWithAnyNumber) {
+  const std::string flags = "--optimizer kfac --lr 0.001 --report 4 ";
+  const std::string resumed = flags + "--checkpoint c.npz --resume ";
+  UseRanks(3);
+  const pid_t job = Start(Train(resumed + "--steps 1000000000"));
+  WaitUntilItPrints("step 8");
+  kill(ProcessOf(1), SIGKILL);
+  Finish(job, 128 + SIGKILL);
+  const int64_t steps = StepsIn("c.npz");
+  UseRanks(2);
+  Doppio(Train(resumed + fmt::format("--steps {}", steps + 3)));
+  UseRanks(1);
+  const std::string end = fmt::format("--steps {} --output ", steps + 6);
+  Doppio(Train(resumed + end + "resumed.npz"));
+  Doppio(Train(flags + end + "whole.npz"));
+  ExpectSameWeights("whole.npz", "resumed.npz");
+}
 
-    TEST_F(Job, ASignalToOneRankSavesAndStopsAll) {
-      UseRanks(2);
-      const pid_t job = Start(
-          Train("--checkpoint c.npz --steps 1000000000 --report 1000000000"));
-      WaitUntilItPrints("table");
-      kill(ProcessOf(1), SIGTERM);
-      const std::string printed = Finish(job, 1);
-      EXPECT_THAT(printed, HasSubstr(fmt::format("stopped after step {} of",
-                                                 StepsIn("c.npz"))));
-    }
+TEST_F(Job, ASignalToOneRankSavesAndStopsAll) {
+  UseRanks(2);
+  const pid_t job =
+      Start(Train("--checkpoint c.npz --steps 1000000000 --report 1000000000"));
+  WaitUntilItPrints("table");
+  kill(ProcessOf(1), SIGTERM);
+  const std::string printed = Finish(job, 1);
+  EXPECT_THAT(printed, HasSubstr(fmt::format("stopped after step {} of",
+                                             StepsIn("c.npz"))));
+}
 
-    TEST_F(Job, NamesAFaultInOneRanksRows) {
-      NamedTensors data = ReadTensors(folder_ / "data.npz");
-      data[0].second.data<double>()[0] = NAN;
-      WriteTensors(folder_ / "data.npz", data);
-      UseRanks(3);
-      EXPECT_THAT(Doppio(Train(""), 1), HasSubstr("\"x\" holds NaN"));
-    }
+TEST_F(Job, NamesAFaultInOneRanksRows) {
+  NamedTensors data = ReadTensors(folder_ / "data.npz");
+  data[0].second.data<double>()[0] = NAN;
+  WriteTensors(folder_ / "data.npz", data);
+  UseRanks(3);
+  EXPECT_THAT(Doppio(Train(""), 1), HasSubstr("\"x\" holds NaN"));
+}
 
-    TEST_F(Job, EachRankRefusesDataOfAnotherLength) {
-      for (const int r : {0, 1}) {
-        WriteTensors(folder_ / fmt::format("data-{}.npz", r),
-                     {{"x", Numbers({16 + 14 * r, 1, 3, 3}, 1)},
-                      {"word", Numbers({16 + 14 * r}, 2, 9)},
-                      {"label", Numbers({16 + 14 * r}, 3, 4)}});
-      }
-      UseRanks(2);
-      // Left to itself, mpirun may end one rank before it has printed.
-      folder_.Put("rank.sh", R"(
+TEST_F(Job, EachRankRefusesDataOfAnotherLength) {
+  for (const int r : {0, 1}) {
+    WriteTensors(folder_ / fmt::format("data-{}.npz", r),
+                 {{"x", Numbers({16 + 14 * r, 1, 3, 3}, 1)},
+                  {"word", Numbers({16 + 14 * r}, 2, 9)},
+                  {"label", Numbers({16 + 14 * r}, 3, 4)}});
+  }
+  UseRanks(2);
+  // Left to itself, mpirun may end one rank before it has printed.
+  folder_.Put("rank.sh", R"(
     program=$1 && shift
     "$program" $(echo "$@" | sed s/RANK/$OMPI_COMM_WORLD_RANK/g) 2>error-$OMPI_COMM_WORLD_RANK
     until [ -s error-0 ] && [ -s error-1 ]; do sleep 0.01; done
     exit 1)");
-      Doppio(
-          "train net.pbtxt --data data-RANK.npz --params start.npz --loss loss "
-          "--batch 7",
-          1);
-      for (const char* file : {"error-0", "error-1"})
-        EXPECT_THAT(Read(file),
-                    HasSubstr("rows is 16 on rank 0, but 30 on rank 1"));
-    }
+  Doppio(
+      "train net.pbtxt --data data-RANK.npz --params start.npz --loss loss "
+      "--batch 7",
+      1);
+  for (const char* file : {"error-0", "error-1"})
+    EXPECT_THAT(Read(file),
+                HasSubstr("rows is 16 on rank 0, but 30 on rank 1"));
+}
 
-    // It starts two copies of itself, which act as hosts.
-    TEST_F(Job, IsTheHostsIfThatHasCalledMpiInit) {
-      if (!std::getenv("DOPPIO_TEST_IS_HOST")) {
-        UseRanks(2);
-        folder_.Put(
-            "rank.sh",
-            fmt::format("DOPPIO_TEST_IS_HOST=1 exec '{}' "
-                        "--gtest_color=no --gtest_filter=Job.IsTheHosts*",
-                        std::filesystem::canonical("/proc/self/exe").string()));
-        EXPECT_THAT(Doppio(""), HasSubstr("PASSED  ] 1 test"));
-        return;
-      }
-      void* mpi =
-          dlopen(DOPPIO_BINARY_DIR "/libdoppio_mpi.so", RTLD_NOW | RTLD_GLOBAL);
-      ASSERT_TRUE(mpi);
-      reinterpret_cast<int (*)(int*, char***)>(dlsym(mpi, "MPI_Init"))(nullptr,
-                                                                       nullptr);
-      // As under a launcher whose variables Doppio does not know.
-      unsetenv("OMPI_COMM_WORLD_SIZE");
-      EXPECT_EQ(JobSize(), 2);
-      reinterpret_cast<int (*)()>(dlsym(mpi, "MPI_Finalize"))();
-    }
+// It starts two copies of itself, which act as hosts.
+TEST_F(Job, IsTheHostsIfThatHasCalledMpiInit) {
+  if (!std::getenv("DOPPIO_TEST_IS_HOST")) {
+    UseRanks(2);
+    folder_.Put(
+        "rank.sh",
+        fmt::format("DOPPIO_TEST_IS_HOST=1 exec '{}' "
+                    "--gtest_color=no --gtest_filter=Job.IsTheHosts*",
+                    std::filesystem::canonical("/proc/self/exe").string()));
+    EXPECT_THAT(Doppio(""), HasSubstr("PASSED  ] 1 test"));
+    return;
+  }
+  void* mpi =
+      dlopen(DOPPIO_BINARY_DIR "/libdoppio_mpi.so", RTLD_NOW | RTLD_GLOBAL);
+  ASSERT_TRUE(mpi);
+  reinterpret_cast<int (*)(int*, char***)>(dlsym(mpi, "MPI_Init"))(nullptr,
+                                                                   nullptr);
+  // As under a launcher whose variables Doppio does not know.
+  unsetenv("OMPI_COMM_WORLD_SIZE");
+  EXPECT_EQ(JobSize(), 2);
+  reinterpret_cast<int (*)()>(dlsym(mpi, "MPI_Finalize"))();
+}
 
-    }  // namespace
-    }  // namespace doppio
+}  // namespace
+}  // namespace doppio

@@ -11,7 +11,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -51,7 +51,8 @@ inline testing::AssertionResult Passes(Check check, const OperatorDef& def,
 inline std::string TestName(const testing::TestParamInfo<std::string>& info) {
   std::string name = info.param;
   std::ranges::replace_if(
-      name, [](unsigned char c) { return !std::isalnum(c); }, '_');
+      name, [](char c) { return !std::isalnum(c, std::locale::classic()); },
+      '_');
   return name;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <locale>
 #include <optional>
 
 #include "doppio/core/error.h"
@@ -37,8 +38,9 @@ std::optional<std::string> Attempt(Check check, const Trial& trial,
 }
 
 std::string ShellWord(const std::string& text) {
-  const bool plain = std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) || c == '/' || c == '.' || c == '_' || c == '-';
+  const bool plain = std::ranges::all_of(text, [](char c) {
+    return std::isalnum(c, std::locale::classic()) || c == '/' || c == '.' ||
+           c == '_' || c == '-';
   });
   if (plain) return text;
   std::string word = "'";

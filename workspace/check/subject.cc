@@ -1,6 +1,7 @@
 #include "doppio/workspace/check/subject.h"
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/net.h"
 
 namespace doppio::check {
@@ -18,6 +19,7 @@ class Session {
               setting.threads, setting.optimize}) {}
 
   Tensors Run(const Tensors& inputs) {
+    InterruptHook::Poll();
     Fed(inputs);
     net_.Run();
     Tensors outputs;

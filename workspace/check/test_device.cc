@@ -8,10 +8,12 @@
 #include <cstring>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <system_error>
 
 #include "doppio/core/error.h"
+#include "doppio/core/fork_guard.h"
 #include "doppio/core/shape.h"
 
 namespace doppio {
@@ -22,17 +24,28 @@ void ExpectMemory(bool granted) {
                  std::generic_category().message(errno));
 }
 
+class MemoryFile {
+ public:
+  MemoryFile() = default;
+  ~MemoryFile() { close(descriptor_); }
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+
+  int descriptor() const { return descriptor_; }
+
+ private:
+  const int descriptor_ = memfd_create("doppio-test-device", MFD_CLOEXEC);
+};
+
 // Addresses that show either their contents or poison. The two are the halves
 // of a file in memory, so that a switch copies nothing: with copies, a net
 // would cost its steps times its size.
 class Region {
  public:
-  explicit Region(int64_t size) : size_(size) {
-    ExpectMemory(file_.descriptor >= 0 &&
-                 ftruncate(file_.descriptor, 2 * size) == 0);
+  explicit Region(int64_t size) : size_(size), file_(NewFile()) {
     // The addresses come first, and then both halves, which are always in view.
     start_ = Map(nullptr, 3 * size, MAP_SHARED, 0);
-    Map(start_ + size, 2 * size, MAP_SHARED | MAP_FIXED, 0);
+    MapHalves();
   }
   ~Region() { munmap(start_, 3 * size_); }
   Region(const Region&) = delete;
@@ -58,23 +71,51 @@ class Region {
     return block;
   }
 
+  // A child of fork() would share the file with its parent, so it gets a copy.
+  void BeforeFork() {
+    copy_ = NewFile();
+    for (const int64_t half : {int64_t{0}, size_}) {
+      for (int64_t done = 0; done < used_;) {
+        const int64_t count =
+            pwrite(copy_->descriptor(), start_ + size_ + half + done,
+                   used_ - done, half + done);
+        ExpectMemory(count > 0);
+        done += count;
+      }
+    }
+  }
+  void AfterFork(bool is_child) {
+    if (is_child) {
+      file_.swap(copy_);
+      MapHalves();
+      Show(false);
+    }
+    copy_.reset();
+  }
+
   int64_t blocks = 0;  // Those that are not yet freed.
 
  private:
-  struct File {
-    ~File() { close(descriptor); }
-    const int descriptor = memfd_create("doppio-test-device", MFD_CLOEXEC);
-  };
+  std::unique_ptr<MemoryFile> NewFile() const {
+    auto file = std::make_unique<MemoryFile>();
+    ExpectMemory(file->descriptor() >= 0 &&
+                 ftruncate(file->descriptor(), 2 * size_) == 0);
+    return file;
+  }
+
+  void MapHalves() const {
+    Map(start_ + size_, 2 * size_, MAP_SHARED | MAP_FIXED, 0);
+  }
 
   char* Map(char* at, int64_t bytes, int flags, int64_t offset) const {
     void* const start = mmap(at, bytes, PROT_READ | PROT_WRITE, flags,
-                             file_.descriptor, offset);
+                             file_->descriptor(), offset);
     ExpectMemory(start != MAP_FAILED);
     return static_cast<char*>(start);
   }
 
-  const File file_ = {};
   const int64_t size_;
+  std::unique_ptr<MemoryFile> file_, copy_;
   char* start_ = nullptr;
   int64_t used_ = 0;
 };
@@ -82,6 +123,12 @@ class Region {
 // While no kernel runs, its blocks show poison.
 class HiddenMemory final : public Memory {
  public:
+  // Never destroyed: static tensors may outlive main.
+  static HiddenMemory& Get() {
+    static HiddenMemory& memory = *new HiddenMemory;
+    return memory;
+  }
+
   void* Allocate(int64_t bytes) const override {
     constexpr int64_t kLeastRegion = 1 << 20;
     EnforceFitsInMemory(bytes);
@@ -136,6 +183,21 @@ class HiddenMemory final : public Memory {
     std::list<Region>::iterator region;
   };
 
+  HiddenMemory() {
+    AddForkHandlers({[this] { BeforeFork(); },
+                     [this](bool is_child) { AfterFork(is_child); }});
+  }
+
+  void BeforeFork() {
+    mutex_.lock();
+    for (Region& region : regions_) region.BeforeFork();
+  }
+  void AfterFork(bool is_child) {
+    if (is_child) kernels_ = 0;  // Their threads are gone.
+    for (Region& region : regions_) region.AfterFork(is_child);
+    mutex_.unlock();
+  }
+
   // Where the bytes at an address are kept. Null if it is the host's.
   char* Contents(const void* address, int64_t bytes) const {
     auto entry = blocks_.upper_bound(static_cast<const char*>(address));
@@ -162,7 +224,7 @@ const Device& TestDevice() {
   // Never destroyed: static tensors may outlive main.
   static const Device& device =
       *new Device{"test", "the CPU behind a memory of its own",
-                  CpuDevice().instruction_set, new HiddenMemory};
+                  CpuDevice().instruction_set, &HiddenMemory::Get()};
   return device;
 }
 

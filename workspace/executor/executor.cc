@@ -234,6 +234,12 @@ void Executor::Split(const Values& results) {
         output = here;
       }
     }
+    if (options_.optimize) {
+      Values stored;
+      for (const Stage::Output& output : outputs)
+        stored.push_back(output.value);
+      MergeCommonSubexpressions(graph, stored);
+    }
     part.stage = std::make_unique<Stage>(std::move(graph), std::move(inputs),
                                          std::move(outputs), shared_);
     for (size_t i = 0; i < last_readers.size(); ++i) {

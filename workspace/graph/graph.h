@@ -90,6 +90,10 @@ void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen);
 // on, and optional outputs that nothing reads.
 void RemoveDeadNodes(Graph& graph, const Values& results, size_t first = 0);
 
+// Drops each node that repeats an earlier one, unless it writes one of
+// `results`. Its readers read the earlier one. No node may work on blobs.
+void MergeCommonSubexpressions(Graph& graph, const Values& results);
+
 // Appends the backward pass, and returns the gradient of each of `wrt`, or none
 // where it is zero. `seeds` are the gradients of `of`; none stands for ones.
 // Operators with no rule of their own are replaced by their expansions. Rules

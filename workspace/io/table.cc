@@ -2,8 +2,8 @@
 // are a title and a header, unless they look like a spoilt row of data.
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
+#include <locale>
 #include <optional>
 #include <vector>
 
@@ -26,7 +26,10 @@ bool ResemblesValue(std::string_view cell) {
   for (const char* missing : {"NA", "N/A", "n/a", "null", "NULL", "None"}) {
     if (cell == missing) return true;
   }
-  const auto is_letter = [](uint8_t c) { return std::isalpha(c) || c >= 128; };
+  const auto is_letter = [](char c) {
+    return std::isalpha(c, std::locale::classic()) ||
+           static_cast<uint8_t>(c) >= 128;
+  };
   const bool is_spreadsheet_error =
       cell == "#N/A" || (cell.starts_with('#') && cell.ends_with('!'));
   const size_t digits =

@@ -1,7 +1,7 @@
 #include "doppio/workspace/kfac/tags.h"
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 #include <map>
 #include <utility>
 
@@ -62,7 +62,7 @@ void SeparateActivations(Graph& graph) {
     if (activation == "none") return;
     graph.nodes.back().args = node.args.Without("activation");
     graph.nodes.back().is_original = false;
-    activation[0] = static_cast<char>(std::toupper(activation[0]));
+    activation[0] = std::toupper(activation[0], std::locale::classic());
     inserter.Follow(activation, {node.outputs[0]}, {});
   });
 }

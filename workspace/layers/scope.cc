@@ -1,7 +1,7 @@
 // Symbols, scopes and layers: adding to a model.
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -16,10 +16,12 @@ namespace {
 // "BatchNorm" becomes "batch_norm".
 std::string SnakeCase(std::string_view type) {
   std::string name;
-  unsigned char previous = 0;
-  for (const unsigned char c : type) {
-    if (std::isupper(c) && std::islower(previous)) name += '_';
-    name += static_cast<char>(std::tolower(previous = c));
+  const std::locale& ascii = std::locale::classic();
+  char previous = 0;
+  for (const char c : type) {
+    if (std::isupper(c, ascii) && std::islower(previous, ascii)) name += '_';
+    name += std::tolower(c, ascii);
+    previous = c;
   }
   return name;
 }

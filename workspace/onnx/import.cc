@@ -4,6 +4,7 @@
 #include <climits>
 #include <filesystem>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "doppio/core/file.h"
 #include "doppio/core/text.h"
@@ -260,10 +261,11 @@ void EnforceTakesWeights(const NetAndWeights& model,
   if (model.weights.empty()) return;
   const std::vector<std::string> names(model.net.external_input().begin(),
                                        model.net.external_input().end());
+  const std::unordered_set<std::string_view> known(names.begin(), names.end());
   for (const auto& [name, tensor] : weights) {
-    DOPPIO_ENFORCE(
-        name.starts_with("doppio/") || std::ranges::count(names, name) > 0,
-        "the model has no weight \"{}\"{}", name, Suggestion(name, names));
+    DOPPIO_ENFORCE(name.starts_with("doppio/") || known.contains(name),
+                   "the model has no weight \"{}\"{}", name,
+                   Suggestion(name, names));
   }
 }
 

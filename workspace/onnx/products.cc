@@ -1,7 +1,7 @@
 // Matrix products. Those with weights become layers, which can be tagged.
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 
 #include "doppio/workspace/onnx/source_node.h"
 
@@ -72,7 +72,7 @@ std::string ParseLabels(const std::string& text, int64_t ellipsis) {
       for (int64_t k = ellipsis; k > 0; --k) labels += static_cast<char>(k);
       i += 2;
     } else {
-      DOPPIO_ENFORCE(std::isalpha(static_cast<unsigned char>(text[i])) &&
+      DOPPIO_ENFORCE(std::isalpha(text[i], std::locale::classic()) &&
                          !Contains(labels, text[i]),
                      "\"{}\" must be letters, none of them twice", text);
       labels += text[i];

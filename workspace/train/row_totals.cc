@@ -12,7 +12,7 @@
 namespace doppio::train {
 namespace {
 
-// A workspace kinds batch is some runs of `count` rows of another's.
+// A workspace whose batch is some runs of `count` rows of another's.
 class Rows : public Workspace {
  public:
   Rows(const Workspace& whole, const std::vector<std::string>& sharded,
@@ -37,7 +37,7 @@ std::vector<double> NumbersIn(const Tensor& tensor) {
   return tensor.Cast(DType::kFloat64).ToVector<double>();
 }
 
-// Calls visit(value) for each input kinds elements go into the results.
+// Calls visit(value) for each input whose elements go into the results.
 template <class Visit>
 void ForOperands(const Node& node, const Visit& visit) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {

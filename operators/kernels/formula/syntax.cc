@@ -1,10 +1,10 @@
 // Expressions from and to text.
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <locale>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -19,7 +19,7 @@ constexpr int kUnaryPrecedence = 7;
 constexpr int kDeepest = 200;
 
 bool IsNamePart(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) || c == '_';
+  return std::isalnum(c, std::locale::classic()) || c == '_';
 }
 
 class Parser {
@@ -84,7 +84,8 @@ class Parser {
     SkipSpace();
     const std::string_view name(rest_.begin(),
                                 std::ranges::find_if_not(rest_, IsNamePart));
-    if (name.empty() || std::isdigit(name[0])) Refuse("expected a name");
+    if (name.empty() || std::isdigit(name[0], std::locale::classic()))
+      Refuse("expected a name");
     rest_.remove_prefix(name.size());
     return name;
   }

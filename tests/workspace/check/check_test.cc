@@ -470,5 +470,19 @@ TEST(TestDevice, GetsCopiesWhereValuesCross) {
   EXPECT_EQ(workspace.Fetch("Y"), Tensor::Of<float>({2, 2}, {2, 1, 4, 3}));
 }
 
+TEST(TestDevice, GivesAForkedChildItsOwnCopy) {
+  const Tensor before = Tensor::Of<float>({2}, {1, 2}),
+               after = Tensor::Of<float>({2}, {3, 4});
+  const Memory& memory = TestDevice().memory();
+  Tensor hidden = before.To(memory);
+  const auto overwrite = [&] {
+    const bool inherited = hidden.To(HostMemory()) == before;
+    memory.Copy(after.raw(), hidden.raw(), after.bytes());
+    _exit(inherited && hidden.To(HostMemory()) == after ? 0 : 1);
+  };
+  EXPECT_EXIT(overwrite(), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(hidden.To(HostMemory()), before);
+}
+
 }  // namespace
 }  // namespace doppio

@@ -116,5 +116,47 @@ TEST(Growth, AGradientsTermsAreAddedAsTheyArise) {
   }
 }
 
+TEST(Growth, AWeightIsTransposedOnceForAllItsUses) {
+  const Shape shape = {256, 256};
+  std::vector<OperatorDef> ops;
+  for (int i = 0; i < 100; ++i) {
+    ops.push_back(MakeOperator("Transpose", {"w"}, {"t"}));
+    ops.push_back(MakeOperator("MatMul", {i ? "y" : "x", "t"}, {"y"}));
+  }
+  const NetDef def = WithBackwardPass(MakeNet(ops, {"y"}), {{"y"}}, {{"w"}});
+  for (const bool is_parameter : {false, true}) {
+    Workspace workspace;
+    workspace.Feed("x", Filled({1, 256}, 1));
+    workspace.Feed("w", Filled(shape, 1.0f / 256));
+    workspace.MutableBlob("w").set_is_parameter(is_parameter);
+    EXPECT_LT(HeldBy(workspace, def, shape.size() * 4), 25) << is_parameter;
+    EXPECT_TRUE(workspace.Get("w_grad") == Filled(shape, 100));
+  }
+}
+
+TEST(Growth, OnlyOperatorsThatMustAgreeAreMerged) {
+  Workspace workspace;
+  workspace.Feed("x", Filled({1000}, 1));
+  const std::vector<double> ones(1000, 1);
+  std::vector<double> others = ones;
+  others.back() = 2;
+  Net net(workspace,
+          MakeNet({MakeOperator("UniformFill", {"x"}, {"a"}),
+                   MakeOperator("UniformFill", {"x"}, {"b"}),
+                   MakeOperator("EQ", {"a", "b"}, {"same_draws"}),
+                   MakeOperator("GivenTensorFill", {}, {"c"},
+                                {{"shape", {1000}}, {"values", ones}}),
+                   MakeOperator("GivenTensorFill", {}, {"d"},
+                                {{"shape", {1000}}, {"values", others}}),
+                   MakeOperator("EQ", {"c", "d"}, {"same_fills"})},
+                  {"same_draws", "same_fills"}));
+  net.Run();
+  EXPECT_EQ(
+      std::ranges::count(workspace.Get("same_draws").values<bool>(), true), 0);
+  EXPECT_EQ(
+      std::ranges::count(workspace.Get("same_fills").values<bool>(), true),
+      999);
+}
+
 }  // namespace
 }  // namespace doppio
