@@ -200,7 +200,6 @@ int Train(const Operands& operands) {
   const int64_t last_step = WasGiven("steps")
                                 ? FLAGS_steps
                                 : CheckedMul(FLAGS_epochs, batches.per_epoch());
-  distributed::EnforceSameOnAllRanks("the last step", last_step);
   const int64_t period = FLAGS_report > 0 ? FLAGS_report : batches.per_epoch();
   TrainingLog log(workspace, measures, batches.per_epoch(), last_step);
   if (leads) {
@@ -211,6 +210,8 @@ int Train(const Operands& operands) {
   batches.Feed(0, workspace);
   Trainer trainer(workspace, model.net, options);
   CatchSignals();
+  // No rank gets past this before all catch signals.
+  distributed::EnforceSameOnAllRanks("the last step", last_step);
   if (leads) ListParameters(workspace, trainer);
   if (leads && trainer.steps() > 0)
     log.Say(fmt::format("Going on after step {}", trainer.steps()));

@@ -188,14 +188,14 @@ TEST_F(Job, SoDoSumsWeightedMeansAndFunctionsOfThem) {
 TEST_F(Job, SoDoTotalsThatAreVectorsOrCounts) {
   SetLoss(R"(
     op { type: "ReduceFrontMean" input: "z" output: "centre" }
-    op { type: "SumSqrElements" input: "centre" output: "a" }
+    op { type: "SumSqrElements" input: "centre" output: "u" }
     op { type: "MatMul" input: ["z", "h"] output: "moments" arg { name: "trans_a" i: 1 } }
-    op { type: "AveragedLoss" input: "moments" output: "b" }
+    op { type: "AveragedLoss" input: "moments" output: "v" }
     op { type: "Shape" input: "z" output: "rows" arg { name: "axes" ints: 0 } }
-    op { type: "CastLike" input: ["rows", "b"] output: "n" }
-    op { type: "Formula" input: ["a", "b", "n"] output: "loss"
-         arg { name: "formula" s: "a, b, n -> b / (n + 1) + a" } })");
-  ExpectAsOneProcess("--optimizer sgd --fetch a,b,n");
+    op { type: "CastLike" input: ["rows", "v"] output: "n" }
+    op { type: "Formula" input: ["u", "v", "n"] output: "loss"
+         arg { name: "formula" s: "u, v, n -> v / (n + 1) + u" } })");
+  ExpectAsOneProcess("--optimizer sgd --fetch u,v,n");
 }
 
 TEST_F(Job, SoDoMeansThatFeedTheRowsOrCountSomeOfThem) {

@@ -63,10 +63,11 @@ TEST_F(Summaries, DrawsLayersAsGroupsAndNamesAsText) {
                     m.Input("X\xff\n", {2, 4})));
   m.Save(folder_.path());
   const std::string draw = "draw net.pbtxt --params weights.npz";
-  EXPECT_THAT(Doppio(draw),
-              AllOf(HasSubstr(R"(label="<b>\"q\"&amp;lt;\\N: Dense<float>")"),
-                    HasSubstr("subgraph cluster"), HasSubstr("\"X??\""),
-                    HasSubstr("[2, 4]"), HasSubstr("[2, 3]")));
+  EXPECT_THAT(
+      Doppio(draw),
+      AllOf(HasSubstr(R"(label="<b>\"q\"&amp;lt;\\N: Dense<float>")"),
+            HasSubstr("subgraph cluster"), HasSubstr(R"("X\\xff\\x0a")"),
+            HasSubstr("[2, 4]"), HasSubstr("[2, 3]")));
   EXPECT_THAT(Doppio("draw net.pbtxt"), Not(HasSubstr("[2, 3]")));
   EXPECT_THAT(Doppio(draw + " --output net.png", 1), HasSubstr(".svg"));
   if (std::system("command -v dot >/dev/null") != 0) {

@@ -178,9 +178,14 @@ void Capture(const OperatorKind& kind, const Trial& forward,
   ExpandNodes(graph, [&](const Node& node) {
     return node.kind->is_composite() && node.type() != kind.schema.name;
   });
-  backward->net = std::make_shared<NetDef>(ToNetDef(graph));
-  for (const OperatorDef& op : backward->net->op()) {
+  const NetDef whole = ToNetDef(graph);
+  for (int i = 0; i < whole.op_size(); ++i) {
+    const OperatorDef& op = whole.op(i);
     if (op.type() != kind.schema.name) continue;
+    // Later operators may write the same names.
+    auto before = std::make_shared<NetDef>(whole);
+    before->mutable_op()->DeleteSubrange(i, whole.op_size() - i);
+    backward->net = std::move(before);
     backward->output_names.assign(op.input().begin(), op.input().end());
     std::erase(backward->output_names, "");
     Trial& trial = trials.emplace_back(TrialOf(registry, op, Run(*backward)));

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "doppio/core/error.h"
@@ -55,19 +57,29 @@ double Element(const Sample& sample, DType dtype, Random random, int64_t i) {
   return low + std::floor((std::ceil(sample.high) - low) * random.Uniform(i));
 }
 
+// The values that tied elements take: one from each third of the distribution.
+// Were they alike, sums would grow with their length and saturate what follows.
+std::array<double, 3> Levels(const Sample& sample, DType dtype, Random random) {
+  std::array<double, 33> draws;
+  for (int64_t i = 0; i < std::ssize(draws); ++i)
+    draws[i] = Element(sample, dtype, random, i);
+  std::ranges::sort(draws);
+  return {draws[5], draws[16], draws[27]};
+}
+
 Reals Values(const Sample& sample, DType dtype, Random random,
              std::optional<Random> levels) {
-  constexpr int64_t kLevels = 3;
   if (sample.kind == Kind::kPositiveDefinite ||
       sample.kind == Kind::kWellConditioned) {
     return Matrices(sample, IsComplex(dtype), random);
   }
   Reals reals(sample.shape.size() * PartsOf(dtype));
   if (sample.kind != Kind::kGiven && sample.values.empty()) {
+    std::optional<std::array<double, 3>> tied;
+    if (levels && IsFloat(dtype)) tied = Levels(sample, dtype, *levels);
     for (int64_t i = 0; i < std::ssize(reals); ++i) {
-      reals[i] = levels && IsFloat(dtype)
-                     ? Element(sample, dtype, *levels, random.Below(i, kLevels))
-                     : Element(sample, dtype, random, i);
+      reals[i] = tied ? (*tied)[random.Below(i, 3)]
+                      : Element(sample, dtype, random, i);
     }
     return reals;
   }

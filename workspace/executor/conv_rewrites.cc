@@ -38,6 +38,8 @@ constexpr Mover kMovers[] = {
     {"Split", 1, kAll, false},
     {"SumLike", kAll, 1, false},
     {"ReduceSum", 1, 1, false},
+    {"ReduceMean", 1, 1, false},
+    {"MomentsAbout", kAll, kAll, false},
     {"Formula", kAll, kAll, false},
 };
 
@@ -160,7 +162,7 @@ class Rewriter {
   std::optional<Arguments> MovedArguments(const Node& node, int rank) const {
     if (node.type() == "Formula") return node.args;
     const bool joins = node.type() == "Concat" || node.type() == "Split";
-    if (!joins && node.type() != "SumLike" && node.type() != "ReduceSum") {
+    if (!joins && node.kind->schema.FindArg("order")) {
       if (OrderOf(node) != "NCHW") return std::nullopt;
       return node.args.With({"order", "NHWC"});
     }

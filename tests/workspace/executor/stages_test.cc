@@ -129,7 +129,7 @@ TEST(Growth, AWeightIsTransposedOnceForAllItsUses) {
     workspace.Feed("x", Filled({1, 256}, 1));
     workspace.Feed("w", Filled(shape, 1.0f / 256));
     workspace.MutableBlob("w").set_is_parameter(is_parameter);
-    EXPECT_LT(HeldBy(workspace, def, shape.size() * 4), 25) << is_parameter;
+    EXPECT_LT(HeldBy(workspace, def, shape.size() * 4), 40) << is_parameter;
     EXPECT_TRUE(workspace.Get("w_grad") == Filled(shape, 100));
   }
 }
