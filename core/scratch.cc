@@ -8,21 +8,26 @@
 namespace doppio {
 namespace {
 
-thread_local ScratchStack* lent_stack = nullptr;
+// Null until the thread first needs one.
+thread_local ScratchStack* current_stack = nullptr;
+
+[[gnu::noinline]] ScratchStack& UseOwnStack() {
+  thread_local ScratchStack own;
+  return *(current_stack = &own);
+}
 
 }  // namespace
 
 ScratchStack& ScratchStack::Current() {
-  if (lent_stack) return *lent_stack;
-  thread_local ScratchStack own;
-  return own;
+  return current_stack ? *current_stack : UseOwnStack();
 }
 
 ScratchStack* ScratchStack::Lend(ScratchStack* stack) {
-  return std::exchange(lent_stack, stack);
+  return std::exchange(current_stack, stack);
 }
 
-void* internal::PushScratch(int64_t count, int64_t element_size) {
+internal::ScratchLevel internal::PushScratch(int64_t count,
+                                             int64_t element_size) {
   ScratchStack& stack = ScratchStack::Current();
   if (stack.depth == stack.levels.size()) stack.levels.emplace_back();
   ScratchStack::Level& level = stack.levels[stack.depth];
@@ -32,9 +37,7 @@ void* internal::PushScratch(int64_t count, int64_t element_size) {
     level = {AllocateBuffer(bytes), bytes};
   }
   ++stack.depth;
-  return level.buffer.get();
+  return {level.buffer.get(), &stack.depth};
 }
-
-void internal::PopScratch() { --ScratchStack::Current().depth; }
 
 }  // namespace doppio

@@ -1,13 +1,17 @@
 #ifndef DOPPIO_CORE_SCRATCH_H_
 #define DOPPIO_CORE_SCRATCH_H_
 
+#include <cstddef>
 #include <cstdint>
 
 namespace doppio {
 
 namespace internal {
-void* PushScratch(int64_t count, int64_t element_size);
-void PopScratch();
+struct ScratchLevel {
+  void* data;
+  size_t* depth;  // Of its stack. Lowering it gives the level back.
+};
+ScratchLevel PushScratch(int64_t count, int64_t element_size);
 }  // namespace internal
 
 // Temporary host memory for a kernel: aligned and not initialised. Each thread,
@@ -19,16 +23,16 @@ template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(static_cast<T*>(internal::PushScratch(count, sizeof(T)))) {}
-  ~Scratch() { internal::PopScratch(); }
+      : level_(internal::PushScratch(count, sizeof(T))) {}
+  ~Scratch() { --*level_.depth; }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  T* data() const { return data_; }
-  T& operator[](int64_t i) const { return data_[i]; }
+  T* data() const { return static_cast<T*>(level_.data); }
+  T& operator[](int64_t i) const { return data()[i]; }
 
  private:
-  T* data_;
+  internal::ScratchLevel level_;
 };
 
 }  // namespace doppio

@@ -18,7 +18,7 @@ struct alignas(64) ScratchStack {
 
   // The calling thread's, which is its own unless it has been lent another.
   static ScratchStack& Current();
-  // Lends the calling thread `stack`, or none. Returns the one lent before.
+  // Lends the calling thread `stack`, and returns what to lend to undo that.
   static ScratchStack* Lend(ScratchStack* stack);
 
   std::vector<Level> levels;

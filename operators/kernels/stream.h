@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <tuple>
 
 #include "doppio/core/context.h"
@@ -105,13 +106,14 @@ class Stream {
 template <class T>
 class DeviceScratch {
  public:
-  DeviceScratch(Stream* stream, int64_t count)
-      : stream_(stream),
-        data_(static_cast<T*>(
-            stream ? stream->PushScratch(CheckedMul(count, sizeof(T)))
-                   : doppio::internal::PushScratch(count, sizeof(T)))) {}
+  DeviceScratch(Stream* stream, int64_t count) : stream_(stream) {
+    data_ =
+        stream
+            ? static_cast<T*>(stream->PushScratch(CheckedMul(count, sizeof(T))))
+            : on_host_.emplace(count).data();
+  }
   ~DeviceScratch() {
-    stream_ ? stream_->PopScratch() : doppio::internal::PopScratch();
+    if (stream_) stream_->PopScratch();
   }
   DeviceScratch(const DeviceScratch&) = delete;
   DeviceScratch& operator=(const DeviceScratch&) = delete;
@@ -120,6 +122,7 @@ class DeviceScratch {
 
  private:
   Stream* stream_;
+  std::optional<Scratch<T>> on_host_;
   T* data_;
 };
 

@@ -335,8 +335,8 @@ void Executor::DiscardUnkept() {
   for (Blob* blob : unkept_blobs_) blob->Discard();
 }
 
-inline void Executor::RunParts(const int64_t* random,
-                               std::vector<StepProfile>* profile) {
+[[gnu::always_inline]] inline void Executor::RunParts(
+    const int64_t* random, std::vector<StepProfile>* profile) {
   for (Part& part : parts_) {
     if (part.call) {
       RunCall(*part.call, profile);
@@ -372,7 +372,7 @@ void Executor::Run(std::vector<StepProfile>* profile) {
     backup_.Restore(workspace_);
     throw;
   }
-  DiscardUnkept();
+  if (!unkept_names_.empty()) DiscardUnkept();
 }
 
 int64_t Executor::arena_bytes() const {

@@ -306,8 +306,7 @@ class Lowering {
 
 }  // namespace
 
-void BlobUse::Refresh(const Blob& blob) {
-  slot->MoveTo(blob.tensor().raw());
+void BlobUse::RefreshDerived(const Blob& blob) {
   for (const Derived& wanted : derived) {
     const auto make = [&wanted, &blob](Tensor& result) {
       const Tensor& source = blob.tensor();

@@ -53,7 +53,11 @@ struct Slot {
 // What a blob means to a program.
 struct BlobUse {
   // Points the steps to the blob's elements and to what derives from them.
-  void Refresh(const Blob& blob);
+  void Refresh(const Blob& blob) {
+    slot->MoveTo(blob.tensor().raw());
+    if (!derived.empty()) RefreshDerived(blob);
+  }
+  void RefreshDerived(const Blob& blob);
 
   struct Derived {
     Slot* slot;
