@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(doppio VERSION 0.1.0 LANGUAGES CXX
+project(doppio VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "A small, fast runtime that runs and trains models inside your program")
 
 option(DOPPIO_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})

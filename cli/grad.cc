@@ -40,7 +40,7 @@ int WriteBackwardPass(const Operands& operands) {
   const NetDef both = WithBackwardPass(net, ParseNames(FLAGS_of, net),
                                        ParseNames(FLAGS_wrt, net));
   if (FLAGS_output.empty()) {
-    fmt::print("{}", NetAsText(both));
+    Print("{}", NetAsText(both));
   } else {
     WriteNet(FLAGS_output, both);
   }

@@ -24,11 +24,14 @@ std::string FlagValue(const char* name) {
   return gflags::GetCommandLineFlagInfoOrDie(name).current_value;
 }
 
-std::vector<NamedFile> FilesWritten(Content output) {
+std::vector<NamedFile> FilesWritten(const std::string& net, Content output) {
+  // They are a new net's weights, and the old one needs its own while it stays.
+  const Content params =
+      IsSameFile(FLAGS_output, net) ? Content::kWeights : Content::kOther;
   std::vector<NamedFile> files = {
       {"--checkpoint", FlagValue("checkpoint"), Content::kCheckpoint},
       {"--output", FLAGS_output, output},
-      {"--output-params", FLAGS_output_params, Content::kWeights},
+      {"--output-params", FLAGS_output_params, params},
       {"--log", FlagValue("log")},
       {"--plot", FlagValue("plot")},
       {"--trace", FlagValue("trace")}};
@@ -82,7 +85,7 @@ bool IsNextVersion(const NamedFile& output, const NamedFile& input) {
 }  // namespace
 
 void CheckOutputs(const std::string& net, Content output) {
-  const std::vector<NamedFile> outputs = FilesWritten(output);
+  const std::vector<NamedFile> outputs = FilesWritten(net, output);
   const bool replaces = std::ranges::any_of(outputs, [](const NamedFile& file) {
     std::error_code unknown;
     return std::filesystem::exists(file.path, unknown);

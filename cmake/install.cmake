@@ -22,7 +22,7 @@ install(TARGETS doppio_static EXPORT doppio_static INCLUDES DESTINATION ${CMAKE_
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/doppio)
 install(EXPORT doppio NAMESPACE doppio:: FILE doppio-targets.cmake DESTINATION ${package_folder})
 install(EXPORT doppio_static NAMESPACE doppio:: FILE doppio-static.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/doppio-config.cmake ${PROJECT_BINARY_DIR}/doppio-config-version.cmake
         DESTINATION ${package_folder})
 

@@ -93,11 +93,10 @@ void SetThreadPool(ThreadPool* pool) { host_pool = pool; }
 void internal::RunTeam(int count, void (*call)(const void*, const Team&),
                        const void* body) {
   if (in_parallel) return call(body, Team{});
-  thread_local std::vector<ScratchStack> scratch;
+  ScratchStack& own = ScratchStack::Current();
+  std::vector<ScratchStack>& scratch = own.of_shares;
   if (std::ssize(scratch) < count) scratch.resize(count);
-  SharedWork work = {
-      call,          body, count, GetFloatMode(), &ScratchStack::Current(),
-      scratch.data()};
+  SharedWork work = {call, body, count, GetFloatMode(), &own, scratch.data()};
   // A host's pool may give this thread other work while it waits, and the first
   // share has its scratch memory.
   const ParallelScope waiting(scratch.data(), work.mode);

@@ -11,9 +11,19 @@ namespace {
 // Null until the thread first needs one.
 thread_local ScratchStack* current_stack = nullptr;
 
+thread_local ScratchStack* own_stack = nullptr;
+
+// A thread's objects are destroyed before the process's, whose destructors may
+// still run nets. The stack is then made again, and never freed.
 [[gnu::noinline]] ScratchStack& UseOwnStack() {
-  thread_local ScratchStack own;
-  return *(current_stack = &own);
+  thread_local const struct Owner {
+    ~Owner() {
+      delete std::exchange(own_stack, nullptr);
+      current_stack = nullptr;
+    }
+  } owner;
+  if (!own_stack) own_stack = new ScratchStack;
+  return *(current_stack = own_stack);
 }
 
 }  // namespace

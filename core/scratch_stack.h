@@ -23,6 +23,8 @@ struct alignas(64) ScratchStack {
 
   std::vector<Level> levels;
   size_t depth = 0;
+  // For the shares of a parallel loop that its thread starts.
+  std::vector<ScratchStack> of_shares;
 };
 
 }  // namespace doppio

@@ -14,7 +14,8 @@ class ThreadPool {
   // Calls task(data, i) once for each i in [0, count), and returns when all
   // calls have. They may run in any order and on any threads, the caller's
   // included, and need not run at the same time. They do not throw. Several
-  // threads may call this at once.
+  // threads may call this at once. The caller may hold a model's lock, so while
+  // it waits it should not be given other work that calls Doppio.
   virtual void Run(int count, Task task, void* data) = 0;
 };
 

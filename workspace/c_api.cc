@@ -201,6 +201,27 @@ void DeliverOrDescribe(const Tensor& result, doppio_tensor& output) {
             buffer.bytes());
 }
 
+// Each thread keeps their capacity, so that a prediction allocates nothing. A
+// call takes them away, since a host's pool may start another on this thread.
+struct BorrowedLists {
+  BorrowedLists() { Swap(); }
+  ~BorrowedLists() {
+    inputs.clear();
+    outputs.clear();
+    Swap();
+  }
+  BorrowedLists(const BorrowedLists&) = delete;
+  BorrowedLists& operator=(const BorrowedLists&) = delete;
+
+  void Swap() {
+    thread_local std::vector<Tensor> spare_inputs, spare_outputs;
+    inputs.swap(spare_inputs);
+    outputs.swap(spare_outputs);
+  }
+
+  std::vector<Tensor> inputs, outputs;
+};
+
 void Predict(doppio_model* model, Descriptions inputs,
              std::span<doppio_tensor> outputs) {
   DOPPIO_ENFORCE(!outputs.empty(), "no output is asked for");
@@ -214,9 +235,8 @@ void Predict(doppio_model* model, Descriptions inputs,
     }
     return Predict(model, inputs, outputs);
   }
-  thread_local std::vector<Tensor> given, wanted;  // So as not to allocate.
-  given.clear();
-  wanted.clear();
+  BorrowedLists lists;
+  std::vector<Tensor>&given = lists.inputs, &wanted = lists.outputs;
   for (const doppio_tensor& input : inputs) given.push_back(Borrowed(input));
   if (std::ranges::all_of(outputs, &doppio_tensor::data)) {
     for (const doppio_tensor& t : outputs) wanted.push_back(Borrowed(t));

@@ -48,8 +48,9 @@ const char* doppio_last_error(void);
 
 /* Makes the process use the host's threads, or Doppio's own if `run` is NULL.
  * run(pool, count, task, data) must call task(data, i) for each i below count,
- * in any order and on any threads, and return when all have returned. No other
- * call may be under way. */
+ * in any order and on any threads, and return when all have returned. It must
+ * not start other calls of this API on the thread that waits, which may hold a
+ * model's lock. No other call may be under way when this one is made. */
 typedef void (*doppio_task)(void* data, int index);
 void doppio_set_thread_pool(void (*run)(void* pool, int count, doppio_task task,
                                         void* data),

@@ -15,18 +15,30 @@ namespace {
 enum class Where { kEverywhere, kIfUnstated };
 
 // Appends to `net` a SpatialBN that gives only Y. Its running statistics do not
-// move, so where they have names of their own those become copies.
+// move and are those that it uses, so its other outputs follow from them.
 void AddWithoutStatistics(OperatorDef def, NetDef& net) {
-  constexpr int kMeanInput = 3, kMeanOutput = 1;
+  constexpr int kMeanInput = 3, kSavedInverseDeviation = 4;
   OperatorDef& added = *net.add_op() = def;
   while (added.output_size() > 1) added.mutable_output()->RemoveLast();
-  for (const int i : {0, 1}) {
-    if (kMeanInput + i >= def.input_size()) return;
-    if (kMeanOutput + i >= def.output_size()) return;
-    const std::string &from = def.input(kMeanInput + i),
-                      &to = def.output(kMeanOutput + i);
-    if (!to.empty() && to != from)
+  if (def.input_size() < kMeanInput + 2) return;
+  for (int i = 1; i < def.output_size(); ++i) {
+    const std::string &from = def.input(kMeanInput + (i - 1) % 2),
+                      &to = def.output(i);
+    if (to.empty() || to == from) continue;
+    if (i != kSavedInverseDeviation) {
       *net.add_op() = MakeOperator("Copy", {from}, {to});
+      continue;
+    }
+    double epsilon = 1e-5;
+    for (const Argument& arg : ArgumentsOf(def)) {
+      if (arg.name() != "epsilon") continue;
+      for (const double value : arg.floats()) epsilon = value;
+      for (const int64_t value : arg.ints())
+        epsilon = static_cast<double>(value);
+    }
+    *net.add_op() = MakeOperator(
+        "Formula", {from}, {to},
+        {{"formula", fmt::format("v -> 1 / sqrt(v + {})", epsilon)}});
   }
 }
 

@@ -28,7 +28,8 @@ Json& Json::Add(const Json& item) {
 }
 
 std::string Json::ToString() const {
-  return value_->dump(1, ' ', false, ordered_json::error_handler_t::replace) +
+  // ASCII, so that no name can send a control character to a terminal.
+  return value_->dump(1, ' ', true, ordered_json::error_handler_t::replace) +
          "\n";
 }
 

@@ -44,13 +44,28 @@ void ScaleLines(int64_t n, bool rows, R* scales, T* a) {
   }
 }
 
+// Whether the roots of the diagonal, which it fills in, bound all entries.
+template <class T, class R>
+bool IsBoundedByDiagonal(int64_t n, const T* a, R* roots) {
+  const auto size = [](T x) {
+    return std::max(std::abs(std::real(x)), std::abs(std::imag(x)));
+  };
+  for (int64_t i = 0; i < n; ++i) roots[i] = std::sqrt(size(a[i * n + i]));
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) {
+      if (size(a[i * n + j]) > 2 * roots[i] * roots[j]) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 template <class T>
 bool Equilibrate(const Context& ctx, int64_t n, const T* a, T* scaled,
                  RealOf<T>* row_scales, RealOf<T>* column_scales) {
   using R = RealOf<T>;
-  const Scratch<R> unread(n);
+  const Scratch<R> unread(n), roots(n);
   FindLargest(ctx, n, a, scaled, row_scales, column_scales);
   R least = std::numeric_limits<R>::infinity(), most = 0;
   for (int64_t i = 0; i < n; ++i) {
@@ -62,7 +77,9 @@ bool Equilibrate(const Context& ctx, int64_t n, const T* a, T* scaled,
   for (int64_t i = 0; i < n; ++i) {
     excess += ExponentOf(row_scales[i]) - ExponentOf(column_scales[i]);
   }
-  if (excess < 0) {
+  const bool symmetric = IsBoundedByDiagonal(n, a, roots.data());
+  if (symmetric) std::copy_n(roots.data(), n, column_scales);
+  if (excess < 0 && !symmetric) {
     ScaleLines(n, true, row_scales, scaled);
     FindLargest(ctx, n, scaled, scaled, unread.data(), column_scales);
     ScaleLines(n, false, column_scales, scaled);

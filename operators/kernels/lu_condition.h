@@ -3,7 +3,13 @@
 // Scaling. A badly scaled matrix is first equilibrated: its rows and columns
 // are multiplied by powers of two, which rounds nothing, so that the largest
 // entry of each is near 1. The side whose largest entries have the lesser
-// product goes first, as that is the side that was scaled.
+// product goes first, as that is the side that was scaled. But if every entry
+// has |A[i, j]| <= 2 sqrt(|A[i, i] A[j, j]|), as in a positive definite matrix,
+// the columns go first and by the roots of the diagonal, which undoes D A D.
+//
+// Refinement. No cheap scaling makes every pivot of a sparse matrix a good one.
+// So the solution of a scaled system gets one correction, x += A^-1 (b - A x),
+// which makes its backward error small in every component (Skeel, 1980).
 //
 // The test. Pivots do not reveal rank, so one step of inverse iteration finds
 // the vectors that L U shrinks most: x = (L U)^-1 b for a fixed b, and y =

@@ -10,6 +10,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/complex_gemm.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/launch.h"
 #include "doppio/operators/kernels/lu_condition.h"
@@ -195,13 +196,26 @@ void ScaleRows(int64_t n, int64_t m, const RealOf<T>* scales, T* x) {
   }
 }
 
+// R = A X or A^H X.
+template <class T>
+void Multiply(const Context& ctx, int64_t n, int64_t m, bool adjoint,
+              const T* a, const T* x, T* r) {
+  const Matrix<const T> whole = {a, n, n}, left = adjoint ? whole.t() : whole;
+  if constexpr (kIsComplex<T>) {
+    ComplexGemm<RealOf<T>>(ctx, left, adjoint, {x, n, m}, false, {r, n, m});
+  } else {
+    Gemm<T>(ctx, {.a = left, .b = {x, n, m}, .c = {r, n, m}});
+  }
+}
+
 // Solves the systems [begin, end).
 template <class T>
 void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
                 int64_t begin, int64_t end, const T* a, const T* b, T* all_x,
                 int32_t* info) {
   const int64_t n = s.n, m = s.m;
-  const Scratch<T> factors(n * n), ones(n), columns(2 * Lu<T>::kLeaf * n);
+  const Scratch<T> factors(n * n), ones(n), columns(2 * Lu<T>::kLeaf * n),
+      residual(n * m);
   const Scratch<RealOf<T>> row_scales(n), column_scales(n);
   const Scratch<int64_t> swaps(n);
   const Lu<T> lu{ctx,        n, factors.data(), swaps.data(), columns.data(),
@@ -209,6 +223,13 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
   std::fill_n(ones.data(), n, T(1));
   const T* factored = nullptr;
   bool scaled = false, regular = false;
+  const auto solve = [&](T* x) {
+    if (scaled)
+      ScaleRows(n, m, (adjoint ? column_scales : row_scales).data(), x);
+    lu.Solve(adjoint, m, x);
+    if (scaled)
+      ScaleRows(n, m, (adjoint ? row_scales : column_scales).data(), x);
+  };
   for (int64_t i = begin; i < end; ++i) {
     if (const T* matrix = a + s.AOffset(i); matrix != factored) {
       scaled = Equilibrate(ctx, n, matrix, factors.data(), row_scales.data(),
@@ -218,18 +239,25 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
       factored = matrix;
     }
     T* const x = all_x + s.XOffset(i);
+    const T* const own_b = b ? b + s.BOffset(i) : nullptr;
     if (b) {
-      std::copy_n(b + s.BOffset(i), n * m, x);
+      std::copy_n(own_b, n * m, x);
     } else {
       std::fill_n(x, n * m, T(0));
       for (int64_t k = 0; k < m; ++k) x[k * m + k] = 1;
     }
-    if (scaled)
-      ScaleRows(n, m, (adjoint ? column_scales : row_scales).data(), x);
-    lu.Solve(adjoint, m, x);
-    if (scaled)
-      ScaleRows(n, m, (adjoint ? row_scales : column_scales).data(), x);
-    if (!regular) internal::RejectSystem(s, i, a, all_x, info);
+    solve(x);
+    if (!regular) {
+      internal::RejectSystem(s, i, a, all_x, info);
+    } else if (scaled && m > 0) {
+      Multiply(ctx, n, m, adjoint, factored, x, residual.data());
+      for (int64_t e = 0; e < n * m; ++e)
+        residual[e] = (b ? own_b[e] : T(e % (m + 1) == 0)) - residual[e];
+      solve(residual.data());
+      for (int64_t e = 0; e < n * m; ++e) {
+        if (std::isfinite(SizeOfEntry(residual[e]))) x[e] += residual[e];
+      }
+    }
   }
 }
 

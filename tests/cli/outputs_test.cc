@@ -53,6 +53,9 @@ TEST_F(FileFlags, NoOutputReplacesAnInput) {
   ExpectKept("d.npz",
              "compress net.pbtxt --params w.npz --input d.npz --ranks 1 "
              "--output tt.pbtxt --output-params d.npz");
+  ExpectKept("w.npz",
+             "compress net.pbtxt --params w.npz --ranks 1 --output tt.pbtxt "
+             "--output-params w.npz");
 }
 
 TEST_F(FileFlags, NorByAnotherName) {
@@ -98,6 +101,11 @@ TEST_F(FileFlags, ANetOrWeightsMayReplaceTheirEarlierVersion) {
   Doppio("run step.pbtxt --params w.npz --fetch w --output w.npz");
   EXPECT_THAT(ReadTensors(folder_ / "w.npz").at(0).second.ToVector<float>(),
               ElementsAre(1, 1));
+  folder_.Put("tt.pbtxt", Read("net.pbtxt"));
+  Doppio(
+      "compress tt.pbtxt --params w.npz --ranks 1 --output tt.pbtxt "
+      "--output-params w.npz");
+  Doppio("run tt.pbtxt --params w.npz --input d.npz");
   Doppio("convert net.pbtxt --output net.pbtxt");
   Doppio("grad net.pbtxt --of loss --wrt w --output net.pbtxt");
   EXPECT_THAT(Read("net.pbtxt"), HasSubstr("w_grad"));

@@ -126,7 +126,7 @@ TEST_F(Program, AnUnstatedIsTestIs1WithoutABackwardPass) {
                                     {"var", Tensor::Of<float>({2}, {4, 4})}});
   const auto net = [](const std::string& argument) {
     return R"(op { type: "SpatialBN" input: ["x", "one", "one", "mean", "var"]
-                   output: ["h", "new_mean", "var"] arg { name: "epsilon" f: 0 } )" +
+                   output: ["h", "new_mean", "var", "m", "r"] arg { name: "epsilon" f: 0 } )" +
            argument + R"( } op { type: "Dropout" input: "h" output: "y" })";
   };
   const auto fetched = [&](const std::string& file, const std::string& blob) {
@@ -141,6 +141,8 @@ TEST_F(Program, AnUnstatedIsTestIs1WithoutABackwardPass) {
   for (const char* file : {"unstated.pbtxt", "plan.pbtxt"})
     EXPECT_THAT(fetched(file, "y"), ElementsAre(1, 1, 2, 2));
   EXPECT_THAT(fetched("unstated.pbtxt", "new_mean"), ElementsAre(1, 2));
+  EXPECT_THAT(fetched("unstated.pbtxt", "m"), ElementsAre(1, 2));
+  EXPECT_THAT(fetched("unstated.pbtxt", "r"), ElementsAre(0.5, 0.5));
 
   folder_.Put("stated.pbtxt", net("arg { name: 'is_test' i: 0 }"));
   EXPECT_THAT(fetched("stated.pbtxt", "y"), ElementsAre(0, 0, 2, 2));

@@ -112,6 +112,23 @@ TEST_F(Train, RefusesTheCheckpointOfAnotherModel) {
       "train net.pbtxt --data x.csv --loss '<loss>' --checkpoint c.npz "
       "--resume --steps 9");
   EXPECT_EQ(StepsIn("c.npz"), 9);
+  folder_.Put("less.pbtxt", R"(
+      op { type: "Dense" input: ["x", "w1"] output: "h" }
+      op { type: "SumSqrElements" input: "h" output: "loss" })");
+  EXPECT_THAT(Doppio("train less.pbtxt --data x.csv --loss loss --checkpoint "
+                     "c.npz --resume --steps 12",
+                     1),
+              HasSubstr("no parameter \"w2\""));
+}
+
+TEST_F(Train, SpareNamesDoNotMakeAnotherModel) {
+  Run("--checkpoint c.npz --output w.npz");
+  NamedTensors weights = ReadTensors(folder_ / "w.npz");
+  weights.emplace_back("spare", Tensor::Scalar(1.0));
+  WriteTensors(folder_ / "w.npz", weights);
+  Run("--checkpoint c.npz --resume --steps 3 --params w.npz");
+  Run("--checkpoint c.npz --resume --steps 5");
+  EXPECT_EQ(StepsIn("c.npz"), 5);
 }
 
 TEST_F(Train, SaysWhatDiffersFromTheCheckpoint) {

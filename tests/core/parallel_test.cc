@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdlib>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -42,6 +43,26 @@ void OnSeparateThreads(int threads, const Body& body) {
     for (++begun; begun < threads;) std::this_thread::yield();
     body(team.thread);
   });
+}
+
+// By then the main thread's own objects have been destroyed.
+TEST(Parallel, ServesWhileTheProcessExits) {
+  const auto work = +[] {
+    const Scratch<int> sums(2);
+    ParallelTeam(WithThreads(2), kLongWork, [&](const Team& team) {
+      const Scratch<int> ones(1 << 20);
+      std::fill_n(ones.data(), 1 << 20, 1);
+      sums[team.thread] =
+          std::accumulate(ones.data(), ones.data() + (1 << 20), 0);
+    });
+    if (sums[0] + sums[1] != 2 << 20) _exit(1);
+  };
+  const auto twice = [&] {
+    work();
+    std::atexit(work);
+    std::exit(0);
+  };
+  EXPECT_EXIT(twice(), testing::ExitedWithCode(0), "");
 }
 
 class BackwardsPool : public ThreadPool {

@@ -79,6 +79,7 @@ TEST(MatrixSolve, TellsSingularFromBadlyScaled) {
       if (n > 128 && type != DType::kFloat32) continue;
       singular::ExpectProductsRefused(Cuda(), type, count, n);
       singular::ExpectBadScalingSolved(Cuda(), type, count, n);
+      singular::ExpectSparseSystemsSolved(Cuda(), type, count, n);
       singular::ExpectInfoToIsolate(Cuda(), type, count, n);
     }
   }

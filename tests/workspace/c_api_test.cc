@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <thread>
 
 #include "doppio/tests/temporary_folder.h"
@@ -85,6 +86,28 @@ TEST_F(CApi, WorksOnTheHostsThreads) {
   EXPECT_EQ(doppio_predict(model_, &input, 1, &output, 1), 0);
   doppio_set_thread_pool(nullptr, nullptr);
   EXPECT_GE(tasks, 3);
+  EXPECT_EQ(std::ranges::count(y, 0), kRows);
+}
+
+// A pool that steals work may start another request on a thread that waits.
+TEST_F(CApi, APredictionInsideAnotherKeepsItsOwnBuffers) {
+  constexpr int64_t kRows = 1 << 18;
+  doppio_free(model_);
+  model_ = doppio_load_bytes(kNet.data(), kNet.size(), kInit.data(),
+                             kInit.size(), 3);
+  ASSERT_EQ(Predict(1), 0);
+  std::function<void()> other_request = [&] { EXPECT_EQ(Predict(1), 0); };
+  doppio_set_thread_pool(
+      [](void* request, int count, doppio_task task, void* data) {
+        (*static_cast<std::function<void()>*>(request))();
+        for (int i = 0; i < count; ++i) task(data, i);
+      },
+      &other_request);
+  std::vector<float> x(kRows, 1), y(kRows, NAN);
+  const doppio_tensor input = {"x", x.data(), DOPPIO_FLOAT32, 2, {kRows, 1}};
+  doppio_tensor output = {"y", y.data(), DOPPIO_FLOAT32, 2, {kRows, 1}};
+  EXPECT_EQ(Failure(doppio_predict(model_, &input, 1, &output, 1)), "no error");
+  doppio_set_thread_pool(nullptr, nullptr);
   EXPECT_EQ(std::ranges::count(y, 0), kRows);
 }
 

@@ -23,7 +23,8 @@ std::vector<std::vector<size_t>> GroupsBySize(const Tensors& gradients) {
     sizes.push_back(TypicalSize(ToReals(gradients[k])));
   }
   if (variables.size() > kMostGroups) {
-    std::ranges::stable_sort(variables, {}, [&](size_t k) { return sizes[k]; });
+    std::ranges::sort(variables, {},
+                      [&](size_t k) { return std::pair(sizes[k], k); });
   }
   return InGroups(variables);
 }

@@ -20,6 +20,15 @@ bool MayWriteAnything(const Node& node) {
   return node.kind && node.kind->run_on_blobs && node.outputs.empty();
 }
 
+// Such as EnforceFinite: its only effect is that it may refuse the run.
+bool IsCheck(const Node& node) {
+  const Schema& schema = node.kind->schema;
+  return schema.has_effects && !node.kind->run_on_blobs &&
+         std::ranges::all_of(schema.outputs, [](const Port& port) {
+           return port.Is(kOptional);
+         });
+}
+
 void NumberRandomNodes(Graph& graph) {
   uint64_t count = 0;
   for (Node& node : graph.nodes) {
@@ -85,13 +94,16 @@ std::vector<Passage> Passages(const Graph& graph, const std::vector<int>& parts,
   const std::vector<int> producers = Producers(graph);
   std::vector<Passage> passages(graph.num_values());
   for (const Value result : results) passages[result.id] = {true, -1, true};
-  for (size_t n = 0; n < parts.size(); ++n) {
+  int last_call = -1;  // The last node so far that works on blobs.
+  for (int n = 0; n < std::ssize(parts); ++n) {
+    if (graph.nodes[n].kind->run_on_blobs) last_call = n;
     for (const Value input : graph.nodes[n].inputs) {
       const int producer = input ? producers[input.id] : -1;
       if (producer < 0 || parts[producer] == parts[n]) continue;
       passages[input.id].last_reader = parts[n];
+      // One on the way may write blobs that it does not name, as a Load does.
       passages[input.id].by_name |=
-          graph.nodes[n].kind->run_on_blobs != nullptr;
+          last_call > producer && !graph.names[input.id].empty();
     }
   }
   // The versions of one name already take turns with its blob.
@@ -248,10 +260,11 @@ void Executor::Split(const Values& results) {
     }
   }
 
-  // State that is written before the last stage, which may yet fail.
-  int last_stage = static_cast<int>(parts_.size()) - 1;
-  while (last_stage >= 0 && !parts_[last_stage].stage) --last_stage;
-  for (size_t n = 0; n < parts.size() && parts[n] < last_stage; ++n) {
+  // State that is written in a stage before that of a check.
+  for (size_t n = 0; n < parts.size(); ++n) {
+    if (IsCheck(graph_.nodes[n])) last_check_ = parts[n];
+  }
+  for (size_t n = 0; n < parts.size() && parts[n] < last_check_; ++n) {
     const Node& node = graph_.nodes[n];
     for (const Value output : node.outputs) {
       if (output && graph_.Fed(graph_.names[output.id]) &&
@@ -335,25 +348,22 @@ void Executor::DiscardUnkept() {
   for (Blob* blob : unkept_blobs_) blob->Discard();
 }
 
-[[gnu::always_inline]] inline void Executor::RunParts(
-    const int64_t* random, std::vector<StepProfile>* profile) {
-  for (Part& part : parts_) {
-    if (part.call) {
-      RunCall(*part.call, profile);
-    } else {
-      if (part.generation != workspace_.generation()) [[unlikely]] {
-        part.stage->Bind(workspace_);
-        part.generation = workspace_.generation();
-      }
-      part.stage->Run(workspace_, options_, random, profile);
+[[gnu::always_inline]] inline void Executor::RunPart(
+    Part& part, const int64_t* random, std::vector<StepProfile>* profile) {
+  if (part.call) {
+    RunCall(*part.call, profile);
+  } else {
+    if (part.generation != workspace_.generation()) [[unlikely]] {
+      part.stage->Bind(workspace_);
+      part.generation = workspace_.generation();
     }
-    for (const Temporary& temporary : part.last_reads) {
-      Blob& blob = temporary.stage->output_blob(temporary.output);
-      shared_.GiveBack(std::move(blob.mutable_tensor()));
-      blob.Discard();
-    }
+    part.stage->Run(workspace_, options_, random, profile);
   }
-  if (parts_.size() > 1) shared_.FreeUnused();
+  for (const Temporary& temporary : part.last_reads) {
+    Blob& blob = temporary.stage->output_blob(temporary.output);
+    shared_.GiveBack(std::move(blob.mutable_tensor()));
+    blob.Discard();
+  }
 }
 
 void Executor::Run(std::vector<StepProfile>* profile) {
@@ -366,12 +376,15 @@ void Executor::Run(std::vector<StepProfile>* profile) {
   int64_t random[2] = {};
   if (is_random_) NextRandom(random);
   if (!backup_.empty()) backup_.Save(workspace_);
-  try {
-    RunParts(random, profile);
-  } catch (...) {
-    backup_.Restore(workspace_);
-    throw;
+  for (Part& part : parts_) {
+    try {
+      RunPart(part, random, profile);
+    } catch (...) {
+      if (&part - parts_.data() <= last_check_) backup_.Restore(workspace_);
+      throw;
+    }
   }
+  if (parts_.size() > 1) shared_.FreeUnused();
   if (!unkept_names_.empty()) DiscardUnkept();
 }
 

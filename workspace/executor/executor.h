@@ -47,7 +47,8 @@ class Executor {
   Values Results(Mistakes& mistakes);
   void AddMissingInputs(Mistakes& mistakes, bool declared_will_come) const;
   void Split(const Values& results);
-  void RunParts(const int64_t* random, std::vector<StepProfile>* profile);
+  void RunPart(Part& part, const int64_t* random,
+               std::vector<StepProfile>* profile);
   std::unique_ptr<BlobCall> CallOf(const Node& node) const;
   void RunCall(BlobCall& call, std::vector<StepProfile>* profile);
   void NextRandom(int64_t* seed_and_run);
@@ -58,6 +59,7 @@ class Executor {
   Graph graph_;
   SharedMemory shared_;
   StateBackup backup_;
+  int last_check_ = -1;  // Its part, up to which a failure restores the backup.
   std::vector<Part> parts_;
   std::deque<Blob> own_blobs_;
   bool is_random_ = false;

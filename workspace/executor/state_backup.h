@@ -9,8 +9,8 @@
 
 namespace doppio {
 
-// A stage that fails changes no state. This undoes what the stages before it
-// have changed.
+// A stage that fails changes no state. Where a check may refuse a run, this
+// undoes what the stages before it have changed.
 class StateBackup {
  public:
   void Add(const std::string& name) { copies_.try_emplace(name); }

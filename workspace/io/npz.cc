@@ -101,8 +101,10 @@ NamedTensors ReadEntries(const Archive& archive, int64_t file_size) {
   uint64_t unclaimed = file_size;  // So that entries cannot share their bytes.
   for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t entry;
-    EnforceSuccess(zip_stat_index(archive.get(), i, 0, &entry) == 0,
-                   archive.get());
+    // libzip would take a name with a control character for CP437.
+    EnforceSuccess(
+        zip_stat_index(archive.get(), i, ZIP_FL_ENC_RAW, &entry) == 0,
+        archive.get());
     std::string name = entry.name;
     if (name.ends_with('/')) continue;  // A folder.
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());

@@ -113,10 +113,10 @@ void RestoreOrder(const json& header, NamedTensors& tensors) {
     if (name.is_string())
       places.emplace(name.get<std::string>(), places.size());
   }
-  std::ranges::stable_sort(tensors, {}, [&](const auto& named) {
-    const auto place = places.find(named.first);
-    return place == places.end() ? places.size() : place->second;
-  });
+  for (const auto& [name, tensor] : tensors)
+    places.emplace(name, places.size());
+  std::ranges::sort(tensors, {},
+                    [&](const auto& named) { return places[named.first]; });
 }
 
 NamedTensors ReadAll(const std::function<void(void* to, int64_t bytes)>& read,
@@ -179,8 +179,8 @@ void WriteSafetensors(const std::string& temporary,
   // tensor aligned, as readers that map the file need.
   std::vector<const NamedTensors::value_type*> in_order;
   for (const auto& named : tensors) in_order.push_back(&named);
-  std::ranges::stable_sort(in_order, std::greater(), [](const auto* named) {
-    return SizeOf(named->second.dtype());
+  std::ranges::sort(in_order, {}, [](const auto* named) {
+    return std::pair(-SizeOf(named->second.dtype()), named);
   });
   json header = json::object();
   int64_t end = 0;

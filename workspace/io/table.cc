@@ -252,19 +252,26 @@ bool HoldsRowNumbers(const Line& header_line, std::span<const Line> rows,
            std::count(header.begin() + first, header.begin() + last, "") == 0;
   };
   // "Unnamed: 0" is what pandas calls the column once it has read it back.
-  const bool unnamed =
-      named_from(column + 1, end) &&
-      (header[column].empty() || header[column].starts_with("Unnamed: 0"));
+  // An index of several levels has as many such columns.
+  size_t named = column;
+  while (named < std::min(end, header.size()) &&
+         (header[named].empty() || header[named].starts_with("Unnamed: "))) {
+    ++named;
+  }
+  const bool unnamed = named > column && named < end && named_from(named, end);
   // R's write.table leaves out the name and its separator too.
   const bool one_short = column == 0 && header.size() + 1 == end &&
                          named_from(0, end - 1) &&
                          header_line.row + 1 == rows[0].row;
   if (!unnamed && !one_short) return false;
 
+  // R quotes its row names and no number. Resampled rows get names like "1.1".
+  const std::string_view top = Trim(rows[0].text);
+  const bool quoted = top.starts_with('"') && !top.ends_with('"');
+  if (unnamed && quoted && column == 0) return true;
   const Numbering numbering = NumberingOf(rows, separator, column);
   if (numbering == Numbering::kOther) return false;
-  const std::string_view top = Trim(rows[0].text);
-  if (unnamed || (top.starts_with('"') && !top.ends_with('"'))) {
+  if (unnamed || quoted) {
     if (numbering != Numbering::kRepeated) return true;
   } else if (separator != ' ' && header.size() > 1) {
     if (numbering == Numbering::kCounting) return true;

@@ -153,7 +153,8 @@ Terms Dropout(SourceNode& n) {
   const Form mask = {DType::kBool, x->rank};
   Terms y = {x};
   if (training) {
-    y = n.writer().Emit("Dropout", {x}, {{"ratio", ratio}}, {*x, mask});
+    y = n.writer().Emit("Dropout", {x}, {{"ratio", ratio}, {"is_test", 0}},
+                        {*x, mask});
   } else {
     y.push_back(Cast(Op("FillLike", {x}, {{"value", 1}}), DType::kBool));
   }

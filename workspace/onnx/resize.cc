@@ -15,7 +15,8 @@ struct NamedFormula {
 // Where output i of m lies among n inputs, if the scale is up / down.
 constexpr NamedFormula kCoordinates[] = {
     {"half_pixel", "(i + 0.5) * down / up - 0.5"},
-    {"half_pixel_symmetric", "(n - 1) / 2 + (i - (m - 1) / 2) * down / up"},
+    {"half_pixel_symmetric",
+     "(n - m * down / up) / 2 + (i + 0.5) * down / up - 0.5"},
     {"pytorch_half_pixel", "m > 1 ? (i + 0.5) * down / up - 0.5 : 0"},
     {"align_corners", "m > 1 ? i * (n - 1) / (m - 1) : 0"},
     {"asymmetric", "i * down / up"},
@@ -120,8 +121,23 @@ class Resizer {
     // The float32 nearest to 0.2 is larger, so 1 / scale falls short of pixel 5
     // unless it is rounded to float32 too, as in ONNX Runtime and PyTorch. From
     // 2^22 pixels on, float32 is too coarse for positions.
-    return Formula("n, m, narrow, wide -> max(n, m) < 4194304 ? narrow : wide",
-                   {n, m, computed_in(DType::kFloat32), wide});
+    return Formula(
+        "n, m, narrow, wide -> max(n, m) < 4194304 ? narrow : wide",
+        {n, m,
+         coordinates_.name == std::string_view("half_pixel_symmetric")
+             ? SymmetricPositions(n, m, scale)
+             : computed_in(DType::kFloat32),
+         wide});
+  }
+
+  // ONNX Runtime rounds only their offset and their sum to float32.
+  static Term SymmetricPositions(Term n, Term m, Term scale) {
+    const auto narrow = [](Term x) { return Cast(x, DType::kFloat32); };
+    const auto wide = [](Term x) { return Cast(x, DType::kFloat64); };
+    const Term offset = Formula("n, m, s -> n / 2 * (1 - m / (s * n))",
+                                {narrow(n), narrow(m), narrow(scale)});
+    return wide(narrow(Formula("i, o, s -> o + (i + 0.5) / s - 0.5",
+                               {Indices(m), wide(offset), wide(scale)})));
   }
 
   std::string mode_;

@@ -37,6 +37,19 @@ Tensor OnHost(const Tensor& tensor) {
                         const_cast<void*>(tensor.raw()));
 }
 
+// The parameters that an optimizer has state for, which is named
+// "doppio/OPTIMIZER/KIND/PARAMETER".
+std::set<std::string_view> TrainedIn(const NamedTensors& stored) {
+  std::set<std::string_view> trained;
+  for (const auto& [name, tensor] : stored) {
+    if (!IsOurs(name) || std::ranges::count(name, '/') < 3) continue;
+    std::string_view rest = name;
+    for (int i = 0; i < 3; ++i) rest.remove_prefix(rest.find('/') + 1);
+    trained.insert(rest);
+  }
+  return trained;
+}
+
 void EnforceSameParameters(const NamedTensors& stored,
                            const Workspace& workspace, const NetDef& net) {
   std::set<std::string> missing, written;
@@ -44,16 +57,22 @@ void EnforceSameParameters(const NamedTensors& stored,
     if (workspace.GetBlob(name).is_parameter() && !IsOurs(name))
       missing.insert(name);
   }
-  if (missing.empty()) return;
+  const bool has_net = net.op_size() > 0;
+  if (missing.empty() && !has_net) return;
   for (const OperatorDef& op : net.op())
     written.insert(op.output().begin(), op.output().end());
   const std::vector<std::string> names = BlobsRead(net);
   const std::set<std::string_view> read(names.begin(), names.end());
+  // Archives may bring spare names along. Plain SGD leaves no sign of those.
+  const std::set<std::string_view> trained = TrainedIn(stored);
+  const auto is_spare = [&](const std::string& name) {
+    return has_net && !trained.empty() && !trained.contains(name);
+  };
   Mistakes mistakes;
   for (const auto& [name, tensor] : stored) {
     if (IsOurs(name)) continue;
     if (missing.erase(name) == 0) {
-      if (!workspace.Has(name) && !read.contains(name))
+      if (!workspace.Has(name) && !read.contains(name) && !is_spare(name))
         mistakes.Add(fmt::format("the model has no parameter \"{}\"", name));
     } else if (const TensorType& type = workspace.Get(name).type();
                type != tensor.type() && !written.contains(name)) {
@@ -61,8 +80,10 @@ void EnforceSameParameters(const NamedTensors& stored,
                                tensor.type().ToString(), type.ToString()));
     }
   }
-  for (const std::string& name : missing)
-    mistakes.Add(fmt::format("it lacks the parameter \"{}\"", name));
+  for (const std::string& name : missing) {
+    if (!has_net || read.contains(name))
+      mistakes.Add(fmt::format("it lacks the parameter \"{}\"", name));
+  }
   mistakes.ThrowIfAny();
 }
 

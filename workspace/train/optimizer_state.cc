@@ -1,6 +1,7 @@
 #include "doppio/workspace/train/optimizer_state.h"
 
 #include <algorithm>
+#include <set>
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/option_names.h"
@@ -31,6 +32,22 @@ bool HasTakenSteps(const Workspace& workspace, const std::string& counter) {
          workspace.Fetch(counter) != Tensor::Zeros(DType::kInt64, {1});
 }
 
+// Moves what `from` holds for these parameters, and copies what is for none.
+// Under `marker` is a blob for each parameter that has state.
+void MoveState(Workspace& workspace, const std::string& from,
+               const std::string& to, const std::string& marker,
+               const std::vector<std::string>& parameters) {
+  const std::set<std::string> own(parameters.begin(), parameters.end());
+  for (const std::string& name : workspace.Names()) {
+    if (!name.starts_with(from)) continue;
+    const std::string rest = name.substr(from.size());
+    const std::string parameter = rest.substr(rest.find('/') + 1);
+    if (!own.contains(parameter) && workspace.Has(marker + parameter)) continue;
+    workspace.Feed(to + rest, workspace.Fetch(name));
+    if (own.contains(parameter)) workspace.MutableBlob(name).Clear();
+  }
+}
+
 Settings SettingsOf(const TrainingOptions& options) {
   const auto text = [](auto value) { return fmt::format("{}", value); };
   Settings settings = {
@@ -59,10 +76,23 @@ std::string ClaimOptimizerState(Workspace& workspace,
                                 const TrainingOptions& options) {
   const Tensor owner = OwnerOfState(workspace, parameters, options.loss);
   const std::string optimizer = NameOf(options.optimizer);
+  const std::string first = fmt::format("doppio/{}/", optimizer);
+  const std::string marker =
+      first + kStatePerParameter[static_cast<int>(options.optimizer)];
   const std::vector<std::string> names = workspace.Names();
+  // Version 0.1 names no owner, and keeps all trainers' state in one place.
+  const bool inherits =
+      !workspace.Has(first + "owner") &&
+      std::ranges::all_of(parameters, [&](const std::string& name) {
+        return workspace.Has(marker + name);
+      });
+  const bool inherits_all =
+      inherits && std::ranges::count_if(names, [&](const std::string& name) {
+                    return name.starts_with(marker);
+                  }) == std::ssize(parameters);
   for (int n = 1;; ++n) {
-    std::string prefix = n == 1 ? fmt::format("doppio/{}/", optimizer)
-                                : fmt::format("doppio/{}.{}/", optimizer, n);
+    std::string prefix =
+        n == 1 ? first : fmt::format("doppio/{}.{}/", optimizer, n);
     if (workspace.Has(prefix + "owner")) {
       if (workspace.Fetch(prefix + "owner") == owner) return prefix;
       continue;
@@ -70,14 +100,9 @@ std::string ClaimOptimizerState(Workspace& workspace,
     const auto is_in_state = [&](const std::string& name) {
       return name.starts_with(prefix);
     };
-    const auto has_state = [&](const std::string& name) {
-      return workspace.Has(
-          prefix + kStatePerParameter[static_cast<int>(options.optimizer)] +
-          name);
-    };
-    if (std::ranges::any_of(names, is_in_state)) {
-      // A checkpoint need not name an owner. Its state is then of all steps.
-      if (!std::ranges::all_of(parameters, has_state)) continue;
+    if (!inherits_all && std::ranges::any_of(names, is_in_state)) continue;
+    if (inherits) {
+      if (n > 1) MoveState(workspace, first, prefix, marker, parameters);
       workspace.Feed(prefix + kOwnSteps, workspace.Fetch(kStepBlob));
     } else if (n > 1 && options.on_notice &&
                HasTakenSteps(workspace, kStepBlob)) {

@@ -54,15 +54,15 @@ struct LaneFactors {
       most = hn::Max(most, largest);
     }
     for (int64_t j = 0; j < n; ++j) least = hn::Min(least, column_scales[j]);
-    const Mask well_scaled =
+    well_scaled =
         hn::And(most <= least * Set(kMostSpread),
                 hn::And(most <= Set(kMostSize), most >= Set(1 / kMostSize)));
     scaled = !hn::AllTrue(Tag<T>(), well_scaled);
-    if (scaled) Rescale(well_scaled);
+    if (scaled) Rescale();
   }
 
   // The scales come in as the largest entries of their lines.
-  HWY_NOINLINE void Rescale(Mask well_scaled) {
+  HWY_NOINLINE void Rescale() {
     const int n = order();
     V* const a = entries;
     const hn::RebindToSigned<Tag<T>> integers;
@@ -73,12 +73,22 @@ struct LaneFactors {
           hn::BitCast(integers, Power(row_scales[i])) -
           hn::BitCast(integers, Power(column_scales[i])));
     }
-    const Mask rows_first =
-        hn::RebindMask(Tag<T>(), excess < hn::Zero(integers));
+    V roots[kMostOrder];
+    for (int64_t i = 0; i < n; ++i) roots[i] = hn::Sqrt(hn::Abs(a[i * n + i]));
+    Mask unbounded = hn::FirstN(Tag<T>(), 0);
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j) {
+        unbounded = hn::Or(
+            unbounded, hn::Abs(a[i * n + j]) > Set(2) * roots[i] * roots[j]);
+      }
+    }
+    const Mask rows_first = hn::And(
+        unbounded, hn::RebindMask(Tag<T>(), excess < hn::Zero(integers)));
     // Columns that go first, then all rows, and then all columns.
     for (int64_t j = 0; j < n; ++j) {
+      const V size = hn::IfThenElse(unbounded, column_scales[j], roots[j]);
       column_scales[j] =
-          hn::IfThenElse(rows_first, Set(1), Set(1) / Power(column_scales[j]));
+          hn::IfThenElse(rows_first, Set(1), Set(1) / Power(size));
     }
     for (int64_t i = 0; i < n; ++i) {
       V largest = Set(0);
@@ -185,6 +195,28 @@ struct LaneFactors {
     if (scaled) ScaleRows(adjoint ? row_scales : column_scales, m, x);
   }
 
+  // Corrects the solutions of the scaled lanes. `r` comes in as B.
+  HWY_NOINLINE void Refine(bool adjoint, int64_t m, const V* original, V* r,
+                           V* x) const {
+    const int n = order();
+    const int64_t down = adjoint ? 1 : n, across = adjoint ? n : 1;
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < m; ++j) {
+        V sum = r[i * m + j];
+        for (int64_t k = 0; k < n; ++k) {
+          sum =
+              hn::NegMulAdd(original[i * down + k * across], x[k * m + j], sum);
+        }
+        r[i * m + j] = sum;
+      }
+    }
+    Solve(adjoint, m, r);
+    for (int64_t e = 0; e < n * m; ++e) {
+      x[e] = hn::IfThenElse(hn::AndNot(well_scaled, hn::IsFinite(r[e])),
+                            x[e] + r[e], x[e]);
+    }
+  }
+
   // The root of the sum of the squares over n - 1, before Factor.
   V TypicalValue() const {
     const int n = order();
@@ -237,6 +269,7 @@ struct LaneFactors {
   const int any_order;
   V* const entries;
   bool scaled;
+  Mask well_scaled;
   V row_scales[kMostOrder], column_scales[kMostOrder];
   V pivots[kMostOrder], inverses[kMostOrder];  // The second are 1 / U[k, k].
 };
@@ -248,17 +281,23 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
   const int64_t n = kN ? kN : s.n, m = s.m;
   const Scratch<Vector<T>> entries(GroupVectors<T>(n * n));
   const Scratch<Vector<T>> columns(GroupVectors<T>(n * m));
+  const Scratch<Vector<T>> original(GroupVectors<T>(n * n));
+  const Scratch<Vector<T>> residual(GroupVectors<T>(n * m));
   LaneFactors<T, kN> lu{static_cast<int>(n), entries.data()};
   for (int64_t i = begin; i < end; i += kLanes<T>) {
-    const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
-    LoadGroup(a, as, n * n, entries.data());
-    if (b) {
-      const Group<T> bs(i, end - i, [&](int64_t k) { return s.BOffset(k); });
-      LoadGroup(b, bs, n * m, columns.data());
-    } else {
-      for (int64_t e = 0; e < n * m; ++e) columns[e] = hn::Zero(d);
-      for (int64_t k = 0; k < m; ++k) columns[k * m + k] = hn::Set(d, 1);
-    }
+    const auto load = [&](Vector<T>* matrices,
+                          Vector<T>* sides) DOPPIO_INLINE_LAMBDA {
+      const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
+      LoadGroup(a, as, n * n, matrices);
+      if (b) {
+        const Group<T> bs(i, end - i, [&](int64_t k) { return s.BOffset(k); });
+        LoadGroup(b, bs, n * m, sides);
+      } else {
+        for (int64_t e = 0; e < n * m; ++e) sides[e] = hn::Zero(d);
+        for (int64_t k = 0; k < m; ++k) sides[k * m + k] = hn::Set(d, 1);
+      }
+    };
+    load(entries.data(), columns.data());
     lu.Equilibrate();
     const Vector<T> typical = lu.TypicalValue();
     lu.Factor();
@@ -266,6 +305,10 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
       lu.Solve(adjoint, 1, columns.data());  // Without its loops over columns.
     } else {
       lu.Solve(adjoint, m, columns.data());
+    }
+    if (lu.scaled) {
+      load(original.data(), residual.data());
+      lu.Refine(adjoint, m, original.data(), residual.data(), columns.data());
     }
     StoreGroup(columns.data(), Group<T>::Packed(end - i, n * m), n * m,
                x + s.XOffset(i));

@@ -15,6 +15,7 @@ class LuFactors {
       : queue_(queue),
         count_(count),
         n_(n),
+        matrices_(&queue, count * n * n),
         factors_(&queue, count * n * n),
         scales_(&queue, count * 2 * n),
         scalings_(&queue, count),
@@ -27,6 +28,8 @@ class LuFactors {
                    Rearrange<P>{n_, n_, Rearrange<P>::kTranspose, sources,
                                 AsPortable(a), factors()});
     Equilibrate();
+    queue_.Transfer(factors_.data(), matrices_.data(),
+                    count_ * n_ * n_ * sizeof(T));
     Decompose();
     Judge();
   }
@@ -43,7 +46,16 @@ class LuFactors {
                                      nullptr, AsPortable(x)});
     };
     scale(!adjoint);
+    const DeviceScratch<T> residual(&queue_, count_ * size);
+    P* const r = AsPortable(residual.data());
+    queue_.Transfer(x, residual.data(), count_ * size * sizeof(T));
     Substitute(adjoint, pivots_.data(), m, x);
+    queue_.ForEach(
+        count_ * size,
+        ResidualElement<P>{n_, m, adjoint, scalings_.data(),
+                           AsPortable(matrices_.data()), AsPortable(x), r});
+    Substitute(adjoint, pivots_.data(), m, residual.data());
+    queue_.ForEach(count_ * size, CorrectElement<P>{r, AsPortable(x)});
     scale(adjoint);
     queue_.ForEach(count_ * size,
                    RejectSolution<P>{size, codes, AsPortable(x)});
@@ -60,8 +72,9 @@ class LuFactors {
     const int64_t lines = count_ * 2 * n_;
     const DeviceScratch<R> largest(&queue_, lines);
     queue_.ForEach(lines, LargestOfLine<P>{n_, factors(), largest.data()});
-    queue_.ForTeams(count_, 2 * n_,
-                    ChooseScaling<R>{n_, largest.data(), scalings_.data()});
+    queue_.ForTeams(
+        count_, 2 * n_,
+        ChooseScaling<P>{n_, factors(), largest.data(), scalings_.data()});
     queue_.ForEach(lines, ScaleOfLine<P>{n_, factors(), largest.data(),
                                          scalings_.data(), scales_.data()});
     queue_.ForEach(count_ * n_ * n_,
@@ -130,8 +143,8 @@ class LuFactors {
   Queue& queue_;
   const int64_t count_;
   const int n_;
-  const DeviceScratch<T> factors_;
-  const DeviceScratch<R> scales_;  // By line.
+  const DeviceScratch<T> matrices_, factors_;  // Both of the scaled ones.
+  const DeviceScratch<R> scales_;              // By line.
   const DeviceScratch<Scaling> scalings_;
   const DeviceScratch<int32_t> pivots_, codes_;
 };

@@ -38,9 +38,12 @@ inline Tensor Times(const Tensor& a, const Tensor& b, bool adjoint = false) {
   return Apply("BatchMatMul", {a, b}, {"Y"}, {{"adj_a", adjoint}})[0];
 }
 
-// Multiplies by factors between 1e-9 and 1e9 that broadcast from `shape`.
-inline Tensor BadlyScaled(const Tensor& a, const Shape& shape, int64_t seed) {
-  const Tensor logs = Draw({Uniform(shape, -20, 20)}, DType::kFloat64, seed)[0];
+// Multiplies by factors between e^-reach and e^reach that broadcast from
+// `shape`.
+inline Tensor BadlyScaled(const Tensor& a, const Shape& shape, int64_t seed,
+                          double reach = 20) {
+  const Tensor logs =
+      Draw({Uniform(shape, -reach, reach)}, DType::kFloat64, seed)[0];
   const Tensor factors = Apply("Exp", {logs}, {"Y"})[0].Cast(a.dtype());
   return Apply("Mul", {a, factors}, {"Y"})[0];
 }
@@ -97,6 +100,38 @@ inline void ExpectBadScalingSolved(const Device& device, DType type,
       for (size_t i = 0; i < got.size(); ++i) {
         ASSERT_LT(std::abs(got[i] - expected[i]), tolerance) << i;
       }
+    }
+  }
+}
+
+// With T = tridiag(1, 4, 1) and R and C badly scaled, R T C X = R T Y has the
+// solution Y / C. Partial pivoting alone often gets some components wrong.
+inline void ExpectSparseSystemsSolved(const Device& device, DType type,
+                                      int64_t count, int64_t n) {
+  SCOPED_TRACE(
+      fmt::format("{} of order {} in {} on {}", count, n, type, device.name));
+  std::vector<double> band(n * n);
+  for (int64_t e = 0; e < n * n; ++e)
+    band[e] = e / n == e % n ? 4 : std::abs(e / n - e % n) == 1;
+  const Tensor t = Tensor::Of({n, n}, band).Cast(type);
+  const Tensor y = Draw({Uniform({count, n, 2}, 1, 2)}, type, n)[0];
+  const Shape rows = {count, n, 1}, columns = {count, 1, n};
+  const std::vector<Complex128> expected = Entries(y);
+  const double tolerance =
+      type == DType::kFloat32 || type == DType::kComplex64 ? 1e-4 : 1e-12;
+  // R is C, or else another draw.
+  for (const auto& [seed, reach] : {std::pair{4, 20}, {5, 8}}) {
+    Tensor a =
+        BadlyScaled(BadlyScaled(t, rows, seed, reach), columns, 4, reach);
+    const Tensor b = BadlyScaled(Times(t, y), rows, seed, reach);
+    for (const bool adjoint : {false, true}) {
+      if (adjoint) a = Apply("MatrixAdjoint", {a}, {"Y"})[0];
+      const Tensor x = Apply("MatrixSolve", {a, b}, {"X"},
+                             {{"adjoint", adjoint}}, device)[0];
+      const std::vector<Complex128> got =
+          Entries(BadlyScaled(x, rows, 4, reach));
+      for (size_t i = 0; i < got.size(); ++i)
+        ASSERT_LT(std::abs(got[i] - expected[i]), tolerance) << i;
     }
   }
 }

@@ -35,6 +35,10 @@ TEST(Singular, BadlyScaledMatricesAreSolved) {
   ForEachMethod(ExpectBadScalingSolved);
 }
 
+TEST(Singular, SparseMatricesScaledOnBothSidesAreSolved) {
+  ForEachMethod(ExpectSparseSystemsSolved);
+}
+
 TEST(Singular, InfoMarksThatMatrixAlone) { ForEachMethod(ExpectInfoToIsolate); }
 
 // Their condition numbers are 5e5 at order 5, 5e8 at 7, 2e13 at 10 and 6e17 at

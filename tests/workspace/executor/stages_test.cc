@@ -10,7 +10,9 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/backward.h"
+#include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/net.h"
+#include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/train/trainer.h"
 
 namespace doppio {
@@ -51,6 +53,37 @@ TEST(Stages, AFailureUndoesTheStateOfEarlierOnes) {
   workspace.Feed("mask", Tensor::Of<bool>({2}, {false, true}));
   net.Run();
   EXPECT_EQ(count, 2);
+}
+
+TEST(Stages, AFailureAfterTheLastCheckUndoesNothing) {
+  Workspace workspace;
+  for (const char* name : {"a", "b"}) workspace.Feed(name, Filled({1}, 1));
+  workspace.Feed("yes", Tensor::Of<bool>({}, {true}));
+  Net net(workspace, ParseNet(R"(
+    op { type: "Add" input: ["a", "a"] output: "a" }
+    op { type: "If" input: "yes" arg { name: "then_net" n {} } }
+    op { type: "EnforceFinite" input: "a" }
+    op { type: "Add" input: ["b", "b"] output: "b" }
+    op { type: "If" input: "a" arg { name: "then_net" n {} } })"));
+  EXPECT_THAT(ErrorOf([&] { net.Run(); }), HasSubstr("bool"));
+  for (const char* name : {"a", "b"})
+    EXPECT_TRUE(workspace.Get(name) == Filled({1}, 2)) << name;
+}
+
+TEST(Stages, ReadWhatALoadBetweenThemWrote) {
+  const TemporaryFolder folder;
+  WriteTensors(folder / "w.npz", {{"w", Filled({3}, 7)}});
+  const Registry registry = WithFileOperators(DefaultRegistry());
+  Workspace workspace(registry);
+  workspace.Run(MakeNet({MakeOperator("ConstantFill", {}, {"w"},
+                                      {{"shape", {3}}, {"value", 1.0}}),
+                         MakeOperator("Load", {}, {},
+                                      {{"db", std::string(folder / "w.npz")},
+                                       {"absolute_path", 1},
+                                       {"load_all", 1}}),
+                         MakeOperator("Add", {"w", "w"}, {"y"})},
+                        {"y"}));
+  EXPECT_TRUE(workspace.Get("y") == Filled({3}, 14));
 }
 
 TEST(Stages, ARefusedStepLeavesTheRunningMean) {

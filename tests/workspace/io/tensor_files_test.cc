@@ -351,6 +351,8 @@ TEST_F(TensorFiles, TablesLoseTheirRowNumbers) {
            "\"\",\"a\",\"b\"\n\"99999\",1.5,2\n\"1e+05\",3,4\n",
            "\"\";\"a\";\"b\"\n\"1\";1,5;2\n\"2\";3;4\n",
            "\"a\" \"b\"\n\"8\" 1.5 2\n\"2\" 3 4\n",
+           ",,a,b\n0,5,1.5,2\n1,6,3,4\n",
+           "\"\",\"a\",\"b\"\n\"1\",1.5,2\n\"1.1\",3,4\n",
            "a\tb\n1\t1.5\t2\n2\t3\t4\n",
        }) {
     EXPECT_TRUE(Read("x.csv", text) == expected) << text;
@@ -361,8 +363,9 @@ TEST_F(TensorFiles, TablesLoseTheirRowNumbers) {
         ",a,b\n0.5,1.5,2\n1,3,4\n"}) {
     EXPECT_EQ(Read("x.csv", text).shape(), Shape({2, 3})) << text;
   }
-  for (const char* text : {",a,b\n1,1.5,2\n1,3,4\n", "a,b\n7,1.5,2\n1,3,4\n",
-                           "Two words\n0 1.5 2\n1 3 4\n"}) {
+  for (const char* text :
+       {",a,b\n1,1.5,2\n1,3,4\n", ",,a\n0,0,1.5\n0,1,2\n",
+        "a,b\n7,1.5,2\n1,3,4\n", "Two words\n0 1.5 2\n1 3 4\n"}) {
     EXPECT_THAT(Refusal("x.csv", text), HasSubstr("data or row numbers"));
   }
 }

@@ -324,6 +324,32 @@ TEST_F(OnnxImport, NearestPixelsAtScalesThatFloat32Rounds) {
   EXPECT_EQ(resize(0.7, "ceil")[7], 10);
 }
 
+TEST_F(OnnxImport, NearestPixelsAboutTheCentre) {
+  Start(1);
+  Floats("scales", {1}, {5.0f / 3});
+  Node("Resize", {"x", "", "scales"}, "y");
+  SetText("coordinate_transformation_mode", "half_pixel_symmetric");
+  SetText("nearest_mode", "round_prefer_ceil");
+  std::vector<float> x(17);
+  std::iota(x.begin(), x.end(), 0);
+  EXPECT_EQ(Apply({17}, x).ToVector<float>(),
+            std::vector<float>({0,  0,  1,  2,  2,  3,  3,  4,  5,  5,
+                                6,  6,  7,  8,  8,  9,  10, 10, 11, 11,
+                                12, 13, 13, 14, 14, 15, 16, 16}));
+}
+
+TEST_F(OnnxImport, ADropoutThatStatesTrainingDrops) {
+  Start(1);
+  Floats("ratio", {}, {0.5});
+  Initializer("training", {}, 9).add_int32_data(1);
+  Node("Dropout", {"x", "ratio", "training"}, "y");
+  folder_.Put("model.onnx", model_.SerializeAsString());
+  WriteTensor(folder_ / "x.npy", Tensor::Of({100}, std::vector<float>(100, 1)));
+  Doppio("run model.onnx --input x.npy --output y.npy");
+  EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
+              AllOf(testing::Contains(0), testing::Contains(2)));
+}
+
 TEST_F(OnnxImport, TheLastOfRepeatedIndicesIsScattered) {
   const Tensor x = Tensor::Of<float>({3}, {7, 8, 9});
   for (const bool tuples : {false, true}) {

@@ -109,5 +109,32 @@ TEST(Checkpoint, ThoseOfVersion1GoOn) {
   }
 }
 
+// Version 0.1 kept the moments of all trainers in one place, with no owner.
+TEST(Checkpoint, EachOfTwoTrainersFindsItsStateOfVersion1) {
+  Workspace workspace;
+  workspace.Feed("doppio/step", Tensor::Of<int64_t>({1}, {4}));
+  for (const std::string name : {"p", "q"}) {
+    workspace.FeedParameter(name, Tensor::Of<float>({1}, {0}));
+    workspace.Feed("doppio/adam/mean/" + name, Tensor::Of<float>({1}, {1}));
+    workspace.Feed("doppio/adam/square/" + name, Tensor::Of<float>({1}, {1}));
+  }
+  for (const std::string name : {"p", "q"}) {
+    const NetDef net =
+        ParseNet("op { type: 'Sqr' input: '" + name + "' output: 'loss' }");
+    Trainer(workspace, net, {.loss = "loss"}).Step();
+    // The gradient is 0, so only the stored mean moves it.
+    EXPECT_LT(*workspace.Get(name).data<float>(), 0) << name;
+  }
+}
+
+TEST(Checkpoint, KeepsControlCharactersInNames) {
+  const TemporaryFolder folder;
+  Workspace saved, loaded;
+  saved.FeedParameter("w\033[1m", Tensor::Scalar(1.0));
+  SaveCheckpoint(saved, folder / "c.npz");
+  LoadCheckpoint(loaded, folder / "c.npz");
+  EXPECT_EQ(loaded.Names(), saved.Names());
+}
+
 }  // namespace
 }  // namespace doppio

@@ -52,11 +52,15 @@ struct LargestOfLine {
   Real<T>* largest;
 };
 
-// An item is a matrix.
-template <class R>
+// An item is a matrix. If its diagonal bounds it, the roots of that take the
+// place of its columns' largest entries.
+template <class T>
 struct ChooseScaling {
+  using R = Real<T>;
+
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t matrix) const {
-    const R* const own = largest + matrix * 2 * n;
+    R* const own = largest + matrix * 2 * n;
+    const T* const entries = a + matrix * n * n;
     const auto line = [&](int64_t i) { return own[i]; };
     const R most =
         team.Reduce(2 * n, R{0}, line, [](R a, R b) { return Max(a, b); });
@@ -66,15 +70,26 @@ struct ChooseScaling {
     const int excess = team.Sum<int>(finite ? n : 0, [&](int64_t i) {
       return ScaleExponent(own[i]) - ScaleExponent(own[n + i]);
     });
+    const auto root = [&](int64_t i) {
+      return std::sqrt(EntrySize(entries[i * n + i]));
+    };
+    const bool scales = finite && !IsWellScaled(least, most);
+    const bool symmetric =
+        team.Sum<int>(scales ? int64_t{n} * n : 1, [&](int64_t e) -> int {
+          return !scales ||
+                 EntrySize(entries[e]) > 2 * root(e / n) * root(e % n);
+        }) == 0;
+    team.ForEach(symmetric ? n : 0, [&](int j) { own[n + j] = root(j); });
     team.ForEach(1, [&](int) {
-      scalings[matrix] = !finite                     ? Scaling::kNotFinite
-                         : IsWellScaled(least, most) ? Scaling::kNone
-                         : excess < 0                ? Scaling::kRowsFirst
-                                                     : Scaling::kColumnsFirst;
+      scalings[matrix] = !finite                    ? Scaling::kNotFinite
+                         : !scales                  ? Scaling::kNone
+                         : excess < 0 && !symmetric ? Scaling::kRowsFirst
+                                                    : Scaling::kColumnsFirst;
     });
   }
   int n;
-  const R* largest;
+  const T* a;
+  R* largest;
   Scaling* scalings;
 };
 
@@ -123,6 +138,43 @@ struct ScaleElement {
   int n, m;
   const Real<T>*of_rows, *of_columns;
   T* a;
+};
+
+// An item is an element of r, which comes in as b and becomes b - A x or
+// b - A^H x. It becomes 0 for a matrix that was not scaled.
+template <class T>
+struct ResidualElement {
+  DOPPIO_PORTABLE void operator()(int64_t e) const {
+    const int64_t matrix = e / n / m, i = e % n;
+    const T *const own = a + matrix * n * n, *const column = x + (e - i);
+    const bool scaled = scalings[matrix] != Scaling::kNone;
+    T sum = scaled ? r[e] : T(0);
+    for (int64_t k = 0; scaled && k < n; ++k)
+      sum = sum - (adjoint ? Conj(own[i * n + k]) : own[k * n + i]) * column[k];
+    r[e] = sum;
+  }
+  int n, m;
+  bool adjoint;
+  const Scaling* scalings;
+  const T *a, *x;
+  T* r;
+};
+
+// An item is an element of x.
+template <class T>
+struct CorrectElement {
+  DOPPIO_PORTABLE void operator()(int64_t e) const {
+    if (std::isfinite(SumOfParts(correction[e]))) x[e] = x[e] + correction[e];
+  }
+  DOPPIO_PORTABLE static Real<T> SumOfParts(T v) {
+    if constexpr (std::is_same_v<T, Real<T>>) {
+      return v;
+    } else {
+      return v.re + v.im;
+    }
+  }
+  const T* correction;
+  T* x;
 };
 
 // An item is an element of b. The test leaves out the row exchanges, so it also
