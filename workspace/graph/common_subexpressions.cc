@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <string>
 #include <unordered_map>
@@ -14,14 +12,14 @@ namespace {
 // Equal nodes have the same one. Long arguments are abridged in it.
 std::string SignatureOf(const Graph& graph, const Node& node) {
   std::string signature = node.type();
-  const auto out = std::back_inserter(signature);
-  for (const Value input : node.inputs) fmt::format_to(out, " {}", input.id);
+  for (const Value input : node.inputs)
+    signature += fmt::format(" {}", input.id);
   for (const Value output : node.outputs) signature += output ? '+' : '-';
   for (const Argument& arg : node.args)
-    fmt::format_to(out, " {}={}", arg.name(), arg.ToString());
+    signature += fmt::format(" {}={}", arg.name(), arg.ToString());
   if (node.origin >= 0 && graph.source->op(node.origin).has_device_option()) {
-    fmt::format_to(out, " on {}",
-                   graph.source->op(node.origin).device_option().device_type());
+    signature += fmt::format(
+        " on {}", graph.source->op(node.origin).device_option().device_type());
   }
   return signature;
 }

@@ -22,13 +22,17 @@ namespace {
 constexpr int64_t kMostOrder = 20;  // So that a group stays in the cache.
 
 // A group of matrices, which become their factors. The scaling and the test are
-// those of lu_condition.h. kN is the order, or 0 if that is not a constant.
-template <class T, int kN>
+// those of lu_condition.h. A method's kN is the order, or 0 if that is not a
+// constant. Only the usual path is built for each order, as that takes room.
+template <class T>
 struct LaneFactors {
   using V = Vector<T>;
   using Mask = hn::Mask<Tag<T>>;
 
-  HWY_INLINE int order() const { return kN ? kN : any_order; }
+  template <int kN = 0>
+  HWY_INLINE int order() const {
+    return kN ? kN : any_order;
+  }
   static HWY_INLINE V Set(T value) { return hn::Set(Tag<T>(), value); }
 
   // Rounds down to a power of two that has a reciprocal.
@@ -37,8 +41,9 @@ struct LaneFactors {
     return hn::Min(hn::Max(power, Set(kLeastPower<T>)), Set(kMostPower<T>));
   }
 
+  template <int kN>
   void Equilibrate() {
-    const int n = order();
+    const int n = order<kN>();
     V* const a = entries;
     for (int64_t j = 0; j < n; ++j) column_scales[j] = Set(0);
     V least = Set(std::numeric_limits<T>::infinity()), most = Set(0);
@@ -110,7 +115,7 @@ struct LaneFactors {
     }
   }
 
-  void ScaleRows(const V* scales, int64_t m, V* x) const {
+  HWY_NOINLINE void ScaleRows(const V* scales, int64_t m, V* x) const {
     const int n = order();
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j < m; ++j) x[i * m + j] *= scales[i];
@@ -118,8 +123,9 @@ struct LaneFactors {
   }
 
   // Exchanges row k of m columns with the row of its pivot.
+  template <int kN>
   HWY_INLINE void SwapRows(int64_t k, int64_t m, V* x) const {
-    const int n = order();
+    const int n = order<kN>();
     if (hn::AllTrue(Tag<T>(), pivots[k] == Set(k))) return;
     for (int64_t i = k + 1; i < n; ++i) {
       const Mask chosen = pivots[k] == Set(i);
@@ -133,8 +139,9 @@ struct LaneFactors {
   }
 
   // Each entry is finished by one sum of products, which stays in a register.
+  template <int kN>
   void Factor() {
-    const int n = order();
+    const int n = order<kN>();
     V* const a = entries;
     For<kN>(0, n, [&](int k) DOPPIO_INLINE_LAMBDA {
       V largest = Set(0), pivot = Set(k);
@@ -147,7 +154,7 @@ struct LaneFactors {
             largest = hn::Max(largest, hn::Abs(entry));
           });
       pivots[k] = pivot;
-      SwapRows(k, n, a);
+      SwapRows<kN>(k, n, a);
       const V inverse = inverses[k] = Set(1) / a[k * n + k];
       ReduceRows<kN>(
           Terms<V>{a, 1, n, a + k * n, 1, k}, k + 1, n,
@@ -160,9 +167,9 @@ struct LaneFactors {
   }
 
   // X becomes (L U)^-1 X or (L U)^-T X.
-  template <bool kAdjoint>
+  template <int kN, bool kAdjoint>
   HWY_INLINE void Substitute(int64_t m, V* x) const {
-    const int n = order();
+    const int n = order<kN>();
     V* const a = entries;
     const int64_t down = kAdjoint ? 1 : n, across = kAdjoint ? n : 1;
     for (int64_t i = 0; i < n; ++i) {
@@ -186,13 +193,18 @@ struct LaneFactors {
   }
 
   // X becomes A^-1 X or A^-T X.
+  template <int kN>
   HWY_INLINE void Solve(bool adjoint, int64_t m, V* x) const {
-    const int n = order();
+    const int n = order<kN>();
     if (scaled) ScaleRows(adjoint ? column_scales : row_scales, m, x);
-    for (int64_t k = 0; !adjoint && k < n; ++k) SwapRows(k, m, x);
-    adjoint ? Substitute<true>(m, x) : Substitute<false>(m, x);
-    for (int64_t k = n - 1; adjoint && k >= 0; --k) SwapRows(k, m, x);
+    for (int64_t k = 0; !adjoint && k < n; ++k) SwapRows<kN>(k, m, x);
+    adjoint ? Substitute<kN, true>(m, x) : Substitute<kN, false>(m, x);
+    for (int64_t k = n - 1; adjoint && k >= 0; --k) SwapRows<kN>(k, m, x);
     if (scaled) ScaleRows(adjoint ? row_scales : column_scales, m, x);
+  }
+
+  HWY_NOINLINE void SolveAny(bool adjoint, int64_t m, V* x) const {
+    Solve<0>(adjoint, m, x);
   }
 
   // Corrects the solutions of the scaled lanes. `r` comes in as B.
@@ -210,7 +222,7 @@ struct LaneFactors {
         r[i * m + j] = sum;
       }
     }
-    Solve(adjoint, m, r);
+    SolveAny(adjoint, m, r);
     for (int64_t e = 0; e < n * m; ++e) {
       x[e] = hn::IfThenElse(hn::AndNot(well_scaled, hn::IsFinite(r[e])),
                             x[e] + r[e], x[e]);
@@ -218,8 +230,9 @@ struct LaneFactors {
   }
 
   // The root of the sum of the squares over n - 1, before Factor.
+  template <int kN>
   V TypicalValue() const {
-    const int n = order();
+    const int n = order<kN>();
     V total = Set(0);
     for (int i = 0; i < n; ++i) {
       V row = Set(0);
@@ -234,24 +247,25 @@ struct LaneFactors {
   // Whether all lanes are sure to pass the test, which takes longer. The least
   // singular value is at least |det| / typical^(n - 1), and with partial
   // pivoting the noise is less than 2^n n typical.
+  template <int kN>
   bool AreClearlyRegular(V typical) const {
-    const int n = order();
+    const int n = order<kN>();
     V excess = Set(NoiseMargin<T>(n) * (n << n));
     for (int k = 0; k < n; ++k) excess *= typical * inverses[k];
     return hn::AllTrue(Tag<T>(), hn::Abs(excess) < Set(1));
   }
 
-  Mask IsRegular() const {
+  HWY_NOINLINE Mask IsRegular() const {
     const int n = order();
     V* const a = entries;
     V x[kMostOrder], y[kMostOrder];
     for (int64_t i = 0; i < n; ++i) x[i] = Set(ProbeEntry(i));
-    Substitute<false>(1, x);
+    Substitute<0, false>(1, x);
     V largest = Set(0), signal = Set(0), noise = Set(0);
     for (int64_t i = 0; i < n; ++i) largest = hn::Max(largest, hn::Abs(x[i]));
     const V inverse = Set(1) / largest;
     for (int64_t i = 0; i < n; ++i) y[i] = x[i] *= inverse;
-    Substitute<true>(1, y);
+    Substitute<0, true>(1, y);
     for (int64_t k = 0; k < n; ++k) {
       V left = y[k] * y[k], right = a[k * n + k] * x[k];
       right *= right;
@@ -274,6 +288,23 @@ struct LaneFactors {
   V pivots[kMostOrder], inverses[kMostOrder];  // The second are 1 / U[k, k].
 };
 
+// The group that starts at system `first`. With no B it is the identity.
+template <class T>
+HWY_NOINLINE void LoadSystems(const Systems& s, int64_t first, int64_t end,
+                              const T* a, const T* b, Vector<T>* matrices,
+                              Vector<T>* columns) {
+  const Group<T> as(first, end - first,
+                    [&](int64_t k) { return s.AOffset(k); });
+  LoadGroup(a, as, s.n * s.n, matrices);
+  if (b) {
+    const Group<T> bs(first, end - first,
+                      [&](int64_t k) { return s.BOffset(k); });
+    return LoadGroup(b, bs, s.n * s.m, columns);
+  }
+  for (int64_t e = 0; e < s.n * s.m; ++e) columns[e] = hn::Zero(Tag<T>());
+  for (int64_t k = 0; k < s.m; ++k) columns[k * s.m + k] = hn::Set(Tag<T>(), 1);
+}
+
 template <class T, int kN>
 void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
                  const T* a, const T* b, T* x, int32_t* info) {
@@ -283,36 +314,24 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
   const Scratch<Vector<T>> columns(GroupVectors<T>(n * m));
   const Scratch<Vector<T>> original(GroupVectors<T>(n * n));
   const Scratch<Vector<T>> residual(GroupVectors<T>(n * m));
-  LaneFactors<T, kN> lu{static_cast<int>(n), entries.data()};
+  LaneFactors<T> lu{static_cast<int>(n), entries.data()};
   for (int64_t i = begin; i < end; i += kLanes<T>) {
-    const auto load = [&](Vector<T>* matrices,
-                          Vector<T>* sides) DOPPIO_INLINE_LAMBDA {
-      const Group<T> as(i, end - i, [&](int64_t k) { return s.AOffset(k); });
-      LoadGroup(a, as, n * n, matrices);
-      if (b) {
-        const Group<T> bs(i, end - i, [&](int64_t k) { return s.BOffset(k); });
-        LoadGroup(b, bs, n * m, sides);
-      } else {
-        for (int64_t e = 0; e < n * m; ++e) sides[e] = hn::Zero(d);
-        for (int64_t k = 0; k < m; ++k) sides[k * m + k] = hn::Set(d, 1);
-      }
-    };
-    load(entries.data(), columns.data());
-    lu.Equilibrate();
-    const Vector<T> typical = lu.TypicalValue();
-    lu.Factor();
+    LoadSystems(s, i, end, a, b, entries.data(), columns.data());
+    lu.template Equilibrate<kN>();
+    const Vector<T> typical = lu.template TypicalValue<kN>();
+    lu.template Factor<kN>();
     if (m == 1) {
-      lu.Solve(adjoint, 1, columns.data());  // Without its loops over columns.
+      lu.template Solve<kN>(adjoint, 1, columns.data());
     } else {
-      lu.Solve(adjoint, m, columns.data());
+      lu.SolveAny(adjoint, m, columns.data());
     }
     if (lu.scaled) {
-      load(original.data(), residual.data());
+      LoadSystems(s, i, end, a, b, original.data(), residual.data());
       lu.Refine(adjoint, m, original.data(), residual.data(), columns.data());
     }
     StoreGroup(columns.data(), Group<T>::Packed(end - i, n * m), n * m,
                x + s.XOffset(i));
-    if (lu.AreClearlyRegular(typical)) continue;
+    if (lu.template AreClearlyRegular<kN>(typical)) continue;
     T flags[kLanes<T>];
     hn::StoreU(hn::IfThenElseZero(lu.IsRegular(), hn::Set(d, 1)), d, flags);
     for (int64_t k = i; k < std::min(end, i + kLanes<T>); ++k) {
