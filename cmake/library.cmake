@@ -56,9 +56,11 @@ doppio_compile_by_folder(doppio ${sources})
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-# Under -march with AVX-512, g++ 12 takes its own _mm512_undefined for a mistake wherever Eigen uses it.
+# For g++ 12. At -O2 it leaves Eigen's Givens rotations scalar, and under -march with AVX-512 it warns of its own
+# _mm512_undefined.
 file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/eigen/*.cc)
-set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS
+                            "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-Wno-maybe-uninitialized>")
 
 set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
