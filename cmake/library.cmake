@@ -60,7 +60,7 @@ set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG
 # _mm512_undefined.
 file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/eigen/*.cc)
 set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS
-                            "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-Wno-maybe-uninitialized>")
+                            "$<$<CXX_COMPILER_ID:GNU>:-ftree-vectorize;-Wno-maybe-uninitialized>")
 
 set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
