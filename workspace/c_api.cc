@@ -236,13 +236,12 @@ void Predict(doppio_model* model, Descriptions inputs,
     return Predict(model, inputs, outputs);
   }
   BorrowedLists lists;
-  std::vector<Tensor>&given = lists.inputs, &wanted = lists.outputs;
-  for (const doppio_tensor& input : inputs) given.push_back(Borrowed(input));
+  for (const doppio_tensor& t : inputs) lists.inputs.push_back(Borrowed(t));
   if (std::ranges::all_of(outputs, &doppio_tensor::data)) {
-    for (const doppio_tensor& t : outputs) wanted.push_back(Borrowed(t));
-    return predictor->Run(given, wanted);
+    for (const doppio_tensor& t : outputs) lists.outputs.push_back(Borrowed(t));
+    return predictor->Run(lists.inputs, lists.outputs);
   }
-  const std::vector<Tensor> results = predictor->Run(given);
+  const std::vector<Tensor> results = predictor->Run(lists.inputs);
   for (size_t i = 0; i < results.size(); ++i)
     DeliverOrDescribe(results[i], outputs[i]);
 }

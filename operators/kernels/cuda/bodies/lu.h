@@ -164,14 +164,7 @@ struct ResidualElement {
 template <class T>
 struct CorrectElement {
   DOPPIO_PORTABLE void operator()(int64_t e) const {
-    if (std::isfinite(SumOfParts(correction[e]))) x[e] = x[e] + correction[e];
-  }
-  DOPPIO_PORTABLE static Real<T> SumOfParts(T v) {
-    if constexpr (std::is_same_v<T, Real<T>>) {
-      return v;
-    } else {
-      return v.re + v.im;
-    }
+    if (std::isfinite(EntrySize(correction[e]))) x[e] = x[e] + correction[e];
   }
   const T* correction;
   T* x;
