@@ -56,11 +56,10 @@ doppio_compile_by_folder(doppio ${sources})
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-# For g++ 12. At -O2 it leaves Eigen's Givens rotations scalar, and under -march with AVX-512 it warns of its own
-# _mm512_undefined.
+# Under -march with AVX-512, g++ 12 warns of its own _mm512_undefined wherever Eigen uses it.
 file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/eigen/*.cc)
 set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS
-                            "$<$<CXX_COMPILER_ID:GNU>:-ftree-vectorize;-Wno-maybe-uninitialized>")
+                            "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 
 set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
