@@ -1,9 +1,9 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
-#include "doppio/workspace/benchmark.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/inspect/benchmark.h"
 
 DEFINE_bool(profile, false, "Show each step's time, GFLOP/s and GB/s.");
 DEFINE_string(trace, "",

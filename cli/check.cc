@@ -5,8 +5,9 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
+#include "doppio/core/sys/file.h"
 
 DEFINE_int64(seeds, 1, "How many seeds to try, from --seed on.");
 

@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/train/batches.h"

@@ -1,4 +1,4 @@
-#include "doppio/workspace/compress.h"
+#include "doppio/workspace/transform/compress.h"
 
 #include <charconv>
 

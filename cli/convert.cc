@@ -4,9 +4,10 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
-#include "doppio/core/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/plan.h"
 

@@ -1,8 +1,8 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/workspace/layers/net_shapes.h"
-#include "doppio/workspace/layers/summary.h"
+#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/summary.h"
 
 DECLARE_string(shape);
 

@@ -10,7 +10,7 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/operators/files.h"
 

@@ -5,9 +5,10 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/argument_text.h"
+#include "doppio/workspace/io/argument_text.h"
 
 namespace doppio::cli {
 namespace {

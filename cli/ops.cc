@@ -1,7 +1,8 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
-#include "doppio/workspace/manual.h"
+#include "doppio/workspace/inspect/manual.h"
 
 DEFINE_bool(markdown, false, "Print the whole manual as Markdown.");
 

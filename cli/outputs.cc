@@ -6,7 +6,7 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/paths.h"
 #include "doppio/workspace/train/checkpoint.h"
 

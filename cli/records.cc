@@ -2,8 +2,8 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/train/checkpoint.h"
 
 DECLARE_string(checkpoint);

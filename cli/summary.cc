@@ -1,8 +1,8 @@
-#include "doppio/workspace/layers/summary.h"
+#include "doppio/workspace/inspect/summary.h"
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/workspace/layers/net_shapes.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 
 DEFINE_string(shape, "", "In place of data: X=1x3x28x28,label=1:int32.");
 

@@ -3,10 +3,10 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
-#include "doppio/workspace/json.h"
+#include "doppio/workspace/io/json.h"
 #include "doppio/workspace/kfac/tags.h"
 
 DECLARE_string(freeze);

@@ -12,12 +12,12 @@
 #include "doppio/cli/resume.h"
 #include "doppio/cli/training_log.h"
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/distributed/world.h"
-#include "doppio/workspace/option_names.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/trainer.h"
 
 DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");

@@ -10,7 +10,7 @@
 
 #include "doppio/cli/line_chart.h"
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::cli {
 namespace {

@@ -21,6 +21,8 @@ foreach(stem proto/doppio workspace/onnx/onnx)
   list(APPEND schema_sources ${output}.cc)
 endforeach()
 set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
+# All the messages of nets are public.
+set_property(SOURCE ${schema}.cc APPEND PROPERTY COMPILE_OPTIONS -fvisibility=default)
 set(descriptors ${generated}/doppio/proto/doppio.descriptors)
 add_custom_command(
   OUTPUT ${descriptors}.inc
@@ -38,19 +40,21 @@ target_compile_features(doppio PUBLIC cxx_std_20)
 target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
-                       -fvisibility-inlines-hidden -fopenmp-simd)
+                       -fvisibility=hidden -fvisibility-inlines-hidden -fopenmp-simd)
 # The linker would merge Eigen's templates with a host's, which may be built for other vectors and alignments.
 target_compile_definitions(doppio PRIVATE Eigen=DoppioEigen)
 target_compile_definitions(doppio PUBLIC ${fmt_definitions})
 # The pool's threads outlive a dlclose, so their code must stay.
 target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined LINKER:-z,nodelete)
+target_link_options(doppio PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/doppio.map)
+set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/doppio.map)
 target_link_libraries(doppio
   PUBLIC fmt::fmt protobuf::libprotobuf
   PRIVATE Eigen3::Eigen hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB
           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # A static program links whole objects, and wants only some of these. Highway's files also include themselves.
-list(FILTER sources EXCLUDE REGEX "/(operators/kernels(/cpu|/eigen)?|workspace)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(operators/kernels(/cpu|/eigen)?|workspace(/serving)?)/[^/]*$")
 doppio_compile_by_folder(doppio ${sources})
 
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
@@ -75,30 +79,3 @@ target_include_directories(doppio_static SYSTEM INTERFACE $<BUILD_INTERFACE:${ge
 target_link_libraries(doppio_static
   PUBLIC fmt::fmt protobuf::libprotobuf
   PRIVATE hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
-
-# The companions are the Python bindings, and the targets of this directory that link the library. So this runs last.
-function(doppio_limit_exports)
-  get_directory_property(targets BUILDSYSTEM_TARGETS)
-  file(GLOB companion_sources CONFIGURE_DEPENDS python/*.cc)
-  foreach(target ${targets})
-    get_target_property(libraries ${target} LINK_LIBRARIES)
-    if("doppio" IN_LIST libraries OR "doppio::doppio" IN_LIST libraries)
-      get_target_property(own ${target} SOURCES)
-      list(FILTER own EXCLUDE REGEX "[$]<")
-      list(APPEND companion_sources ${own})
-    endif()
-  endforeach()
-  file(GLOB_RECURSE headers CONFIGURE_DEPENDS core/*.h operators/*.h proto/*.h proto/*.proto workspace/*.h)
-  set(script ${PROJECT_BINARY_DIR}/doppio.map)
-  add_custom_command(
-    OUTPUT ${script}
-    COMMAND ${CMAKE_COMMAND} -Droot=${PROJECT_SOURCE_DIR} "-Dpublic_headers=${public_headers}"
-            "-Dcompanion_sources=${companion_sources}" -Dversion=$<TARGET_PROPERTY:doppio,SOVERSION>
-            -Doutput=${script} -P ${PROJECT_SOURCE_DIR}/cmake/exports.cmake
-    DEPENDS cmake/exports.cmake ${headers} ${companion_sources}
-    VERBATIM)
-  target_link_options(doppio PRIVATE LINKER:--version-script=${script})
-  set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${script})
-  target_sources(doppio PRIVATE ${script})
-endfunction()
-cmake_language(DEFER CALL doppio_limit_exports)

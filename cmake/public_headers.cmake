@@ -1,10 +1,10 @@
-# The headers that are installed, and whose names the shared library exports. Each is a promise.
+# The headers that are installed. Each is a promise.
 # They include no other header of the project.
 set(public_headers
   core/adapter.h core/argument.h core/blob.h core/builder.h core/context.h core/device.h
-  core/dtype.h core/error.h core/examples.h core/memory.h core/operator.h core/operator_kind.h
+  core/dtype.h core/error.h core/examples.h core/sys/memory.h core/operator.h core/operands.h core/export.h
   core/parallel.h core/random.h core/registry.h core/schema.h core/scratch.h core/shape.h
-  core/shapes.h core/tensor.h core/thread_pool.h core/view.h
+  core/shapes.h core/tensor.h core/sys/thread_pool.h core/view.h
   operators/families.h
   proto/defs.h proto/doppio.proto proto/net_file.h
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
@@ -13,7 +13,7 @@ set(public_headers
   workspace/c_api.h workspace/load.h workspace/predictor.h
   workspace/check/assertions.h workspace/check/check.h workspace/distributed/job.h
   workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
-  workspace/layers/layers.h workspace/layers/model.h workspace/layers/summary.h
+  workspace/layers/layers.h workspace/layers/model.h workspace/inspect/summary.h
   workspace/interrupt.h workspace/net_inputs.h workspace/paths.h workspace/train/settings.h
   workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
   workspace/train/checkpoint.h workspace/train/options.h workspace/train/trainer.h)

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "doppio/core/operator_kind.h"
+#include "doppio/core/operands.h"
 
 namespace doppio::internal {
 

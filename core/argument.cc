@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio {
 
@@ -133,6 +133,29 @@ Arguments Arguments::Without(std::string_view name) const {
   std::erase_if(result.list_,
                 [&](const Argument& old) { return old.name() == name; });
   return result;
+}
+
+size_t Arguments::Hash() const {
+  size_t sum = 0;
+  for (const Argument& argument : list_) {
+    size_t hash = 0;
+    const auto add = [&hash](const auto& items) {
+      const std::string_view bytes(reinterpret_cast<const char*>(items.data()),
+                                   items.size() * sizeof(items[0]));
+      if (!bytes.empty())
+        hash = 31 * hash + std::hash<std::string_view>()(bytes);
+    };
+    add(argument.name());
+    add(argument.ints());
+    add(argument.floats());
+    for (const std::string& text : argument.strings()) add(text);
+    if (const Tensor* tensor = argument.tensor().get()) {
+      add(std::string_view(static_cast<const char*>(tensor->raw()),
+                           tensor->bytes()));
+    }
+    sum += hash;
+  }
+  return sum;
 }
 
 bool Arguments::operator==(const Arguments& other) const {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
@@ -18,7 +19,7 @@ namespace doppio {
 class NetDef;
 
 // A named constant of an operator. Immutable, and cheap to copy.
-class Argument {
+class DOPPIO_EXPORT Argument {
  public:
   enum class Kind { kInt, kFloat, kString, kTensor, kNet };
 
@@ -62,7 +63,7 @@ class Argument {
 };
 
 // Written as {{"axis", 1}, {"order", "NHWC"}, {"pads", {1, 1}}}.
-class Arguments {
+class DOPPIO_EXPORT Arguments {
  public:
   Arguments();
   Arguments(std::initializer_list<Argument> list);
@@ -78,6 +79,8 @@ class Arguments {
   [[nodiscard]] Arguments With(const Argument& argument) const;
   [[nodiscard]] Arguments Without(std::string_view name) const;
 
+  // Equal for equal arguments, in any order. It tells 0 from -0.
+  size_t Hash() const;
   bool empty() const { return list_.empty(); }
   auto begin() const { return list_.begin(); }
   auto end() const { return list_.end(); }

@@ -1,6 +1,6 @@
 #include "doppio/core/blob.h"
 
-#include "doppio/core/fork_guard.h"
+#include "doppio/core/sys/fork_guard.h"
 
 namespace doppio {
 

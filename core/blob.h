@@ -11,13 +11,14 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
 
 // A tensor, some other object, or nothing. Const methods are safe from several
 // threads while nobody changes the blob.
-class Blob {
+class DOPPIO_EXPORT Blob {
  public:
   Blob() = default;
   // Copies the content. Objects are shared pointers, so a copy shares them.

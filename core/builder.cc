@@ -1,77 +1,87 @@
 #include "doppio/core/builder.h"
 
-#include <utility>
+#include "doppio/core/internal/rule_call.h"
 
 namespace doppio {
 
-Builder::Builder(Values inputs, Values outputs, Arguments args, int next_id)
-    : inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)),
-      next_id_(next_id),
-      args_(std::move(args)) {}
-
-Value Builder::Op(std::string_view type, const Values& inputs,
-                  const Arguments& args) {
-  return Op(type, inputs, args, 1)[0];
+Value GraphWriter::Op(std::string_view type, const Values& inputs,
+                      const Arguments& args) {
+  return Append(type, inputs, args, 1)[0];
 }
 
-Values Builder::Op(std::string_view type, const Values& inputs,
-                   const Arguments& args, int count) {
-  Values outputs;
-  for (int i = 0; i < count; ++i) outputs.push_back({next_id_++});
-  emitted_.push_back({std::string(type), inputs, outputs, args});
-  return outputs;
+Values GraphWriter::Op(std::string_view type, const Values& inputs,
+                       const Arguments& args, int count) {
+  return Append(type, inputs, args, count);
 }
 
-Value Builder::Formula(std::string_view formula, const Values& inputs) {
+Value GraphWriter::Formula(std::string_view formula, const Values& inputs) {
   return Op("Formula", inputs, {{"formula", formula}});
 }
 
-Value Builder::SumLike(Value x, Value like) { return Op("SumLike", {x, like}); }
+Value GraphWriter::SumLike(Value x, Value like) {
+  return Op("SumLike", {x, like});
+}
+
+int Builder::num_inputs() const { return static_cast<int>(inputs().size()); }
+
+int Builder::num_outputs() const {
+  return static_cast<int>(call_.outputs.size());
+}
+
+Value Builder::input(int i) const {
+  return i < num_inputs() ? inputs()[i] : Value();
+}
+
+const Values& Builder::inputs() const { return call_.inputs; }
+
+bool Builder::has_output(int i) const {
+  return i < num_outputs() && call_.outputs[i];
+}
+
+const Arguments& Builder::args() const { return call_.args; }
 
 void Builder::SetOutput(int i, Value value) {
-  results_.resize(outputs_.size());
-  if (has_output(i)) results_[i] = value;
+  call_.results.resize(call_.outputs.size());
+  if (has_output(i)) call_.results[i] = value;
 }
 
 void Builder::SetOutputs(const Values& values) {
-  for (int i = 0; i < static_cast<int>(values.size()); ++i) {
-    SetOutput(i, values[i]);
-  }
+  for (int i = 0; i < std::ssize(values); ++i) SetOutput(i, values[i]);
 }
 
-GradientBuilder::GradientBuilder(Values inputs, Values outputs,
-                                 Values output_grads, std::vector<bool> wanted,
-                                 Arguments args, int next_id)
-    : Builder(std::move(inputs), std::move(outputs), std::move(args), next_id),
-      output_grads_(std::move(output_grads)),
-      input_grads_(inputs_.size()),
-      wanted_(std::move(wanted)),
-      read_(outputs_.size()),
-      set_(inputs_.size()) {}
+Values Builder::Append(std::string_view type, const Values& inputs,
+                       const Arguments& args, int count) {
+  return call_.graph.Op(type, inputs, args, count);
+}
 
 Value GradientBuilder::output(int i) {
-  if (i >= num_outputs()) outputs_.resize(i + 1);
-  if (!outputs_[i]) outputs_[i] = {next_id_++};
-  return outputs_[i];
+  if (i >= num_outputs()) call_.outputs.resize(i + 1);
+  if (!call_.outputs[i]) call_.outputs[i] = call_.new_value();
+  return call_.outputs[i];
+}
+
+bool GradientBuilder::has_output_grad(int i) const {
+  return i < std::ssize(call_.output_grads) && call_.output_grads[i];
 }
 
 Value GradientBuilder::output_grad(int i) {
   if (!has_output_grad(i)) return Op("FillLike", {output(i)});
-  read_[i] = true;
-  return output_grads_[i];
+  call_.unread[i] = false;
+  return call_.output_grads[i];
+}
+
+bool GradientBuilder::wants_input_grad(int i) const {
+  return i < num_inputs() && call_.wanted[i];
 }
 
 void GradientBuilder::SetInputGrad(int i, Value gradient) {
   if (!wants_input_grad(i)) return;
-  input_grads_[i] = gradient;
-  set_[i] = true;
+  call_.input_grads[i] = gradient;
+  call_.unset[i] = false;
 }
 
 void GradientBuilder::SetInputGrads(const Values& gradients) {
-  for (int i = 0; i < static_cast<int>(gradients.size()); ++i) {
-    SetInputGrad(i, gradients[i]);
-  }
+  for (int i = 0; i < std::ssize(gradients); ++i) SetInputGrad(i, gradients[i]);
 }
 
 }  // namespace doppio

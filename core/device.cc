@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "doppio/core/error.h"
-#include "doppio/core/fork_guard.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/fork_guard.h"
 
 namespace doppio {
 namespace {
@@ -86,8 +86,8 @@ const Device& FindDevice(std::string_view name) {
         "there is no device \"cuda\" here", [] { return &LoadCuda(); });
     return *cuda;
   }
-  Fail("there is no device \"{}\" here, only {}{}", name, Join(names),
-       Suggestion(name, names));
+  Fail(ErrorCode::kNotFound, "there is no device \"{}\" here, only {}{}", name,
+       Join(names), Suggestion(name, names));
 }
 
 const Device& CpuDevice() { return List().cpus[0]; }

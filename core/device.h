@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/core/memory.h"
+#include "doppio/core/export.h"
+#include "doppio/core/sys/memory.h"
 
 namespace doppio {
 
@@ -39,15 +40,15 @@ struct Device {
 // The devices that work here. The first is "cpu", the best instruction set
 // present; each lesser one follows as a device of its own. "cuda" is among them
 // only once FindDevice has found it.
-std::vector<const Device*> Devices();
+DOPPIO_EXPORT std::vector<const Device*> Devices();
 
 // Throws if there is no such device here. Asking for "cuda" loads its module.
-const Device& FindDevice(std::string_view name);
+DOPPIO_EXPORT const Device& FindDevice(std::string_view name);
 
-const Device& CpuDevice();
+DOPPIO_EXPORT const Device& CpuDevice();
 
 // Adds to Devices(). `device` must outlive every use of the library.
-void RegisterDevice(const Device& device);
+DOPPIO_EXPORT void RegisterDevice(const Device& device);
 
 }  // namespace doppio
 

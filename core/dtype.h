@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 using Complex64 = std::complex<float>;
@@ -74,12 +76,12 @@ constexpr bool IsComplex(DType dtype) {
 constexpr bool IsFloat(DType dtype) { return dtype <= DType::kComplex128; }
 
 // "float32", "complex128", ...
-std::string_view Name(DType dtype);
+DOPPIO_EXPORT std::string_view Name(DType dtype);
 
 // The number of a type in TensorProto.DataType, which arguments such as `dtype`
 // and `to` use. FromDataType throws for a type that Doppio lacks.
-int ToDataType(DType dtype);
-DType FromDataType(int64_t data_type);
+DOPPIO_EXPORT int ToDataType(DType dtype);
+DOPPIO_EXPORT DType FromDataType(int64_t data_type);
 
 template <class T>
 inline constexpr bool kIsComplex = IsComplex(kDTypeOf<T>);

@@ -13,13 +13,14 @@
 #include <vector>
 
 #include "doppio/core/argument.h"
+#include "doppio/core/export.h"
 #include "doppio/core/shape.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
 
 // How to draw one input. It has the type under test unless it says otherwise.
-struct Sample {
+struct DOPPIO_EXPORT Sample {
   enum class Kind {
     kAbsent,
     kNormal,
@@ -47,23 +48,23 @@ struct Sample {
 };
 
 // An optional input that is left out.
-Sample Absent();
+DOPPIO_EXPORT Sample Absent();
 // Any values will do: the checker also tries NaN, infinities and huge numbers.
-Sample Normal(const Shape& shape);
+DOPPIO_EXPORT Sample Normal(const Shape& shape);
 // Values that must stay in [low, high).
-Sample Uniform(const Shape& shape, double low, double high);
+DOPPIO_EXPORT Sample Uniform(const Shape& shape, double low, double high);
 // Indices or labels in [low, high), tried as int32 and int64.
-Sample Integers(const Shape& shape, int64_t low, int64_t high);
-Sample Booleans(const Shape& shape);
+DOPPIO_EXPORT Sample Integers(const Shape& shape, int64_t low, int64_t high);
+DOPPIO_EXPORT Sample Booleans(const Shape& shape);
 // [..., n, n]. The second is not symmetric, and its triangles are well
 // conditioned too.
-Sample PositiveDefinite(const Shape& shape);
-Sample WellConditioned(const Shape& shape);
+DOPPIO_EXPORT Sample PositiveDefinite(const Shape& shape);
+DOPPIO_EXPORT Sample WellConditioned(const Shape& shape);
 // These very values; those of GivenIntegers are tried as int32 and int64.
-Sample Given(const Shape& shape, std::vector<double> values);
-Sample GivenIntegers(const std::vector<int64_t>& values);
+DOPPIO_EXPORT Sample Given(const Shape& shape, std::vector<double> values);
+DOPPIO_EXPORT Sample GivenIntegers(const std::vector<int64_t>& values);
 
-struct Example {
+struct DOPPIO_EXPORT Example {
   // The number of outputs. By default all that the schema has, but for those
   // marked kSwitch, and one for a variadic port.
   Example& Outputs(int count);
@@ -85,7 +86,7 @@ struct Example {
 
 // Gathers the examples. The checker calls Examples many times, with other
 // sizes: at random, and smaller ones to shrink a failure.
-class Samples {
+class DOPPIO_EXPORT Samples {
  public:
   // A size in [low, high]. Let ranges cross vector widths and block edges, and
   // start them at 0 where an empty input is valid.

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/scratch_stack.h"
+#include "doppio/core/internal/scratch_stack.h"
 
 namespace doppio {
 namespace {

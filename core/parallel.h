@@ -9,7 +9,8 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
-#include "doppio/core/thread_pool.h"
+#include "doppio/core/export.h"
+#include "doppio/core/sys/thread_pool.h"
 
 namespace doppio {
 
@@ -38,8 +39,9 @@ inline bool WorthThreads(const Context& ctx, double nanoseconds) {
 }
 
 namespace internal {
-void RunTeam(int count, void (*call)(const void* body, const Team& team),
-             const void* body);
+DOPPIO_EXPORT void RunTeam(int count,
+                           void (*call)(const void* body, const Team& team),
+                           const void* body);
 }  // namespace internal
 
 // Calls body(team) for each share. They may run one after another, so none may

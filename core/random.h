@@ -3,12 +3,14 @@
 
 #include <cstdint>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 // An endless array of random numbers, each a function of the key and its index
 // alone, so that any split of the work among threads draws the same ones.
 // It is SplitMix64, and not for cryptography.
-class Random {
+class DOPPIO_EXPORT Random {
  public:
   Random() = default;
   constexpr explicit Random(uint64_t key) : key_(key) {}

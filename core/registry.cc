@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio {
 namespace {
@@ -27,9 +28,11 @@ Overload Checked(const internal::RawOverload& raw, const Schema& schema,
     auto& sets = input ? signature.inputs : signature.outputs;
     const auto& ports = input ? schema.inputs : schema.outputs;
     if (sets.size() < ports.size()) {
-      DOPPIO_ENFORCE(ports[sets.size()].Is(kVariadic) == parameter.variadic,
-                     "{} must take {} as Each<...> just if it is variadic",
-                     method, ports[sets.size()].name);
+      const Port& port = ports[sets.size()];
+      const std::string_view no = port.Is(kVariadic) ? "" : " not";
+      DOPPIO_ENFORCE(port.Is(kVariadic) == parameter.variadic,
+                     "{0} is{1} variadic, so {2} must{1} take it as Each<...>",
+                     port.name, no, method);
     }
     sets.push_back(parameter.types);
   }
@@ -47,6 +50,7 @@ void Registry::Insert(std::string_view name, const void* prototype,
                       std::initializer_list<DType> types,
                       const Methods& methods) {
   OperatorKind kind = {.types = types,
+                       .parse = methods.parse,
                        .prepare = methods.prepare,
                        .expand = methods.expand,
                        .gradient = methods.gradient,
@@ -90,14 +94,16 @@ const OperatorKind* Registry::Find(std::string_view name) const {
 
 const OperatorKind& Registry::Get(std::string_view name) const {
   const OperatorKind* kind = Find(name);
-  DOPPIO_ENFORCE(kind, "unknown operator \"{}\"{}", name,
+  DOPPIO_ENFORCE(kind, ErrorCode::kNotFound, "unknown operator \"{}\"{}", name,
                  Suggestion(name, Names()));
   return *kind;
 }
 
 std::vector<std::string> Registry::Names() const {
   std::vector<std::string> names;
-  for (const auto& kind : kinds_) names.push_back(kind->schema.name);
+  for (const auto& kind : kinds_) {
+    if (!kind->schema.is_internal) names.push_back(kind->schema.name);
+  }
   return names;
 }
 

@@ -9,13 +9,20 @@
 #include <vector>
 
 #include "doppio/core/adapter.h"
-#include "doppio/core/operator_kind.h"
+#include "doppio/core/export.h"
+#include "doppio/core/schema.h"
 
 namespace doppio {
 
+class Builder;
+class GradientBuilder;
+class Samples;
+class Shapes;
+struct OperatorKind;
+
 // Operators by name. It must outlive the workspaces and graphs that use it.
 // Const methods are safe from several threads. A copy is independent.
-class Registry {
+class DOPPIO_EXPORT Registry {
  public:
   // Registers the struct Op for the element types listed, or for all eight if
   // none is. Each operator starts as a copy of `prototype`, so that one struct
@@ -39,7 +46,8 @@ class Registry {
 
   const OperatorKind* Find(std::string_view name) const;  // Null if unknown.
   const OperatorKind& Get(std::string_view name) const;   // Throws if unknown.
-  std::vector<std::string> Names() const;                 // Sorted.
+  // Sorted, and without the operators that only passes may emit.
+  std::vector<std::string> Names() const;
 
  private:
   using Raw = internal::RawOverload;
@@ -49,6 +57,7 @@ class Registry {
     OperatorObject (*clone)(const void*);
     size_t size;
     void (*describe)(void*, Schema&);
+    void (*parse)(void*) = nullptr;
     void (*prepare)(void*, Shapes&) = nullptr;
     void (*expand)(const void*, Builder&) = nullptr;
     void (*gradient)(const void*, GradientBuilder&) = nullptr;
@@ -79,6 +88,9 @@ void Registry::Add(std::string_view name, Op prototype) {
         },
         sizeof(Op),
         [](void* op, Schema& s) { static_cast<Op*>(op)->Describe(s); }};
+    if constexpr (requires { &Op::ParseArguments; }) {
+      m.parse = [](void* op) { static_cast<Op*>(op)->ParseArguments(); };
+    }
     if constexpr (requires { &Op::Prepare; }) {
       m.prepare = [](void* op, Shapes& s) { static_cast<Op*>(op)->Prepare(s); };
     }

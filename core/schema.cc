@@ -6,7 +6,7 @@
 #include <locale>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio {
 namespace {
@@ -106,13 +106,13 @@ template <> constexpr std::string_view kKind<Argument> = "any value";
 // clang-format on
 
 template <class T>
-std::string Show(const T& value) {
+std::optional<Argument> DefaultOf(std::string_view name, const T& value) {
   if constexpr (std::is_same_v<T, DType>) {
-    return std::string(Name(value));
+    return Argument(name, Name(value));
   } else if constexpr (requires(T x) { x.reset(); }) {
-    return "";
+    return std::nullopt;
   } else {
-    return Argument("", value).ToString();
+    return Argument(name, value);
   }
 }
 
@@ -159,15 +159,16 @@ template <class T>
 Schema& Schema::Arg(std::string_view name, T* member, std::string_view doc) {
   ArgumentSpec& added = AddArg(name, member, doc);
   added.kind = kKind<T>;
-  added.default_value = Show(*member);
+  added.default_value = DefaultOf(name, *member);
   added.read = [](const ArgumentSpec& spec, const Argument& given, void* to) {
     if (!Convert(given, *static_cast<T*>(to))) WrongKind(spec, given);
   };
   return *this;
 }
 
-#define DOPPIO_ARG(...) \
-  template Schema& Schema::Arg(std::string_view, __VA_ARGS__*, std::string_view)
+#define DOPPIO_ARG(...)                                                      \
+  template DOPPIO_EXPORT Schema& Schema::Arg(std::string_view, __VA_ARGS__*, \
+                                             std::string_view)
 #define DOPPIO_ARG_AND_OPTIONAL(T) \
   DOPPIO_ARG(T);                   \
   DOPPIO_ARG(std::optional<T>)
@@ -191,7 +192,7 @@ Schema& Schema::Choice(std::string_view name, const void* member,
   added.kind = "one of " + Join(added.choices);
   int initial = 0;
   std::memcpy(&initial, member, sizeof(initial));
-  added.default_value = added.choices.at(initial);
+  added.default_value = Argument(name, added.choices.at(initial));
   added.read = [](const ArgumentSpec& spec, const Argument& given, void* to) {
     std::string word;
     if (!Convert(given, word)) WrongKind(spec, given);
@@ -206,7 +207,7 @@ Schema& Schema::Choice(std::string_view name, const void* member,
 Schema& Schema::Required() {
   DOPPIO_ENFORCE(!args.empty(), "Required() must follow an argument");
   args.back().required = true;
-  args.back().default_value.clear();
+  args.back().default_value.reset();
   return *this;
 }
 
@@ -235,6 +236,40 @@ Schema& Schema::HasEffects() {
 
 Schema& Schema::OnDevice() {
   on_device = true;
+  return *this;
+}
+
+Schema& Schema::Reshapes() {
+  reshapes = true;
+  return *this;
+}
+
+Schema& Schema::Commutes() {
+  commutes = true;
+  return *this;
+}
+
+Schema& Schema::ScalesChannels() {
+  scales_channels = true;
+  return *this;
+}
+
+Schema& Schema::Internal() {
+  is_internal = true;
+  return *this;
+}
+
+Schema& Schema::HasEpilogue(const EpiloguePorts& ports) {
+  epilogue = ports;
+  return *this;
+}
+
+Schema& Schema::ChannelsLast(LayoutRule::Speed speed) {
+  layout.speed = speed;
+  layout.channels_last = [](const void*, const Arguments& given,
+                            std::span<const int>) {
+    return Equivalent{"", given.With({"order", "NHWC"})};
+  };
   return *this;
 }
 

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -13,6 +14,7 @@
 
 #include "doppio/core/argument.h"
 #include "doppio/core/dtype.h"
+#include "doppio/core/export.h"
 
 namespace doppio {
 
@@ -36,6 +38,10 @@ enum PortFlags : unsigned {
   // An optional output that changes what the operator does by being named, and
   // is therefore never dropped.
   kSwitch = 128 | kOptional,
+  // Images [N, C, ...], whose channels the operator's LayoutRule moves last.
+  kImages = 256,
+  // An input that a training step averages into, and that no optimizer trains.
+  kRunningStatistic = 512,
 };
 
 // How an output combines the terms along an axis of the inputs that it lacks.
@@ -45,6 +51,48 @@ struct Aggregation {
   Kind kind = kOther;
   // For a mean: the input that weights its terms, if that is given.
   std::optional<int> weights = {};
+};
+
+// Another operator that does the same work, on the same ports.
+struct Equivalent {
+  std::string type;  // Empty for the operator's own.
+  Arguments args;
+};
+
+// Given the arguments as written and the rank of each input, gives an
+// equivalent operator, or none if there is none for these.
+template <class Op>
+using EquivalenceRule = std::optional<Equivalent> (Op::*)(
+    const Arguments& args, std::span<const int> ranks) const;
+using AnyEquivalenceRule = std::function<std::optional<Equivalent>(
+    const void* op, const Arguments& args, std::span<const int> ranks)>;
+
+// How an operator takes its kImages ports with their channels last. Inputs of a
+// lower rank than the others are moved as broadcasting would see them. If it
+// has an argument `order` that is "NHWC", they are last already.
+struct LayoutRule {
+  enum Speed {
+    kSameSpeed,  // So it follows the layout of its inputs.
+    kFaster,     // So it is worth transposing them.
+  };
+
+  // Where an axis of images of this rank goes. It may count from the end.
+  static int64_t MovedAxis(int64_t axis, int rank) {
+    if (axis < 0) axis += rank;
+    return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
+  }
+
+  AnyEquivalenceRule channels_last;  // Empty if it cannot.
+  Speed speed = kSameSpeed;
+};
+
+// What an operator applies to its first output before writing it:
+//   activation((result + bias) * scale + shift + residual).
+// These are the numbers of optional inputs, or -1. The residual has the
+// output's shape, and the others are vectors along its last axis. The argument
+// `activation`, if it has one, is "none" or a function of Formula.
+struct EpiloguePorts {
+  int bias = -1, scale = -1, shift = -1, residual = -1;
 };
 
 struct Port {
@@ -61,8 +109,8 @@ struct Port {
 struct ArgumentSpec {
   std::string name;
   std::string doc;
-  std::string kind;           // "an integer", "a list of numbers", ...
-  std::string default_value;  // Empty if there is none.
+  std::string kind;  // "an integer", "a list of numbers", ...
+  std::optional<Argument> default_value;
   bool required = false;
   std::vector<std::string> choices;
   // Stores the value in the member that lies `offset` bytes into the operator.
@@ -71,7 +119,7 @@ struct ArgumentSpec {
 };
 
 // An operator's interface and manual, which its Describe method fills in.
-class Schema {
+class DOPPIO_EXPORT Schema {
  public:
   Schema& Doc(std::string_view text);
   Schema& Input(std::string_view name, std::string_view doc = "",
@@ -85,7 +133,8 @@ class Schema {
   // Argument of any kind in a std::optional; or a shared pointer to a const
   // Tensor or NetDef.
   template <class T>
-  Schema& Arg(std::string_view name, T* member, std::string_view doc);
+  DOPPIO_EXPORT Schema& Arg(std::string_view name, T* member,
+                            std::string_view doc);
   // A string that picks an enumerator by its position among `choices`.
   template <class Enum>
   Schema& Arg(std::string_view name, Enum* member,
@@ -119,10 +168,38 @@ class Schema {
   // Other operators run on the host.
   Schema& OnDevice();
 
+  // The rest are traits, by which passes know what they may do with it.
+
+  // Its first output is the elements of its first input, in any shape.
+  Schema& Reshapes();
+  // Two inputs may change places.
+  Schema& Commutes();
+  // It is Y = scale[c] X + shift[c], of the inputs X, scale and shift, where
+  // the argument `order` tells the axis of the channels c.
+  Schema& ScalesChannels();
+  // The operators that follow it may move into it.
+  Schema& HasEpilogue(const EpiloguePorts& ports = {});
+  // `rule` gives an operator with more of an epilogue.
+  template <class Op>
+  Schema& FusesAs(EquivalenceRule<Op> rule) {
+    fused_form = Erased(rule);
+    return *this;
+  }
+  // It takes images with their channels last if `order` is "NHWC".
+  Schema& ChannelsLast(LayoutRule::Speed speed);
+  // The same, where `rule` gives the operator that takes them so.
+  template <class Op>
+  Schema& ChannelsLast(LayoutRule::Speed speed, EquivalenceRule<Op> rule) {
+    layout = {Erased(rule), speed};
+    return *this;
+  }
+  // Only passes emit it. Nets cannot name it, and the manual leaves it out.
+  Schema& Internal();
+
   // The port of the i-th input or output, of which a variadic one has many.
   const Port& input(size_t i) const;
   const Port& output(size_t i) const;
-  const ArgumentSpec* FindArg(std::string_view name) const;
+  const ArgumentSpec* FindArg(std::string_view name) const;  // Null if unknown.
 
   std::string name;
   std::string doc;
@@ -133,9 +210,22 @@ class Schema {
   std::string no_gradient_reason;
   bool has_effects = false;
   bool on_device = false;
+  bool reshapes = false, commutes = false, scales_channels = false;
+  bool is_internal = false;
+  std::optional<EpiloguePorts> epilogue;
+  AnyEquivalenceRule fused_form;  // May be empty.
+  LayoutRule layout;
 
  private:
   friend class Registry;
+
+  template <class Op>
+  static AnyEquivalenceRule Erased(EquivalenceRule<Op> rule) {
+    return [rule](const void* op, const Arguments& args,
+                  std::span<const int> ranks) {
+      return (static_cast<const Op*>(op)->*rule)(args, ranks);
+    };
+  }
 
   Schema& Choice(std::string_view name, const void* member,
                  std::initializer_list<std::string_view> choices,
@@ -149,7 +239,7 @@ class Schema {
 };
 
 // Arguments that cannot change a result, which every operator accepts.
-const std::vector<std::string>& HintArguments();
+DOPPIO_EXPORT const std::vector<std::string>& HintArguments();
 
 }  // namespace doppio
 

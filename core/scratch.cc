@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "doppio/core/scratch_stack.h"
+#include "doppio/core/internal/scratch_stack.h"
 #include "doppio/core/shape.h"
 
 namespace doppio {

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 namespace internal {
@@ -11,7 +13,7 @@ struct ScratchLevel {
   void* data;
   size_t* depth;  // Of its stack. Lowering it gives the level back.
 };
-ScratchLevel PushScratch(int64_t count, int64_t element_size);
+DOPPIO_EXPORT ScratchLevel PushScratch(int64_t count, int64_t element_size);
 }  // namespace internal
 
 // Temporary host memory for a kernel: aligned and not initialised. Each thread,

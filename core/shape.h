@@ -9,11 +9,13 @@
 #include <span>
 #include <string>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 // The extents of a row-major tensor. Never allocates. Making one throws if an
 // extent is negative, the rank is above kMaxRank or the size overflows.
-class Shape {
+class DOPPIO_EXPORT Shape {
  public:
   static constexpr int kMaxRank = 12;
 
@@ -57,11 +59,11 @@ class Shape {
 };
 
 // NumPy's rule. Throws if the shapes do not fit.
-Shape Broadcast(const Shape& a, const Shape& b);
+DOPPIO_EXPORT Shape Broadcast(const Shape& a, const Shape& b);
 
 // Arithmetic on sizes that throws instead of overflowing.
-int64_t CheckedAdd(int64_t a, int64_t b);
-int64_t CheckedMul(int64_t a, int64_t b);
+DOPPIO_EXPORT int64_t CheckedAdd(int64_t a, int64_t b);
+DOPPIO_EXPORT int64_t CheckedMul(int64_t a, int64_t b);
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }

@@ -3,29 +3,32 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
-#include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "doppio/core/context.h"
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
 
-struct OperatorKind;
-struct Overload;
+namespace internal {
+struct Preparation;
+}  // namespace internal
 
 // What an operator's Prepare sees: it checks the inputs' shapes, and gives each
 // output one. The element types have been checked against Run's parameters.
-class Shapes {
+// It is valid during that call alone. Prepare must depend on nothing but this
+// and the arguments: equal operators on equal shapes share one prepared object,
+// and several threads may call its Run at once.
+class DOPPIO_EXPORT Shapes {
  public:
-  int num_inputs() const { return static_cast<int>(inputs_.size()); }
-  int num_outputs() const { return static_cast<int>(outputs_.size()); }
-  bool has_input(int i) const { return i < num_inputs() && inputs_[i].present; }
-  bool wants_output(int i) const {
-    return i < num_outputs() && outputs_[i].wanted;
-  }
+  explicit Shapes(internal::Preparation& call) : call_(call) {}
+
+  int num_inputs() const;
+  int num_outputs() const;
+  bool has_input(int i) const;
+  bool wants_output(int i) const;
 
   const Shape& input(int i) const;
   DType dtype(int i) const;
@@ -40,7 +43,7 @@ class Shapes {
   void ExpectDType(int i, DType dtype) const;
 
   // The T of Run<T>, or else the first input's type.
-  DType type() const { return type_; }
+  DType type() const;
   // For an operator whose inputs do not decide it. Call it before SetOutput.
   void SetType(DType type);
 
@@ -59,75 +62,30 @@ class Shapes {
   void AllowInPlace(int input, int output);
   // Run may throw on some values, so state is not overwritten before it. Taking
   // Indices implies this, unless the operator itself works in place.
-  void MayFail() { may_fail_ = true; }
+  void MayFail();
   // This time Run must be on the host, although the schema says OnDevice.
-  void StayOnHost() { stays_on_host_ = true; }
+  void StayOnHost();
   // The work in a product, convolution or factorisation, for summaries and
   // profiles.
-  void SetMultiplyAdds(double count) { multiply_adds_ = count; }
+  void SetMultiplyAdds(double count);
 
   // The device and threads that Run will get, if it does not stay on the host.
-  const Context& context() const { return context_; }
+  const Context& context() const;
+  // False if only the outputs' shapes are wanted, so that Prepare may skip what
+  // Run alone needs.
+  bool will_run() const;
   // Whether the input is a weight that this net does not change.
-  bool is_constant(int i) const { return has_input(i) && inputs_[i].constant; }
+  bool is_constant(int i) const;
   // Asks for `bytes` computed from a constant input, which Run then finds in
   // derived(). They are kept with the blob, shared by all that ask with the
   // same key on the same device, and computed again when the blob changes. So
   // the key must name everything else that `make` depends on.
   using Deriver =
       std::function<void(const Context&, const void* input, void* derived)>;
-  void Derive(int input, std::string key, int64_t bytes, Deriver make);
-
-  // The rest is the executor's side.
-
-  struct Input {
-    bool present = false;
-    TensorType type;
-    const Tensor* value = nullptr;
-    bool constant = false;
-  };
-  struct Output {
-    bool wanted = false;
-    bool set = false;
-    TensorType type;
-    int view_of = -1;
-    std::shared_ptr<const Tensor> value;
-  };
-  struct Derivation {
-    int input;
-    std::string key;
-    int64_t bytes;
-    Deriver make;
-  };
-
-  // Picks the overload of Run. Throws if none takes these types.
-  Shapes(const OperatorKind& kind, const Context& context,
-         std::vector<Input> inputs, std::vector<Output> outputs);
-
-  const std::vector<Output>& outputs() const { return outputs_; }
-  const Overload* overload() const { return overload_; }
-  const std::vector<std::pair<int, int>>& in_place() const { return in_place_; }
-  const std::vector<Derivation>& derivations() const { return derivations_; }
-  bool may_fail() const;
-  bool stays_on_host() const { return stays_on_host_; }
-  double multiply_adds() const { return multiply_adds_; }
+  void Derive(int input, std::string_view key, int64_t bytes, Deriver make);
 
  private:
-  const Input& Given(int i) const;
-  const std::string& NameOf(int input) const;
-  int FirstRefused(const Overload& overload) const;
-
-  const OperatorKind* kind_;
-  Context context_;
-  std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
-  const Overload* overload_ = nullptr;
-  DType type_ = DType::kFloat32;
-  std::vector<std::pair<int, int>> in_place_;
-  std::vector<Derivation> derivations_;
-  bool may_fail_ = false;
-  bool stays_on_host_ = false;
-  double multiply_adds_ = 0;
+  internal::Preparation& call_;
 };
 
 }  // namespace doppio

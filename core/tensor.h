@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "doppio/core/dtype.h"
-#include "doppio/core/memory.h"
+#include "doppio/core/export.h"
 #include "doppio/core/shape.h"
+#include "doppio/core/sys/memory.h"
 
 namespace doppio {
 
 // What is known of a tensor before it has values.
-struct TensorType {
+struct DOPPIO_EXPORT TensorType {
   DType dtype = DType::kFloat32;
   Shape shape;
 
@@ -25,7 +26,7 @@ struct TensorType {
 
 // A dense row-major array. It is a value, like std::vector: a copy owns its own
 // elements. Const methods are safe from several threads.
-class Tensor {
+class DOPPIO_EXPORT Tensor {
  public:
   Tensor() = default;  // float32 [0]
   // The elements are not initialised.
@@ -115,8 +116,8 @@ class Tensor {
 };
 
 // The elements as Tensor::Cast converts them. Both arrays are on the host.
-void CastElements(DType from_dtype, const void* from, DType to_dtype, void* to,
-                  int64_t count);
+DOPPIO_EXPORT void CastElements(DType from_dtype, const void* from,
+                                DType to_dtype, void* to, int64_t count);
 
 }  // namespace doppio
 

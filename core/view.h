@@ -18,12 +18,14 @@
 
 namespace doppio {
 
-// A tensor as the executor hands it to an operator.
+// A tensor as the executor hands it to an operator. It owns nothing.
 struct TensorView {
+  static constexpr TensorType kNoType = {};
+
   void* data = nullptr;
-  const void* derived = nullptr;
+  const TensorType* type = &kNoType;
   bool present = false;
-  TensorType type;
+  const void* derived = nullptr;
 };
 
 namespace internal {
@@ -31,11 +33,11 @@ namespace internal {
 class ViewBase {
  public:
   explicit ViewBase(const TensorView* view) : view_(view) {}
-  DType dtype() const { return view_->type.dtype; }
-  const Shape& shape() const { return view_->type.shape; }
+  DType dtype() const { return view_->type->dtype; }
+  const Shape& shape() const { return view_->type->shape; }
   int64_t size() const { return shape().size(); }
   int64_t dim(int64_t axis) const { return shape()[axis]; }
-  int64_t bytes() const { return view_->type.bytes(); }
+  int64_t bytes() const { return view_->type->bytes(); }
 
  protected:
   const TensorView* view_;

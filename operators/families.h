@@ -5,24 +5,26 @@
 #ifndef DOPPIO_OPERATORS_FAMILIES_H_
 #define DOPPIO_OPERATORS_FAMILIES_H_
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 class Registry;
 
-void RegisterElementwise(Registry& r);
-void RegisterLoss(Registry& r);
-void RegisterOptimizer(Registry& r);
-void RegisterTags(Registry& r);
-void RegisterMatMul(Registry& r);
-void RegisterReduce(Registry& r);
-void RegisterConv(Registry& r);
-void RegisterNormalization(Registry& r);
-void RegisterTensorTrain(Registry& r);
-void RegisterShape(Registry& r);
-void RegisterFill(Registry& r);
-void RegisterIndex(Registry& r);
-void RegisterDistribution(Registry& r);
-void RegisterLinearAlgebra(Registry& r);
+DOPPIO_EXPORT void RegisterElementwise(Registry& r);
+DOPPIO_EXPORT void RegisterLoss(Registry& r);
+DOPPIO_EXPORT void RegisterOptimizer(Registry& r);
+DOPPIO_EXPORT void RegisterTags(Registry& r);
+DOPPIO_EXPORT void RegisterMatMul(Registry& r);
+DOPPIO_EXPORT void RegisterReduce(Registry& r);
+DOPPIO_EXPORT void RegisterConv(Registry& r);
+DOPPIO_EXPORT void RegisterNormalization(Registry& r);
+DOPPIO_EXPORT void RegisterTensorTrain(Registry& r);
+DOPPIO_EXPORT void RegisterShape(Registry& r);
+DOPPIO_EXPORT void RegisterFill(Registry& r);
+DOPPIO_EXPORT void RegisterIndex(Registry& r);
+DOPPIO_EXPORT void RegisterDistribution(Registry& r);
+DOPPIO_EXPORT void RegisterLinearAlgebra(Registry& r);
 
 }  // namespace doppio
 

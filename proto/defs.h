@@ -8,30 +8,31 @@
 #include <vector>
 
 #include "doppio/core/argument.h"
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 
 namespace doppio {
 
 // MakeOperator("FC", {"x", "w", "b"}, {"y"}, {{"axis", 2}}). An empty name
 // leaves out an input or output.
-OperatorDef MakeOperator(std::string_view type,
-                         const std::vector<std::string>& inputs,
-                         const std::vector<std::string>& outputs,
-                         const Arguments& args = {});
+DOPPIO_EXPORT OperatorDef MakeOperator(std::string_view type,
+                                       const std::vector<std::string>& inputs,
+                                       const std::vector<std::string>& outputs,
+                                       const Arguments& args = {});
 
 // `outputs` become its external_output.
-NetDef MakeNet(const std::vector<OperatorDef>& operators,
-               const std::vector<std::string>& outputs = {});
+DOPPIO_EXPORT NetDef MakeNet(const std::vector<OperatorDef>& operators,
+                             const std::vector<std::string>& outputs = {});
 
 // The blobs that it reads before it writes them, in that order.
-std::vector<std::string> BlobsRead(const NetDef& net);
+DOPPIO_EXPORT std::vector<std::string> BlobsRead(const NetDef& net);
 
 // Throws if it has values of several kinds. One with none is an empty list.
-Argument FromProto(const ArgumentDef& def);
-ArgumentDef ToProto(const Argument& argument);
+DOPPIO_EXPORT Argument FromProto(const ArgumentDef& def);
+DOPPIO_EXPORT ArgumentDef ToProto(const Argument& argument);
 
 // Throws if a name is given twice with different values.
-Arguments ArgumentsOf(const OperatorDef& def);
+DOPPIO_EXPORT Arguments ArgumentsOf(const OperatorDef& def);
 
 }  // namespace doppio
 

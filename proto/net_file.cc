@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/quiet.h"
 #include "doppio/proto/text_format.h"
 

@@ -7,23 +7,24 @@
 #include <string>
 #include <string_view>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 
 namespace doppio {
 
 // Whether the extension is one of the three.
-bool IsNetFile(const std::string& path);
+DOPPIO_EXPORT bool IsNetFile(const std::string& path);
 
 // Refuses a file with no operators.
-NetDef ReadNet(const std::string& path);
-NetDef ParseNet(std::string_view text);
-std::string NetAsText(const NetDef& net);
-void WriteNet(const std::string& path, const NetDef& net);
+DOPPIO_EXPORT NetDef ReadNet(const std::string& path);
+DOPPIO_EXPORT NetDef ParseNet(std::string_view text);
+DOPPIO_EXPORT std::string NetAsText(const NetDef& net);
+DOPPIO_EXPORT void WriteNet(const std::string& path, const NetDef& net);
 
 // Refuses a file with no steps.
-PlanDef ReadPlan(const std::string& path);
-PlanDef ParsePlan(std::string_view text);
-void WritePlan(const std::string& path, const PlanDef& plan);
+DOPPIO_EXPORT PlanDef ReadPlan(const std::string& path);
+DOPPIO_EXPORT PlanDef ParsePlan(std::string_view text);
+DOPPIO_EXPORT void WritePlan(const std::string& path, const PlanDef& plan);
 
 }  // namespace doppio
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/core/stored_type.h"
+#include "doppio/core/internal/stored_type.h"
 
 namespace doppio {
 namespace {

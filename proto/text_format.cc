@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/quiet.h"
 
 namespace doppio {

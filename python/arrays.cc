@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/stored_type.h"
+#include "doppio/core/internal/stored_type.h"
 #include "doppio/python/gil.h"
 
 namespace doppio::python {

@@ -20,10 +20,10 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/core/fork_guard.h"
+#include "doppio/core/sys/fair_mutex.h"
+#include "doppio/core/sys/fork_guard.h"
 #include "doppio/python/arrays.h"
 #include "doppio/python/gil.h"
-#include "doppio/workspace/fair_mutex.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::python {

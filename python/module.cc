@@ -1,9 +1,10 @@
 // The module, and the functions that belong to no class.
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/python/bindings.h"
+#include "doppio/workspace/inspect/manual.h"
 #include "doppio/workspace/load.h"
-#include "doppio/workspace/manual.h"
 #include "doppio/workspace/operators/files.h"
 
 namespace doppio::python {

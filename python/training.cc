@@ -5,8 +5,8 @@
 
 #include "doppio/core/error.h"
 #include "doppio/python/bindings.h"
-#include "doppio/workspace/option_names.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/trainer.h"
 
 namespace doppio::python {

@@ -8,7 +8,7 @@
 #include "doppio/proto/defs.h"
 #include "doppio/python/bindings.h"
 #include "doppio/workspace/inference_form.h"
-#include "doppio/workspace/layers/summary.h"
+#include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/predictor.h"

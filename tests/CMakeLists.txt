@@ -5,9 +5,6 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET doppio_cuda)
   list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
 endif()
-# These call what the shared library does not export. None links both: it would have two registries.
-set(tests_of_internals check_test compress_test control_group_test fuzz_targets_test gemm_test layers_test
-    linalg_kernels_test onnx_cases_test onnx_import_test reduce_test tensor_files_test)
 add_custom_target(test_programs DEPENDS doppio_cli)
 foreach(source ${test_sources})
   cmake_path(GET source STEM name)
@@ -17,8 +14,13 @@ foreach(source ${test_sources})
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                              DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  # Only the static library has what the installed headers do not declare. No test links both, because it would
+  # have two registries, and the CUDA module needs the shared one.
+  file(STRINGS ${source} included REGEX "^#include \"doppio/(core|operators|proto|workspace)/")
+  list(TRANSFORM included REPLACE ".*\"doppio/(.*)\"" "\\1")
+  list(REMOVE_ITEM included ${public_headers} proto/doppio.pb.h)
   set(library doppio)
-  if(name IN_LIST tests_of_internals)
+  if((included OR name STREQUAL fuzz_targets_test) AND NOT name MATCHES ^cuda_)
     set(library doppio_static)
   endif()
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock GTest::gtest_main

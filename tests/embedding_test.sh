@@ -37,10 +37,10 @@ fits ./doppio-static
 [[ $(ldd doppio-static app/small) != *libdoppio* ]]
 
 # Nothing of Eigen, Highway or the standard library is exported, and the executor is not among the promises.
-nm -DC --defined-only "$library" | grep -v ' A DOPPIO_' >exports.txt
+nm -DC --defined-only "$library" >exports.txt
 [[ $(grep -cv doppio exports.txt) == 0 ]]
-[[ $(grep -cE 'Eigen::|hwy::|^\S+ \S std::|doppio::Executor::.*@DOPPIO_[0-9]' exports.txt) == 0 ]]
-grep -q 'doppio::Predictor::Run.*@DOPPIO_[0-9]' exports.txt
+[[ $(grep -cE 'Eigen::|hwy::|^\S+ \S std::|doppio::executor::' exports.txt) == 0 ]]
+grep -q 'doppio::Predictor::Run' exports.txt
 
 shared=$(stat -Lc %s "$library") small=$(stat -c %s app/small)
 echo "Stripped, the shared library has $shared bytes and the small predictor $small"

@@ -14,5 +14,5 @@ forbid workspace 'doppio/cli/'
 forbid 'core proto operators workspace cli' 'hwy/|Eigen/' kernels
 forbid 'core proto operators workspace cli' 'cuda|cublas|cudnn|cusolver|doppio/operators/kernels/cuda/' cuda
 # glog stays out of operators, whose Run must not log, and out of the installed headers.
-forbid "proto operators $(grep -oE '\w[a-z_/]+\.h' cmake/public_headers.cmake)" 'glog/|doppio/core/log.h'
+forbid "proto operators $(grep -oE '\w[a-z_/]+\.h' cmake/public_headers.cmake)" 'glog/|doppio/core/internal/log.h'
 exit $status

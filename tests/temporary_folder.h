@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 
 namespace doppio {
 

@@ -8,7 +8,8 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/graph.h"
 
 namespace doppio {
@@ -97,9 +98,9 @@ NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
   const Values gradients = Differentiate(graph, results, seeds, variables);
   for (size_t i = 0; i < wrt.size(); ++i) {
     Value gradient = gradients[i];
-    if (!gradient) gradient = graph.Add("FillLike", {variables[i]})[0];
+    if (!gradient) gradient = graph.Op("FillLike", {variables[i]});
     if (!graph.names[gradient.id].empty()) {
-      gradient = graph.Add("Copy", {gradient})[0];
+      gradient = graph.Op("Copy", {gradient});
     }
     graph.names[gradient.id] = NameFor(wrt[i]);
     kept.push_back(gradient);

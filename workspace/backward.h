@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/builtins.h"
 
@@ -22,9 +23,10 @@ struct GradientName {
 // X_grad: dense, shaped like X, and zero if nothing depends on X. If X is fed,
 // it is the gradient at the value fed. If the net declares its outputs, these
 // gradients join them.
-NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
-                        const std::vector<GradientName>& wrt,
-                        const Registry& registry = DefaultRegistry());
+DOPPIO_EXPORT NetDef
+WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
+                 const std::vector<GradientName>& wrt,
+                 const Registry& registry = DefaultRegistry());
 
 }  // namespace doppio
 

@@ -12,6 +12,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "doppio/core/export.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -44,7 +46,7 @@ typedef struct doppio_tensor {
 typedef struct doppio_model doppio_model;
 
 /* The message of this thread's last failure, valid until its next one. */
-const char* doppio_last_error(void);
+DOPPIO_EXPORT const char* doppio_last_error(void);
 
 /* Makes the process use the host's threads, or Doppio's own if `run` is NULL.
  * run(pool, count, task, data) must call task(data, i) for each i below count,
@@ -52,50 +54,50 @@ const char* doppio_last_error(void);
  * not start other calls of this API on the thread that waits, which may hold a
  * model's lock. No other call may be under way when this one is made. */
 typedef void (*doppio_task)(void* data, int index);
-void doppio_set_thread_pool(void (*run)(void* pool, int count, doppio_task task,
-                                        void* data),
-                            void* pool);
+DOPPIO_EXPORT void doppio_set_thread_pool(void (*run)(void* pool, int count,
+                                                      doppio_task task,
+                                                      void* data),
+                                          void* pool);
 
 /* The net is a .pbtxt, .prototxt, .pb or .onnx. The weights are an .npz, a
  * .safetensors, a net that makes them, or NULL. Each prediction or step uses
  * `threads` threads; 0 is all the cores. */
-doppio_model* doppio_load(const char* net_path, const char* weights_path,
-                          int threads);
+DOPPIO_EXPORT doppio_model* doppio_load(const char* net_path,
+                                        const char* weights_path, int threads);
 /* The same from the contents of those files, which are not kept. */
-doppio_model* doppio_load_bytes(const void* net, size_t net_size,
-                                const void* weights, size_t weights_size,
-                                int threads);
+DOPPIO_EXPORT doppio_model* doppio_load_bytes(const void* net, size_t net_size,
+                                              const void* weights,
+                                              size_t weights_size, int threads);
 /* Those two refuse a net that holds Save or Load, with which it could read or
  * replace any file. These allow them, for a net that you trust. */
-doppio_model* doppio_load_with_file_operators(const char* net_path,
-                                              const char* weights_path,
-                                              int threads);
-doppio_model* doppio_load_bytes_with_file_operators(const void* net,
-                                                    size_t net_size,
-                                                    const void* weights,
-                                                    size_t weights_size,
-                                                    int threads);
+DOPPIO_EXPORT doppio_model* doppio_load_with_file_operators(
+    const char* net_path, const char* weights_path, int threads);
+DOPPIO_EXPORT doppio_model* doppio_load_bytes_with_file_operators(
+    const void* net, size_t net_size, const void* weights, size_t weights_size,
+    int threads);
 /* No other call on the model may be under way. NULL is allowed. */
-void doppio_free(doppio_model* model);
+DOPPIO_EXPORT void doppio_free(doppio_model* model);
 
 /* Writes the outputs, which must have the types and shapes of the results. If
  * one has no data, it gets its dtype, rank and shape filled in instead. */
-int doppio_predict(doppio_model* model, const doppio_tensor* inputs,
-                   size_t num_inputs, doppio_tensor* outputs,
-                   size_t num_outputs);
+DOPPIO_EXPORT int doppio_predict(doppio_model* model,
+                                 const doppio_tensor* inputs, size_t num_inputs,
+                                 doppio_tensor* outputs, size_t num_outputs);
 
 /* Chooses the blob that later steps minimise, and starts the optimizer afresh:
  * "sgd", "adam", "adagrad" or "kfac". A learning rate of 0 is its default. */
-int doppio_start_training(doppio_model* model, const char* loss,
-                          const char* optimizer, double learning_rate);
+DOPPIO_EXPORT int doppio_start_training(doppio_model* model, const char* loss,
+                                        const char* optimizer,
+                                        double learning_rate);
 /* Trains on one batch. `loss`, unless it is NULL, gets the loss before the
  * update. If that or a gradient is not finite, it fails and no weight changes.
  */
-int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
-                      size_t num_tensors, double* loss);
+DOPPIO_EXPORT int doppio_train_step(doppio_model* model,
+                                    const doppio_tensor* batch,
+                                    size_t num_tensors, double* loss);
 
 /* Writes the weights to an .npz or a .safetensors, whole or not at all. */
-int doppio_save(doppio_model* model, const char* path);
+DOPPIO_EXPORT int doppio_save(doppio_model* model, const char* path);
 
 #ifdef __cplusplus
 }

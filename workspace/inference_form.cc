@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "doppio/core/fork_guard.h"
+#include "doppio/core/sys/fork_guard.h"
 
 namespace doppio {
 namespace {

@@ -5,13 +5,15 @@
 
 #include <functional>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 // While one exists, the loops that its thread runs call `check` between runs.
 // To stop them it throws, and the exception reaches whoever started the run.
 // The blobs are then as the last whole run left them. Of nested hooks, the
 // innermost counts.
-class InterruptHook {
+class DOPPIO_EXPORT InterruptHook {
  public:
   explicit InterruptHook(std::function<void()> check);
   ~InterruptHook();

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/formats.h"
 #include "doppio/workspace/net_inputs.h"

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/workspace.h"
 
@@ -16,17 +17,19 @@ namespace doppio {
 // as parameters. `weights_path` is an .npz, a .safetensors, or a net that makes
 // the weights; they take the place of an ONNX model's own. Weights of which
 // the net takes none are refused. If this throws, the workspace is as it was.
-NetDef LoadModel(Workspace& workspace, const std::string& net_path,
-                 const std::string& weights_path = "");
+DOPPIO_EXPORT NetDef LoadModel(Workspace& workspace,
+                               const std::string& net_path,
+                               const std::string& weights_path = "");
 
 // The same for the contents of those files, which tell their own format. An
 // ONNX model cannot have external data.
-NetDef LoadModelFromBytes(Workspace& workspace, std::string_view net,
-                          std::string_view weights = {});
+DOPPIO_EXPORT NetDef LoadModelFromBytes(Workspace& workspace,
+                                        std::string_view net,
+                                        std::string_view weights = {});
 
 // Adds the operators of a shared library: see docs/custom-operators.md.
-void LoadPlugin(const std::string& path,
-                Registry& registry = DefaultRegistry());
+DOPPIO_EXPORT void LoadPlugin(const std::string& path,
+                              Registry& registry = DefaultRegistry());
 
 }  // namespace doppio
 

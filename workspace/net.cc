@@ -1,23 +1,25 @@
 #include "doppio/workspace/net.h"
 
-#include "doppio/workspace/executor/executor.h"
+#include "doppio/workspace/executor/session.h"
 
 namespace doppio {
 
 Net::Net(Workspace& workspace, const NetDef& def, const NetOptions& options)
-    : executor_(std::make_unique<Executor>(workspace, def, options)) {}
+    : session_(std::make_unique<executor::Session>(
+          std::make_shared<executor::CompiledNet>(workspace, def, options),
+          workspace)) {}
 Net::Net(Net&&) noexcept = default;
 Net& Net::operator=(Net&&) noexcept = default;
 Net::~Net() = default;
 
-void Net::Run() { executor_->Run(nullptr); }
+void Net::Run() { session_->Run(); }
 
 std::vector<StepProfile> Net::Profile() {
   std::vector<StepProfile> profile;
-  executor_->Run(&profile);
+  session_->Run(&profile);
   return profile;
 }
 
-int64_t Net::arena_bytes() const { return executor_->arena_bytes(); }
+int64_t Net::arena_bytes() const { return session_->arena_bytes(); }
 
 }  // namespace doppio

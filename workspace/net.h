@@ -6,12 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/workspace/net_options.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
 
-class Executor;
+namespace executor {
+class Session;
+}  // namespace executor
 
 // One piece of work of a run: an operator, several fused into one, or a copy.
 struct StepProfile {
@@ -25,7 +28,7 @@ struct StepProfile {
 
 // A net that is ready to run in a workspace, which must outlive it. For one
 // thread at a time: give each thread a child workspace and a Net.
-class Net {
+class DOPPIO_EXPORT Net {
  public:
   // Throws one Error with all the mistakes that show without data.
   Net(Workspace& workspace, const NetDef& def, const NetOptions& options = {});
@@ -33,8 +36,8 @@ class Net {
   Net& operator=(Net&&) noexcept;
   ~Net();
 
-  // Prepares itself on the first run and when an input's type or shape has
-  // changed. Other runs allocate nothing.
+  // The first run compiles the net, and each new set of shapes gets a plan. The
+  // last 16 plans are kept, and a run on their shapes allocates nothing.
   void Run();
 
   // Runs once, and times each step.
@@ -44,7 +47,7 @@ class Net {
   int64_t arena_bytes() const;
 
  private:
-  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<executor::Session> session_;
 };
 
 }  // namespace doppio

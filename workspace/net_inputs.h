@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 
 namespace doppio {
 
 // The blobs, weights among them, that one or more nets take from a workspace.
-class NetInputs {
+class DOPPIO_EXPORT NetInputs {
  public:
   // Adds those that it declares, and those whose values from before the run it
   // may read, at any depth, or give as its outputs or as `fetched`.

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/onnx/onnx.pb.h"
 
 namespace doppio {

@@ -6,16 +6,19 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 // Throws what writing the file now would throw, and changes nothing.
-void EnforceWritable(const std::string& path);
+DOPPIO_EXPORT void EnforceWritable(const std::string& path);
 
 // By any spelling, symbolic link or hard link. The file need not exist yet.
-bool IsSameFile(const std::string& a, const std::string& b);
+DOPPIO_EXPORT bool IsSameFile(const std::string& a, const std::string& b);
 
 // The files in which an .onnx keeps its tensors. It reads only the model.
-std::vector<std::string> ExternalDataFiles(const std::string& onnx_path);
+DOPPIO_EXPORT std::vector<std::string> ExternalDataFiles(
+    const std::string& onnx_path);
 
 }  // namespace doppio
 

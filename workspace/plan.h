@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/net_options.h"
 #include "doppio/workspace/workspace.h"
@@ -10,12 +11,12 @@
 namespace doppio {
 
 // Whether a .pb or a text file holds a plan rather than a net.
-bool IsPlanFile(const std::string& path);
+DOPPIO_EXPORT bool IsPlanFile(const std::string& path);
 
 // Runs the steps in order, once the whole plan has been checked. Its nets keep
 // all their blobs, whatever `options` and they themselves name as outputs.
-void RunPlan(Workspace& workspace, const PlanDef& plan,
-             const NetOptions& options = {});
+DOPPIO_EXPORT void RunPlan(Workspace& workspace, const PlanDef& plan,
+                           const NetOptions& options = {});
 
 }  // namespace doppio
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "doppio/core/device.h"
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
@@ -32,7 +33,7 @@ struct PredictorOptions {
 // Runs a net's inference form as a function: no run changes the weights or sees
 // what an earlier one wrote. Const methods are safe from several threads, which
 // share the weights and do not wait for each other.
-class Predictor {
+class DOPPIO_EXPORT Predictor {
  public:
   // These take what LoadModel and LoadModelFromBytes take (workspace/load.h).
   static Predictor FromFiles(const std::string& net_path,

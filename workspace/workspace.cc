@@ -4,17 +4,22 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/random_state.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/executor/constants.h"
 #include "doppio/workspace/net.h"
-#include "doppio/workspace/random_state.h"
 
 namespace doppio {
 
-Workspace::Workspace(const Registry& registry) : registry_(&registry) {}
+Workspace::Workspace(const Registry& registry)
+    : registry_(&registry),
+      constants_(std::make_shared<executor::ConstantCache>()) {}
 
 Workspace::Workspace(const Workspace* parent)
-    : registry_(parent->registry_), parent_(parent) {}
+    : registry_(parent->registry_),
+      parent_(parent),
+      constants_(parent->constants_) {}
 
 void Workspace::Feed(std::string_view name, const Tensor& tensor) {
   MutableBlob(name).mutable_tensor() = tensor;
@@ -41,7 +46,7 @@ const Tensor& Workspace::Get(std::string_view name) const {
 
 const Blob& Workspace::GetBlob(std::string_view name) const {
   const Blob* blob = FindBlob(name);
-  DOPPIO_ENFORCE(blob, "{}", Absence(name));
+  DOPPIO_ENFORCE(blob, ErrorCode::kNotFound, "{}", Absence(name));
   return *blob;
 }
 

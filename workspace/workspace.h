@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "doppio/core/blob.h"
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 #include "doppio/workspace/builtins.h"
 #include "doppio/workspace/net_options.h"
@@ -18,10 +20,15 @@ namespace doppio {
 
 class NetDef;
 class OperatorDef;
+namespace executor {
+class CompiledNet;
+class ConstantCache;
+class Session;
+}  // namespace executor
 
 // Blobs by name. Const methods are safe from several threads while nobody
 // changes it. A blob's address stays the same for as long as the workspace.
-class Workspace {
+class DOPPIO_EXPORT Workspace {
  public:
   explicit Workspace(const Registry& registry = DefaultRegistry());
   // A child reads its parent's blobs and keeps its own writes, so that many
@@ -64,7 +71,8 @@ class Workspace {
   const Registry& registry() const { return *registry_; }
 
  private:
-  friend class Executor;
+  friend class executor::CompiledNet;
+  friend class executor::Session;
 
   // Changes whenever a name may have come to mean another blob.
   uint64_t generation() const {
@@ -80,6 +88,7 @@ class Workspace {
   // Names that a net wrote and did not keep.
   std::set<std::string, std::less<>> not_kept_;
   uint64_t generation_ = 1;
+  std::shared_ptr<executor::ConstantCache> constants_;  // The parent's, if any.
 };
 
 }  // namespace doppio

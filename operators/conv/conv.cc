@@ -92,15 +92,23 @@ struct Conv {
     } else {
       s.Doc(fmt::format("Conv, for an X of {} axes.", filters.window.rank + 2));
     }
-    s.Input("X", "[N, C, ...], or [N, ..., C] in NHWC")
+    s.Input("X", "[N, C, ...], or [N, ..., C] in NHWC", kImages)
         .Input("W", filters.transposed
                         ? "[C, M / group, ...], or [C, ..., M / group]"
                         : "[M, C / group, ...], or [M, ..., C / group]")
         .Input("b", "[M]", kOptional)
-        .Output("Y", "[N, M, ...], or [N, ..., M]")
-        .OnDevice();
+        .Output("Y", "[N, M, ...], or [N, ..., M]", kImages)
+        .OnDevice()
+        .HasEpilogue();
     matmul::DescribeActivation(s, &activation);
     filters.Describe(s);
+    if (!filters.transposed)
+      s.ChannelsLast(LayoutRule::kFaster, &Conv::WithChannelsLast);
+  }
+
+  std::optional<Equivalent> WithChannelsLast(
+      const Arguments& args, std::span<const int> /*ranks*/) const {
+    return filters.WithChannelsLast("FusedConv", args);
   }
 
   void Prepare(Shapes& s) {
@@ -196,15 +204,25 @@ struct ConvGradient {
 
   void Describe(Schema& s) {
     s.GradientOf(filters.name())
-        .Input("X")
+        .Input("X", "", kImages)
         .Input("W")
-        .Input("dY")
+        .Input("dY", "", kImages)
         .Output("dW", "", kOptional)
-        .Output("db", "", kOptional)
-        .Output("dX", "", kOptional)
+        .Output("db", "", kOptional | kImages)  // It is dX with no_bias.
+        .Output("dX", "", kOptional | kImages)
         .Arg("no_bias", &no_bias, "Leaves db out, so that dX comes second.")
         .OnDevice();
     filters.Describe(s);
+    if (filters.internal) {
+      s.Internal();
+    } else if (!filters.transposed) {
+      s.ChannelsLast(LayoutRule::kFaster, &ConvGradient::WithChannelsLast);
+    }
+  }
+
+  std::optional<Equivalent> WithChannelsLast(
+      const Arguments& args, std::span<const int> /*ranks*/) const {
+    return filters.WithChannelsLast("ChannelsLastConvGradient", args);
   }
 
   void Prepare(Shapes& s) {
@@ -354,11 +372,8 @@ void RegisterConvolutions(Registry& r) {
     r.AddReal<Conv>(form.name(), {form});
     r.AddReal<ConvGradient>(form.name() + "Gradient", {form});
   }
+  r.AddReal<ConvGradient>("ChannelsLastConvGradient", {{.internal = true}});
   r.AddReal<ImagePatches>("ImagePatches");
-}
-
-void RegisterInternalGradient(Registry& r) {
-  r.AddReal<ConvGradient>("ConvGradient", {{.internal = true}});
 }
 
 }  // namespace doppio::conv

@@ -23,8 +23,8 @@ struct Filtering {
 struct FilterArguments {
   WindowArguments window;
   bool transposed = false;
-  // For the executor's own operators, which move the images' channels and leave
-  // W as the net has it.
+  // For the operators that passes emit, which take images with their channels
+  // last and W as the net has it.
   bool internal = false;
 
   int64_t group = 1;
@@ -35,6 +35,11 @@ struct FilterArguments {
   void Describe(Schema& s);
   // Checks X and W against each other and the arguments.
   Filtering Plan(const Shape& x, const Shape& w) const;
+  // The internal operator `type`, with the same arguments.
+  Equivalent WithChannelsLast(std::string type, const Arguments& args) const {
+    return {std::move(type), args.With({"filter_order", NameOf(window.order)})
+                                 .With({"order", "NHWC"})};
+  }
   // That of the forward operator.
   std::string name() const {
     return transposed ? "ConvTranspose" : "Conv" + Suffix(window.rank);

@@ -25,7 +25,8 @@ struct PoolArguments {
     window.Describe(s);
     s.Arg("global_pooling", &global_pooling,
           "The window is the whole image, whatever `kernel` says.")
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kFaster);
     if (!average) return;
     s.Arg("count_include_pad", &count_include_pad,
           "Divides by the window's size, not by the part inside the image.");
@@ -67,8 +68,8 @@ struct Pool {
               ? "The mean of each window, channel by channel, over 1 to 3 axes."
               : "The maximum of each window, channel by channel, over 1 to 3 "
                 "axes. Elements that tie for it share the gradient equally.")
-        .Input("X", "[N, C, ...], or [N, ..., C] in NHWC")
-        .Output("Y", "In the same order.");
+        .Input("X", "[N, C, ...], or [N, ..., C] in NHWC", kImages)
+        .Output("Y", "In the same order.", kImages);
     pool.Describe(s);
   }
 
@@ -161,12 +162,12 @@ struct PoolGradient {
   Geometry plan;
 
   void Describe(Schema& s) {
-    const unsigned flags = pool.average ? kShapeOnly : kNoGradient;
+    const unsigned flags = kImages | (pool.average ? kShapeOnly : kNoGradient);
     s.GradientOf(adjoint ? "MaxPoolGradient" : pool.name())
         .Input("X", "", flags)
         .Input("Y", "", flags)
-        .Input(adjoint ? "ddX" : "dY")
-        .Output(adjoint ? "ddY" : "dX");
+        .Input(adjoint ? "ddX" : "dY", "", kImages)
+        .Output(adjoint ? "ddY" : "dX", "", kImages);
     pool.Describe(s);
   }
 

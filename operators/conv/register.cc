@@ -3,12 +3,14 @@
 namespace doppio {
 namespace conv {
 void RegisterConvolutions(Registry& r);
+void RegisterFusedConv(Registry& r);
 void RegisterPools(Registry& r);
 void RegisterResampling(Registry& r);
 }  // namespace conv
 
 void RegisterConv(Registry& r) {
   conv::RegisterConvolutions(r);
+  conv::RegisterFusedConv(r);
   conv::RegisterPools(r);
   conv::RegisterResampling(r);
 }

@@ -111,7 +111,7 @@ struct Padding {
   double value = 0;
 
   void Describe(Schema& s) {
-    DescribeOrder(s, &order);
+    DescribeOrder(s.ChannelsLast(LayoutRule::kSameSpeed), &order);
     pad.Describe(s, "Pixels to add on every side, or to cut if negative.");
     s.Arg("mode", &mode, {"constant", "reflect", "edge"},
           "New pixels are `value`, mirror the image about its outermost "
@@ -159,8 +159,8 @@ struct PadImage {
 
   void Describe(Schema& s) {
     s.Doc("Adds a border to images, or cuts one off.")
-        .Input("X", "[N, C, H, W], or [N, H, W, C] in NHWC")
-        .Output("Y", "In the same order.");
+        .Input("X", "[N, C, H, W], or [N, H, W, C] in NHWC", kImages)
+        .Output("Y", "In the same order.", kImages);
     padding.Describe(s);
   }
 
@@ -221,7 +221,7 @@ struct PadImageGradient {
   PixelMap map;
 
   void Describe(Schema& s) {
-    s.GradientOf("PadImage").Input("dY").Output("dX");
+    s.GradientOf("PadImage").Input("dY", "", kImages).Output("dX", "", kImages);
     padding.Describe(s);
   }
 
@@ -252,7 +252,7 @@ struct Zoom {
             kOptional | kValue)
         .Arg("height_scale", &scales[0], "Positive.")
         .Arg("width_scale", &scales[1], "Positive.");
-    DescribeOrder(s, &order);
+    DescribeOrder(s.ChannelsLast(LayoutRule::kSameSpeed), &order);
   }
 
   // X is that input, and the scales are the next.
@@ -295,9 +295,10 @@ struct ResizeNearest {
     s.Doc(
          "Resizes images by repeating or dropping pixels: Y[i, j] = "
          "X[floor(i / height_scale), floor(j / width_scale)].")
-        .Input("X", "[N, C, H, W], or [N, H, W, C] in NHWC")
+        .Input("X", "[N, C, H, W], or [N, H, W, C] in NHWC", kImages)
         .Output("Y",
-                "With floor(H height_scale) by floor(W width_scale) pixels.");
+                "With floor(H height_scale) by floor(W width_scale) pixels.",
+                kImages);
     zoom.Describe(s);
   }
 
@@ -352,9 +353,9 @@ struct ResizeNearestGradient {
 
   void Describe(Schema& s) {
     s.GradientOf("ResizeNearest")
-        .Input("dY")
-        .Input("X", "", kShapeOnly)
-        .Output("dX");
+        .Input("dY", "", kImages)
+        .Input("X", "", kShapeOnly | kImages)
+        .Output("dX", "", kImages);
     zoom.Describe(s);
   }
 

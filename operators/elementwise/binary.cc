@@ -62,13 +62,14 @@ struct Operation {
   std::string_view name, doc, formula;
   // Those of A and B, from "dC, A, B" and, where it is named, C.
   std::string_view by_a, by_b;
+  bool commutes = false;
 };
 
 constexpr Operation kOperations[] = {
-    {"Add", "A + B.", "A, B -> A + B", "dC -> dC", "dC -> dC"},
+    {"Add", "A + B.", "A, B -> A + B", "dC -> dC", "dC -> dC", true},
     {"Sub", "A - B.", "A, B -> A - B", "dC -> dC", "dC -> -dC"},
     {"Mul", "A * B.", "A, B -> A * B", "dC, B -> dC * conj(B)",
-     "dC, A -> dC * conj(A)"},
+     "dC, A -> dC * conj(A)", true},
     {"Div", "A / B. Integers divide towards zero.", "A, B -> A / B",
      "dC, B -> dC / conj(B)", "dC, B, C -> -dC * conj(C / B)"},
 };
@@ -80,6 +81,7 @@ struct Arithmetic : Broadcasting {
 
   void Describe(Schema& s) {
     DescribeBroadcast(s.Doc(operation->doc).Input("A").Input("B").Output("C"));
+    if (operation->commutes) s.Commutes();
   }
 
   void Expand(Builder& b) const {

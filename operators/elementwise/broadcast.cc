@@ -22,7 +22,8 @@ struct AlignAt {
                "Only its shape matters; without it X must have one element.",
                kShapeOnly | kOptional)
         .Output("Y")
-        .Arg("axis", &axis, "An axis of `like`.");
+        .Arg("axis", &axis, "An axis of `like`.")
+        .Reshapes();
   }
 
   void Prepare(Shapes& s) {
@@ -67,16 +68,18 @@ struct Stretch {
 
   void Plan(Shapes& s, const Shape& y) {
     if (y.size() == s.input(0).size()) return s.SetOutputView(0, 0, y);
+    s.SetOutput(0, y);
+    if (!s.will_run()) return;
     kernels::Expression identity(1);
     identity.results = {0};
     program = {s.context(), identity, s.dtype(0), {&s.input(0), 1}, y, {true}};
     if (!program.suits_device()) s.StayOnHost();
-    s.SetOutput(0, y);
   }
 
   void Run(const Context& ctx, AnyIn x, AnyIn /*shape*/, AnyOut y) const {
-    const TensorView from = {const_cast<void*>(x.raw()), nullptr, true, {}},
-                     to = {y.raw(), nullptr, true, {}};
+    const TensorView from = {.data = const_cast<void*>(x.raw()),
+                             .present = true},
+                     to = {.data = y.raw(), .present = true};
     program.Run(ctx, {&from, 1}, {&to, 1});
   }
 

@@ -1,6 +1,9 @@
 #include "doppio/operators/elementwise/formula.h"
 
 #include <cmath>
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,15 +17,14 @@ namespace {
 using kernels::Expression;
 using kernels::Function;
 
-Expression Parse(std::string_view formula, int num_inputs, int num_outputs) {
-  Expression expression = Expression::Parse(formula);
+void EnforcePorts(const Expression& expression, int num_inputs,
+                  int num_outputs) {
   DOPPIO_ENFORCE(
       expression.num_inputs() == num_inputs &&
           std::ssize(expression.results) == num_outputs,
       "the formula has {} inputs and {} results, the operator {} and {}",
       expression.num_inputs(), expression.results.size(), num_inputs,
       num_outputs);
-  return expression;
 }
 
 double PlainValue(Function function, double a, double b, double c) {
@@ -51,6 +53,7 @@ double PlainValue(Function function, double a, double b, double c) {
 
 struct Formula {
   std::string formula;
+  std::shared_ptr<const Expression> parsed;
   kernels::FormulaProgram program;
 
   void Describe(Schema& s) {
@@ -67,11 +70,22 @@ struct Formula {
          "subnormal number 0. "
          "Integers wrap around, and divide towards zero. A branch that is not "
          "taken adds nothing to a gradient.")
-        .Input("X", "All of one type. They broadcast as in NumPy.", kVariadic)
-        .Output("Y", "One for each result.", kVariadic | kOptional)
+        .Input("X", "All of one type. They broadcast as in NumPy.",
+               kVariadic | kImages)
+        .Output("Y", "One for each result.", kVariadic | kOptional | kImages)
         .Arg("formula", &formula, "Of at most 4096 terms.")
         .Required()
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kSameSpeed, &Formula::InAnyLayout);
+  }
+
+  std::optional<Equivalent> InAnyLayout(const Arguments& args,
+                                        std::span<const int> /*ranks*/) const {
+    return Equivalent{"", args};
+  }
+
+  void ParseArguments() {
+    parsed = std::make_shared<Expression>(Expression::Parse(formula));
   }
 
   void Prepare(Shapes& s) {
@@ -84,8 +98,8 @@ struct Formula {
       inputs.push_back(s.input(i));
       output = Broadcast(output, s.input(i));
     }
-    const Expression expression =
-        Parse(formula, s.num_inputs(), std::max(s.num_outputs(), 1));
+    const Expression& expression = *parsed;
+    EnforcePorts(expression, s.num_inputs(), std::max(s.num_outputs(), 1));
     std::vector<bool> written(expression.results.size());
     for (int k = 0; k < s.num_outputs(); ++k) {
       int term = expression.results[k];
@@ -98,6 +112,7 @@ struct Formula {
         written[k] = s.wants_output(k);
       }
     }
+    if (!s.will_run()) return;
     program = {s.context(), expression, s.type(), inputs, output, written};
     if (!program.suits_device()) s.StayOnHost();
     if (program.may_fail()) return s.MayFail();
@@ -115,7 +130,7 @@ struct Formula {
   void Gradient(GradientBuilder& g) const { DifferentiateFormula(formula, g); }
 
   void Reference(Each<In<double>> x, Each<Result<double>> y) const {
-    const Expression e = Expression::Parse(formula);
+    const Expression& e = *parsed;
     Shape shape;
     for (int k = 0; k < x.size(); ++k) shape = Broadcast(shape, x[k].shape());
     for (int k = 0; k < y.size(); ++k) y[k].Resize(shape);
@@ -165,7 +180,8 @@ struct Formula {
 }  // namespace
 
 void DifferentiateFormula(std::string_view formula, GradientBuilder& g) {
-  const Expression forward = Parse(formula, g.num_inputs(), g.num_outputs());
+  const Expression forward = Expression::Parse(formula);
+  EnforcePorts(forward, g.num_inputs(), g.num_outputs());
   const int n = g.num_inputs(), m = g.num_outputs();
   std::vector<bool> arrives(m);
   Values output_grads(m);

@@ -39,7 +39,8 @@ struct Combination {
     constexpr const char* kNouns[] = {"sum", "mean", "maximum", "minimum"};
     s.Doc(fmt::format("The elementwise {} of the inputs.", kNouns[kind]))
         .Input("X", "They broadcast.", kVariadic)
-        .Output("Y");
+        .Output("Y")
+        .Commutes();
   }
 
   void Expand(Builder& b) const {

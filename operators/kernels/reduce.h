@@ -19,7 +19,7 @@ enum class Reducer { kSum, kMax, kMin, kSumAbs, kSumSquares };
 using AxisSet = unsigned;
 
 // A reduction as passes that each remove one run of neighbouring axes.
-struct ReductionPlan {
+struct DOPPIO_EXPORT ReductionPlan {
   // [outer, length, inner] becomes [outer, inner].
   struct Pass {
     int64_t outer, length, inner;

@@ -12,6 +12,7 @@ struct Distance {
   // What is summed, and its gradients where d is that of the sum.
   std::string_view term, by_x, by_y;
   double (*reference)(double x, double y);
+  bool commutes = true;
   // A mean over the last axis, not a sum over all but the first.
   bool last_axis_mean = false;
   double least_x = 0;  // For the examples, if it is not 0.
@@ -30,13 +31,13 @@ constexpr Distance kDistances[] = {
     {"CrossEntropy",
      "The sum of -Y * log(X) in each row, where X counts as at least 1e-20.",
      "-Y * log(max(X, 1e-20))", "-d * Y / max(X, 1e-20)", "-d * log(max(X, 1e-20))",
-     [](double x, double y) { return -y * std::log(x); }, false, 0.05},
+     [](double x, double y) { return -y * std::log(x); }, false, false, 0.05},
     {"SigmoidCrossEntropyWithLogits",
      "The cross-entropy of probabilities Y and Sigmoid(X), averaged over the last axis.",
      "(X > 0 ? 1 - Y : -Y) * X + log1p(exp(-abs(X)))", "d * (sigmoid(X) - Y)", "-d * X",
      [](double x, double y) {
        return x > 0 ? (1 - y) * x + std::log(1 + std::exp(-x)) : std::log(1 + std::exp(x)) - y * x;
-     }, true},
+     }, false, true},
 };
 // clang-format on
 
@@ -54,6 +55,7 @@ struct RowDistance {
         .Output("Z", "One for each row.")
         .Aggregates(distance->last_axis_mean ? Aggregation::kMean
                                              : Aggregation::kSum);
+    if (distance->commutes) s.Commutes();
   }
 
   void Expand(Builder& b) const {

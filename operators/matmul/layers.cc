@@ -64,7 +64,8 @@ struct Layer {
         .Input("W", fc ? "[out, in]" : "[in, out]")
         .Input("b", "[out]", dense ? unsigned{kOptional} : 0)
         .Output("Y", "[..., out]")
-        .OnDevice();
+        .OnDevice()
+        .HasEpilogue({.bias = dense ? 2 : -1});
     DescribeActivation(s, &activation);
     layout.Describe(s);
   }

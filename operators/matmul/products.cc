@@ -98,13 +98,25 @@ struct MatMul {
         .Input("B", batched ? "[..., k, n]" : "[k, n]")
         .Output("Y", batched ? "[..., m, n]" : "[m, n]")
         .Aggregates(Aggregation::kSum)
-        .OnDevice();
+        .OnDevice()
+        .FusesAs(&MatMul::AsDense);
     sides.DescribeTransposes(s);
     if (!batched) return sides.DescribeAxes(s);
     s.Arg("adj_a", &sides.a.adjoint, "Whether to transpose and conjugate A.")
         .Arg("adj_b", &sides.b.adjoint, "Whether to transpose and conjugate B.")
         .Arg("broadcast", &broadcast,
              "Makes no difference: batches always broadcast.");
+  }
+
+  std::optional<Equivalent> AsDense(const Arguments& /*args*/,
+                                    std::span<const int> ranks) const {
+    const auto plain = [](const Side& side) {
+      return !side.flipped() && !side.axis;
+    };
+    const bool fits =
+        ranks[1] == 2 && (batched ? ranks[0] >= 2 : ranks[0] == 2);
+    if (!fits || !plain(sides.a) || !plain(sides.b)) return std::nullopt;
+    return Equivalent{"Dense", {}};
   }
 
   void Prepare(Shapes& s) {

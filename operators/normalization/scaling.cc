@@ -23,11 +23,14 @@ struct AffineChannel {
 
   void Describe(Schema& s) {
     s.Doc("Y = activation(scale[c] X + bias[c]) in each channel c.")
-        .Input("X", "[N, C, ...], or [N, ..., C] in NHWC")
+        .Input("X", "[N, C, ...], or [N, ..., C] in NHWC", kImages)
         .Input("scale", "[C]")
         .Input("bias", "[C]")
-        .Output("Y", "Like X.")
-        .OnDevice();
+        .Output("Y", "Like X.", kImages)
+        .OnDevice()
+        .ScalesChannels()
+        .HasEpilogue()
+        .ChannelsLast(LayoutRule::kSameSpeed);
     conv::DescribeOrder(s, &order);
     matmul::DescribeActivation(s, &activation);
   }

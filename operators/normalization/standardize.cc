@@ -53,8 +53,8 @@ struct Standardize {
         .Input("bias", vector, affine)
         .Output("Y", "Like X.");
     if (form == Form::kBatch) {
-      s.Input("mean", "[C]: the running mean.")
-          .Input("var", "[C]: the running variance.")
+      s.Input("mean", "[C]: the running mean.", kRunningStatistic)
+          .Input("var", "[C]: the running variance.", kRunningStatistic)
           .Output("running_mean", "`mean`, moved towards the batch's.",
                   kOptional)
           .Output("running_var",

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/core/schema.h"
 #include "doppio/core/shape.h"
 #include "doppio/operators/kernels/reduce.h"
 
@@ -33,6 +34,13 @@ inline Shape Reduced(const Shape& x, kernels::AxisSet axes, bool keepdims) {
     if (axes >> i & 1) y = keepdims ? y.With(i, 1) : y.Without(i);
   }
   return y;
+}
+
+// The same reduction of images whose channels have moved last.
+inline Equivalent WithMovedAxes(const Arguments& args,
+                                std::vector<int64_t> axes, int rank) {
+  for (int64_t& axis : axes) axis = LayoutRule::MovedAxis(axis, rank);
+  return {"", args.With({"axes", axes})};
 }
 
 // For references: the element of `y` that broadcasts to element i of `x`.

@@ -19,12 +19,19 @@ struct MomentsAbout {
     s.Doc(
          "The first two moments of X about given points. Moments and the "
          "normalisations expand to it.")
-        .Input("X")
-        .Input("center", "Like X, but with extent 1 along `axes`.")
-        .Output("first", "The mean of X - center, in the shape of `center`.")
-        .Output("second", "The mean of its square.")
+        .Input("X", "", kImages)
+        .Input("center", "Like X, but with extent 1 along `axes`.", kImages)
+        .Output("first", "The mean of X - center, in the shape of `center`.",
+                kImages)
+        .Output("second", "The mean of its square.", kImages)
         .Arg("axes", &axes, kAxesDoc)
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kSameSpeed, &MomentsAbout::WithChannelsLast);
+  }
+
+  std::optional<Equivalent> WithChannelsLast(const Arguments& args,
+                                             std::span<const int> ranks) const {
+    return WithMovedAxes(args, axes, ranks[0]);
   }
 
   void Prepare(Shapes& s) {

@@ -28,14 +28,18 @@ struct Reduction {
 
   void Describe(Schema& s) {
     s.Doc(doc)
-        .Input("X")
-        .Output("Y", form == Form::kAxes   ? ""
-                     : form == Form::kNorm ? "[1]"
-                                           : "A scalar.")
+        .Input("X", "", kImages)
+        .Output("Y",
+                form == Form::kAxes   ? ""
+                : form == Form::kNorm ? "[1]"
+                                      : "A scalar.",
+                kImages)
         .Aggregates(&Reduction::Aggregated)
         .OnDevice();
     if (form == Form::kAxes) {
-      s.Arg("axes", &axes, kAxesDoc).Arg("keepdims", &keepdims, kKeepDimsDoc);
+      s.Arg("axes", &axes, kAxesDoc)
+          .Arg("keepdims", &keepdims, kKeepDimsDoc)
+          .ChannelsLast(LayoutRule::kSameSpeed, &Reduction::WithChannelsLast);
     } else if (form != Form::kLoss) {
       s.Arg("average", &average, "Whether to divide by the size of X.");
     }
@@ -45,6 +49,12 @@ struct Reduction {
   Aggregation Aggregated() const {
     if (root || reducer == Reducer::kMax || reducer == Reducer::kMin) return {};
     return {average ? Aggregation::kMean : Aggregation::kSum};
+  }
+
+  std::optional<Equivalent> WithChannelsLast(const Arguments& args,
+                                             std::span<const int> ranks) const {
+    if (!keepdims) return std::nullopt;
+    return WithMovedAxes(args, axes, ranks[0]);
   }
 
   Reducer Chosen() const { return p == 1 ? Reducer::kSumAbs : reducer; }

@@ -11,11 +11,18 @@ struct SumLike {
     s.Doc(
          "Undoes a broadcast: sums X over the axes along which `like` would "
          "broadcast to it. It costs nothing if there are none.")
-        .Input("X")
-        .Input("like", "Only its shape matters.", kShapeOnly)
-        .Output("Y", "Of the shape of `like` and the type of X.")
+        .Input("X", "", kImages)
+        .Input("like", "Only its shape matters.", kShapeOnly | kImages)
+        .Output("Y", "Of the shape of `like` and the type of X.", kImages)
         .Aggregates(Aggregation::kSum)
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kSameSpeed, &SumLike::WithChannelsLast);
+  }
+
+  std::optional<Equivalent> WithChannelsLast(const Arguments& args,
+                                             std::span<const int> ranks) const {
+    if (ranks[0] != ranks[1]) return std::nullopt;
+    return Equivalent{"", args};
   }
 
   void Prepare(Shapes& s) {

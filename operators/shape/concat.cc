@@ -20,7 +20,15 @@ struct Parts {
         .Arg("order", &order, {"NCHW", "NHWC"},
              "Without `axis`, it stands for axis 1 or axis 3.")
         .Arg("add_axis", &add_axis, "Whether the parts lack that axis.")
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kSameSpeed, &Parts::WithChannelsLast);
+  }
+
+  std::optional<Equivalent> WithChannelsLast(const Arguments& args,
+                                             std::span<const int> ranks) const {
+    if (add_axis) return std::nullopt;
+    const int64_t moved = LayoutRule::MovedAxis(Axis(), ranks[0]);
+    return Equivalent{"", args.With({"axis", moved})};
   }
 
   int64_t Axis() const { return axis.value_or(order == Order::kNchw ? 1 : 3); }
@@ -58,8 +66,9 @@ struct Parts {
 struct Concat : Parts {
   void Describe(Schema& s) {
     s.Doc("Joins tensors along an axis, or stacks them along a new one.")
-        .Input("X", "Of one type, and alike on the other axes.", kVariadic)
-        .Output("Y")
+        .Input("X", "Of one type, and alike on the other axes.",
+               kVariadic | kImages)
+        .Output("Y", "", kImages)
         .Output("split_info", "int32: each part's extent along the axis.",
                 kOptional | kShapeOnly);
     DescribeAxis(s);
@@ -89,7 +98,8 @@ struct Concat : Parts {
     Plan(s.dtype(0), y, lengths);
     for (kernels::CopyPlan& plan : plans) plan = plan.Reversed();
     s.num_inputs() == 1 ? s.SetOutputView(0, 0, y) : s.SetOutput(0, y);
-    DOPPIO_ENFORCE(!s.wants_output(1) || total <= INT32_MAX,
+    if (!s.wants_output(1)) return;
+    DOPPIO_ENFORCE(total <= INT32_MAX,
                    "an extent of {} is too large for split_info", total);
     s.SetOutputValue(1,
                      Tensor::Of({s.num_inputs()}, lengths).Cast(DType::kInt32));
@@ -144,9 +154,9 @@ struct Split : Parts {
 
   void Describe(Schema& s) {
     s.Doc("Cuts a tensor along an axis, by default into equal parts.")
-        .Input("X")
+        .Input("X", "", kImages)
         .Input("split", "In place of the argument.", kOptional | kValue)
-        .Output("Y", "The parts.", kVariadic)
+        .Output("Y", "The parts.", kVariadic | kImages)
         .Arg("split", &split, "Each part's extent along the axis.");
     DescribeAxis(s);
   }

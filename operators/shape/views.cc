@@ -27,7 +27,11 @@ struct Identity {
 
   void Describe(Schema& s) {
     s.Doc(doc).Input("X", "", flags).Output("Y");
-    if (flags & kNoGradient) s.NoGradient("it stops gradients");
+    if (flags & kNoGradient) {
+      s.NoGradient("it stops gradients");
+    } else {
+      s.Reshapes();
+    }
   }
   void Prepare(Shapes& s) { s.SetOutputView(0, 0, s.input(0)); }
   template <class T>
@@ -53,7 +57,8 @@ struct EnsureLike {
          "checks the gradients that it is fed with this.")
         .Input("X")
         .Input("like", "Only its type and shape matter.", kShapeOnly)
-        .Output("Y");
+        .Output("Y")
+        .Reshapes();
   }
   void Prepare(Shapes& s) {
     DOPPIO_ENFORCE(s.dtype(0) == s.dtype(1) && s.input(0) == s.input(1),
@@ -81,7 +86,8 @@ struct ResizeLike : View {
     s.Doc("The elements of X in the shape of `like`.")
         .Input("X")
         .Input("like", "Of the same size. Only its shape matters.", kShapeOnly)
-        .Output("Y");
+        .Output("Y")
+        .Reshapes();
   }
   void Prepare(Shapes& s) { s.SetOutputView(0, 0, s.input(1)); }
   template <class T>
@@ -106,6 +112,7 @@ struct Reshape : View {
         .Input("X")
         .Input("shape", "In place of the argument.", kOptional | kValue)
         .Output("Y")
+        .Reshapes()
         .Output("old_shape", "int64, or of the type of `shape`.",
                 kOptional | kShapeOnly)
         .Arg("shape", &shape, "The new extents.");
@@ -130,6 +137,7 @@ struct Reshape : View {
     }
     DOPPIO_ENFORCE(y.size() == x.size(), "cannot reshape {} to {}", x, text());
     s.SetOutputView(0, 0, y);
+    if (!s.wants_output(1)) return;
     s.SetOutputValue(1, Tensor::Of({x.rank()}, Extents(x))
                             .Cast(shape ? DType::kInt64 : s.dtype(1)));
   }
@@ -170,6 +178,7 @@ struct ExpandDims : View {
     s.Doc("Inserts axes of extent 1.")
         .Input("X")
         .Output("Y")
+        .Reshapes()
         .Arg("dims", &dims, "Their places in Y. A repeat counts once.")
         .Required();
   }
@@ -209,6 +218,7 @@ struct Squeeze : View {
     s.Doc("Removes axes of extent 1.")
         .Input("X")
         .Output("Y")
+        .Reshapes()
         .Arg("dims", &dims, "Their places in X. A repeat counts once.")
         .Required();
   }
@@ -244,6 +254,7 @@ struct Flatten : View {
     s.Doc("X as a matrix.")
         .Input("X")
         .Output("Y")
+        .Reshapes()
         .Arg("axis", &axis, "The axes before it make the rows.");
   }
   void Prepare(Shapes& s) {
@@ -268,7 +279,9 @@ struct Flatten : View {
 };
 
 struct FlattenToVec : View {
-  void Describe(Schema& s) { s.Doc("X as a vector.").Input("X").Output("Y"); }
+  void Describe(Schema& s) {
+    s.Doc("X as a vector.").Input("X").Output("Y").Reshapes();
+  }
   void Prepare(Shapes& s) { s.SetOutputView(0, 0, {s.input(0).size()}); }
   template <class T>
   void Reference(In<T> x, Result<T> y) const {

@@ -32,7 +32,7 @@ struct TT {
         .Arg("axis", &axis, "X's axes from this one on are its features.")
         .OnDevice();
     train.Describe(s);
-    matmul::DescribeActivation(s, &activation);
+    matmul::DescribeActivation(s.HasEpilogue(), &activation);
   }
 
   void Prepare(Shapes& s) {

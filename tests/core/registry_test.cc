@@ -1,8 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/operator.h"
-#include "doppio/core/text.h"
 
 namespace doppio {
 namespace {
@@ -45,8 +46,8 @@ Registry WithPick() {
 TEST(Registry, DefaultsComeFromTheMembers) {
   const Registry registry = WithPick();
   const Schema& schema = registry.Get("Pick").schema;
-  EXPECT_EQ(schema.FindArg("gain")->default_value, "2");
-  EXPECT_EQ(schema.FindArg("mode")->default_value, "last");
+  EXPECT_EQ(schema.FindArg("gain")->default_value, Argument("gain", 2.0));
+  EXPECT_EQ(schema.FindArg("mode")->default_value, Argument("mode", "last"));
   EXPECT_EQ(schema.FindArg("axes")->kind, "a list of integers");
 }
 

@@ -7,7 +7,7 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/cuda/device.h"
 #include "doppio/tests/temporary_folder.h"
-#include "doppio/workspace/layers/summary.h"
+#include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/train/trainer.h"

@@ -6,16 +6,17 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/operators/kernels/formula/expression.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/fuzz/targets.h"
 #include "doppio/tests/temporary_folder.h"
-#include "doppio/workspace/argument_text.h"
+#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/io/argument_text.h"
 #include "doppio/workspace/io/formats.h"
 #include "doppio/workspace/io/minidb.h"
-#include "doppio/workspace/layers/net_shapes.h"
 #include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/checkpoint.h"
 

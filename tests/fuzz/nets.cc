@@ -5,9 +5,10 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/shapes.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/quiet.h"
 #include "doppio/tests/fuzz/targets.h"

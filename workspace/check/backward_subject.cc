@@ -6,7 +6,9 @@
 #include <unordered_set>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/workspace/backward.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/graph.h"
 
 namespace doppio::check {

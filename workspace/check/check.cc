@@ -6,7 +6,8 @@
 #include <optional>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/check/draw.h"
 #include "doppio/workspace/check/failure_files.h"

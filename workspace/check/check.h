@@ -12,6 +12,7 @@
 
 #include "doppio/core/device.h"
 #include "doppio/core/examples.h"
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 #include "doppio/workspace/builtins.h"
 
@@ -33,7 +34,7 @@ enum class Check {
 inline constexpr std::array kAllChecks = {Check::kComplete,  Check::kContract,
                                           Check::kReference, Check::kDevice,
                                           Check::kGradient,  Check::kSecond};
-std::string_view Name(Check check);
+DOPPIO_EXPORT std::string_view Name(Check check);
 
 struct CheckOptions {
   const Registry* registry = &DefaultRegistry();
@@ -65,7 +66,7 @@ struct CheckResult {
   std::string replay;  // The command that repeats a failure.
 };
 
-struct CheckReport {
+struct DOPPIO_EXPORT CheckReport {
   CheckResult& operator[](Check check) {
     return results[static_cast<size_t>(check)];
   }
@@ -79,13 +80,14 @@ struct CheckReport {
 };
 
 // Checks an operator on its own examples. Throws only if it is unknown.
-CheckReport CheckOperator(std::string_view type,
-                          const CheckOptions& options = {});
+DOPPIO_EXPORT CheckReport CheckOperator(std::string_view type,
+                                        const CheckOptions& options = {});
 
 // A tensor for each sample, of `type` unless it names its own. Indices are
 // int32.
-std::vector<Tensor> Draw(const std::vector<Sample>& samples,
-                         DType type = DType::kFloat32, int64_t seed = 0);
+DOPPIO_EXPORT std::vector<Tensor> Draw(const std::vector<Sample>& samples,
+                                       DType type = DType::kFloat32,
+                                       int64_t seed = 0);
 
 // From the inputs, with floats widened to float64 or complex128, to the
 // outputs.
@@ -94,29 +96,33 @@ using ReferenceFunction =
 
 // Checks an operator on one tensor for each input that `def` names. Without
 // `reference` it is held to its own.
-CheckReport CheckCall(const OperatorDef& def, const std::vector<Tensor>& inputs,
-                      const ReferenceFunction& reference = {},
-                      const CheckOptions& options = {});
+DOPPIO_EXPORT CheckReport CheckCall(const OperatorDef& def,
+                                    const std::vector<Tensor>& inputs,
+                                    const ReferenceFunction& reference = {},
+                                    const CheckOptions& options = {});
 
 // Checks the devices, rewrites and derivatives of a net that reads from
 // `workspace`. Throws if it does not run.
-CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
-                     const std::vector<std::string>& outputs,
-                     const CheckOptions& options = {});
+DOPPIO_EXPORT CheckReport CheckNet(const NetDef& net,
+                                   const Workspace& workspace,
+                                   const std::vector<std::string>& outputs,
+                                   const CheckOptions& options = {});
 
 // Repeats the check that left this folder.
-CheckReport ReplayCheck(const std::string& folder,
-                        const CheckOptions& options = {});
+DOPPIO_EXPORT CheckReport ReplayCheck(const std::string& folder,
+                                      const CheckOptions& options = {});
 
 // Whether nothing failed and something ran.
-bool Passed(const std::vector<CheckReport>& reports);
+DOPPIO_EXPORT bool Passed(const std::vector<CheckReport>& reports);
 
 // A table of operators by checks, then the reasons for skips and the failures.
-std::string ReportsAsText(const std::vector<CheckReport>& reports);
-std::string ReportsAsJson(const std::vector<CheckReport>& reports);
+DOPPIO_EXPORT std::string ReportsAsText(
+    const std::vector<CheckReport>& reports);
+DOPPIO_EXPORT std::string ReportsAsJson(
+    const std::vector<CheckReport>& reports);
 
 // A new folder's name under the temporary directory, for failure_folder.
-std::string TemporaryFailureFolder();
+DOPPIO_EXPORT std::string TemporaryFailureFolder();
 
 }  // namespace doppio
 

@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/preparation.h"
+#include "doppio/core/internal/random_state.h"
 #include "doppio/core/shapes.h"
 #include "doppio/workspace/check/trial.h"
-#include "doppio/workspace/random_state.h"
 
 namespace doppio::check {
 namespace {
@@ -78,6 +79,7 @@ struct Difference {
   std::string element, values;
 };
 
+using internal::Preparation;
 using Aliases = std::vector<std::pair<int, int>>;  // Input and output ports.
 
 // An operator prepared for a trial's inputs, without a net.
@@ -86,15 +88,15 @@ class DirectCall {
   DirectCall(const Trial& trial, const Context& context)
       : trial_(trial),
         object_(trial.kind->Create(trial.args)),
-        shapes_(*trial.kind, context, Inputs(trial), Outputs(trial)) {
-    trial.kind->prepare(object_.get(), shapes_);
+        call_{trial.kind, context, true, Inputs(trial), Outputs(trial)} {
+    call_.Run(object_.get());
     for (size_t i = 0; i < trial.output_at.size(); ++i) {
-      DOPPIO_ENFORCE(trial.output_at[i] < 0 || shapes_.outputs()[i].set,
+      DOPPIO_ENFORCE(trial.output_at[i] < 0 || call_.outputs[i].set,
                      "Prepare gives {} no shape", OutputName(i));
     }
   }
 
-  const Shapes& shapes() const { return shapes_; }
+  const Preparation& preparation() const { return call_; }
 
   // Fails if it touches what it must not.
   Tensors Run(unsigned char poison, const Aliases& aliases = {}) const {
@@ -111,14 +113,14 @@ class DirectCall {
       const Tensor& input = subject.inputs[trial_.input_at[i]];
       inputs[i].emplace(input.type(), poison);
       if (!schema.input(i).Is(kShapeOnly)) inputs[i]->Put(input);
-      in[i] = {inputs[i]->data(), nullptr, true, input.type()};
+      in[i] = {inputs[i]->data(), &input.type(), true};
     }
     bool needed = schema.has_effects;
     for (size_t i = 0; i < num_outputs; ++i) {
-      const Shapes::Output& output = shapes_.outputs()[i];
+      const Preparation::Output& output = call_.outputs[i];
       if (!output.set || output.view_of >= 0 || output.value) continue;
       outputs[i].emplace(output.type, poison);
-      out[i] = {outputs[i]->data(), nullptr, true, output.type};
+      out[i] = {outputs[i]->data(), &output.type, true};
       needed = true;
     }
     for (const auto& [input, output] : aliases) {
@@ -126,9 +128,9 @@ class DirectCall {
       in[input].data = out[output].data;
     }
     if (needed) {
-      DOPPIO_ENFORCE(shapes_.overload(), "it has no Run to write its outputs");
-      shapes_.overload()->call(
-          object_.get(), shapes_.context(),
+      DOPPIO_ENFORCE(call_.overload, "it has no Run to write its outputs");
+      call_.overload->call(
+          object_.get(), call_.context,
           {in.data(), out.data(), nullptr, static_cast<int>(num_inputs),
            static_cast<int>(num_outputs), RandomFor(0, 0, 0)});
     }
@@ -146,7 +148,7 @@ class DirectCall {
     for (size_t i = 0; i < num_outputs; ++i) {
       if (outputs[i]) outputs[i]->ExpectIntact(OutputName(i));
       if (trial_.output_at[i] < 0) continue;
-      const Shapes::Output& output = shapes_.outputs()[i];
+      const Preparation::Output& output = call_.outputs[i];
       results.push_back(outputs[i] ? outputs[i]->Get()
                         : output.value
                             ? *output.value
@@ -161,12 +163,17 @@ class DirectCall {
   std::vector<Aliases> InPlace() const {
     std::vector<Aliases> choices;
     Aliases together;
-    for (const auto& [input, output] : shapes_.in_place()) {
-      if (!shapes_.has_input(input) || !shapes_.wants_output(output)) continue;
-      const Shapes::Output& result = shapes_.outputs()[output];
+    for (const auto& [input, output] : call_.in_place) {
+      if (input >= std::ssize(call_.inputs) || !call_.inputs[input].type ||
+          output >= std::ssize(call_.outputs) ||
+          !call_.outputs[output].wanted) {
+        continue;
+      }
+      const TensorType& type = *call_.inputs[input].type;
+      const Preparation::Output& result = call_.outputs[output];
       if (result.view_of >= 0 || result.value ||
-          result.type.dtype != shapes_.dtype(input) ||
-          result.type.shape.size() != shapes_.input(input).size()) {
+          result.type.dtype != type.dtype ||
+          result.type.shape.size() != type.shape.size()) {
         continue;
       }
       const std::pair pair = {input, output};
@@ -182,19 +189,19 @@ class DirectCall {
   }
 
  private:
-  static std::vector<Shapes::Input> Inputs(const Trial& trial) {
-    std::vector<Shapes::Input> inputs(trial.input_at.size());
+  static std::vector<Preparation::Input> Inputs(const Trial& trial) {
+    std::vector<Preparation::Input> inputs(trial.input_at.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (trial.input_at[i] < 0) continue;
       const Tensor& input = trial.subject.inputs[trial.input_at[i]];
       const bool known = trial.kind->schema.input(i).Is(kValue);
-      inputs[i] = {true, input.type(), known ? &input : nullptr};
+      inputs[i] = {&input.type(), known ? &input : nullptr};
     }
     return inputs;
   }
 
-  static std::vector<Shapes::Output> Outputs(const Trial& trial) {
-    std::vector<Shapes::Output> outputs(trial.output_at.size());
+  static std::vector<Preparation::Output> Outputs(const Trial& trial) {
+    std::vector<Preparation::Output> outputs(trial.output_at.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i].wanted = trial.output_at[i] >= 0 ||
                           !trial.kind->schema.output(i).Is(kOptional);
@@ -210,7 +217,7 @@ class DirectCall {
 
   const Trial& trial_;
   OperatorObject object_;
-  Shapes shapes_;
+  Preparation call_;
 };
 
 void ExpectShapeRule(const Trial& trial) {
@@ -220,7 +227,7 @@ void ExpectShapeRule(const Trial& trial) {
   for (size_t i = 0; i < trial.output_at.size(); ++i) {
     const int at = trial.output_at[i];
     if (at < 0 || at >= std::ssize(expected)) continue;
-    const Shape& shape = call.shapes().outputs()[i].type.shape;
+    const Shape& shape = call.preparation().outputs[i].type.shape;
     DOPPIO_ENFORCE(shape == expected[at].shape(),
                    "the shape rule makes {} {}, but the reference makes it {}",
                    trial.subject.output_names[at], shape, expected[at].shape());

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/check/backward_subject.h"
 #include "doppio/workspace/graph/graph.h"

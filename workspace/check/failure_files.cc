@@ -9,7 +9,7 @@
 #include <random>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/tensor_files.h"
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/check/backward_subject.h"
 #include "doppio/workspace/check/jacobian_check.h"

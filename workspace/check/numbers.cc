@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::check {
 namespace {

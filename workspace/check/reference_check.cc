@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/check/trial.h"
 #include "doppio/workspace/graph/graph.h"

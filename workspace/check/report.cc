@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/check/check.h"
 
 namespace doppio {

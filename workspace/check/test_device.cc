@@ -13,8 +13,8 @@
 #include <system_error>
 
 #include "doppio/core/error.h"
-#include "doppio/core/fork_guard.h"
 #include "doppio/core/shape.h"
+#include "doppio/core/sys/fork_guard.h"
 
 namespace doppio {
 namespace {

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/random_state.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
-#include "doppio/core/text.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/random_state.h"
 
 namespace doppio::check {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "doppio/core/argument.h"
-#include "doppio/core/operator_kind.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/workspace/check/check.h"
 #include "doppio/workspace/check/subject.h"
 

@@ -5,12 +5,14 @@
 #ifndef DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_
 #define DOPPIO_WORKSPACE_DISTRIBUTED_JOB_H_
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 // The first call joins the job, and throws if that needs the MPI module and
 // there is none.
-int JobRank();
-int JobSize();
+DOPPIO_EXPORT int JobRank();
+DOPPIO_EXPORT int JobSize();
 
 }  // namespace doppio
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "doppio/core/dtype.h"
+#include "doppio/core/export.h"
 #include "doppio/workspace/distributed/transport.h"
 
 namespace doppio {
@@ -16,10 +17,10 @@ class Workspace;
 namespace doppio::distributed {
 
 // The first call joins the job.
-const Transport& World();
+DOPPIO_EXPORT const Transport& World();
 
 // While one exists, its thread is a job of its own.
-class Alone {
+class DOPPIO_EXPORT Alone {
  public:
   Alone();
   ~Alone();
@@ -28,20 +29,20 @@ class Alone {
 };
 
 // In place, for any type but uint8 and bool.
-void SumOverRanks(DType dtype, void* data, int64_t count);
+DOPPIO_EXPORT void SumOverRanks(DType dtype, void* data, int64_t count);
 inline void SumOverRanks(std::span<double> values) {
   SumOverRanks(DType::kFloat64, values.data(), std::ssize(values));
 }
 
 // Unless all ranks give the same value, each throws and names two that differ.
-void EnforceSameOnAllRanks(std::string_view what, int64_t value);
+DOPPIO_EXPORT void EnforceSameOnAllRanks(std::string_view what, int64_t value);
 
 // Gives all ranks what a checkpoint of rank 0's workspace would hold.
-void BroadcastState(Workspace& workspace);
+DOPPIO_EXPORT void BroadcastState(Workspace& workspace);
 
 // The cores that this process may use, but no more than its share of the
 // machine's.
-int ThreadsPerRank();
+DOPPIO_EXPORT int ThreadsPerRank();
 
 }  // namespace doppio::distributed
 

@@ -7,10 +7,10 @@
 #include <tuple>
 #include <utility>
 
-#include "doppio/core/memory.h"
 #include "doppio/core/shape.h"
+#include "doppio/core/sys/memory.h"
 
-namespace doppio {
+namespace doppio::executor {
 namespace {
 
 // Best fit, with neighbouring gaps merged.
@@ -91,4 +91,4 @@ int64_t PlanArena(std::vector<Lifetime>& lifetimes) {
   return gaps.end();
 }
 
-}  // namespace doppio
+}  // namespace doppio::executor

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace doppio {
+namespace doppio::executor {
 
 // Memory that is in use from one step to another, both included.
 struct Lifetime {
@@ -17,6 +17,6 @@ struct Lifetime {
 // the size of the whole. It takes O(n log n) time.
 int64_t PlanArena(std::vector<Lifetime>& lifetimes);
 
-}  // namespace doppio
+}  // namespace doppio::executor
 
 #endif  // DOPPIO_WORKSPACE_EXECUTOR_ARENA_H_

@@ -1,257 +1,170 @@
 #include "doppio/workspace/executor/stage.h"
 
-#include <chrono>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 
-#include "doppio/core/error.h"
-#include "doppio/core/log.h"
-#include "doppio/workspace/executor/rewrites.h"
-#include "doppio/workspace/random_state.h"
+#include "doppio/workspace/graph/analysis.h"
 
-namespace doppio {
+namespace doppio::executor {
+namespace {
 
-using Route = Program::Result::Route;
-
-Stage::Stage(Graph graph, std::vector<Input> inputs,
-             std::vector<Output> outputs, SharedMemory& shared)
-    : graph_(std::move(graph)),
-      inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)),
-      shared_(shared) {}
-
-int64_t Stage::arena_bytes() const {
-  if (!program_) return 0;
-  int64_t total = 0;
-  for (const auto& [memory, bytes] : program_->arena_bytes) total += bytes;
-  return total;
-}
-
-void Stage::Bind(const Workspace& workspace) {
-  for (const Input& input : inputs_) {
-    if (!input.own &&
-        input.blob != workspace.FindBlob(graph_.names[input.value.id])) {
-      program_.reset();
+// By node.
+std::vector<int> StageNumbers(const Graph& graph) {
+  std::vector<int> numbers, written_in(graph.num_values(), -1);
+  std::vector<bool> is_static(graph.num_values());
+  int stage = -1;
+  bool open = false;
+  for (const Node& node : graph.nodes) {
+    const Schema& schema = node.kind->schema;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      if (input && schema.input(i).Is(kValue) &&
+          written_in[input.id] == stage && !is_static[input.id]) {
+        open = false;
+      }
+    }
+    if (!open || node.kind->run_on_blobs) ++stage;
+    open = !node.kind->run_on_blobs;
+    numbers.push_back(stage);
+    bool all_static = !node.kind->is_random() && !schema.has_effects;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      all_static &= !input || schema.input(i).Is(kShapeOnly) ||
+                    (written_in[input.id] == stage && is_static[input.id]);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Value output = node.outputs[i];
+      if (!output) continue;
+      written_in[output.id] = stage;
+      is_static[output.id] = all_static || schema.output(i).Is(kShapeOnly);
     }
   }
+  return numbers;
 }
 
-bool Stage::Follow(Input& input) {
-  if (!input.blob->is_tensor()) return false;
-  const Tensor& tensor = input.blob->tensor();
-  // Comparing whole shapes calls memcmp, which shows in a net of 100 ns.
-  const Shape &now = tensor.shape(), &before = input.type.shape;
-  bool changed =
-      tensor.dtype() != input.type.dtype || now.rank() != before.rank();
-  for (int i = 0; i < now.rank(); ++i)
-    changed |= now.begin()[i] != before.begin()[i];
-  if (changed || &tensor.memory() != input.memory ||
-      (input.may_be_constant && input.blob->is_parameter() != input.constant)) {
-    return false;
-  }
-  if (input.assumed) {
-    const bool same = input.assumed_value &&
-                      (input.memory == &HostMemory()
-                           ? tensor == *input.assumed_value
-                           : tensor.To(HostMemory()) == *input.assumed_value);
-    if (!same) return false;
-  }
-  if (input.use) input.use->Refresh(*input.blob);
-  input.version = input.blob->version();
-  return true;
-}
+// How a value that a stage writes reaches those that need it later.
+struct Passage {
+  bool is_stored() const { return is_result || last_reader >= 0; }
 
-std::string Stage::ReasonToPrepare(const Workspace& workspace) const {
-  if (!inference_) return "it has not run yet";
-  for (const Input& input : inputs_) {
-    const std::string& name = graph_.names[input.value.id];
-    const Blob* blob = input.own ? input.own : workspace.FindBlob(name);
-    const std::string what =
-        name.empty() ? "an earlier stage's value" : fmt::format("\"{}\"", name);
-    if (blob != input.blob || !blob || !blob->is_tensor())
-      return what + " is another blob now";
-    if (blob->tensor().type() != input.type) {
-      return fmt::format("{} has changed from {} to {}", what,
-                         input.type.ToString(),
-                         blob->tensor().type().ToString());
-    }
-    if (&blob->tensor().memory() != input.memory)
-      return what + " is in another device's memory now";
-    if (input.may_be_constant && blob->is_parameter() != input.constant)
-      return what +
-             (input.constant ? " is no parameter now" : " is a parameter now");
-    if (input.assumed && blob->version() != input.version)
-      return what +
-             " has new values, on which a shape or a folded constant depends";
-  }
-  return "its last preparation failed";
-}
+  bool is_result = false;
+  int last_reader = -1;  // The last other stage that reads it.
+  // Whether it must be in the workspace, and not in a blob of the net's own.
+  bool by_name = false;
+  // Whether its tensor can serve others once it has been read.
+  bool is_temporary = false;
+  int own_blob = Stage::kByName;
+};
 
-void Stage::Prepare(Workspace& workspace, const NetOptions& options) {
-  DOPPIO_LOG("preparing the stage that starts at {}: {}",
-             graph_.Place(graph_.nodes[0]), ReasonToPrepare(workspace));
-  runner_.reset();
-  program_.reset();
-  inference_.reset();
-  std::unordered_map<std::string_view, Input*> by_name;
-  for (Input& input : inputs_) {
-    const std::string& name = graph_.names[input.value.id];
-    input.blob = input.own ? input.own : &workspace.GetBlob(name);
-    DOPPIO_ENFORCE(input.blob->is_tensor(), "the blob \"{}\" holds no tensor",
-                   name);
-    if (!input.own) by_name[name] = &input;
-  }
-  std::vector<Program::Result> results;
-  Values result_values;
-  for (Output& output : outputs_) {
-    const std::string& name = graph_.names[output.value.id];
-    const auto state = by_name.find(name);
-    if (!output.blob) output.blob = &workspace.MutableBlob(name);
-    if (state != by_name.end()) {
-      // State that is the parent's becomes this workspace's own.
-      *output.blob = *state->second->blob;
-      state->second->blob = output.blob;
-    }
-    output.version = ~uint64_t{0};
-    results.push_back(
-        {output.value, state != by_name.end() ? output.blob : nullptr});
-    result_values.push_back(output.value);
-  }
-
-  std::vector<Fact> facts(graph_.num_values());
-  for (Input& input : inputs_) {
-    const Tensor& tensor = input.blob->tensor();
-    input.version = input.blob->version();
-    input.type = tensor.type();
-    input.memory = &tensor.memory();
-    input.constant = input.may_be_constant && input.blob->is_parameter();
-    facts[input.value.id] = {input.type, input.blob, input.constant};
-  }
-  inference_ = std::make_unique<Inference>(graph_, options, std::move(facts),
-                                           result_values);
-  if (options.optimize) Rewrite(*inference_);
-  inference_->LogHostTasks();
-  auto program = std::make_unique<Program>(*inference_, std::move(results));
-  if (program->accelerator)
-    runner_ = std::make_unique<StreamRunner>(*program, graph_);
-  program_ = std::move(program);
-  shared_generation_ = 0;
-
-  for (Input& input : inputs_) {
-    const auto use = program_->blobs.find(input.blob);
-    input.use = use == program_->blobs.end() ? nullptr : &use->second;
-    input.assumed = inference_->Assumed(input.blob);
-    // Weights are too large to keep for comparison, and seldom change.
-    input.assumed_value.reset();
-    if (input.assumed && !input.constant) {
-      input.assumed_value = input.blob->tensor().To(HostMemory());
+// By value.
+std::vector<Passage> Passages(const Graph& graph,
+                              const std::vector<int>& stages,
+                              const std::vector<int>& producers,
+                              const Values& results) {
+  std::vector<Passage> passages(graph.num_values());
+  for (const Value result : results) passages[result.id] = {true, -1, true};
+  int last_call = -1;  // The last node so far that works on blobs.
+  for (int n = 0; n < std::ssize(stages); ++n) {
+    if (graph.nodes[n].kind->run_on_blobs) last_call = n;
+    for (const Value input : graph.nodes[n].inputs) {
+      const int producer = input ? producers[input.id] : -1;
+      if (producer < 0 || stages[producer] == stages[n]) continue;
+      passages[input.id].last_reader = stages[n];
+      // Those find blobs by name, and may write some that they do not name, as
+      // a Load does.
+      passages[input.id].by_name |=
+          last_call >= producer && !graph.names[input.id].empty();
     }
   }
-  random_steps_.clear();
-  for (Step& step : program_->steps) {
-    if (step.task && step.task->node.kind->is_random()) {
-      random_steps_.push_back(&step);
+  // The versions of one name already take turns with its blob.
+  std::unordered_map<std::string_view, int> versions;
+  for (const std::string& name : graph.names) ++versions[name];
+  int num_own_blobs = 0;
+  for (int id = 0; id < graph.num_values(); ++id) {
+    Passage& passage = passages[id];
+    passage.is_temporary = !passage.is_result &&
+                           (!passage.by_name || versions[graph.names[id]] == 1);
+    if (passage.is_stored() && !passage.by_name)
+      passage.own_blob = num_own_blobs++;
+  }
+  return passages;
+}
+
+void FindState(Stage& stage) {
+  std::unordered_map<std::string_view, int> by_name;
+  for (int i = 0; i < std::ssize(stage.inputs); ++i) {
+    const Stage::Input& input = stage.inputs[i];
+    if (input.own_blob == Stage::kByName)
+      by_name[stage.graph.names[input.value.id]] = i;
+  }
+  for (Stage::Output& output : stage.outputs) {
+    const auto found = by_name.find(stage.graph.names[output.value.id]);
+    if (found != by_name.end()) output.state = found->second;
+  }
+}
+
+void FindInputsThatDecideShapes(Stage& stage) {
+  const std::vector<bool> needed = NeededByShapeRules(stage.graph);
+  for (Stage::Input& input : stage.inputs)
+    input.decides_shapes = needed[input.value.id];
+}
+
+}  // namespace
+
+Values Stage::results() const {
+  Values values;
+  for (const Output& output : outputs) values.push_back(output.value);
+  return values;
+}
+
+std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
+  const std::vector<int> numbers = StageNumbers(graph),
+                         producers = Producers(graph);
+  const std::vector<Passage> passages =
+      Passages(graph, numbers, producers, results);
+  std::vector<Stage> stages(numbers.empty() ? 0 : numbers.back() + 1,
+                            Stage{Graph(*graph.registry, graph.source)});
+  // By value: the last stage that has met it, and its number there.
+  std::vector<std::pair<int, Value>> local(graph.num_values(), {-1, {}});
+  for (size_t n = 0; n < numbers.size(); ++n) {
+    const int number = numbers[n];
+    Stage& stage = stages[number];
+    Node& node = stage.graph.nodes.emplace_back(std::move(graph.nodes[n]));
+    for (Value& input : node.inputs) {
+      if (!input) continue;
+      auto& [met_in, here] = local[input.id];
+      if (std::exchange(met_in, number) != number) {
+        const std::string& name = graph.names[input.id];
+        here = stage.graph.NewValue(name);
+        stage.inputs.push_back(
+            {here, passages[input.id].own_blob,
+             producers[input.id] < 0 && graph.Last(name) == input});
+      }
+      input = here;
+    }
+    for (Value& output : node.outputs) {
+      if (!output) continue;
+      const Passage& passage = passages[output.id];
+      const bool is_named = passage.by_name || node.kind->run_on_blobs;
+      const Value here =
+          stage.graph.NewValue(is_named ? graph.names[output.id] : "");
+      local[output.id] = {number, here};
+      output = here;
+      if (node.kind->run_on_blobs || !passage.is_stored()) continue;
+      if (passage.is_temporary) {
+        stages[passage.last_reader].last_reads.push_back(
+            {number, static_cast<int>(stage.outputs.size())});
+      }
+      stage.outputs.push_back(
+          {here, passage.own_blob, -1, passage.is_temporary});
     }
   }
-  defers_ = false;
-  for (const Program::Result& result : program_->results) {
-    defers_ |= result.route == Route::kDeferred;
+  graph.nodes.clear();
+  for (Stage& stage : stages) {
+    FindState(stage);
+    FindInputsThatDecideShapes(stage);
   }
+  return stages;
 }
 
-void Stage::Run(Workspace& workspace, const NetOptions& options,
-                const int64_t* random, std::vector<StepProfile>* profile) {
-  bool ready = program_ != nullptr;
-  for (Input& input : inputs_) {
-    ready = ready && (input.blob->version() == input.version || Follow(input));
-  }
-  if (!ready) Prepare(workspace, options);
-  if (shared_generation_ != shared_.generation()) [[unlikely]] {
-    program_->MoveInto(shared_);
-    shared_generation_ = shared_.generation();
-  }
-
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    Output& output = outputs_[i];
-    const Program::Result& result = program_->results[i];
-    if (result.route == Route::kDeferred) continue;
-    const bool untouched = output.blob->version() == output.version;
-    Tensor& tensor = output.blob->mutable_tensor();
-    output.version = output.blob->version();
-    if (untouched || result.route == Route::kInPlace) continue;
-    output.version = ~uint64_t{0};  // In case there is no room.
-    const TensorType& type = inference_->type(result.value);
-    if (output.temporary) {
-      tensor = shared_.Take(type, *result.slot->memory);
-    } else {
-      tensor.Reset(type, *result.slot->memory);
-    }
-    result.slot->MoveTo(tensor.raw());
-    output.version = output.blob->version();
-  }
-  for (Step* step : random_steps_) {
-    step->operands.random =
-        RandomFor(random[0], random[1], step->task->node.random_stream);
-  }
-  if (profile) [[unlikely]] {
-    Profile(*profile);
-  } else if (runner_) [[unlikely]] {
-    runner_->Run();
-  } else {
-    for (const Step& step : program_->steps) Call(step);
-  }
-  if (!defers_) return;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const Program::Result& result = program_->results[i];
-    if (result.route != Route::kDeferred) continue;
-    const Memory& memory = *result.slot->memory;
-    Tensor& tensor = outputs_[i].blob->mutable_tensor();
-    tensor.Reset(inference_->type(result.value), memory);
-    CopyBytes(memory, result.slot->data, memory, tensor.raw(), tensor.bytes());
-  }
-}
-
-inline void Stage::Call(const Step& step) const {
-  try {
-    step.call(step.op, step.context, step.operands);
-  } catch (Error& error) {
-    if (step.task) error.AddContext(graph_.Place(step.task->node));
-    throw;
-  }
-}
-
-void Stage::Profile(std::vector<StepProfile>& profile) const {
-  using Clock = std::chrono::steady_clock;
-  const std::vector<Step>& steps = program_->steps;
-  std::vector<Clock::time_point> times(steps.size() + 1);
-  times[0] = Clock::now();
-  for (int i = 0; i < std::ssize(steps); ++i) {
-    runner_ ? runner_->RunAlone(i) : Call(steps[i]);
-    times[i + 1] = Clock::now();
-  }
-  for (size_t i = 0; i < steps.size(); ++i) {
-    profile.push_back(Describe(steps[i]));
-    profile.back().nanoseconds =
-        std::chrono::duration<double, std::nano>(times[i + 1] - times[i])
-            .count();
-  }
-}
-
-StepProfile Stage::Describe(const Step& step) const {
-  StepProfile row = {"Copy", "", step.context.device->name};
-  if (step.task) {
-    row.type = step.task->node.type();
-    row.place = graph_.Place(step.task->node);
-    row.multiply_adds = step.task->shapes.multiply_adds();
-  }
-  const Operands& operands = step.operands;
-  for (int i = 0; i < operands.num_inputs; ++i) {
-    if (operands.inputs[i].data) row.bytes += operands.inputs[i].type.bytes();
-  }
-  for (int i = 0; i < operands.num_outputs; ++i) {
-    if (operands.outputs[i].data) row.bytes += operands.outputs[i].type.bytes();
-  }
-  return row;
-}
-
-}  // namespace doppio
+}  // namespace doppio::executor

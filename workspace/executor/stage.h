@@ -1,82 +1,56 @@
+// Cutting a graph where its shapes cannot be foreseen.
+
 #ifndef DOPPIO_WORKSPACE_EXECUTOR_STAGE_H_
 #define DOPPIO_WORKSPACE_EXECUTOR_STAGE_H_
 
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "doppio/workspace/executor/program.h"
-#include "doppio/workspace/executor/stream_runner.h"
-#include "doppio/workspace/net.h"
+#include "doppio/workspace/graph/graph.h"
 
-namespace doppio {
+namespace doppio::executor {
 
-// A run of operators whose shapes all follow from its inputs, tied to blobs.
-class Stage {
- public:
+// Nodes whose shapes all follow from their inputs, or else one node that works
+// on whole blobs. Stages pass values to each other in blobs.
+struct Stage {
+  static constexpr int kByName = -1;
+
   struct Input {
     Value value;
-    bool may_be_constant = false;
-    Blob* own = nullptr;  // The net's own, for a value that needs no name.
-
-    // As of the last run.
-    const Blob* blob = nullptr;
-    uint64_t version = 0;
-    TensorType type;
-    const Memory* memory = nullptr;
-    bool constant = false;
-    BlobUse* use = nullptr;
-    bool assumed = false;
-    std::optional<Tensor> assumed_value;
+    // Which of the session's own blobs holds it, unless the workspace does.
+    int own_blob = kByName;
+    // Whether the net leaves it alone, so that it is a weight if its blob is.
+    bool is_read_only = false;
+    // Whether a shape rule reads its elements.
+    bool decides_shapes = false;
   };
   struct Output {
     Value value;
-    Blob* blob = nullptr;  // Null until it is looked up by name.
+    int own_blob = kByName;
+    int state = -1;  // The input whose blob it replaces, if any.
     // Whether later stages alone need it, so that its tensor is on loan.
-    bool temporary = false;
-    uint64_t version = 0;
+    bool is_temporary = false;
+  };
+  struct Temporary {
+    int stage, output;
   };
 
-  // `shared` must outlive it.
-  Stage(Graph graph, std::vector<Input> inputs, std::vector<Output> outputs,
-        SharedMemory& shared);
+  bool works_on_blobs() const {
+    return graph.nodes[0].kind->run_on_blobs != nullptr;
+  }
+  Values results() const;
 
-  // Notices inputs whose names have come to mean other blobs.
-  void Bind(const Workspace& workspace);
-
-  // `random` is the seed and the run. Prepares first if anything has changed.
-  void Run(Workspace& workspace, const NetOptions& options,
-           const int64_t* random, std::vector<StepProfile>* profile);
-
-  const Graph& graph() const { return graph_; }
-  // The blob of the i-th output, once the stage has run.
-  Blob& output_blob(size_t i) const { return *outputs_[i].blob; }
-  int64_t arena_bytes() const;
-
- private:
-  // Follows a change of the blob, or returns false if that takes a Prepare.
-  static bool Follow(Input& input);
-  std::string ReasonToPrepare(const Workspace& workspace) const;
-  void Prepare(Workspace& workspace, const NetOptions& options);
-
-  void Profile(std::vector<StepProfile>& profile) const;
-  void Call(const Step& step) const;
-  StepProfile Describe(const Step& step) const;
-
-  Graph graph_;
-  std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
-  SharedMemory& shared_;
-  uint64_t shared_generation_ = 0;
-  std::unique_ptr<Inference> inference_;
-  std::unique_ptr<Program> program_;
-  std::unique_ptr<StreamRunner> runner_;  // If it uses an accelerator.
-  std::vector<Step*> random_steps_;
-  bool defers_ = false;
+  // It numbers its values afresh, to stay as small as it is.
+  Graph graph;
+  std::vector<Input> inputs = {};
+  std::vector<Output> outputs = {};
+  // The temporaries that no later stage reads.
+  std::vector<Temporary> last_reads = {};
 };
 
-}  // namespace doppio
+// A new stage begins around an operator on blobs, and where a shape rule needs
+// a value that the stage so far computes from data. It takes the graph's nodes.
+std::vector<Stage> CutIntoStages(Graph& graph, const Values& results);
+
+}  // namespace doppio::executor
 
 #endif  // DOPPIO_WORKSPACE_EXECUTOR_STAGE_H_

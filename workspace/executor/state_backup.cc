@@ -1,6 +1,6 @@
 #include "doppio/workspace/executor/state_backup.h"
 
-namespace doppio {
+namespace doppio::executor {
 
 void StateBackup::Save(const Workspace& workspace) {
   for (auto& [name, copy] : copies_) {
@@ -24,4 +24,4 @@ void StateBackup::Restore(Workspace& workspace) const {
   }
 }
 
-}  // namespace doppio
+}  // namespace doppio::executor

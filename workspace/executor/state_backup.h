@@ -7,7 +7,7 @@
 
 #include "doppio/workspace/workspace.h"
 
-namespace doppio {
+namespace doppio::executor {
 
 // A stage that fails changes no state. Where a check may refuse a run, this
 // undoes what the stages before it have changed.
@@ -24,6 +24,6 @@ class StateBackup {
   std::map<std::string, std::optional<Tensor>> copies_;
 };
 
-}  // namespace doppio
+}  // namespace doppio::executor
 
 #endif  // DOPPIO_WORKSPACE_EXECUTOR_STATE_BACKUP_H_

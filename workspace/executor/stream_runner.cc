@@ -5,25 +5,27 @@
 #include "doppio/core/error.h"
 #include "doppio/operators/kernels/stream.h"
 
-namespace doppio {
+namespace doppio::executor {
 namespace {
 
 // Whether what it queues depends on anything but shapes and device addresses.
-bool VariesByRun(const Step& step) {
-  if (!step.context.stream || step.crosses_memories) return true;
-  if (!step.task) return false;
-  const Node& node = step.task->node;
+bool VariesByRun(const Plan& plan, const Plan::Step& step) {
+  if (step.context.device != plan.accelerator) return true;
+  if (!step.node) {
+    return plan.buffers[plan.operands[step.first_input].buffer].memory !=
+           plan.buffers[plan.operands[step.first_output].buffer].memory;
+  }
+  const Node& node = *step.node;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Port& port = node.kind->schema.input(i);
-    if (step.task->Reads(i) && port.Is(kOnHost) && !port.Is(kValue))
-      return true;
+    if (node.Reads(i) && port.Is(kOnHost) && !port.Is(kValue)) return true;
   }
   return node.kind->is_random();
 }
 
 }  // namespace
 
-struct StreamRunner::Plan {
+struct StreamRunner::StepState {
   bool waits = false;  // Before the step.
   bool recordable = false;
   // Stands for this step and those before `end`.
@@ -31,17 +33,17 @@ struct StreamRunner::Plan {
   int end = 0;
 };
 
-StreamRunner::StreamRunner(Program& program, const Graph& graph)
-    : program_(program),
-      graph_(graph),
-      stream_(program.accelerator->new_stream(
-          static_cast<int>(program.steps.size()))),
-      plans_(program.steps.size()),
-      addresses_(program.slots.size()) {
-  for (Step& step : program.steps) {
+StreamRunner::StreamRunner(BoundPlan& bound)
+    : bound_(bound),
+      plan_(bound.plan()),
+      stream_(
+          plan_.accelerator->new_stream(static_cast<int>(plan_.steps.size()))),
+      steps_(plan_.steps.size()),
+      addresses_(plan_.buffers.size()) {
+  for (BoundPlan::Call& call : bound.calls_) {
     // One thread does the queueing.
-    if (step.context.device == program.accelerator)
-      step.context = {program.accelerator, 1, stream_.get()};
+    if (call.context.device == plan_.accelerator)
+      call.context = {plan_.accelerator, 1, stream_.get()};
   }
   PlanWaits();
 }
@@ -50,38 +52,38 @@ StreamRunner::~StreamRunner() = default;
 
 void StreamRunner::PlanWaits() {
   bool queued = false, unchecked = false;
-  for (size_t i = 0; i < plans_.size(); ++i) {
-    const Step& step = program_.steps[i];
-    plans_[i].waits =
-        step.context.stream ? step.overwrites_state && unchecked : queued;
-    plans_[i].recordable = !VariesByRun(step);
-    queued = step.context.stream != nullptr;
-    if (plans_[i].waits) unchecked = false;
-    unchecked |= queued && step.task && step.task->shapes.may_fail();
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    const Plan::Step& step = plan_.steps[i];
+    const bool queues = step.context.device == plan_.accelerator;
+    steps_[i].waits = queues ? step.overwrites_state && unchecked : queued;
+    steps_[i].recordable = !VariesByRun(plan_, step);
+    queued = queues;
+    if (steps_[i].waits) unchecked = false;
+    unchecked |= queued && step.op && step.op->may_fail;
   }
 }
 
 // Returns whether any has changed.
 bool StreamRunner::NoteAddresses() {
-  const Memory* const memory = &program_.accelerator->memory();
+  const Memory* const memory = &plan_.accelerator->memory();
   bool moved = false;
-  auto known = addresses_.begin();
-  for (const Slot& slot : program_.slots) {
-    moved |= slot.memory == memory && *known != slot.data;
-    *known++ = slot.data;
+  for (int i = 0; i < std::ssize(addresses_); ++i) {
+    moved |=
+        plan_.buffers[i].memory == memory && addresses_[i] != bound_.address(i);
+    addresses_[i] = bound_.address(i);
   }
   return moved;
 }
 
 void StreamRunner::Record() {
-  const int count = static_cast<int>(plans_.size());
+  const int count = static_cast<int>(steps_.size());
   for (int begin = 0, end = 0; begin < count; begin = end) {
     end = begin + 1;
-    if (!plans_[begin].recordable) continue;
-    while (end < count && plans_[end].recordable && !plans_[end].waits) ++end;
+    if (!steps_[begin].recordable) continue;
+    while (end < count && steps_[end].recordable && !steps_[end].waits) ++end;
     if (end - begin == 1) continue;
-    plans_[begin].end = end;
-    plans_[begin].recording = stream_->Record([&] {
+    steps_[begin].end = end;
+    steps_[begin].recording = stream_->Record([&] {
       for (int step = begin; step < end; ++step) Call(step);
     });
   }
@@ -89,7 +91,7 @@ void StreamRunner::Record() {
 
 void StreamRunner::Run() {
   if (NoteAddresses()) {
-    for (Plan& plan : plans_) plan.recording.reset();
+    for (StepState& step : steps_) step.recording.reset();
     phase_ = Phase::kCold;
   }
   if (phase_ == Phase::kWarm) {
@@ -112,12 +114,12 @@ void StreamRunner::RunAlone(int step) {
 
 void StreamRunner::RunSteps() {
   try {
-    for (int step = 0; step < std::ssize(plans_);) {
-      const Plan& plan = plans_[step];
-      if (plan.waits) Finish();
-      if (plan.recording) {
-        plan.recording->Replay();
-        step = plan.end;
+    for (int step = 0; step < std::ssize(steps_);) {
+      const StepState& state = steps_[step];
+      if (state.waits) Finish();
+      if (state.recording) {
+        state.recording->Replay();
+        step = state.end;
       } else {
         Call(step++);
       }
@@ -134,17 +136,16 @@ void StreamRunner::AsStep(int step, const Body& body) const {
   try {
     body();
   } catch (Error& error) {
-    if (const Task* task = program_.steps[step].task)
-      error.AddContext(graph_.Place(task->node));
+    bound_.AddContext(step, error);
     throw;
   }
 }
 
 void StreamRunner::Call(int index) {
-  const Step& step = program_.steps[index];
+  const BoundPlan::Call& call = bound_.calls_[index];
   stream_->BeginStep(index);
-  AsStep(index, [&] { step.call(step.op, step.context, step.operands); });
-  plans_[index].recordable &= stream_->StepIsRecordable();
+  AsStep(index, [&] { call.function(call.op, call.context, call.operands); });
+  steps_[index].recordable &= stream_->StepIsRecordable();
 }
 
 void StreamRunner::Finish() {
@@ -152,4 +153,4 @@ void StreamRunner::Finish() {
   if (step >= 0) AsStep(step, [&] { stream_->Raise(); });
 }
 
-}  // namespace doppio
+}  // namespace doppio::executor

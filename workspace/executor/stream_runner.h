@@ -4,18 +4,18 @@
 #include <memory>
 #include <vector>
 
-#include "doppio/workspace/executor/program.h"
+#include "doppio/workspace/executor/bound_plan.h"
 
-namespace doppio {
+namespace doppio::executor {
 
-// Runs a program that has steps on an accelerator. It queues those, and waits
+// Runs a plan that has steps on an accelerator. It queues those, and waits
 // only before a step on the host, before state is overwritten after a step that
 // may fail, and at the end. When a run finds all tensors where the last one
 // did, the stretches between waits are recorded, and from then on replayed.
 class StreamRunner {
  public:
-  // Both must outlive it.
-  StreamRunner(Program& program, const Graph& graph);
+  // Gives the plan's calls their stream. The plan must outlive it.
+  explicit StreamRunner(BoundPlan& bound);
   ~StreamRunner();
 
   // When these return or throw, nothing is queued.
@@ -23,7 +23,7 @@ class StreamRunner {
   void RunAlone(int step);
 
  private:
-  struct Plan;
+  struct StepState;
 
   void PlanWaits();
   bool NoteAddresses();
@@ -34,14 +34,14 @@ class StreamRunner {
   template <class Body>
   void AsStep(int step, const Body& body) const;
 
-  const Program& program_;
-  const Graph& graph_;
+  const BoundPlan& bound_;
+  const Plan& plan_;
   std::unique_ptr<kernels::Stream> stream_;
-  std::vector<Plan> plans_;             // By step.
-  std::vector<const void*> addresses_;  // By slot.
+  std::vector<StepState> steps_;        // By step.
+  std::vector<const void*> addresses_;  // By buffer.
   enum class Phase { kCold, kWarm, kRecorded } phase_ = Phase::kCold;
 };
 
-}  // namespace doppio
+}  // namespace doppio::executor
 
 #endif  // DOPPIO_WORKSPACE_EXECUTOR_STREAM_RUNNER_H_

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/rule_call.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/graph.h"
 
 namespace doppio {
@@ -28,27 +30,6 @@ void ForSmoothOutputs(const Node& node, Visit visit) {
   }
 }
 
-// By value: whether it lies on a path from one of `wrt` to one of `of`.
-std::vector<bool> Active(const Graph& graph, const Values& of,
-                         const Values& wrt) {
-  std::vector<bool> varies(graph.num_values()), active(graph.num_values());
-  for (const Value value : wrt) varies[value.id] = true;
-  for (const Node& node : graph.nodes) {
-    bool any = false;
-    ForSmoothInputs(node, [&](int, Value v) { any |= varies[v.id]; });
-    if (any) ForSmoothOutputs(node, [&](int, Value v) { varies[v.id] = true; });
-  }
-  for (const Value value : of) active[value.id] = varies[value.id];
-  for (size_t i = graph.nodes.size(); i-- > 0;) {
-    const Node& node = graph.nodes[i];
-    bool any = false;
-    ForSmoothOutputs(node, [&](int, Value v) { any |= active[v.id]; });
-    if (!any) continue;
-    ForSmoothInputs(node, [&](int, Value v) { active[v.id] = varies[v.id]; });
-  }
-  return active;
-}
-
 class Differentiator {
  public:
   Differentiator(Graph& graph, std::vector<bool> active)
@@ -56,10 +37,10 @@ class Differentiator {
 
   // Adds at once, so that a value with many readers does not hold all its
   // terms.
-  void AddTerm(Value value, Value term, int origin) {
+  void AddTerm(Value value, Value term) {
     if (!term || !active_[value.id]) return;
     Value& total = totals_[value.id];
-    total = total ? graph_.Add("Sum", {total, term}, {}, 1, origin)[0] : term;
+    total = total ? graph_.Op("Sum", {total, term}) : term;
   }
 
   Value Total(Value value) const { return totals_[value.id]; }
@@ -67,32 +48,44 @@ class Differentiator {
   // Passes the gradients of a node's outputs on to its inputs.
   void Propagate(size_t index) {
     const Node node = graph_.nodes[index];  // The list grows meanwhile.
-    std::vector<bool> wanted(node.inputs.size());
-    ForSmoothInputs(node, [&](int i, Value v) { wanted[i] = active_[v.id]; });
-    if (std::ranges::count(wanted, true) == 0) return;
-    Values arrived(node.outputs.size());
-    ForSmoothOutputs(node, [&](int i, Value v) { arrived[i] = Total(v); });
-    if (std::ranges::all_of(arrived, [](Value v) { return !v; })) return;
+    const auto is_active = [&](Value v) { return v && active_[v.id]; };
+    if (std::ranges::none_of(node.inputs, is_active)) return;
+    internal::RuleCall call = {graph_, node.inputs, node.outputs, node.args};
+    call.wanted.resize(node.inputs.size());
+    ForSmoothInputs(node,
+                    [&](int i, Value v) { call.wanted[i] = active_[v.id]; });
+    call.output_grads.resize(node.outputs.size());
+    ForSmoothOutputs(node,
+                     [&](int i, Value v) { call.output_grads[i] = Total(v); });
+    for (const Value gradient : call.output_grads)
+      call.unread.push_back(static_cast<bool>(gradient));
+    if (std::ranges::count(call.wanted, true) == 0 ||
+        std::ranges::count(call.unread, true) == 0) {
+      return;
+    }
+    call.input_grads.resize(node.inputs.size());
+    call.unset = call.wanted;
+    call.new_value = [this] { return graph_.NewValue(); };
 
-    const Schema& schema = node.kind->schema;
-    DOPPIO_ENFORCE(node.kind->gradient, "{} has no gradient{}{}", schema.name,
+    const Schema& schema = node.schema();
+    DOPPIO_ENFORCE(node.kind->gradient, ErrorCode::kNoGradient,
+                   "{} has no gradient{}{}", schema.name,
                    schema.no_gradient_reason.empty() ? "" : ": ",
                    schema.no_gradient_reason);
-    GradientBuilder builder(node.inputs, node.outputs, arrived, wanted,
-                            node.args, graph_.num_values());
+    GradientBuilder builder(call);
+    graph_.origin = node.origin;
     node.kind->gradient(node.kind->Create(node.args).get(), builder);
-    AppendEmitted(graph_, builder, node.origin, graph_.nodes);
-    graph_.nodes[index].outputs = builder.outputs();
+    graph_.nodes[index].outputs = call.outputs;
     ForSmoothOutputs(node, [&](int i, Value) {
-      DOPPIO_ENFORCE(!arrived[i] || builder.was_read(i),
+      DOPPIO_ENFORCE(!call.unread[i], ErrorCode::kNoGradient,
                      "{} has no gradient through its output {}", schema.name,
                      schema.output(i).name);
     });
     ForSmoothInputs(node, [&](int i, Value input) {
-      DOPPIO_ENFORCE(!wanted[i] || builder.was_set(i),
+      DOPPIO_ENFORCE(!call.unset[i], ErrorCode::kNoGradient,
                      "{} has no gradient for its input {}", schema.name,
                      schema.input(i).name);
-      AddTerm(input, builder.input_grads()[i], node.origin);
+      AddTerm(input, call.input_grads[i]);
     });
   }
 
@@ -138,19 +131,19 @@ void RestoreSingles(Graph& graph, size_t num_forward,
 
 Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
                      const Values& wrt) {
-  std::vector<Node> replaced = ExpandWhereNoRule(graph, Active(graph, of, wrt));
+  std::vector<Node> replaced =
+      ExpandWhereNoRule(graph, GradientPath(graph, of, wrt));
   const size_t num_forward = graph.nodes.size();
   const std::vector<int> producers = Producers(graph);
-  Differentiator differentiator(graph, Active(graph, of, wrt));
+  Differentiator differentiator(graph, GradientPath(graph, of, wrt));
+  const int outer_origin = graph.origin;
   for (size_t i = 0; i < of.size(); ++i) {
     const int producer = producers[of[i].id];
-    const int origin = producer < 0 ? -1 : graph.nodes[producer].origin;
+    graph.origin = producer < 0 ? -1 : graph.nodes[producer].origin;
     differentiator.AddTerm(
-        of[i],
-        i < seeds.size() && seeds[i]
-            ? graph.Add("EnsureLike", {seeds[i], of[i]}, {}, 1, origin)[0]
-            : graph.Add("FillLike", {of[i]}, {{"value", 1.0}}, 1, origin)[0],
-        origin);
+        of[i], i < seeds.size() && seeds[i]
+                   ? graph.Op("EnsureLike", {seeds[i], of[i]})
+                   : graph.Op("FillLike", {of[i]}, {{"value", 1.0}}));
   }
   for (size_t i = num_forward; i-- > 0;) {
     try {
@@ -160,6 +153,7 @@ Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
       throw;
     }
   }
+  graph.origin = outer_origin;
   Values gradients;
   for (const Value value : wrt) {
     gradients.push_back(differentiator.Total(value));

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/doppio.pb.h"
 
 namespace doppio {
@@ -25,73 +25,38 @@ std::string Abridged(const Names& names) {
   return Join(shown);
 }
 
-// Appends the node's expansion to `nodes`. Returns false if it declines.
-bool AppendExpansion(Graph& graph, const Node& node, std::vector<Node>& nodes) {
-  const int first_new = graph.num_values();
-  Builder builder(node.inputs, node.outputs, node.args, first_new);
-  node.kind->expand(node.kind->Create(node.args).get(), builder);
-  if (builder.results().empty()) return false;
-  const size_t first_node = nodes.size();
-  AppendEmitted(graph, builder, node.origin, nodes);
-
-  // A blob's old version must be done with when its new one is written, which
-  // among several outputs only copies at the end ensure. They cost nothing.
-  const bool overwrites =
-      node.outputs.size() > 1 &&
-      std::ranges::any_of(node.outputs, [&](Value output) {
-        return output && std::ranges::any_of(node.inputs, [&](Value input) {
-                 return input && !graph.names[input.id].empty() &&
-                        graph.names[input.id] == graph.names[output.id];
-               });
-      });
-  Values renamed(graph.num_values() - first_new);
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    const Value output = node.outputs[i], result = builder.results()[i];
-    if (!output) continue;
-    DOPPIO_ENFORCE(result, "it cannot give the output {}",
-                   node.kind->schema.output(i).name);
-    if (!overwrites && result.id >= first_new &&
-        !renamed[result.id - first_new]) {
-      renamed[result.id - first_new] = output;
-    } else {
-      nodes.push_back(
-          {&graph.registry->Get("Copy"), {result}, {output}, {}, node.origin});
-    }
-  }
-  for (size_t i = first_node; i < nodes.size(); ++i) {
-    for (Values* side : {&nodes[i].inputs, &nodes[i].outputs}) {
-      for (Value& value : *side) {
-        if (value.id >= first_new && renamed[value.id - first_new]) {
-          value = renamed[value.id - first_new];
-        }
-      }
-    }
-  }
-  return true;
-}
-
-// It recurses as deep as operators are defined by each other, not as the net.
-void AppendExpanded(Graph& graph, Node node,
-                    const std::function<bool(const Node&)>& chosen, int depth,
-                    std::vector<Node>& nodes) {
-  std::vector<Node> parts;
-  bool expanded = false;
-  if (node.kind->expand && chosen(node)) {
-    try {
-      DOPPIO_ENFORCE(depth < 32, "its expansion never ends");
-      expanded = AppendExpansion(graph, node, parts);
-    } catch (Error& error) {
-      error.AddContext(graph.Place(node));
-      throw;
-    }
-  }
-  if (!expanded) nodes.push_back(std::move(node));
-  for (Node& part : parts) {
-    AppendExpanded(graph, std::move(part), chosen, depth + 1, nodes);
-  }
-}
-
 }  // namespace
+
+const Argument* Node::FindArg(std::string_view name) const {
+  const ArgumentSpec* spec = schema().FindArg(name);
+  if (!spec) return nullptr;
+  if (const Argument* given = args.Find(name)) return given;
+  return spec->default_value ? &*spec->default_value : nullptr;
+}
+
+int64_t Node::Int(std::string_view name) const {
+  const Argument* arg = FindArg(name);
+  return arg && !arg->ints().empty() ? arg->ints()[0]
+                                     : static_cast<int64_t>(Float(name));
+}
+
+double Node::Float(std::string_view name) const {
+  const Argument* arg = FindArg(name);
+  DOPPIO_ENFORCE(arg && !(arg->ints().empty() && arg->floats().empty()),
+                 "{} has no number for its argument {}", type(), name);
+  return arg->ints().empty() ? arg->floats()[0]
+                             : static_cast<double>(arg->ints()[0]);
+}
+
+std::string_view Node::Text(std::string_view name) const {
+  const Argument* arg = FindArg(name);
+  return arg && !arg->strings().empty() ? arg->strings()[0]
+                                        : std::string_view();
+}
+
+Graph::Graph(const Registry& registry, std::shared_ptr<const NetDef> source)
+    : registry(&registry),
+      source(source ? std::move(source) : std::make_shared<const NetDef>()) {}
 
 Value Graph::NewValue(std::string name) {
   names.push_back(std::move(name));
@@ -112,12 +77,15 @@ Value Graph::Write(const std::string& name) {
   return last[name] = NewValue(name);
 }
 
-Values Graph::Add(std::string_view type, const Values& inputs,
-                  const Arguments& args, int num_outputs, int origin) {
-  Builder builder({}, {}, {}, num_values());
-  Values outputs = builder.Op(type, inputs, args, num_outputs);
-  AppendEmitted(*this, builder, origin, nodes);
-  return outputs;
+Values Graph::Append(std::string_view type, const Values& inputs,
+                     const Arguments& args, int count) {
+  Node node = {&registry->Get(type), inputs, {}, args, origin};
+  while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
+  for (int i = 0; i < count; ++i) node.outputs.push_back(NewValue());
+  Mistakes mistakes;
+  CheckNode(node, mistakes);
+  InContext(type, [&] { mistakes.ThrowIfAny(); });
+  return nodes.emplace_back(std::move(node)).outputs;
 }
 
 std::string Graph::Place(const Node& node) const {
@@ -132,30 +100,6 @@ std::string Graph::Place(const Node& node) const {
   return part ? place + ", in its " + node.type() : place;
 }
 
-std::vector<int> Producers(const Graph& graph) {
-  std::vector<int> producers(graph.num_values(), -1);
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    for (const Value output : graph.nodes[i].outputs) {
-      if (output) producers[output.id] = static_cast<int>(i);
-    }
-  }
-  return producers;
-}
-
-void AppendEmitted(Graph& graph, const Builder& builder, int origin,
-                   std::vector<Node>& nodes) {
-  graph.names.resize(builder.next_id());
-  for (const Builder::Emitted& emitted : builder.emitted()) {
-    Node node = {&graph.registry->Get(emitted.type), emitted.inputs,
-                 emitted.outputs, emitted.args, origin};
-    while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
-    Mistakes mistakes;
-    CheckNode(node, mistakes);
-    InContext(emitted.type, [&] { mistakes.ThrowIfAny(); });
-    nodes.push_back(std::move(node));
-  }
-}
-
 void CheckNode(const Node& node, Mistakes& mistakes) {
   const auto given = [](const Values& values) {
     std::vector<bool> present;
@@ -164,44 +108,6 @@ void CheckNode(const Node& node, Mistakes& mistakes) {
   };
   node.kind->CheckPorts(given(node.inputs), given(node.outputs), mistakes);
   node.kind->Create(node.args, mistakes);
-}
-
-void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen) {
-  std::vector<Node> nodes;
-  nodes.reserve(graph.nodes.size());
-  for (Node& node : graph.nodes) {
-    AppendExpanded(graph, std::move(node), chosen, 0, nodes);
-  }
-  graph.nodes = std::move(nodes);
-}
-
-void RemoveDeadNodes(Graph& graph, const Values& results, size_t first) {
-  std::vector<bool> live(graph.num_values());
-  const auto is_live = [&](Value value) { return value && live[value.id]; };
-  const auto keep = [&](const Values& values) {
-    for (const Value value : values) {
-      if (value) live[value.id] = true;
-    }
-  };
-  keep(results);
-  for (size_t i = graph.nodes.size(); i-- > first;) {
-    Node& node = graph.nodes[i];
-    const Schema& schema = node.kind->schema;
-    if (!schema.has_effects && std::ranges::none_of(node.outputs, is_live)) {
-      node.kind = nullptr;
-      continue;
-    }
-    keep(node.inputs);
-    if (node.kind->run_on_blobs) continue;
-    for (size_t j = 0; j < node.outputs.size(); ++j) {
-      const Port& port = schema.output(j);
-      if (!is_live(node.outputs[j]) && port.Is(kOptional) &&
-          !port.Is(kSwitch)) {
-        node.outputs[j] = Value();
-      }
-    }
-  }
-  std::erase_if(graph.nodes, [](const Node& node) { return !node.kind; });
 }
 
 }  // namespace doppio

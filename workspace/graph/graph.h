@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "doppio/core/builder.h"
-#include "doppio/core/operator_kind.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 
 namespace doppio {
@@ -21,7 +21,20 @@ namespace doppio {
 class Mistakes;
 
 struct Node {
-  const std::string& type() const { return kind->schema.name; }
+  const Schema& schema() const { return kind->schema; }
+  const std::string& type() const { return schema().name; }
+  // Whether it needs the elements of its i-th input, and not just the shape.
+  bool Reads(size_t i) const {
+    return inputs[i] && !schema().input(i).Is(kShapeOnly);
+  }
+
+  // An argument as given, or else the schema's default. Null if there is
+  // neither, or the operator has no such argument.
+  const Argument* FindArg(std::string_view name) const;
+  // The same as a value. The first two throw if there is none; Text gives "".
+  int64_t Int(std::string_view name) const;
+  double Float(std::string_view name) const;
+  std::string_view Text(std::string_view name) const;
 
   const OperatorKind* kind = nullptr;
   // They include all that the nets among its arguments read and write.
@@ -32,9 +45,19 @@ struct Node {
   // Whether it is that operator, and not something emitted for it.
   bool is_original = false;
   uint64_t random_stream = 0;
+  // Its number in a ShapeProgram, which stays while the list of nodes changes.
+  int id = -1;
 };
 
-struct Graph {
+// Everything that writes a graph does so through Op and Formula, which append a
+// node with new, unnamed outputs.
+class Graph final : public GraphWriter {
+ public:
+  // An empty graph. `registry` must outlive it. `source` names the nodes'
+  // origins in messages, and gives their devices.
+  explicit Graph(const Registry& registry,
+                 std::shared_ptr<const NetDef> source = nullptr);
+
   int num_values() const { return static_cast<int>(names.size()); }
   Value NewValue(std::string name = "");
 
@@ -46,20 +69,22 @@ struct Graph {
   // A new last version, for a node to write.
   Value Write(const std::string& name);
 
-  // Appends an operator with new outputs, which have no names.
-  Values Add(std::string_view type, const Values& inputs,
-             const Arguments& args = {}, int num_outputs = 1, int origin = -1);
-
   // For messages: net "mlp", op 2 FC(h, w, b) -> y.
   std::string Place(const Node& node) const;
 
-  const Registry* registry = nullptr;
-  std::shared_ptr<const NetDef> source;
+  const Registry* registry;
+  std::shared_ptr<const NetDef> source;  // Never null.
   // Each comes after those that write its inputs.
   std::vector<Node> nodes;
   // By value: its blob's name, or nothing for a temporary.
   std::vector<std::string> names;
   std::unordered_map<std::string, Value> fed, last;
+  // The origin of the nodes that are appended from now on.
+  int origin = -1;
+
+ private:
+  Values Append(std::string_view type, const Values& inputs,
+                const Arguments& args, int count) override;
 };
 
 // Adds all mistakes in names, ports and arguments. If there are any, the graph
@@ -75,24 +100,11 @@ NetDef ToNetDef(const Graph& graph);
 // Adds the mistakes in a node's ports and arguments.
 void CheckNode(const Node& node, Mistakes& mistakes);
 
-// By value: the index of the node that writes it, or -1.
-std::vector<int> Producers(const Graph& graph);
-
-// Appends to `nodes` what a rule emitted, and registers its new values.
-void AppendEmitted(Graph& graph, const Builder& builder, int origin,
-                   std::vector<Node>& nodes);
-
 // Replaces the nodes that `chosen` picks with their expansions, and so on
 // within those. One that has none, or declines, stays.
 void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen);
-
-// Drops what neither has effects nor leads to `results`, from the node `first`
-// on, and optional outputs that nothing reads.
-void RemoveDeadNodes(Graph& graph, const Values& results, size_t first = 0);
-
-// Drops each node that repeats an earlier one, unless it writes one of
-// `results`. Its readers read the earlier one. No node may work on blobs.
-void MergeCommonSubexpressions(Graph& graph, const Values& results);
+// The same for the operators that exist only as their expansions.
+void ExpandComposites(Graph& graph);
 
 // Appends the backward pass, and returns the gradient of each of `wrt`, or none
 // where it is zero. `seeds` are the gradients of `of`; none stands for ones.

@@ -4,23 +4,6 @@
 #include <utility>
 
 namespace doppio {
-namespace {
-
-constexpr std::string_view kReshapers[] = {
-    "Alias",   "AlignAt",      "Copy",    "EnsureLike", "ExpandDims",
-    "Flatten", "FlattenToVec", "Reshape", "ResizeLike", "Squeeze"};
-constexpr std::string_view kCommutative[] = {
-    "Add", "DotProduct", "L1Distance",        "Max", "Mean",
-    "Min", "Mul",        "SquaredL2Distance", "Sum"};
-
-std::vector<const Node*> Addresses(const std::vector<Node>& nodes) {
-  std::vector<const Node*> addresses;
-  addresses.reserve(nodes.size());
-  for (const Node& node : nodes) addresses.push_back(&node);
-  return addresses;
-}
-
-}  // namespace
 
 Pattern Any(std::string name, std::function<bool(Value)> accepts) {
   return {std::move(name), {}, {}, std::move(accepts)};
@@ -32,37 +15,25 @@ Pattern Made(std::string name, std::vector<std::string> types,
           std::move(accepts)};
 }
 
-Matcher::Matcher(const Graph& graph, const std::function<bool(Value)>& kept)
-    : Matcher(Addresses(graph.nodes), graph.num_values(), kept) {}
+const Node* Matcher::Producer(Value value) const {
+  const int node = uses_.producer(value);
+  return node < 0 ? nullptr : &graph_.nodes[node];
+}
 
-Matcher::Matcher(std::vector<const Node*> nodes, int num_values,
-                 const std::function<bool(Value)>& kept)
-    : nodes_(std::move(nodes)),
-      producers_(num_values, -1),
-      readers_(num_values),
-      sources_(num_values),
-      unshared_(num_values) {
-  for (const Node* node : nodes_) {
-    for (size_t i = 0; i < node->inputs.size(); ++i) {
-      if (node->inputs[i] && !node->kind->schema.input(i).Is(kShapeOnly))
-        ++readers_[node->inputs[i].id];
-    }
+Value Matcher::Source(Value value) const {
+  for (const Node* node = Producer(value);
+       node && node->schema().reshapes && node->outputs[0] == value;
+       node = Producer(value)) {
+    value = node->inputs[0];
   }
-  for (int id = 0; id < num_values; ++id) {
-    sources_[id] = {id};
-    unshared_[id] = readers_[id] == 1 && !kept({id});
-  }
-  for (size_t n = 0; n < nodes_.size(); ++n) {
-    const Node& node = *nodes_[n];
-    for (const Value output : node.outputs) {
-      if (output) producers_[output.id] = static_cast<int>(n);
-    }
-    if (std::ranges::count(kReshapers, node.type()) == 0 || !node.outputs[0])
-      continue;
-    const int from = node.inputs[0].id, to = node.outputs[0].id;
-    sources_[to] = sources_[from];
-    unshared_[to] = unshared_[to] && unshared_[from];
-  }
+  return value;
+}
+
+bool Matcher::IsPrivate(Value operand) const {
+  const Value source = Source(operand);
+  while (operand != source && uses_.num_reads(operand) == 1)
+    operand = Producer(operand)->inputs[0];
+  return uses_.num_reads(operand) == 1;
 }
 
 bool Matcher::Solve(std::vector<Goal> goals, Match& match,
@@ -75,7 +46,7 @@ bool Matcher::Solve(std::vector<Goal> goals, Match& match,
   if (pattern->accepts && !pattern->accepts(value)) return false;
   const auto [entry, is_new] = match.try_emplace(
       pattern->name,
-      Found{value, operand, producers_[value.id], unshared_[operand.id]});
+      Found{value, operand, uses_.producer(value), IsPrivate(operand)});
   if (!is_new)
     return entry->second.value == value && Solve(std::move(goals), match, fits);
 
@@ -85,8 +56,8 @@ bool Matcher::Solve(std::vector<Goal> goals, Match& match,
     if (Solve(std::move(goals), match, fits)) return true;
   } else if (node && std::ranges::count(pattern->types, node->type()) > 0 &&
              node->inputs.size() >= count) {
-    const bool commutes = count == 2 && node->inputs.size() == 2 &&
-                          std::ranges::count(kCommutative, node->type()) > 0;
+    const bool commutes =
+        count == 2 && node->inputs.size() == 2 && node->schema().commutes;
     for (size_t swap = 0; swap <= static_cast<size_t>(commutes); ++swap) {
       std::vector<Goal> more = goals;
       for (size_t i = 0; i < count; ++i)

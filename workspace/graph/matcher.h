@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/graph/analysis.h"
 
 namespace doppio {
 
@@ -37,19 +37,19 @@ struct Found {
   Value value;
   Value operand;  // What its reader reads: it, or a reshaping of it.
   int node = -1;  // The index of the node that writes it.
-  // Whether nothing but that reader needs it.
+  // Whether that reader is the only one, of it and of each reshaping.
   bool is_private = false;
 };
 using Match = std::map<std::string, Found>;
 
-// The two operands of a commutative operator match in either order. Operators
-// that only reshape are seen through, so a match says nothing of shapes.
+// It sees through operators whose schema says Reshapes, so a match says nothing
+// of shapes. Where the schema says Commutes, two operands match in either
+// order.
 class Matcher {
  public:
-  // The nodes must outlive it. `kept` says which values are needed outside.
-  Matcher(std::vector<const Node*> nodes, int num_values,
-          const std::function<bool(Value)>& kept);
-  Matcher(const Graph& graph, const std::function<bool(Value)>& kept);
+  // Both must outlive it, and may change between calls.
+  Matcher(const Graph& graph, const UseLists& uses)
+      : graph_(graph), uses_(uses) {}
 
   // The first match that ends in this very value and that `fits` accepts.
   std::optional<Match> At(
@@ -57,25 +57,21 @@ class Matcher {
       const std::function<bool(const Match&)>& fits = {}) const;
 
   // Null for a value that is fed.
-  const Node* Producer(Value value) const {
-    return producers_[value.id] < 0 ? nullptr : nodes_[producers_[value.id]];
-  }
+  const Node* Producer(Value value) const;
   // The value before any reshaping.
-  Value Source(Value value) const { return sources_[value.id]; }
+  Value Source(Value value) const;
 
  private:
   struct Goal {
     const Pattern* pattern;
     Value operand;
   };
+  bool IsPrivate(Value operand) const;
   bool Solve(std::vector<Goal> goals, Match& match,
              const std::function<bool(const Match&)>& fits) const;
 
-  std::vector<const Node*> nodes_;
-  std::vector<int> producers_, readers_;
-  Values sources_;
-  // Whether each step from the source to the value has that one reader.
-  std::vector<bool> unshared_;
+  const Graph& graph_;
+  const UseLists& uses_;
 };
 
 }  // namespace doppio

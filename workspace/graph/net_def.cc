@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/graph/graph.h"
 
@@ -77,22 +77,21 @@ void CheckOperator(const OperatorDef& def, const Registry& registry, Node& node,
     node.args = ArgumentsOf(def);
     CheckNode(node, mistakes);
   } catch (const Error& error) {
-    mistakes.Add(error.what());
+    mistakes.Add(error);
   }
   for (const Argument& argument : node.args) {
     if (!argument.net()) continue;
     Mistakes inner;
     ToGraph(*argument.net(), registry, inner);
-    for (const std::string& message : inner.messages()) {
-      mistakes.Add(argument.name() + ": " + message);
-    }
+    for (const Error& error : inner.errors())
+      mistakes.Add(argument.name(), error);
   }
 }
 
 // Gives each value the name under which it can be read at each point.
-class Writer {
+class NetDefWriter {
  public:
-  explicit Writer(const Graph& graph)
+  explicit NetDefWriter(const Graph& graph)
       : graph_(graph),
         where_(graph.names),
         last_read_(graph.num_values(), -1),
@@ -188,36 +187,37 @@ class Writer {
 }  // namespace
 
 Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
-  Graph graph = {&registry, std::make_shared<const NetDef>(net)};
+  Graph graph(registry, std::make_shared<const NetDef>(net));
   graph.nodes.reserve(net.op_size());
   // Each unknown type is named once, so that all of them fit in the message.
   std::map<std::string, std::pair<int, int>> unknown;  // First use, count.
   for (int i = 0; i < net.op_size(); ++i) {
     const OperatorDef& def = net.op(i);
-    Node& node = graph.nodes.emplace_back(Node{
-        .kind = registry.Find(def.type()), .origin = i, .is_original = true});
+    const OperatorKind* kind = registry.Find(def.type());
+    if (kind && kind->schema.is_internal) kind = nullptr;
+    Node& node = graph.nodes.emplace_back(
+        Node{.kind = kind, .origin = i, .is_original = true});
     Connect(graph, def, node);
     if (!node.kind) {
       ++unknown.try_emplace(def.type(), i, 0).first->second.second;
     }
   }
   for (const auto& [type, uses] : unknown) {
-    mistakes.Add(mistakes.full()
-                     ? ""
-                     : fmt::format("{}: unknown operator \"{}\"{}{}",
-                                   graph.Place(graph.nodes[uses.first]), type,
-                                   uses.second > 1
-                                       ? fmt::format(" ({} uses)", uses.second)
-                                       : "",
-                                   Suggestion(type, registry.Names())));
+    const auto [first, count] = uses;
+    mistakes.Add(
+        graph.Place(graph.nodes[first]),
+        Error(fmt::format(
+                  "unknown operator \"{}\"{}{}", type,
+                  count > 1 ? fmt::format(" ({} uses)", count) : "",
+                  mistakes.full() ? "" : Suggestion(type, registry.Names())),
+              ErrorCode::kNotFound));
   }
   for (Node& node : graph.nodes) {
     if (!node.kind) continue;
     Mistakes own;
     CheckOperator(net.op(node.origin), registry, node, own);
-    for (const std::string& message : own.messages()) {
-      mistakes.Add(graph.Place(node) + ": " + message);
-    }
+    for (const Error& error : own.errors())
+      mistakes.Add(graph.Place(node), error);
   }
   return graph;
 }
@@ -232,7 +232,7 @@ Graph ToGraph(const NetDef& net, const Registry& registry) {
 NetDef ToNetDef(const Graph& graph) {
   NetDef net = *graph.source;
   net.clear_op();
-  Writer writer(graph);
+  NetDefWriter writer(graph);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     writer.Write(static_cast<int>(i), net);
   }

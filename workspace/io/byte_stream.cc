@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/memory.h"
+#include "doppio/core/sys/memory.h"
 
 namespace doppio::io {
 

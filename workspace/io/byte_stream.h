@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "doppio/core/stored_type.h"
+#include "doppio/core/internal/stored_type.h"
 
 namespace doppio::io {
 

@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 
 namespace doppio::io {
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/proto/quiet.h"
 #include "doppio/proto/tensor_proto.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/io/formats.h"
 #include "doppio/workspace/io/zip_sink.h"
 

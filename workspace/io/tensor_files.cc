@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/io/formats.h"
 
 namespace doppio {

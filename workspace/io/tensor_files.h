@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
@@ -16,21 +17,22 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 // Whether the format holds several tensors with their names: .npz and
 // .safetensors.
-bool IsArchive(const std::string& path);
+DOPPIO_EXPORT bool IsArchive(const std::string& path);
 
 // The name for a file's one tensor: "x" for "data/x.npy" and for "x.csv.gz".
-std::string DefaultBlobName(const std::string& path);
+DOPPIO_EXPORT std::string DefaultBlobName(const std::string& path);
 
 // From .npy or a text table (.csv, .tsv, .txt), either of which may have .gz
 // appended, or from IDX, plain or gzip, under any other name.
-Tensor ReadTensor(const std::string& path);
+DOPPIO_EXPORT Tensor ReadTensor(const std::string& path);
 
 // From an archive, in its order.
-NamedTensors ReadTensors(const std::string& path);
+DOPPIO_EXPORT NamedTensors ReadTensors(const std::string& path);
 
 // To .npy, and to an archive. The tensors are on the host.
-void WriteTensor(const std::string& path, const Tensor& tensor);
-void WriteTensors(const std::string& path, const NamedTensors& tensors);
+DOPPIO_EXPORT void WriteTensor(const std::string& path, const Tensor& tensor);
+DOPPIO_EXPORT void WriteTensors(const std::string& path,
+                                const NamedTensors& tensors);
 
 }  // namespace doppio
 

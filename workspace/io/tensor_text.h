@@ -3,13 +3,14 @@
 
 #include <string>
 
+#include "doppio/core/export.h"
 #include "doppio/core/tensor.h"
 
 namespace doppio {
 
 // Nested brackets, for people. Of a tensor with over 1000 elements, only the
 // ends of each axis are shown. The tensor is on the host.
-std::string ElementsAsText(const Tensor& tensor);
+DOPPIO_EXPORT std::string ElementsAsText(const Tensor& tensor);
 
 }  // namespace doppio
 

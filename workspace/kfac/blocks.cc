@@ -4,7 +4,7 @@
 #include <map>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::kfac {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/kfac/kfac.h"
 
 namespace doppio::kfac {
@@ -91,7 +91,7 @@ Value Kfac::Factor(StepWriter& w, const Block& block, int side,
 
 NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
   StepWriter w = SideWriter(sharding);
-  w.graph.Add("EnforceFinite", {survey_.loss}, {{"size", 1}}, 0);
+  w.graph.Op("EnforceFinite", {survey_.loss}, {{"size", 1}}, 0);
   LossModel model(w, survey_, blocks_);
   std::map<std::string, Average> averages;
   Values watched;
@@ -156,7 +156,7 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
   for (size_t next = 0; const auto& [name, average] : averages) {
     sums.push_back(average.covers_batch ? w.Op("Sum", average.terms)
                                         : shared[next++]);
-    w.graph.Add("EnforceFinite", {sums.back()}, {}, 0);
+    w.graph.Op("EnforceFinite", {sums.back()}, {}, 0);
   }
   // The weights of all batches so far, so that the first counts in full.
   const Value count = w.Formula(
@@ -192,7 +192,7 @@ NetDef Kfac::InversesNet() const {
           w.As(w.Op("SumElements", {diagonals[side]}), DType::kFloat64);
     }
     // Below a few roundings of the trace, an eigenvalue means nothing.
-    const Values d = w.graph.Add(
+    const Values d = w.graph.Op(
         "Formula", {traces[0], traces[1], Damping(w)},
         {{"formula",
           fmt::format(
@@ -214,7 +214,7 @@ NetDef Kfac::InversesNet() const {
       const Value damped =
           w.Op("MatrixSetDiag",
                {w.Op("Mul", {Factor(w, block, side), alive}), diagonal});
-      const Values factored = w.graph.Add(
+      const Values factored = w.graph.Op(
           "Cholesky", {damped}, {{"jitter", 1e-6}, {"max_jitter", 1.0}}, 3);
       flag = w.Formula("flag, added -> added > 0 ? 2 : flag",
                        {flag, w.As(factored[2], DType::kFloat64)});

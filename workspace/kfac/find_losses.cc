@@ -83,7 +83,7 @@ std::vector<double> Slopes(const Survey& s, const std::vector<Term>& terms) {
   for (const Term& term : terms) values.push_back(term.value);
   Values gradients = Differentiate(graph, {s.loss}, {}, values);
   for (size_t i = 0; i < terms.size(); ++i) {
-    if (!gradients[i]) gradients[i] = graph.Add("FillLike", {values[i]})[0];
+    if (!gradients[i]) gradients[i] = graph.Op("FillLike", {values[i]});
   }
   std::vector<double> slopes;
   for (const Tensor& gradient :

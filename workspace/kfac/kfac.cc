@@ -148,8 +148,8 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   matrix = w.Op("MatMul", {Factor(w, block, input_axis, true), matrix});
   results = {w.Op("MatMul", {matrix, Factor(w, block, 1 - input_axis, true)})};
   if (block.has_bias())
-    results = w.graph.Add("Split", results,
-                          {{"axis", input_axis}, {"split", split}}, 2);
+    results = w.graph.Op("Split", results,
+                         {{"axis", input_axis}, {"split", split}}, 2);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = w.Op("ResizeLike", {results[i], gradients[i]});
   return results;
@@ -173,7 +173,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
   const Values v = Velocities(w);
   const Value rate = w.graph.Read(train::kRateBlob), ug = Dot(w, u, g);
   // Any NaN in a gradient reaches this.
-  w.graph.Add("EnforceFinite", {ug}, {}, 0);
+  w.graph.Op("EnforceFinite", {ug}, {}, 0);
 
   // The change is a * u + b * v.
   Values ab;
@@ -186,7 +186,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
       return w.Formula("c, damping, d -> c + damping * d",
                        {curvature, Damping(w), Dot(w, x, y)});
     };
-    ab = w.graph.Add(
+    ab = w.graph.Op(
         "Formula",
         {form(c[0], u, u), form(c[1], u, v), form(c[2], v, v), ug, Dot(w, v, g),
          rate},
@@ -197,7 +197,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
           "rate * (plane ? (uv * ug - uu * vg) / d : 0)"}},
         2);
   } else {
-    ab = w.graph.Add(
+    ab = w.graph.Op(
         "Formula", {rate, ug, model.outputs()},
         {{"formula",
           fmt::format(
@@ -206,7 +206,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
               k.norm_constraint, options_.momentum.value_or(0.6))}},
         2);
   }
-  w.graph.Add("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);
+  w.graph.Op("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);
   if (k.adapt_damping) {
     w.Store(prefix_ + kLossBlob, NormalisedLoss(w, survey_.loss, model));
     w.Store(prefix_ + kSlopeBlob, w.Formula("a, ug, b, vg -> a * ug + b * vg",
@@ -216,13 +216,13 @@ void Kfac::WriteUpdate(StepWriter& w) const {
     const std::string& name = parameters_[i];
     const DType dtype = w.TypeOf(name).dtype;
     const Values next =
-        w.graph.Add("Formula",
-                    {w.Decayed(name, options_.weight_decay), u[i], v[i],
-                     w.As(ab[0], dtype), w.As(ab[1], dtype)},
-                    {{"formula",
-                      "p, u, v, a, b -> change = flush(a * u + b * v); change, "
-                      "p + change"}},
-                    2);
+        w.graph.Op("Formula",
+                   {w.Decayed(name, options_.weight_decay), u[i], v[i],
+                    w.As(ab[0], dtype), w.As(ab[1], dtype)},
+                   {{"formula",
+                     "p, u, v, a, b -> change = flush(a * u + b * v); change, "
+                     "p + change"}},
+                   2);
     w.Store(prefix_ + "velocity/" + name, next[0]);
     w.Store(name, next[1]);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/graph/analysis.h"
 
 namespace doppio::kfac {
 
@@ -15,7 +16,7 @@ std::vector<Tensor> Evaluate(Graph graph, const Workspace& workspace,
   NetOptions options;
   Values copies;
   for (const Value value : values) {
-    copies.push_back(graph.Add("Copy", {value})[0]);
+    copies.push_back(graph.Op("Copy", {value}));
     options.outputs.push_back(graph.names[copies.back().id] = fmt::format(
                                   "doppio/probe/{}", copies.size()));
   }
@@ -42,7 +43,7 @@ std::vector<Shape> ShapesOf(Graph graph, const Workspace& workspace) {
   for (int id = 0; id < std::ssize(used); ++id) {
     if (!used[id]) continue;
     subjects.push_back({id});
-    questions.push_back(graph.Add("Shape", {{id}})[0]);
+    questions.push_back(graph.Op("Shape", {{id}}));
   }
   const std::vector<Tensor> answers =
       Evaluate(std::move(graph), workspace, questions);
@@ -81,7 +82,8 @@ Survey::Survey(Graph forward, const Workspace& fed,
     : workspace(fed),
       graph(std::move(forward)),
       loss(graph.Last(loss_name)),
-      matcher(graph, [](Value) { return false; }),
+      uses(graph),
+      matcher(graph, uses),
       shapes(ShapesOf(graph, fed)),
       is_parameter(graph.num_values()),
       sees_data(graph.num_values()),

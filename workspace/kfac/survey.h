@@ -34,6 +34,7 @@ struct Survey {
   const Workspace& workspace;
   Graph graph;
   Value loss;
+  UseLists uses;
   Matcher matcher;
   std::vector<Shape> shapes;
   // By value: whether it is a trained parameter, depends on one, depends on

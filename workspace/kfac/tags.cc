@@ -41,8 +41,7 @@ class Inserter {
   // Appends an operator that works in place on its first input.
   void Follow(std::string_view type, const Values& inputs,
               const Arguments& args) {
-    const Value old = inputs[0],
-                next = graph_.Add(type, Latest(inputs), args)[0];
+    const Value old = inputs[0], next = graph_.Op(type, Latest(inputs), args);
     const std::string name = graph_.names[next.id] = graph_.names[old.id];
     if (graph_.Last(name) == Latest({old})[0]) graph_.last[name] = next;
     latest_[old.id] = next;
@@ -80,10 +79,10 @@ void Insert(Graph& graph, const std::vector<NewTag>& tags) {
           Values inputs = inserter.Latest(node.inputs);
           for (size_t i = 1; i < std::min<size_t>(3, inputs.size()); ++i) {
             if (inputs[i])
-              inputs[i] = graph.Add("FillLike", {inputs[i]},
-                                    {{"value", i == 1 ? 1.0 : 0.0}})[0];
+              inputs[i] = graph.Op("FillLike", {inputs[i]},
+                                   {{"value", i == 1 ? 1.0 : 0.0}});
           }
-          tag.inputs[1] = graph.Add(node.type(), inputs, node.args)[0];
+          tag.inputs[1] = graph.Op(node.type(), inputs, node.args);
         }
         inserter.Follow(tag.type, tag.inputs, tag.args);
       }

@@ -8,13 +8,14 @@
 #include <string_view>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
 
 // Parameters whose curvature is modelled together.
-struct CurvatureBlock {
+struct DOPPIO_EXPORT CurvatureBlock {
   enum class Kind { kDense, kConv, kScaleAndShift, kGeneric };
 
   // "dense", "conv2d", "scale_and_shift" or "generic".
@@ -37,9 +38,9 @@ struct TaggedNet {
 
 // Adds the tags that the net lacks; those that it has win. The workspace must
 // hold the parameters and a batch, on which the net is run without changing it.
-TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
-                 const std::string& loss,
-                 const std::vector<std::string>& frozen = {});
+DOPPIO_EXPORT TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
+                               const std::string& loss,
+                               const std::vector<std::string>& frozen = {});
 
 }  // namespace doppio
 

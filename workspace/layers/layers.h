@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/workspace/layers/model.h"
 
 namespace doppio::layers {
@@ -20,7 +21,7 @@ struct DenseOptions {
   double gain = 1;
 };
 // activation(X W + b) over the last axis.
-Layer Dense(int64_t units, const DenseOptions& options = {});
+DOPPIO_EXPORT Layer Dense(int64_t units, const DenseOptions& options = {});
 
 struct ConvOptions {
   std::string activation = "none";
@@ -28,41 +29,45 @@ struct ConvOptions {
   bool bias = true;
   double gain = 1;
 };
-Layer Conv2D(int64_t filters, int64_t kernel, const ConvOptions& options = {});
+DOPPIO_EXPORT Layer Conv2D(int64_t filters, int64_t kernel,
+                           const ConvOptions& options = {});
 
 // A dense layer whose weights are a tensor train; see `doppio ops TT`.
-Layer TT(const std::vector<int64_t>& input_sizes,
-         const std::vector<int64_t>& output_sizes,
-         const std::vector<int64_t>& ranks,
-         const std::string& activation = "none");
+DOPPIO_EXPORT Layer TT(const std::vector<int64_t>& input_sizes,
+                       const std::vector<int64_t>& output_sizes,
+                       const std::vector<int64_t>& ranks,
+                       const std::string& activation = "none");
 
 // A stride of 0 is the kernel's size.
-Layer MaxPool(int64_t kernel, int64_t stride = 0, int64_t pad = 0);
-Layer AveragePool(int64_t kernel, int64_t stride = 0, int64_t pad = 0);
+DOPPIO_EXPORT Layer MaxPool(int64_t kernel, int64_t stride = 0,
+                            int64_t pad = 0);
+DOPPIO_EXPORT Layer AveragePool(int64_t kernel, int64_t stride = 0,
+                                int64_t pad = 0);
 // To [batch, channels].
-Layer GlobalAveragePool();
+DOPPIO_EXPORT Layer GlobalAveragePool();
 
 // For each index of axis 1, with running statistics for the inference form.
-Layer BatchNorm(double momentum = 0.9, double epsilon = 1e-5);
+DOPPIO_EXPORT Layer BatchNorm(double momentum = 0.9, double epsilon = 1e-5);
 // Over the last axis.
-Layer LayerNorm(double epsilon = 1e-5);
+DOPPIO_EXPORT Layer LayerNorm(double epsilon = 1e-5);
 // Does nothing in the inference form.
-Layer Dropout(double ratio);
+DOPPIO_EXPORT Layer Dropout(double ratio);
 
 // From integers in [0, count) to [..., width].
-Layer Embedding(int64_t count, int64_t width);
+DOPPIO_EXPORT Layer Embedding(int64_t count, int64_t width);
 
 // Both keep the first axis. One of `extents` may be -1, for what is left.
-Layer Flatten();
-Layer Reshape(const std::vector<int64_t>& extents);
+DOPPIO_EXPORT Layer Flatten();
+DOPPIO_EXPORT Layer Reshape(const std::vector<int64_t>& extents);
 // Of any number of inputs.
-Layer Concatenate(int64_t axis = -1);
+DOPPIO_EXPORT Layer Concatenate(int64_t axis = -1);
 
 // One operator with one input, such as Activation("Gelu").
-Layer Activation(const std::string& type, const Arguments& args = {});
-Layer Lambda(std::function<Symbol(Scope&, const Symbol&)> body);
+DOPPIO_EXPORT Layer Activation(const std::string& type,
+                               const Arguments& args = {});
+DOPPIO_EXPORT Layer Lambda(std::function<Symbol(Scope&, const Symbol&)> body);
 // The first layer gets all the inputs.
-Layer Sequential(std::vector<Layer> layers);
+DOPPIO_EXPORT Layer Sequential(std::vector<Layer> layers);
 
 }  // namespace doppio::layers
 

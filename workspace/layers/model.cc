@@ -4,13 +4,13 @@
 #include <filesystem>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/random_state.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/inference_form.h"
-#include "doppio/workspace/layers/annotation.h"
+#include "doppio/workspace/inspect/annotation.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 #include "doppio/workspace/layers/model_state.h"
-#include "doppio/workspace/layers/net_shapes.h"
-#include "doppio/workspace/random_state.h"
 
 namespace doppio::layers {
 namespace {

@@ -12,9 +12,10 @@
 #include <vector>
 
 #include "doppio/core/argument.h"
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/io/tensor_files.h"
-#include "doppio/workspace/layers/summary.h"
 
 namespace doppio::layers {
 
@@ -22,7 +23,7 @@ struct ModelState;
 
 // A blob of a model, whose type is known as soon as it is made. The default is
 // none: an optional input that is left out.
-class Symbol {
+class DOPPIO_EXPORT Symbol {
  public:
   explicit operator bool() const { return model_ != nullptr; }
   std::string name() const;
@@ -46,7 +47,7 @@ class Symbol {
 using Symbols = std::vector<Symbol>;
 
 // Where operators and weights are added: a model, or a layer within it.
-class Scope {
+class DOPPIO_EXPORT Scope {
  public:
   // Adds an operator, and returns its output. Throws if shapes do not fit.
   Symbol Op(std::string_view type, const Symbols& inputs,
@@ -73,7 +74,7 @@ class Scope {
 
 // A function from symbols to a symbol. All uses of a layer and of its copies
 // within one model share their weights. layers.h has the usual ones.
-class Layer {
+class DOPPIO_EXPORT Layer {
  public:
   using Body = std::function<Symbol(Scope&, const Symbols& inputs)>;
 
@@ -100,7 +101,7 @@ class Layer {
 };
 
 // A net with its weights.
-class Model : public Scope {
+class DOPPIO_EXPORT Model : public Scope {
  public:
   // `dtype` is that of the weights: float32 or float64.
   explicit Model(int64_t seed = 0, DType dtype = DType::kFloat32);

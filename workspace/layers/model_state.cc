@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/layers/net_shapes.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 
 namespace doppio::layers {
 
@@ -56,14 +56,16 @@ std::vector<ModelState::Entry> ModelState::Infer(const OperatorDef& def) const {
       stand_ins[name] = entry.type;
     }
   }
-  NetShapes shapes;
-  try {
-    shapes = InferShapes(MakeNet({def}), known, stand_ins, true);
-  } catch (const Error& error) {
-    // Its number in a net of one operator would only mislead.
-    const std::string_view message = error.what(), number = "op 0 ";
-    Fail("{}", message.substr(message.starts_with(number) ? number.size() : 0));
-  }
+  const NetShapes shapes = [&] {
+    try {
+      return InferShapes(MakeNet({def}), known, stand_ins, true);
+    } catch (const Error& error) {
+      // Its number in a net of one operator would only mislead.
+      const std::string_view message = error.what(), number = "op 0 ";
+      Fail("{}",
+           message.substr(message.starts_with(number) ? number.size() : 0));
+    }
+  }();
   std::vector<Entry> outputs;
   for (const Value output : shapes.graph.nodes[0].outputs) {
     if (!output) continue;

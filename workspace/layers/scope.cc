@@ -5,10 +5,11 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/layers/annotation.h"
+#include "doppio/workspace/inspect/annotation.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 #include "doppio/workspace/layers/model_state.h"
-#include "doppio/workspace/layers/net_shapes.h"
 
 namespace doppio::layers {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::layers {
 

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "doppio/core/file.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/builtins.h"
 #include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/onnx/source_node.h"

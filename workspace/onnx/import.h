@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/io/tensor_files.h"
 
@@ -18,15 +19,15 @@ struct NetAndWeights {
 
 // Throws one Error with all that cannot be translated. External data must lie
 // in the file's folder or below it.
-NetAndWeights ReadOnnx(const std::string& path);
+DOPPIO_EXPORT NetAndWeights ReadOnnx(const std::string& path);
 
 // The same for a file's bytes, which cannot have external data.
-NetAndWeights ParseOnnx(std::string_view bytes);
+DOPPIO_EXPORT NetAndWeights ParseOnnx(std::string_view bytes);
 
 // Throws if the model has weights of its own and no place for one of these. A
 // misnamed one would leave the model's own in use, unnoticed.
-void EnforceTakesWeights(const NetAndWeights& model,
-                         const NamedTensors& weights);
+DOPPIO_EXPORT void EnforceTakesWeights(const NetAndWeights& model,
+                                       const NamedTensors& weights);
 
 }  // namespace doppio
 

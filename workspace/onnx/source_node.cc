@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/onnx/tensors.h"
 
 namespace doppio::onnx {

@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
-#include "doppio/core/stored_type.h"
+#include "doppio/core/internal/stored_type.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/io/formats.h"
 
 namespace doppio::onnx {

@@ -5,7 +5,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/executor/inference.h"
+#include "doppio/workspace/graph/shape_program.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/workspace.h"
 
@@ -36,18 +36,14 @@ OperatorDef FillOf(const Tensor& tensor, const std::string& name) {
 
 bool GivesSmallResults(const NetDef& net, const Workspace& workspace) {
   Graph graph = ToGraph(net, workspace.registry());
-  ExpandNodes(graph,
-              [](const Node& node) { return node.kind->is_composite(); });
-  std::vector<Fact> facts(graph.num_values());
-  for (const auto& [name, value] : graph.fed) {
-    facts[value.id] = {workspace.Get(name).type(), &workspace.GetBlob(name),
-                       true};
-  }
-  const Inference inference(graph, {.threads = 1, .optimize = false},
-                            std::move(facts), {});
+  ExpandComposites(graph);
+  Inference inference(graph, {.threads = 1, .optimize = false});
+  for (const auto& [name, value] : graph.fed)
+    inference.SetWeight(value, workspace.GetBlob(name));
+  const ShapeProgram program(graph, inference);
   return std::ranges::all_of(
       net.external_output(), [&](const std::string& name) {
-        return inference.type(graph.Last(name)).shape.size() <= Writer::kSmall;
+        return inference[graph.Last(name)].type->shape.size() <= Writer::kSmall;
       });
 }
 

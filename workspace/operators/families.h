@@ -3,14 +3,16 @@
 #ifndef DOPPIO_WORKSPACE_OPERATORS_FAMILIES_H_
 #define DOPPIO_WORKSPACE_OPERATORS_FAMILIES_H_
 
+#include "doppio/core/export.h"
+
 namespace doppio {
 
 class Registry;
 
-void RegisterControlFlow(Registry& r);
-void RegisterFiles(Registry& r);
-void RegisterCollectives(Registry& r);
-void RegisterPrint(Registry& r);
+DOPPIO_EXPORT void RegisterControlFlow(Registry& r);
+DOPPIO_EXPORT void RegisterFiles(Registry& r);
+DOPPIO_EXPORT void RegisterCollectives(Registry& r);
+DOPPIO_EXPORT void RegisterPrint(Registry& r);
 
 }  // namespace doppio
 

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/operators/optimizer/mutex.h"
 #include "doppio/workspace/io/minidb.h"
 #include "doppio/workspace/io/tensor_files.h"

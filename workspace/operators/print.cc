@@ -3,8 +3,8 @@
 
 #include "doppio/core/blob.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
-#include "doppio/core/text.h"
 #include "doppio/workspace/io/tensor_text.h"
 #include "doppio/workspace/operators/families.h"
 

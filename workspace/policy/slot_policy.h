@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/workspace/layers/layers.h"
 #include "doppio/workspace/policy/tensor_spec.h"
 
@@ -16,17 +17,17 @@ namespace doppio::policy {
 // Encoders, beside layers::Embedding. Each adds a last axis.
 
 // The number itself, as a float: [..., 1].
-layers::Layer Cast();
+DOPPIO_EXPORT layers::Layer Cast();
 // Repeats a feature of the whole observation for each slot: [..., slots].
 // Another encoder must follow.
-layers::Layer Tile(int64_t slots);
+DOPPIO_EXPORT layers::Layer Tile(int64_t slots);
 // The share of the boundaries that are at most the number, and its square:
 // [..., 2].
-layers::Layer Quantile(const std::vector<double>& boundaries);
+DOPPIO_EXPORT layers::Layer Quantile(const std::vector<double>& boundaries);
 
 // The `count` values that cut the finite samples into equal parts.
-std::vector<double> QuantileBoundaries(std::vector<double> samples,
-                                       int64_t count);
+DOPPIO_EXPORT std::vector<double> QuantileBoundaries(
+    std::vector<double> samples, int64_t count);
 
 struct Feature {
   TensorSpec spec;
@@ -53,8 +54,9 @@ struct SlotPolicy {
 
 // Adds an input for each feature, and the policy. A run may feed other outer
 // dimensions, but as many.
-SlotPolicy AddSlotPolicy(layers::Model& model, const SlotPolicyOptions& options,
-                         const Shape& outer = {1});
+DOPPIO_EXPORT SlotPolicy AddSlotPolicy(layers::Model& model,
+                                       const SlotPolicyOptions& options,
+                                       const Shape& outer = {1});
 
 }  // namespace doppio::policy
 

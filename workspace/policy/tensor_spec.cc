@@ -6,8 +6,8 @@
 #include <set>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/random.h"
-#include "doppio/core/text.h"
 
 namespace doppio::policy {
 namespace {

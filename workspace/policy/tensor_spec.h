@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/workspace/io/tensor_files.h"
 
 namespace doppio::policy {
@@ -21,13 +22,13 @@ struct TensorSpec {
 // Returns the outer dimensions, which all tensors must have before their spec's
 // shape. Throws one Error with each tensor that is missing, unknown, of another
 // type or shape, out of bounds or NaN.
-Shape Validate(const std::vector<TensorSpec>& specs,
-               const NamedTensors& tensors);
+DOPPIO_EXPORT Shape Validate(const std::vector<TensorSpec>& specs,
+                             const NamedTensors& tensors);
 
 // Valid random tensors: uniform between finite bounds, and otherwise near the
 // one bound or 0.
-NamedTensors RandomSample(const std::vector<TensorSpec>& specs,
-                          const Shape& outer, int64_t seed = 0);
+DOPPIO_EXPORT NamedTensors RandomSample(const std::vector<TensorSpec>& specs,
+                                        const Shape& outer, int64_t seed = 0);
 
 }  // namespace doppio::policy
 

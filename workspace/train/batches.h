@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/train/settings.h"
 #include "doppio/workspace/workspace.h"
@@ -16,7 +17,7 @@ namespace doppio {
 
 // Cuts tensors into batches along their first axis. Batch n depends on nothing
 // but n, so a resumed run sees what an unbroken one would.
-class Batches {
+class DOPPIO_EXPORT Batches {
  public:
   struct File {
     std::string name;  // The blob's. An archive brings its own.

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/random_state.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/random_state.h"
 
 namespace doppio {
 namespace {

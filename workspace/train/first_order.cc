@@ -1,6 +1,7 @@
 #include "doppio/workspace/train/first_order.h"
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/shard.h"
 
@@ -93,9 +94,9 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
     args.Set({"beta1", options.momentum.value_or(0.9)});
   }
   const Values next =
-      w.graph.Add(fmt::format("{}{}", gradient.rows ? "Sparse" : "",
-                              adam ? "Adam" : "Adagrad"),
-                  inputs, args, static_cast<int>(blobs.size()));
+      w.graph.Op(fmt::format("{}{}", gradient.rows ? "Sparse" : "",
+                             adam ? "Adam" : "Adagrad"),
+                 inputs, args, static_cast<int>(blobs.size()));
   for (size_t i = 0; i < blobs.size(); ++i) w.Store(blobs[i], next[i]);
 }
 
@@ -107,7 +108,7 @@ void WriteFirstOrderUpdate(StepWriter& w,
                            const TrainingOptions& options) {
   const std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
   for (const Gradient& gradient : gradients)
-    w.graph.Add("EnforceFinite", {gradient.values}, {}, 0);
+    w.graph.Op("EnforceFinite", {gradient.values}, {}, 0);
   for (size_t i = 0; i < parameters.size(); ++i)
     Update(w, parameters[i], gradients[i], prefix, options);
 }

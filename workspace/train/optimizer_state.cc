@@ -4,7 +4,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/workspace/option_names.h"
+#include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/settings.h"
 #include "doppio/workspace/train/step_writer.h"
 

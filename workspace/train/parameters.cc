@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::train {
 

@@ -7,6 +7,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/kfac/survey.h"
 
 namespace doppio::train {
@@ -261,12 +262,12 @@ class TotalFinder {
 
 Values RowTotal::Summands(Graph& graph, Value own) const {
   const auto wide = [&](Value x) {
-    return graph.Add("Cast", {x}, {{"to", DType::kFloat64}})[0];
+    return graph.Op("Cast", {x}, {{"to", DType::kFloat64}});
   };
   if (!terms) return {wide(own)};
-  const Value count = wide(weights ? graph.Add("SumElements", {weights})[0]
-                                   : graph.Add("Size", {terms})[0]);
-  return {graph.Add("Mul", {wide(own), count})[0], count};
+  const Value count = wide(weights ? graph.Op("SumElements", {weights})
+                                   : graph.Op("Size", {terms}));
+  return {graph.Op("Mul", {wide(own), count}), count};
 }
 
 std::vector<RowTotal> FindRowTotals(const Graph& graph,

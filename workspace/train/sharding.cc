@@ -13,10 +13,10 @@ namespace {
 // Appends what makes the whole batch's total from `own`, the shard's.
 Value WholeTotal(Graph& graph, const RowTotal& total, Value own) {
   const auto op = [&](std::string_view type, const Values& inputs) {
-    return graph.Add(type, inputs)[0];
+    return graph.Op(type, inputs);
   };
   const auto formula = [&](std::string_view text, const Values& inputs) {
-    return graph.Add("Formula", inputs, {{"formula", text}})[0];
+    return graph.Op("Formula", inputs, {{"formula", text}});
   };
   // Unless the total feeds the rows, its gradient is the same on every rank and
   // needs no message.
@@ -27,8 +27,8 @@ Value WholeTotal(Graph& graph, const RowTotal& total, Value own) {
                           ? estimates.back()
                           : op("StopGradient", {estimates.back()}));
   }
-  Values wholes = graph.Add("WeightedAllreduce", message, {},
-                            static_cast<int>(estimates.size()));
+  Values wholes = graph.Op("WeightedAllreduce", message, {},
+                           static_cast<int>(estimates.size()));
   for (size_t i = 0; i < wholes.size() && !total.feeds_rows; ++i) {
     wholes[i] = formula("all, own, held -> all + (own - held)",
                         {wholes[i], estimates[i], message[i + 1]});
@@ -65,7 +65,8 @@ void Sharding::ShareTotals(Graph& graph) const {
       if (std::ranges::count(node.outputs, total.value) == 0) continue;
       const Value own = graph.NewValue();
       std::ranges::replace(graph.nodes[position].outputs, total.value, own);
-      graph.Add("Cast", {WholeTotal(graph, total, own)}, {{"to", total.dtype}});
+      graph.Op("Cast", {WholeTotal(graph, total, own)}, {{"to", total.dtype}},
+               1);
       graph.nodes.back().outputs[0] = total.value;
     }
   }

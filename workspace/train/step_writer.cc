@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
@@ -71,7 +72,7 @@ Values StepWriter::Allreduce(Value weight, Values tensors) {
   const int count = static_cast<int>(tensors.size());
   if (count == 0) return {};
   tensors.insert(tensors.begin(), weight);
-  return graph.Add("WeightedAllreduce", tensors, {}, count);
+  return graph.Op("WeightedAllreduce", tensors, {}, count);
 }
 
 Values StepWriter::MeansOfBatch(const Values& means) {

@@ -25,7 +25,7 @@ class StepWriter {
 
   Value Op(std::string_view type, const Values& inputs,
            const Arguments& args = {}) {
-    return graph.Add(type, inputs, args)[0];
+    return graph.Op(type, inputs, args);
   }
   Value Formula(std::string_view formula, const Values& inputs) {
     return Op("Formula", inputs, {{"formula", formula}});

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/random_state.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/kfac/kfac.h"
-#include "doppio/workspace/random_state.h"
 #include "doppio/workspace/train/first_order.h"
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
@@ -170,7 +170,7 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   const TensorType counter = {DType::kInt64, {1}};
   const Value step = w.State(kStepBlob, counter),
               own_step = w.State(state_->own_steps_blob, counter);
-  w.graph.Add("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
+  w.graph.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
   kfac ? kfac->WriteUpdate(w)
        : train::WriteFirstOrderUpdate(w, state_->parameters, prefix, options);
   w.Store(kStepBlob, w.Op("Iter", {step}));

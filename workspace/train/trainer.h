@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/train/options.h"
@@ -17,7 +18,7 @@ namespace doppio {
 // Trainer with an earlier one's optimizer, loss and parameters goes on from
 // where that one stopped. Any other starts a state of its own, so several may
 // take turns.
-class Trainer {
+class DOPPIO_EXPORT Trainer {
  public:
   // One of the nets of ordinary operators that make up a step.
   struct Part {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "doppio/core/memory.h"
+#include "doppio/core/sys/memory.h"
 #include "doppio/operators/kernels/cuda/status.h"
 #include "doppio/operators/kernels/stream_kernels.h"
 

@@ -1,7 +1,7 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_POOL_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_POOL_H_
 
-#include "doppio/core/memory.h"
+#include "doppio/core/sys/memory.h"
 
 namespace doppio::kernels::cuda {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/operators/kernels/formula/expression.h"
 
 namespace doppio::kernels {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/operator.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/check/assertions.h"

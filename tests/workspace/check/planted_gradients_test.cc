@@ -6,6 +6,7 @@
 #include <limits>
 #include <set>
 
+#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/operator.h"
 #include "doppio/workspace/check/assertions.h"
 

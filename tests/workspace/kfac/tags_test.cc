@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "doppio/core/text.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/tests/workspace/kfac/model.h"
 #include "doppio/workspace/graph/graph.h"

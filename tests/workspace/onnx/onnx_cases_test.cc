@@ -10,7 +10,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/core/file.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/onnx/tensors.h"
 #include "doppio/workspace/workspace.h"

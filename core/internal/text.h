@@ -1,0 +1,53 @@
+// Pieces of messages.
+
+#ifndef DOPPIO_CORE_INTERNAL_TEXT_H_
+#define DOPPIO_CORE_INTERNAL_TEXT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "doppio/core/error.h"
+#include "doppio/core/export.h"
+
+namespace doppio {
+
+DOPPIO_EXPORT std::string Join(const std::vector<std::string>& parts,
+                               std::string_view separator = ", ");
+
+// Text that is safe to show on a terminal: one line of valid UTF-8. The bytes
+// of control characters (C0, DEL and C1), and those that are not UTF-8, are
+// spelled out, as in \x1b. Applying it twice changes nothing more.
+DOPPIO_EXPORT std::string Printable(std::string_view text);
+
+// The same for each line of a text.
+DOPPIO_EXPORT std::string PrintableLines(std::string_view text);
+
+// `; did you mean "X"?` for the nearest of `names`, or nothing if none is near.
+DOPPIO_EXPORT std::string Suggestion(std::string_view misspelt,
+                                     const std::vector<std::string>& names);
+
+// Gathers mistakes, so that one Error reports them all.
+class DOPPIO_EXPORT Mistakes {
+ public:
+  void Add(std::string_view cause, ErrorCode code = ErrorCode::kInvalid) {
+    Add(Error(cause, code));
+  }
+  void Add(Error error);
+  void Add(std::string_view place, Error error);
+  bool empty() const { return count_ == 0; }
+  // Whether further mistakes are only counted.
+  bool full() const { return count_ >= kMostShown; }
+  const std::vector<Error>& errors() const { return shown_; }
+  // A single mistake is thrown as it is. Several have the code of the first.
+  void ThrowIfAny() const;
+
+ private:
+  static constexpr size_t kMostShown = 100;
+  std::vector<Error> shown_;
+  size_t count_ = 0;
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_CORE_INTERNAL_TEXT_H_

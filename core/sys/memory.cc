@@ -1,0 +1,91 @@
+#include "doppio/core/sys/memory.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "doppio/core/error.h"
+#include "doppio/core/shape.h"
+#include "doppio/core/sys/control_group.h"
+
+namespace doppio {
+namespace {
+
+// The machine's memory or the container's, and the swap space.
+int64_t MemoryLimit() {
+  struct sysinfo info = {};
+  sysinfo(&info);
+  const auto installed = static_cast<int64_t>(info.totalram) * info.mem_unit;
+  return std::min(installed, ControlGroup().MemoryLimit()) +
+         static_cast<int64_t>(info.totalswap) * info.mem_unit;
+}
+
+// Linux grants any number of blocks that would each fit alone, and kills the
+// process that uses them all. So they are counted.
+std::atomic<int64_t> bytes_in_use = 0;
+
+// AddressSanitizer is to see the first byte past the end.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kGrain = 1;
+#else
+constexpr int64_t kGrain = Memory::kAlignment;
+#endif
+
+class Host final : public Memory {
+ public:
+  void* Allocate(int64_t bytes) const override {
+    EnforceFitsInMemory(CheckedAdd(bytes, bytes_in_use));
+    // Walking down the columns of a large matrix misses the TLB on every row
+    // unless it lies in huge pages.
+    constexpr int64_t kHugePage = 2 << 20;
+    const bool huge = bytes >= kHugePage;
+    void* data = nullptr;
+    DOPPIO_ENFORCE(
+        posix_memalign(&data, huge ? kHugePage : kAlignment,
+                       RoundUp(std::max<int64_t>(bytes, 1), kGrain)) == 0,
+        ErrorCode::kOutOfMemory, "out of memory: cannot allocate {} bytes",
+        bytes);
+    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+    bytes_in_use += static_cast<int64_t>(malloc_usable_size(data));
+    return data;
+  }
+
+  void Free(void* data) const override {
+    bytes_in_use -= static_cast<int64_t>(malloc_usable_size(data));
+    std::free(data);
+  }
+
+  void Copy(const void* from, void* to, int64_t bytes) const override {
+    std::memcpy(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+const Memory& HostMemory() {
+  // Never destroyed: static tensors and threads' scratch outlive main.
+  static const Memory& host = *new Host;
+  return host;
+}
+
+void EnforceFitsInMemory(int64_t bytes) {
+  // A small program is spared the reading of files.
+  if (bytes < 64 << 20) return;
+  static const int64_t limit = MemoryLimit();
+  DOPPIO_ENFORCE(bytes <= limit, ErrorCode::kOutOfMemory,
+                 "out of memory: {} bytes are needed and the machine has {}",
+                 bytes, limit);
+}
+
+void CopyBytes(const Memory& from_memory, const void* from,
+               const Memory& to_memory, void* to, int64_t bytes) {
+  if (bytes == 0) return;
+  (&to_memory == &HostMemory() ? from_memory : to_memory).Copy(from, to, bytes);
+}
+
+}  // namespace doppio

@@ -1,0 +1,213 @@
+#include "doppio/workspace/executor/bound_stage.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/log.h"
+
+namespace doppio::executor {
+
+BoundStage::BoundStage(const CompiledNet& net, int index, Workspace& workspace,
+                       std::deque<Blob>& own_blobs, SessionMemory& memory)
+    : net_(net),
+      index_(index),
+      stage_(net.stages()[index]),
+      workspace_(workspace),
+      memory_(memory),
+      inputs_(stage_.inputs.size()),
+      versions_(inputs_.size()),
+      outputs_(stage_.outputs.size()) {
+  const auto own = [&](int number) -> Blob* {
+    if (number == Stage::kByName) return nullptr;
+    while (std::ssize(own_blobs) <= number) own_blobs.emplace_back();
+    return &own_blobs[number];
+  };
+  for (size_t i = 0; i < inputs_.size(); ++i)
+    inputs_[i] = own(stage_.inputs[i].own_blob);
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    outputs_[i].blob = own(stage_.outputs[i].own_blob);
+}
+
+int64_t BoundStage::arena_bytes() const {
+  if (!current_) return 0;
+  int64_t total = 0;
+  for (const auto& [memory, bytes] : current_->plan().arena_bytes)
+    total += bytes;
+  return total;
+}
+
+void BoundStage::NoticeNewBlobs() {
+  for (size_t i = 0; i < inputs_.size() && has_blobs_; ++i) {
+    const Stage::Input& input = stage_.inputs[i];
+    has_blobs_ = input.own_blob != Stage::kByName ||
+                 inputs_[i] == workspace_.FindBlob(NameOf(input.value));
+  }
+  if (!has_blobs_) current_ = nullptr;
+}
+
+void BoundStage::FindBlobs() {
+  has_blobs_ = false;
+  plans_.clear();
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const std::string& name = NameOf(stage_.inputs[i].value);
+    if (stage_.inputs[i].own_blob == Stage::kByName)
+      inputs_[i] = &workspace_.GetBlob(name);
+    DOPPIO_ENFORCE(inputs_[i]->is_tensor(), "the blob \"{}\" holds no tensor",
+                   name);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Stage::Output& output = stage_.outputs[i];
+    Blob*& blob = outputs_[i].blob;
+    if (!blob) blob = &workspace_.MutableBlob(NameOf(output.value));
+    if (output.state < 0) continue;
+    // State that is the parent's becomes this workspace's own.
+    *blob = *inputs_[output.state];
+    inputs_[output.state] = blob;
+  }
+  has_blobs_ = true;
+}
+
+bool BoundStage::Suits(const Plan& plan) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!Holds(plan.assumptions[i], stage_.inputs[i], *inputs_[i]))
+      return false;
+  }
+  return true;
+}
+
+std::string BoundStage::ReasonForNewPlan() const {
+  if (plans_.empty()) return "it has not run on these blobs yet";
+  const Plan& plan = plans_.front()->plan();
+  size_t i = 0;
+  while (Holds(plan.assumptions[i], stage_.inputs[i], *inputs_[i])) ++i;
+  const Assumption& assumed = plan.assumptions[i];
+  const Tensor& tensor = inputs_[i]->tensor();
+  const std::string& name = NameOf(stage_.inputs[i].value);
+  const std::string what =
+      name.empty() ? "an earlier stage's value" : fmt::format("\"{}\"", name);
+  if (tensor.type() != *assumed.type)
+    return fmt::format("{} has changed from {} to {}", what,
+                       assumed.type->ToString(), tensor.type().ToString());
+  if (&tensor.memory() != assumed.memory)
+    return what + " is in another device's memory now";
+  if (stage_.inputs[i].is_read_only &&
+      inputs_[i]->is_parameter() != (assumed.weight != nullptr))
+    return what +
+           (assumed.weight ? " is no parameter now" : " is a parameter now");
+  return what +
+         " has new values, on which a shape or a folded constant depends";
+}
+
+// Makes room for one more.
+void BoundStage::ForgetOldPlans() {
+  // Old weights never come back, and their folded forms are large.
+  const auto has_old_weights = [&](const std::unique_ptr<BoundPlan>& bound) {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Assumption& assumed = bound->plan().assumptions[i];
+      if (assumed.weight && !Holds(assumed, stage_.inputs[i], *inputs_[i]))
+        return true;
+    }
+    return false;
+  };
+  if (!plans_.empty() && has_old_weights(plans_.front())) plans_.clear();
+  // Two plans are always kept, as for an epoch's batches and its last one. More
+  // are not if they are long, or each has a stream of its own.
+  constexpr size_t kMostSteps = 1 << 16;
+  size_t kept = std::min<size_t>(plans_.size(), 1), steps = 0;
+  for (; kept < std::min<size_t>(plans_.size(), kMostPlans - 1); ++kept) {
+    const Plan& plan = plans_[kept]->plan();
+    steps += plan.steps.size();
+    if (steps > kMostSteps || plan.accelerator) break;
+  }
+  plans_.resize(kept);
+}
+
+bool BoundStage::ChangePlan() {
+  current_ = nullptr;
+  if (!has_blobs_ || !std::ranges::all_of(inputs_, &Blob::is_tensor))
+    FindBlobs();
+  const auto found = std::ranges::find_if(
+      plans_, [&](const auto& bound) { return Suits(bound->plan()); });
+  const bool is_new = found == plans_.end();
+  if (is_new) {
+    DOPPIO_LOG("planning the stage that starts at {}: {}",
+               stage_.graph.Place(stage_.graph.nodes[0]), ReasonForNewPlan());
+    ForgetOldPlans();
+    plans_.insert(plans_.begin(),
+                  std::make_unique<BoundPlan>(net_.PlanFor(index_, inputs_)));
+  } else {
+    std::rotate(plans_.begin(), found, found + 1);
+  }
+  BoundPlan& bound = *plans_.front();
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    bound.BindInput(i, *inputs_[i]);
+    versions_[i] = inputs_[i]->version();
+  }
+  for (Output& output : outputs_) output.version = kUnbound;
+  defers_ =
+      std::ranges::count(bound.plan().results, Plan::Result::Route::kDeferred,
+                         &Plan::Result::route) > 0;
+  current_ = &bound;
+  return is_new;
+}
+
+inline bool BoundStage::FollowInputs() {
+  const Plan& plan = current_->plan();
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    const Blob& blob = *inputs_[i];
+    if (blob.version() == versions_[i]) continue;
+    if (!Holds(plan.assumptions[i], stage_.inputs[i], blob)) return false;
+    current_->BindInput(i, blob);
+    versions_[i] = blob.version();
+  }
+  return true;
+}
+
+inline void BoundStage::BindOutputs() {
+  const Plan& plan = current_->plan();
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Output& output = outputs_[i];
+    const Plan::Result& result = plan.results[i];
+    if (result.route == Plan::Result::Route::kDeferred) continue;
+    const bool untouched = output.blob->version() == output.version;
+    Tensor& tensor = output.blob->mutable_tensor();
+    if (!untouched && result.route == Plan::Result::Route::kDirect) {
+      output.version = kUnbound;  // In case there is no room.
+      const Memory& memory = *plan.buffers[result.buffer].memory;
+      if (stage_.outputs[i].is_temporary) {
+        tensor = memory_.Take(*result.type, memory);
+      } else {
+        tensor.Reset(*result.type, memory);
+      }
+      current_->Bind(result.buffer, tensor.raw());
+    }
+    output.version = output.blob->version();
+  }
+}
+
+void BoundStage::CopyDeferredResults() const {
+  const Plan& plan = current_->plan();
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Plan::Result& result = plan.results[i];
+    if (result.route != Plan::Result::Route::kDeferred) continue;
+    const Memory& memory = *plan.buffers[result.buffer].memory;
+    Tensor& tensor = outputs_[i].blob->mutable_tensor();
+    tensor.Reset(*result.type, memory);
+    CopyBytes(memory, current_->address(result.buffer), memory, tensor.raw(),
+              tensor.bytes());
+  }
+}
+
+bool BoundStage::Run(const int64_t* random, std::vector<StepProfile>* profile) {
+  bool has_planned = false;
+  if (!current_ || !FollowInputs()) [[unlikely]]
+    has_planned = ChangePlan();
+  current_->BindArenas(memory_);
+  BindOutputs();
+  current_->Run(random, profile);
+  if (defers_) CopyDeferredResults();
+  return has_planned;
+}
+
+}  // namespace doppio::executor

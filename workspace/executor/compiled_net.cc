@@ -1,0 +1,215 @@
+#include "doppio/workspace/executor/compiled_net.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/log.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/parallel.h"
+#include "doppio/core/sys/fork_guard.h"
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/executor/plan.h"
+#include "doppio/workspace/passes/passes.h"
+
+namespace doppio::executor {
+namespace {
+
+// Such as a Load of whatever its file holds.
+bool MayWriteAnything(const Node& node) {
+  return node.kind && node.kind->run_on_blobs && node.outputs.empty();
+}
+
+// Such as EnforceFinite: its only effect is that it may refuse the run.
+bool IsCheck(const Node& node) {
+  const Schema& schema = node.kind->schema;
+  return schema.has_effects && !node.kind->run_on_blobs &&
+         std::ranges::all_of(schema.outputs, [](const Port& port) {
+           return port.Is(kOptional);
+         });
+}
+
+void NumberRandomNodes(Graph& graph) {
+  uint64_t count = 0;
+  for (Node& node : graph.nodes) {
+    if (!node.kind->is_random()) continue;
+    const DeviceOption& own = graph.source->op(node.origin).device_option();
+    const uint64_t seed =
+        (own.has_random_seed() ? own : graph.source->device_option())
+            .random_seed();
+    node.random_stream = seed << 32 | count++;
+  }
+}
+
+}  // namespace
+
+CompiledNet::CompiledNet(const Workspace& workspace, const NetDef& def,
+                         NetOptions options)
+    : options_(std::move(options)),
+      constants_(workspace.constants_),
+      graph_(workspace.registry()) {
+  DOPPIO_ENFORCE(options_.threads >= 0 && options_.threads <= 4096,
+                 "threads must be from 0 to 4096, got {}", options_.threads);
+  if (options_.threads == 0) options_.threads = AvailableThreads();
+  Mistakes mistakes;
+  graph_ = ToGraph(def, workspace.registry(), mistakes);
+  const Values results = Results(workspace, mistakes);
+  if (!mistakes.empty()) {
+    // Blobs may be fed until the first run, but the message should be whole.
+    FindRequirements();
+    AddMissingInputs(workspace, true, mistakes);
+    mistakes.ThrowIfAny();
+  }
+  ExpandComposites(graph_);
+  NumberRandomNodes(graph_);
+  RemoveDeadNodes(graph_, results);
+  FindRequirements();
+  is_random_ = std::ranges::any_of(
+      graph_.nodes, [](const Node& node) { return node.kind->is_random(); });
+  stages_ = CutIntoStages(graph_, results);
+  for (Stage& stage : stages_) {
+    if (options_.optimize && !stage.works_on_blobs())
+      passes::MergeCommonSubexpressions(stage.graph, stage.results());
+  }
+  FindStateBeforeCheck();
+  compiled_.resize(stages_.size());
+}
+
+Values CompiledNet::Results(const Workspace& workspace, Mistakes& mistakes) {
+  const NetDef& def = *graph_.source;
+  std::vector<std::string> wanted = options_.outputs;
+  if (wanted.empty()) {
+    wanted.assign(def.external_output().begin(), def.external_output().end());
+  }
+  const bool opaque = std::ranges::any_of(graph_.nodes, MayWriteAnything);
+  for (const std::string& name : wanted) {
+    if (!graph_.Last(name) && !opaque && !workspace.Has(name) &&
+        !std::ranges::count(def.external_input(), name)) {
+      mistakes.Add(fmt::format("the net has no output \"{}\"{}", name,
+                               Suggestion(name, graph_.names)),
+                   ErrorCode::kNotFound);
+    }
+  }
+  const std::unordered_set<std::string_view> kept(wanted.begin(), wanted.end());
+  Values results;
+  for (const Node& node : graph_.nodes) {
+    for (const Value output : node.outputs) {
+      if (!output) continue;
+      const std::string& name = graph_.names[output.id];
+      if (graph_.Last(name) != output) continue;
+      if (kept.empty() || kept.contains(name) || graph_.Fed(name)) {
+        results.push_back(output);
+      } else if (node.kind && !node.kind->run_on_blobs) {
+        unkept_names_.push_back(name);
+      }
+    }
+  }
+  return results;
+}
+
+void CompiledNet::FindRequirements() {
+  std::vector<bool> is_pending(graph_.num_values());
+  for (const auto& [name, value] : graph_.fed) is_pending[value.id] = true;
+  for (const Node& node : graph_.nodes) {
+    for (const Value input : node.inputs) {
+      if (!input || !is_pending[input.id]) continue;
+      is_pending[input.id] = false;
+      requirements_.push_back({graph_.names[input.id], node.origin});
+    }
+    if (MayWriteAnything(node)) return;
+  }
+}
+
+void CompiledNet::AddMissingInputs(const Workspace& workspace,
+                                   bool declared_will_come,
+                                   Mistakes& mistakes) const {
+  std::unordered_set<std::string_view> excused;
+  if (declared_will_come)
+    excused.insert(graph_.source->external_input().begin(),
+                   graph_.source->external_input().end());
+  for (const auto& [name, origin] : requirements_) {
+    if (workspace.Has(name) || excused.contains(name)) continue;
+    if (mistakes.full()) {
+      mistakes.Add("");
+      continue;
+    }
+    // Others that are missing make poor suggestions.
+    std::vector<std::string> written;
+    for (const auto& [other, value] : graph_.last) {
+      if (!graph_.Fed(other)) written.push_back(other);
+    }
+    std::ranges::sort(written);
+    mistakes.Add(graph_.Place({.origin = origin}),
+                 Error(workspace.Absence(name, std::move(written)),
+                       ErrorCode::kNotFound));
+  }
+}
+
+void CompiledNet::EnforceInputsExist(const Workspace& workspace) const {
+  Mistakes mistakes;
+  AddMissingInputs(workspace, false, mistakes);
+  mistakes.ThrowIfAny();
+}
+
+void CompiledNet::FindStateBeforeCheck() {
+  for (int i = 0; i < std::ssize(stages_); ++i) {
+    if (std::ranges::any_of(stages_[i].graph.nodes, IsCheck)) last_check_ = i;
+  }
+  for (int i = 0; i < last_check_; ++i) {
+    const Graph& graph = stages_[i].graph;
+    for (const Node& node : graph.nodes) {
+      for (const Value output : node.outputs) {
+        // Only what goes to the workspace has a name in a stage.
+        if (output && graph_.Fed(graph.names[output.id]))
+          state_before_check_.push_back(graph.names[output.id]);
+      }
+    }
+  }
+}
+
+std::shared_ptr<const CompiledGraph> CompiledNet::NextGraph(
+    int stage, InputBlobs inputs,
+    const std::vector<std::shared_ptr<const CompiledGraph>>& tried) const {
+  auto& graphs = compiled_[stage];
+  std::erase_if(graphs,
+                [&](const auto& graph) { return !graph->HasWeights(inputs); });
+  const auto next = std::ranges::find_if(graphs, [&](const auto& graph) {
+    return std::ranges::count(tried, graph) == 0;
+  });
+  if (next == graphs.end()) return nullptr;
+  std::rotate(graphs.begin(), next, next + 1);
+  return graphs.front();
+}
+
+std::unique_ptr<Plan> CompiledNet::PlanFor(int stage, InputBlobs inputs) const {
+  // Each is for other types or ranks, or other axes of extent 1.
+  constexpr size_t kMostGraphs = 8;
+  std::vector<std::shared_ptr<const CompiledGraph>> tried;
+  while (true) {
+    bool is_new = false;
+    {
+      const ForkGuard guard;
+      const std::lock_guard lock(mutex_);
+      std::shared_ptr<const CompiledGraph> graph =
+          NextGraph(stage, inputs, tried);
+      is_new = !graph;
+      if (is_new) {
+        const Graph& written = stages_[stage].graph;
+        DOPPIO_LOG("compiling the stage that starts at {}",
+                   written.Place(written.nodes[0]));
+        graph = std::make_shared<CompiledGraph>(stages_[stage], inputs,
+                                                options_, *constants_);
+        auto& graphs = compiled_[stage];
+        graphs.insert(graphs.begin(), graph);
+        if (graphs.size() > kMostGraphs) graphs.pop_back();
+      }
+      tried.push_back(std::move(graph));
+    }
+    if (std::unique_ptr<Plan> plan = tried.back()->PlanFor(inputs)) return plan;
+    DOPPIO_ENFORCE(
+        !is_new, "an operator's Prepare gave two answers for the same inputs");
+  }
+}
+
+}  // namespace doppio::executor

@@ -1,0 +1,244 @@
+#include "doppio/workspace/executor/constants.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/log.h"
+#include "doppio/core/sys/fork_guard.h"
+
+namespace doppio::executor {
+namespace {
+
+template <class T>
+void AppendBytes(std::string& key, const T& value) {
+  key.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+// Small tensors are told apart by their elements, because each net has its own.
+void AppendIdentity(std::string& key, const Blob& blob) {
+  constexpr int64_t kSmallBytes = 256;
+  const Tensor& tensor = blob.tensor();
+  const bool is_small =
+      tensor.bytes() <= kSmallBytes && &tensor.memory() == &HostMemory();
+  key += is_small ? 's' : 'b';
+  if (!is_small) {
+    AppendBytes(key, &blob);
+    AppendBytes(key, blob.version());
+  } else if (tensor.bytes() > 0) {
+    key.append(static_cast<const char*>(tensor.raw()), tensor.bytes());
+  }
+}
+
+}  // namespace
+
+// Finds each node's entry, then goes backwards to see which must be computed.
+// So a net that finds the end of a chain does not compute its middle.
+class ConstantCache::Folding {
+ public:
+  Folding(ConstantCache& cache, const ShapeProgram& program,
+          const std::vector<const PreparedOperator*>& prepared,
+          Inference& inference)
+      : cache_(cache),
+        program_(program),
+        prepared_(prepared),
+        inference_(inference),
+        graph_(inference.graph()),
+        output_of_(graph_.num_values(), -1) {}
+
+  Lease Run(const std::vector<bool>& folded) {
+    for (size_t n = 0; n < folded.size(); ++n)
+      Visit(graph_.nodes[n], folded[n]);
+    for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) Choose(*job);
+    Lease lease;
+    for (Job& job : jobs_) {
+      if (job.is_computed) Compute(job);
+      lease.push_back(std::move(job.entry));
+    }
+    for (const Output& output : outputs_) {
+      if (output.is_kept) lease.push_back(output.blob);
+    }
+    for (int id = 0; id < graph_.num_values(); ++id) {
+      if (output_of_[id] >= 0)
+        inference_.SetFolded({id}, outputs_[output_of_[id]].blob.get());
+    }
+    return lease;
+  }
+
+ private:
+  struct Job {
+    const Node* node;
+    std::shared_ptr<Entry> entry;
+    int first_output;
+    bool is_computed = false;
+  };
+  struct Output {
+    const Entry* entry;
+    int port;
+    bool is_kept = false;
+    int num_reads = 0;  // By jobs that are still to be computed.
+    std::shared_ptr<const Blob> blob = nullptr;
+  };
+
+  // Null unless this computes the value's elements.
+  Output* OutputOf(Value value) {
+    return value && output_of_[value.id] >= 0 ? &outputs_[output_of_[value.id]]
+                                              : nullptr;
+  }
+
+  std::string KeyOf(const Node& node) {
+    const ParsedOperator& op = program_.parsed(node);
+    std::string key;
+    AppendBytes(key, op.kind);
+    AppendBytes(key, op.hash);
+    AppendBytes(key, op.device);
+    AppendBytes(key, inference_.threads());
+    for (const bool wanted : op.wanted) key += wanted ? '+' : '-';
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      key += input ? 'i' : 'n';
+      if (!input) continue;
+      const ValueInfo& info = inference_[input];
+      AppendBytes(key, info.type->dtype);
+      AppendBytes(key, info.type->shape.rank());
+      for (const int64_t extent : info.type->shape) AppendBytes(key, extent);
+      if (!op.Reads(i)) continue;
+      inference_.Assume(input);
+      if (const Output* output = OutputOf(input)) {
+        key += 'e';
+        AppendBytes(key, output->entry);
+        AppendBytes(key, output->port);
+      } else {
+        AppendIdentity(key, *info.blob);
+      }
+    }
+    return key;
+  }
+
+  void Visit(const Node& node, bool folded) {
+    const PreparedOperator& prepared = *prepared_[node.id];
+    if (folded) {
+      jobs_.push_back({&node, cache_.Find(KeyOf(node), program_.parsed(node)),
+                       static_cast<int>(outputs_.size())});
+    }
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      const Value value = node.outputs[i];
+      const int viewed = prepared.outputs[i].pattern.view_of;
+      if (folded && prepared.outputs[i].is_written())
+        output_of_[value.id] = static_cast<int>(outputs_.size());
+      if (folded) outputs_.push_back({jobs_.back().entry.get(), i});
+      if (value && viewed >= 0)
+        output_of_[value.id] = output_of_[node.inputs[viewed].id];
+      if (Output* output = OutputOf(value))
+        output->is_kept |= inference_[value].is_result;
+    }
+    // A view that varies is made again in each plan, from what it views.
+    const bool stays =
+        prepared.needs_run || std::ranges::any_of(node.outputs, [&](Value v) {
+          return v && inference_[v].varies;
+        });
+    for (size_t i = 0; i < node.inputs.size() && !folded && stays; ++i) {
+      if (Output* output = OutputOf(node.inputs[i]))
+        output->is_kept |= node.Reads(i);
+    }
+  }
+
+  template <class Visitor>
+  void ForFoldedInputs(const Node& node, const Visitor& visit) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Output* const output = OutputOf(node.inputs[i]);
+      if (output && node.Reads(i)) visit(node.inputs[i], *output);
+    }
+  }
+
+  void Choose(Job& job) {
+    for (size_t i = 0; i < job.node->outputs.size(); ++i) {
+      Output& output = outputs_[job.first_output + i];
+      if (!output.is_kept && output.num_reads == 0) continue;
+      output.blob = job.entry->outputs[i].lock();
+      job.is_computed |= !output.blob;
+    }
+    if (job.is_computed)
+      ForFoldedInputs(*job.node,
+                      [](Value, Output& input) { ++input.num_reads; });
+  }
+
+  void Compute(const Job& job) {
+    const Node& node = *job.node;
+    ForFoldedInputs(node, [&](Value value, Output& input) {
+      inference_.SetFolded(value, input.blob.get());
+    });
+    std::vector<Tensor> results;
+    try {
+      results = inference_.Compute(program_.parsed(node), node.inputs);
+    } catch (Error& error) {
+      error.AddContext(graph_.Place(node));
+      throw;
+    }
+    DOPPIO_LOG("folded {} into a constant", graph_.Place(node));
+    for (size_t i = 0; i < results.size(); ++i) {
+      Output& output = outputs_[job.first_output + i];
+      if (output.blob || (!output.is_kept && output.num_reads == 0)) continue;
+      auto blob = std::make_shared<Blob>();
+      blob->mutable_tensor() = std::move(results[i]);
+      job.entry->outputs[i] = output.blob = std::move(blob);
+    }
+    ForFoldedInputs(node, [](Value, Output& input) {
+      if (--input.num_reads == 0 && !input.is_kept) input.blob.reset();
+    });
+  }
+
+  ConstantCache& cache_;
+  const ShapeProgram& program_;
+  const std::vector<const PreparedOperator*>& prepared_;
+  Inference& inference_;
+  const Graph& graph_;
+  std::vector<Job> jobs_;
+  std::vector<Output> outputs_;  // Of each job in turn.
+  std::vector<int> output_of_;   // By value.
+};
+
+bool Folds(const Node& node, const PreparedOperator& prepared,
+           const Inference& inference) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (prepared.outputs[i].is_written())
+      return inference[node.outputs[i]].folds;
+  }
+  return false;
+}
+
+std::shared_ptr<ConstantCache::Entry> ConstantCache::Find(
+    std::string key, const ParsedOperator& op) {
+  if (entries_.size() >= next_sweep_) {
+    std::erase_if(entries_,
+                  [](const auto& item) { return item.second.expired(); });
+    next_sweep_ = 2 * entries_.size() + 64;
+  }
+  std::weak_ptr<Entry>& known = entries_[std::move(key)];
+  std::shared_ptr<Entry> entry = known.lock();
+  // The key holds only a hash of the arguments.
+  if (!entry || entry->args != op.args) {
+    known = entry = std::make_shared<Entry>(Entry{
+        op.args, std::vector<std::weak_ptr<const Blob>>(op.wanted.size())});
+  }
+  return entry;
+}
+
+ConstantCache::Lease ConstantCache::Fold(
+    Nodes which, const ShapeProgram& program,
+    const std::vector<const PreparedOperator*>& prepared,
+    Inference& inference) {
+  const auto varies = [&](Value v) { return v && inference[v].varies; };
+  std::vector<bool> folded;
+  for (const Node& node : inference.graph().nodes) {
+    folded.push_back(
+        Folds(node, *prepared[node.id], inference) &&
+        (which == Nodes::kAll || std::ranges::none_of(node.outputs, varies)));
+  }
+  if (std::ranges::count(folded, true) == 0) return {};
+  const ForkGuard guard;
+  const std::lock_guard lock(mutex_);
+  return Folding(*this, program, prepared, inference).Run(folded);
+}
+
+}  // namespace doppio::executor

@@ -1,0 +1,168 @@
+#include "doppio/workspace/graph/analysis.h"
+
+#include <algorithm>
+
+namespace doppio {
+namespace {
+
+bool Connects(const Port& port, Edges edges) {
+  return edges == Edges::kAll ||
+         !port.Is(edges == Edges::kElements ? kShapeOnly : kNoGradient);
+}
+
+std::vector<bool> Marked(const Graph& graph, const Values& values) {
+  std::vector<bool> marked(graph.num_values());
+  for (const Value value : values) {
+    if (value) marked[value.id] = true;
+  }
+  return marked;
+}
+
+// Calls visit(id) for each of the node's inputs, or outputs, that counts.
+template <class Visit>
+void ForInputs(const Node& node, Edges edges, Visit visit) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i] &&
+        (edges == Edges::kAll || Connects(node.schema().input(i), edges)))
+      visit(node.inputs[i].id);
+  }
+}
+template <class Visit>
+void ForOutputs(const Node& node, Edges edges, Visit visit) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i] &&
+        (edges == Edges::kAll || Connects(node.schema().output(i), edges)))
+      visit(node.outputs[i].id);
+  }
+}
+
+}  // namespace
+
+std::vector<bool> Descendants(const Graph& graph, const Values& values,
+                              Edges edges) {
+  std::vector<bool> marked = Marked(graph, values);
+  for (const Node& node : graph.nodes) {
+    bool any = false;
+    ForInputs(node, edges, [&](int id) { any |= marked[id]; });
+    if (any) ForOutputs(node, edges, [&](int id) { marked[id] = true; });
+  }
+  return marked;
+}
+
+std::vector<bool> Ancestors(const Graph& graph, const Values& values,
+                            Edges edges) {
+  std::vector<bool> marked = Marked(graph, values);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    bool any = false;
+    ForOutputs(*node, edges, [&](int id) { any |= marked[id]; });
+    if (any) ForInputs(*node, edges, [&](int id) { marked[id] = true; });
+  }
+  return marked;
+}
+
+std::vector<bool> GradientPath(const Graph& graph, const Values& of,
+                               const Values& wrt) {
+  std::vector<bool> path = Descendants(graph, wrt, Edges::kGradients);
+  const std::vector<bool> reached = Ancestors(graph, of, Edges::kGradients);
+  for (size_t id = 0; id < path.size(); ++id)
+    path[id] = path[id] && reached[id];
+  return path;
+}
+
+std::vector<bool> NeededByShapeRules(const Graph& graph) {
+  Values needed;
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size() && !node.kind->run_on_blobs;
+         ++i) {
+      if (node.schema().input(i).Is(kValue)) needed.push_back(node.inputs[i]);
+    }
+  }
+  return Ancestors(graph, needed, Edges::kElements);
+}
+
+std::vector<int> Producers(const Graph& graph) {
+  std::vector<int> producers(graph.num_values(), -1);
+  for (int n = 0; n < std::ssize(graph.nodes); ++n)
+    ForOutputs(graph.nodes[n], Edges::kAll, [&](int id) { producers[id] = n; });
+  return producers;
+}
+
+void RemoveDeadNodes(Graph& graph, const Values& results, Edges edges) {
+  Values roots = results;
+  for (const Node& node : graph.nodes) {
+    if (node.schema().has_effects)
+      ForInputs(node, edges, [&](int id) { roots.push_back({id}); });
+  }
+  const std::vector<bool> live = Ancestors(graph, roots, edges);
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    bool needed = node.schema().has_effects;
+    ForOutputs(node, edges, [&](int id) { needed |= live[id]; });
+    return !needed;
+  });
+  if (edges != Edges::kAll) return;
+  for (Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.outputs.size() && !node.kind->run_on_blobs;
+         ++i) {
+      const Port& port = node.schema().output(i);
+      Value& output = node.outputs[i];
+      if (output && !live[output.id] && port.Is(kOptional) && !port.Is(kSwitch))
+        output = Value();
+    }
+  }
+}
+
+UseLists::UseLists(const Graph& graph)
+    : graph_(&graph), values_(graph.num_values()) {
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) Add(n);
+}
+
+void UseLists::Connect(int node, size_t i) {
+  const Node& user = graph_->nodes[node];
+  Uses& uses = values_[user.inputs[i].id];
+  uses.num_reads += user.Reads(i);
+  links_.push_back({node, uses.last_link});
+  uses.last_link = static_cast<int>(links_.size()) - 1;
+}
+
+void UseLists::Add(int node) {
+  values_.resize(graph_->num_values());
+  present_.resize(graph_->nodes.size());
+  present_[node] = true;
+  const Node& added = graph_->nodes[node];
+  for (size_t i = 0; i < added.inputs.size(); ++i) {
+    if (added.inputs[i]) Connect(node, i);
+  }
+  ForOutputs(added, Edges::kAll, [&](int id) { values_[id].producer = node; });
+}
+
+void UseLists::Remove(int node) {
+  present_[node] = false;
+  const Node& removed = graph_->nodes[node];
+  ForInputs(removed, Edges::kElements,
+            [&](int id) { --values_[id].num_reads; });
+  ForOutputs(removed, Edges::kAll, [&](int id) {
+    if (values_[id].producer == node) values_[id].producer = -1;
+  });
+}
+
+void UseLists::Reconnect(int node, size_t i, Value old) {
+  values_[old.id].num_reads -= graph_->nodes[node].Reads(i);
+  Connect(node, i);
+}
+
+std::vector<int> UseLists::Users(Value value) const {
+  std::vector<int> users;
+  for (int link = values_[value.id].last_link; link >= 0;
+       link = links_[link].previous) {
+    users.push_back(links_[link].node);
+  }
+  std::ranges::sort(users);
+  users.erase(std::unique(users.begin(), users.end()), users.end());
+  std::erase_if(users, [&](int node) {
+    return !present_[node] ||
+           std::ranges::count(graph_->nodes[node].inputs, value) == 0;
+  });
+  return users;
+}
+
+}  // namespace doppio

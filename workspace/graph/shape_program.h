@@ -1,0 +1,61 @@
+#ifndef DOPPIO_WORKSPACE_GRAPH_SHAPE_PROGRAM_H_
+#define DOPPIO_WORKSPACE_GRAPH_SHAPE_PROGRAM_H_
+
+#include <optional>
+#include <vector>
+
+#include "doppio/workspace/graph/inference.h"
+
+namespace doppio {
+
+// The steps of an inference, recorded so that they can be repeated for other
+// shapes. It keeps the nodes that passes have since removed or fused. So the
+// net as written still decides every shape, and what is refused.
+class ShapeProgram {
+ public:
+  // Infers all nodes of the inference's graph, which this is, and numbers them.
+  // It computes what shape rules need. Throws one Error with the mistakes of
+  // all nodes whose inputs are sound. Both must outlive it.
+  ShapeProgram(Graph& graph, Inference& inference);
+
+  // Infers and numbers one more node. It may write a value again, with the type
+  // that it had.
+  void Append(Node& node, Purpose purpose = Purpose::kRun);
+
+  const ParsedOperator& parsed(const Node& node) const {
+    return *parsed_[node.id];
+  }
+  // By Node::id. Null where the node's outputs are unknown.
+  const std::vector<const PreparedOperator*>& prepared() const {
+    return prepared_;
+  }
+
+  // Says that only these nodes will run, so that Replay prepares no others.
+  void SetSchedule(const std::vector<Node>& nodes);
+
+  // Repeats the steps that depend on the inputs, in an inference that started
+  // from the first one and has been given other inputs. Returns the new
+  // prepared(), or nothing if a node refuses its inputs or a value's
+  // ShapePattern differs. Safe from several threads.
+  std::optional<std::vector<const PreparedOperator*>> Replay(
+      Inference& inference) const;
+
+ private:
+  struct Step {
+    const ParsedOperator* op;
+    int id, num_inputs, num_outputs;
+    Purpose purpose;
+  };
+
+  Inference& inference_;
+  std::vector<const ParsedOperator*> parsed_;
+  std::vector<const PreparedOperator*> prepared_;
+  std::vector<Step> steps_;
+  // Of each step in turn: its inputs and outputs, and its outputs' patterns.
+  Values ports_;
+  std::vector<ShapePattern> patterns_;
+};
+
+}  // namespace doppio
+
+#endif  // DOPPIO_WORKSPACE_GRAPH_SHAPE_PROGRAM_H_

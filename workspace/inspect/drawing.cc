@@ -1,0 +1,198 @@
+// Nets as Graphviz graphs.
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+
+#include "doppio/core/error.h"
+#include "doppio/core/sys/file.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/inspect/annotation.h"
+#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/summary.h"
+#include "doppio/workspace/layers/short_name.h"
+
+namespace doppio {
+namespace {
+
+// Within quotes Graphviz gives a meaning to backslashes and HTML entities.
+std::string Escaped(const std::string& name) {
+  std::string text;
+  for (const char c : layers::ShortName(name)) {
+    if (c == '"' || c == '\\') text += '\\';
+    text += c;
+    if (c == '&') text += "amp;";
+  }
+  return text;
+}
+
+class Drawing {
+ public:
+  explicit Drawing(const layers::NetShapes& shapes)
+      : shapes_(shapes),
+        graph_(shapes.graph),
+        producers_(Producers(graph_)),
+        read_(graph_.num_values()) {}
+
+  std::string Finish() && {
+    const NetDef& net = *graph_.source;
+    for (int i = 0; i < net.op_size(); ++i) AddOperator(i, net.op(i));
+    for (const std::string& name : net.external_output()) {
+      if (graph_.Last(name)) AddResult(graph_.Last(name));
+    }
+    for (int i = 0; net.external_output().empty() && i < net.op_size(); ++i) {
+      for (const Value output : graph_.nodes[i].outputs) {
+        if (output && !read_[output.id]) AddResult(output);
+      }
+    }
+    return R"(digraph {
+  graph [fontname=Helvetica fontsize=10 labeljust=l ranksep=0.3 nodesep=0.3]
+  node [fontname=Helvetica fontsize=11 shape=box style="rounded,filled" fillcolor=white height=0.3]
+  edge [fontname=Helvetica fontsize=9 color=gray40 arrowsize=0.7]
+)" + nodes_ +
+           edges_ + "}\n";
+  }
+
+ private:
+  std::string ShapeOf(Value value) const {
+    const std::optional<TensorType>& type = shapes_.types[value.id];
+    if (!type) return "";
+    return type->dtype == DType::kFloat32 ? type->shape.ToString()
+                                          : type->ToString();
+  }
+
+  void AddBlob(const std::string& id, Value value, std::string_view colour) {
+    nodes_ +=
+        fmt::format("  {} [label=\"{}\" shape=ellipse fillcolor=\"{}\"]\n", id,
+                    Escaped(graph_.names[value.id]), colour);
+  }
+
+  void AddEdge(Value value, const std::string& to) {
+    const int producer = producers_[value.id];
+    const std::string from = producer < 0 ? fmt::format("in{}", value.id)
+                                          : fmt::format("op{}", producer);
+    if (producer < 0 && !read_[value.id]) AddBlob(from, value, "#dcefd8");
+    read_[value.id] = true;
+    edges_ +=
+        fmt::format("  {} -> {} [label=\" {}\"]\n", from, to, ShapeOf(value));
+  }
+
+  void AddResult(Value value) {
+    const std::string id = fmt::format("out{}", value.id);
+    AddBlob(id, value, "#fbe6c8");
+    AddEdge(value, id);
+  }
+
+  // Parameters are listed in the box, where they need no edges.
+  void AddOperator(int index, const OperatorDef& def) {
+    const Node& node = graph_.nodes[index];
+    const std::string id = fmt::format("op{}", index);
+    std::string label = Escaped(def.type());
+    const Argument* activation = node.args.Find("activation");
+    if (activation && !activation->strings().empty() &&
+        activation->strings()[0] != "none")
+      label += ", " + Escaped(activation->strings()[0]);
+    for (const Value input : node.inputs) {
+      if (input && shapes_.is_parameter[input.id]) {
+        std::string name = graph_.names[input.id];
+        if (name.starts_with(def.name() + "/"))
+          name.erase(0, def.name().size() + 1);
+        label += fmt::format("\\n{} {}", Escaped(name), ShapeOf(input));
+      } else if (input) {
+        AddEdge(input, id);
+      }
+    }
+    AddInGroups(def, fmt::format("{} [label=\"{}\"]", id, label));
+  }
+
+  // One group for each part of the layer's path. Graphviz merges groups of one
+  // name, so each operator opens its own anew.
+  void AddInGroups(const OperatorDef& def, const std::string& statement) {
+    constexpr int kMostDepth = 16;
+    const std::string type = layers::LayerType(def);
+    const std::string& path = def.name();
+    int depth = 0;
+    nodes_ += "  ";
+    for (size_t start = 0; !type.empty() && start <= path.size();) {
+      const size_t end = ++depth == kMostDepth
+                             ? path.size()
+                             : std::min(path.find('/', start), path.size());
+      const auto [group, is_new] =
+          groups_.try_emplace(path.substr(0, end), groups_.size());
+      nodes_ += fmt::format("subgraph cluster{} {{ ", group->second);
+      if (is_new || end == path.size()) {
+        nodes_ += fmt::format(
+            R"(graph [label="{}{}" style="rounded,filled" color="#9db4cf" )"
+            R"(fillcolor="{}"] )",
+            Escaped(path.substr(start, end - start)),
+            end == path.size() ? ": " + Escaped(type) : "",
+            depth % 2 ? "#eef3fa" : "#dbe6f4");
+      }
+      start = end + 1;
+    }
+    nodes_ += statement + std::string(depth, '}') + "\n";
+  }
+
+  const layers::NetShapes& shapes_;
+  const Graph& graph_;
+  std::vector<int> producers_;
+  std::vector<bool> read_;
+  std::map<std::string, size_t> groups_;
+  std::string nodes_, edges_;
+};
+
+void RunGraphviz(const std::string& drawing, const std::string& svg_path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> input(std::tmpfile(),
+                                                    std::fclose);
+  DOPPIO_ENFORCE(input && std::fputs(drawing.c_str(), input.get()) >= 0 &&
+                     std::fflush(input.get()) == 0 &&
+                     lseek(fileno(input.get()), 0, SEEK_SET) == 0,
+                 "cannot write a temporary file: {}", std::strerror(errno));
+  std::string program = "dot", format = "-Tsvg", output = "-o" + svg_path;
+  char* arguments[] = {program.data(), format.data(), output.data(), nullptr};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(input.get()), STDIN_FILENO);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, "dot", &actions, nullptr, arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  DOPPIO_ENFORCE(error == 0,
+                 "SVG needs Graphviz, whose `dot` cannot be run ({}); install "
+                 "it, or write a .dot file",
+                 std::strerror(error));
+  int status = -1;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  DOPPIO_ENFORCE(status == 0, "Graphviz's `dot` failed");
+}
+
+}  // namespace
+
+std::string NetAsDot(const NetDef& net, const Workspace& workspace,
+                     const NamedTypes& stand_ins) {
+  const layers::NetShapes shapes =
+      layers::InferShapes(net, workspace, stand_ins);
+  return Drawing(shapes).Finish();
+}
+
+void WriteDrawing(const std::string& path, const std::string& drawing) {
+  const std::string extension = Extension(path);
+  if (extension == ".svg") {
+    ReplaceFile(path, [&](const std::string& temporary) {
+      RunGraphviz(drawing, temporary);
+    });
+  } else {
+    DOPPIO_ENFORCE(extension == ".dot" || extension == ".gv",
+                   "{}: a drawing is written as .dot, .gv or .svg", path);
+    WriteFile(path, {drawing});
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,168 @@
+#include "doppio/workspace/inspect/summary.h"
+
+#include <algorithm>
+#include <array>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/workspace/inspect/annotation.h"
+#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/io/json.h"
+#include "doppio/workspace/layers/short_name.h"
+
+namespace doppio {
+namespace {
+
+// "12,345"
+std::string Grouped(int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto i = std::ssize(text) - 3; i > 0; i -= 3) text.insert(i, 1, ',');
+  return text;
+}
+
+bool IsLearnt(const Node& node, size_t input) {
+  const Port& port = node.kind->schema.input(input);
+  const bool is_statistic = node.type().starts_with("SpatialBN") &&
+                            (port.name == "mean" || port.name == "var");
+  return !port.Is(kNoGradient) && !is_statistic;
+}
+
+// Counts each parameter once a row, and once in all.
+class ParameterCounter {
+ public:
+  explicit ParameterCounter(const layers::NetShapes& shapes)
+      : shapes_(shapes), last_row_(shapes.types.size(), -1) {}
+
+  void Count(const Node& node, int64_t index, Summary::Row& row) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value input = node.inputs[i];
+      if (!input || !shapes_.is_parameter[input.id] ||
+          last_row_[input.id] == index || node.kind->run_on_blobs)
+        continue;
+      const TensorType& type = *shapes_.types[input.id];
+      if (!IsFloat(type.dtype) || !IsLearnt(node, i)) continue;
+      (last_row_[input.id] < 0 ? row.parameters : row.shared_parameters) +=
+          type.shape.size();
+      last_row_[input.id] = index;
+    }
+  }
+
+ private:
+  const layers::NetShapes& shapes_;
+  std::vector<int64_t> last_row_;
+};
+
+}  // namespace
+
+Summary Summarize(const NetDef& net, const Workspace& workspace,
+                  const NamedTypes& stand_ins, const Device* device) {
+  const layers::NetShapes shapes = layers::InferShapes(
+      net, workspace, stand_ins, false, device ? *device : CpuDevice());
+  DOPPIO_ENFORCE(
+      shapes.missing.empty(),
+      "the net reads {}, for which there is neither data nor a shape",
+      Join(shapes.missing));
+  Summary summary = {.peak_activation_bytes = shapes.peak_bytes};
+  ParameterCounter counter(shapes);
+  for (int i = 0; i < net.op_size(); ++i) {
+    const OperatorDef& def = net.op(i);
+    const Node& node = shapes.graph.nodes[i];
+    const std::string layer = layers::LayerType(def);
+    if (layer.empty() || i == 0 || def.name() != net.op(i - 1).name() ||
+        layer != layers::LayerType(net.op(i - 1))) {
+      summary.layers.push_back({def.name().empty() && def.output_size() > 0
+                                    ? def.output(0)
+                                    : def.name(),
+                                layer.empty() ? def.type() : layer});
+    }
+    Summary::Row& row = summary.layers.back();
+    const auto result = std::ranges::find_if(
+        node.outputs, [](Value output) { return output.id >= 0; });
+    row.shape.reset();
+    if (result != node.outputs.end() && shapes.types[result->id])
+      row.shape = shapes.types[result->id]->shape;
+    if (device)
+      row.devices.insert(shapes.devices[i].begin(), shapes.devices[i].end());
+    counter.Count(node, std::ssize(summary.layers), row);
+    DOPPIO_ENFORCE(shapes.multiply_adds[i] < 0x1p63,
+                   "{} has too many multiply-adds to count",
+                   shapes.graph.Place(node));
+    row.multiply_adds = CheckedAdd(
+        row.multiply_adds, static_cast<int64_t>(shapes.multiply_adds[i]));
+  }
+  for (const Summary::Row& row : summary.layers) {
+    summary.parameters += row.parameters;
+    summary.multiply_adds =
+        CheckedAdd(summary.multiply_adds, row.multiply_adds);
+  }
+  return summary;
+}
+
+std::string Summary::ToString() const {
+  constexpr int kColumns = 6, kFirstNumber = 3;
+  const bool placed = std::ranges::any_of(
+      layers, [](const Row& row) { return !row.devices.empty(); });
+  const int shown = placed ? kColumns : kColumns - 1;
+  using Line = std::array<std::string, kColumns>;
+  std::vector<Line> lines = {{"Layer", "Type", "Output shape", "Parameters",
+                              "Multiply-adds", "Device"},
+                             {}};
+  for (const Row& row : layers) {
+    std::string count = Grouped(row.parameters);
+    if (row.shared_parameters > 0) {
+      count = fmt::format("{}({} shared)", row.parameters ? count + " " : "",
+                          Grouped(row.shared_parameters));
+    }
+    lines.push_back(
+        {layers::ShortName(row.name), layers::ShortName(row.type),
+         row.shape ? row.shape->ToString() : "?", count,
+         Grouped(row.multiply_adds),
+         Join(std::vector(row.devices.begin(), row.devices.end()))});
+  }
+  lines.emplace_back();
+  lines.push_back(
+      {"Total", "", "", Grouped(parameters), Grouped(multiply_adds)});
+
+  const auto width = [](const std::string& cell) {
+    return std::ranges::count_if(cell, layers::StartsCharacter);
+  };
+  std::array<int64_t, kColumns> widths = {};
+  for (const Line& line : lines) {
+    for (int c = 0; c < kColumns; ++c)
+      widths[c] = std::max<int64_t>(widths[c], width(line[c]));
+  }
+  std::string text;
+  for (const Line& line : lines) {
+    for (int c = 0; c < shown; ++c) {
+      const std::string gap(widths[c] - width(line[c]),
+                            line == Line() ? '-' : ' ');
+      text += c < kFirstNumber ? line[c] + gap : gap + line[c];
+      text += c + 1 < shown ? "  " : "\n";
+    }
+  }
+  text += fmt::format("Peak activation memory: {} bytes\n",
+                      Grouped(peak_activation_bytes));
+  if (std::ranges::any_of(layers, [](const Row& row) { return !row.shape; }))
+    text += "Only a run can tell a shape marked ?, and the work in its row.\n";
+  return text;
+}
+
+std::string Summary::ToJson() const {
+  Json rows = Json::List();
+  for (const Row& row : layers) {
+    Json item = Json::Object().Set("name", row.name).Set("type", row.type);
+    if (row.shape) item.Set("shape", Json::ListOf(*row.shape));
+    if (!row.devices.empty()) item.Set("devices", Json::ListOf(row.devices));
+    rows.Add(item.Set("parameters", row.parameters)
+                 .Set("shared_parameters", row.shared_parameters)
+                 .Set("multiply_adds", row.multiply_adds));
+  }
+  return Json::Object()
+      .Set("layers", rows)
+      .Set("parameters", parameters)
+      .Set("multiply_adds", multiply_adds)
+      .Set("peak_activation_bytes", peak_activation_bytes)
+      .ToString();
+}
+
+}  // namespace doppio

@@ -1,0 +1,50 @@
+// The rewrites that make a graph faster. Each gives the same results, up to
+// rounding, and knows operators by the traits in their schemas.
+
+#ifndef DOPPIO_WORKSPACE_PASSES_PASSES_H_
+#define DOPPIO_WORKSPACE_PASSES_PASSES_H_
+
+#include <string_view>
+
+#include "doppio/workspace/passes/rewriter.h"
+
+namespace doppio::passes {
+
+// Drops each node that repeats an earlier one, unless it writes one of
+// `results`. It needs no types, so it comes before inference. No node may work
+// on whole blobs.
+void MergeCommonSubexpressions(Graph& graph, const Values& results);
+
+// Readers of a view that changes nothing read what it views, and each other
+// view gets a node of its own.
+void SimplifyViews(Rewriter& graph);
+
+// Merges a Mul or an Add along the channels into the scaling before it. Nets
+// that come from Caffe follow each batch normalisation with both.
+void MergeChannelScalings(Rewriter& graph);
+
+// Keeps images with their channels last from one operator to the next.
+void MoveChannelsLast(Rewriter& graph);
+
+// Moves a bias, a scaling, a residual sum or an activation into the operator
+// before it.
+void FuseEpilogues(Rewriter& graph);
+
+// Moves a Formula into the one that alone reads its results.
+void FuseFormulas(Rewriter& graph);
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Rewriter&);
+};
+
+// In the order in which they run.
+inline constexpr Pass kPasses[] = {{"views", SimplifyViews},
+                                   {"channel scalings", MergeChannelScalings},
+                                   {"channels last", MoveChannelsLast},
+                                   {"epilogues", FuseEpilogues},
+                                   {"formulas", FuseFormulas}};
+
+}  // namespace doppio::passes
+
+#endif  // DOPPIO_WORKSPACE_PASSES_PASSES_H_

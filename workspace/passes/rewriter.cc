@@ -1,0 +1,169 @@
+#include "doppio/workspace/passes/rewriter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "doppio/core/internal/log.h"
+
+namespace doppio::passes {
+
+Rewriter::Rewriter(Graph& graph, const Inference& inference,
+                   ShapeProgram& program, Values results)
+    : graph_(graph),
+      inference_(inference),
+      program_(program),
+      results_(std::move(results)),
+      uses_(graph) {}
+
+void Rewriter::Run(void (*pass)(Rewriter&)) {
+  num_nodes_ = static_cast<int>(graph_.nodes.size());
+  erased_.assign(num_nodes_, false);
+  added_.clear();
+  changed_ = false;
+  pass(*this);
+  graph_.origin = -1;
+  if (!changed_) return;
+  PutInOrder();
+  RemoveDeadNodes(graph_, results_, Edges::kElements);
+  uses_ = UseLists(graph_);
+}
+
+void Rewriter::PutInOrder() {
+  std::ranges::sort(added_);
+  std::vector<Node> nodes;
+  nodes.reserve(std::ranges::count(erased_, false));
+  const auto take = [&](int n) {
+    if (!erased_[n]) nodes.push_back(std::move(graph_.nodes[n]));
+  };
+  auto added = added_.begin();
+  for (int n = 0; n < num_nodes_; ++n) {
+    for (; added != added_.end() && added->first == n; ++added)
+      take(added->second);
+    take(n);
+  }
+  graph_.nodes = std::move(nodes);
+}
+
+void Rewriter::MoveTo(int n) {
+  visited_ = n;
+  graph_.origin = node(n).origin;
+}
+
+bool Rewriter::IsComputed(Value value) const {
+  return !inference_[value].source && !pattern(value).is_constant;
+}
+
+bool Rewriter::Computes(int n) const {
+  return node(n).schema().has_effects ||
+         std::ranges::any_of(node(n).outputs, [&](Value output) {
+           return output && pattern(output).view_of == ShapePattern::kWritten &&
+                  !pattern(output).is_constant;
+         });
+}
+
+bool Rewriter::OnSameDevice(int a, int b) const {
+  return prepared(a).context.device == prepared(b).context.device;
+}
+
+const kernels::Expression* Rewriter::ExpressionOf(int n) {
+  const auto is_view = [&](Value v) { return v && pattern(v).view_of >= 0; };
+  if (node(n).type() != "Formula" || !Computes(n) ||
+      std::ranges::any_of(node(n).outputs, is_view)) {
+    return nullptr;
+  }
+  const ParsedOperator* const op = &program_.parsed(node(n));
+  auto found = expressions_.find(op);
+  if (found == expressions_.end())
+    found =
+        expressions_
+            .emplace(op, kernels::Expression::Parse(node(n).Text("formula")))
+            .first;
+  return &found->second;
+}
+
+std::optional<kernels::Function> Rewriter::FunctionOf(int n) {
+  const kernels::Expression* const e = ExpressionOf(n);
+  if (!e || e->results.size() != 1) return std::nullopt;
+  const kernels::Term& term = (*e)[e->results[0]];
+  constexpr int kInputs[] = {0, 1, 2};
+  const std::span<const int> operands = term.operands();
+  if (std::ssize(operands) != e->num_inputs() ||
+      !std::is_permutation(operands.begin(), operands.end(), kInputs)) {
+    return std::nullopt;
+  }
+  return term.function;
+}
+
+std::optional<Node> Rewriter::Apply(const AnyEquivalenceRule& rule,
+                                    int n) const {
+  if (!rule) return std::nullopt;
+  Node result = node(n);
+  std::vector<int> ranks;
+  for (const Value input : result.inputs)
+    ranks.push_back(input ? pattern(input).rank : 0);
+  std::optional<Equivalent> equivalent =
+      rule(program_.parsed(result).object.get(), result.args, ranks);
+  if (!equivalent) return std::nullopt;
+  result.args = std::move(equivalent->args);
+  if (equivalent->type.empty()) return result;
+  result.kind = graph_.registry->Find(equivalent->type);
+  if (!result.kind || std::ranges::count(result.kind->types,
+                                         pattern(result.inputs[0]).dtype) == 0)
+    return std::nullopt;
+  return result;
+}
+
+void Rewriter::InferLastNode() {
+  const int n = static_cast<int>(graph_.nodes.size()) - 1;
+  try {
+    program_.Append(graph_.nodes[n]);
+  } catch (Error& error) {
+    error.AddContext(graph_.Place(node(n)));
+    throw;
+  }
+  uses_.Add(n);
+  erased_.push_back(false);
+  added_.emplace_back(visited_, n);
+  changed_ = true;
+}
+
+Values Rewriter::Append(std::string_view type, const Values& inputs,
+                        const Arguments& args, int count) {
+  Values outputs = graph_.Op(type, inputs, args, count);
+  InferLastNode();
+  return outputs;
+}
+
+void Rewriter::Add(Node node) {
+  graph_.nodes.push_back(std::move(node));
+  InferLastNode();
+}
+
+void Rewriter::Erase(int n) {
+  uses_.Remove(n);
+  erased_[n] = changed_ = true;
+}
+
+void Rewriter::ReplaceUses(Value from, Value to) {
+  for (const int user : uses_.Users(from)) {
+    Values& inputs = graph_.nodes[user].inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] != from) continue;
+      inputs[i] = to;
+      uses_.Reconnect(user, i, from);
+    }
+    changed_ = true;
+  }
+}
+
+void Rewriter::LogFusion(int n, int other, std::string_view refusal) const {
+  if (refusal.empty()) {
+    DOPPIO_LOG("fused {} with {}", graph_.Place(node(n)),
+               graph_.Place(node(other)));
+  } else {
+    DOPPIO_LOG("did not fuse {} with {}: {}", graph_.Place(node(n)),
+               graph_.Place(node(other)), refusal);
+  }
+}
+
+}  // namespace doppio::passes

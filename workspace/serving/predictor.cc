@@ -1,0 +1,355 @@
+#include "doppio/workspace/predictor.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/random_state.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/executor/session.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/inference_form.h"
+
+namespace doppio {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool Contains(const Names& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void EnforceDistinct(const Names& names, std::string_view what) {
+  std::set<std::string_view> seen;
+  for (const std::string& name : names) {
+    DOPPIO_ENFORCE(seen.insert(name).second, "the {} \"{}\" is named twice",
+                   what, name);
+  }
+}
+
+Names DefaultOutputs(const NetDef& net) {
+  const auto& names = net.external_output().empty()
+                          ? net.op().rbegin()->output()
+                          : net.external_output();
+  Names outputs;
+  for (const std::string& name : names) {
+    if (!name.empty() && !Contains(outputs, name)) outputs.push_back(name);
+  }
+  return outputs;
+}
+
+// The part of a net that the outputs need, and what a run must do around it.
+struct Function {
+  Function(const Workspace& weights, const NetDef& whole,
+           const PredictorOptions& options);
+
+  NetDef net;
+  Names inputs, outputs;
+  // The blobs that it reads and later writes, so that each run needs a copy.
+  std::set<std::string> overwritten;
+  std::set<std::string> read;
+  bool is_random = false;
+
+ private:
+  void ChooseInputs(const Workspace& weights, const Graph& graph,
+                    const Names& needed);
+};
+
+Function::Function(const Workspace& weights, const NetDef& whole,
+                   const PredictorOptions& options)
+    : net(InferenceForm(whole, weights.registry())),
+      inputs(options.inputs),
+      outputs(options.outputs) {
+  DOPPIO_ENFORCE(net.op_size() > 0, "the net has no operators");
+  Graph graph = ToGraph(net, weights.registry());
+  if (outputs.empty()) outputs = DefaultOutputs(net);
+  DOPPIO_ENFORCE(!outputs.empty(), "the net has no outputs");
+  EnforceDistinct(inputs, "input");
+  EnforceDistinct(outputs, "output");
+  Values results;
+  for (const std::string& name : outputs) {
+    DOPPIO_ENFORCE(
+        graph.Last(name) || std::ranges::count(net.external_input(), name) > 0,
+        "the net has no output \"{}\"{}", name, Suggestion(name, graph.names));
+    results.push_back(graph.Read(name));
+  }
+  RemoveDeadNodes(graph, results);
+
+  Names needed;
+  const auto need = [&](const Values& values) {
+    for (const Value value : values) {
+      if (!value) continue;
+      const std::string& name = graph.names[value.id];
+      if (graph.Fed(name) == value && read.insert(name).second)
+        needed.push_back(name);
+    }
+  };
+  net.clear_op();
+  for (const Node& node : graph.nodes) {
+    need(node.inputs);
+    *net.add_op() = graph.source->op(node.origin);
+  }
+  need(results);
+  ChooseInputs(weights, graph, needed);
+  // A training net's updates are gone by now, so its weights stay shared.
+  const Graph kept = ToGraph(net, weights.registry());
+  for (const std::string& name : needed) {
+    if (kept.Last(name) != kept.Fed(name)) overwritten.insert(name);
+  }
+  ExpandComposites(graph);
+  is_random = std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.kind->is_random() || node.kind->run_on_blobs;
+  });
+}
+
+void Function::ChooseInputs(const Workspace& weights, const Graph& graph,
+                            const Names& needed) {
+  Names known(net.external_input().begin(), net.external_input().end());
+  known.insert(known.end(), needed.begin(), needed.end());
+  for (const std::string& name : inputs) {
+    DOPPIO_ENFORCE(graph.Fed(name) || Contains(known, name),
+                   "the net has no input \"{}\"{}", name,
+                   Suggestion(name, known));
+  }
+  const bool are_named = !inputs.empty();
+  for (const std::string& name : known) {
+    const Blob* blob = weights.FindBlob(name);
+    const bool is_weight = blob && (blob->is_parameter() || !blob->is_tensor());
+    if (!read.contains(name) || is_weight || Contains(inputs, name)) continue;
+    DOPPIO_ENFORCE(!are_named,
+                   "the outputs need \"{}\", which is neither an input nor a "
+                   "parameter",
+                   name);
+    inputs.push_back(name);
+  }
+}
+
+Tensor View(const Tensor& tensor) {
+  return Tensor::Borrow(tensor.dtype(), tensor.shape(),
+                        const_cast<void*>(tensor.raw()), tensor.memory());
+}
+
+// What one thread at a time runs in.
+struct alignas(Memory::kAlignment) Session {
+  struct Port {
+    // Has the net write to `target` if it can, and never to an earlier one. The
+    // last run shows which memory it computes in.
+    void WriteTo(const Tensor* target) {
+      const bool borrowed = std::exchange(
+          borrows, in_place && target && blob->is_tensor() &&
+                       &target->memory() == &blob->tensor().memory());
+      if (borrows) {
+        blob->mutable_tensor() = View(*target);
+      } else if (borrowed) {
+        blob->Clear();
+      }
+    }
+
+    Blob* blob;
+    bool in_place;  // Whether the net may use the caller's memory for it.
+    bool borrows = false;
+  };
+
+  Session(const Workspace& weights, const Function& function,
+          std::shared_ptr<const executor::CompiledNet> compiled)
+      : workspace(&weights), net(std::move(compiled), workspace) {
+    for (const std::string& name : function.inputs) {
+      inputs.push_back(
+          {&workspace.MutableBlob(name), !function.overwritten.contains(name)});
+    }
+    for (const std::string& name : function.outputs) {
+      outputs.push_back(
+          {&workspace.MutableBlob(name), !function.read.contains(name)});
+    }
+    for (const std::string& name : function.overwritten) {
+      if (!Contains(function.inputs, name))
+        state.emplace_back(&workspace.MutableBlob(name),
+                           &weights.GetBlob(name));
+    }
+    if (function.is_random) random = &workspace.MutableBlob(kRandomStateBlob);
+  }
+
+  std::atomic<bool> busy = false;
+  std::atomic<std::thread::id> last_user;
+  Session* next = nullptr;
+
+  Workspace workspace;
+  executor::Session net;
+  std::vector<Port> inputs, outputs;
+  std::vector<std::pair<Blob*, const Blob*>> state;  // Its own, and the source.
+  Blob* random = nullptr;
+};
+
+struct Release {
+  void operator()(Session* session) const {
+    session->busy.store(false, std::memory_order_release);
+  }
+};
+using Lease = std::unique_ptr<Session, Release>;
+
+void EnforceUsable(std::span<const Tensor> tensors, const Names& names,
+                   std::string_view what) {
+  DOPPIO_ENFORCE(tensors.size() == names.size(), "the {}s are [{}], got {}",
+                 what, Join(names), tensors.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& tensor = tensors[i];
+    const auto address = reinterpret_cast<uintptr_t>(tensor.raw());
+    const size_t alignment =
+        VisitDType(tensor.dtype(), [](auto x) { return alignof(decltype(x)); });
+    DOPPIO_ENFORCE(address || tensor.size() == 0,
+                   "the {} \"{}\" is {}, but its address is null", what,
+                   names[i], tensor.type().ToString());
+    DOPPIO_ENFORCE((address & (alignment - 1)) == 0,
+                   "the {} \"{}\" is not aligned to the {} bytes that {} needs",
+                   what, names[i], alignment, tensor.dtype());
+  }
+}
+
+bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto x = reinterpret_cast<uintptr_t>(a.raw()),
+             y = reinterpret_cast<uintptr_t>(b.raw());
+  return std::max(x, y) < std::min(x + a.bytes(), y + b.bytes());
+}
+
+}  // namespace
+
+struct Predictor::State {
+  State(const Workspace& weights, const NetDef& net,
+        const PredictorOptions& options)
+      : weights(weights),
+        function(weights, net, options),
+        compiled(std::make_shared<executor::CompiledNet>(
+            weights, function.net,
+            NetOptions{function.outputs, options.device, options.threads})) {
+    if (weights.Has(kRandomStateBlob)) {
+      const auto numbers = weights.Fetch(kRandomStateBlob).ToVector<int64_t>();
+      DOPPIO_ENFORCE(numbers.size() == 2, "{} must be int64 [2]",
+                     kRandomStateBlob);
+      seed = numbers[0];
+      runs = numbers[1];
+    }
+    sessions = new Session(weights, function, compiled);
+  }
+  ~State() {
+    for (Session* s = sessions; s;) delete std::exchange(s, s->next);
+  }
+
+  // A thread gets its last session if it can, which is prepared for its shapes.
+  // There are as many as there have ever been runs at once.
+  Lease Acquire() {
+    const std::thread::id me = std::this_thread::get_id();
+    for (const bool any : {false, true}) {
+      for (Session* s = sessions.load(); s; s = s->next) {
+        if (!any && s->last_user.load(std::memory_order_relaxed) != me)
+          continue;
+        if (s->busy.exchange(true, std::memory_order_acquire)) continue;
+        if (any) s->last_user = me;
+        return Lease(s);
+      }
+    }
+    auto* added = new Session(weights, function, compiled);
+    added->busy = true;
+    added->last_user = me;
+    added->next = sessions;
+    while (!sessions.compare_exchange_weak(added->next, added)) {
+    }
+    return Lease(added);
+  }
+
+  void Feed(Session& session, std::span<const Tensor> inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Tensor& tensor = session.inputs[i].blob->mutable_tensor();
+      if (session.inputs[i].in_place) {
+        tensor = View(inputs[i]);
+      } else {
+        tensor = inputs[i];
+      }
+    }
+    for (const auto& [own, source] : session.state) *own = *source;
+    if (session.random) {  // One counter, so that no two threads draw the same.
+      Tensor& tensor = session.random->mutable_tensor();
+      tensor.Reset({DType::kInt64, {2}});
+      std::ranges::copy(std::array{seed, runs++}, tensor.data<int64_t>());
+    }
+  }
+
+  std::unique_ptr<Workspace> own_weights;
+  const Workspace& weights;
+  const Function function;
+  const std::shared_ptr<const executor::CompiledNet> compiled;
+  std::atomic<Session*> sessions = nullptr;
+  int64_t seed = 0;
+  std::atomic<int64_t> runs = 0;
+};
+
+Predictor::Predictor(const Workspace& weights, const NetDef& net,
+                     const PredictorOptions& options)
+    : state_(std::make_unique<State>(weights, net, options)) {}
+
+Predictor::Predictor(std::unique_ptr<Workspace> weights, const NetDef& net,
+                     const PredictorOptions& options)
+    : Predictor(*weights, net, options) {
+  state_->own_weights = std::move(weights);
+}
+
+Predictor::Predictor(Predictor&&) noexcept = default;
+Predictor& Predictor::operator=(Predictor&&) noexcept = default;
+Predictor::~Predictor() = default;
+
+const Names& Predictor::inputs() const { return state_->function.inputs; }
+const Names& Predictor::outputs() const { return state_->function.outputs; }
+
+void Predictor::Run(std::span<const Tensor> inputs,
+                    std::span<Tensor> outputs) const {
+  const Function& function = state_->function;
+  EnforceUsable(inputs, function.inputs, "input");
+  EnforceUsable(outputs, function.outputs, "output");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto overlaps = [&](const Tensor& t) {
+      return Overlap(t, outputs[i]);
+    };
+    DOPPIO_ENFORCE(std::ranges::none_of(inputs, overlaps) &&
+                       std::ranges::none_of(outputs.first(i), overlaps),
+                   "the output \"{}\" overlaps an input or another output",
+                   function.outputs[i]);
+  }
+  const Lease session = state_->Acquire();
+  state_->Feed(*session, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    session->outputs[i].WriteTo(&outputs[i]);
+  session->net.Run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Blob& own = *session->outputs[i].blob;
+    const Tensor& result = own.is_tensor()
+                               ? own.tensor()
+                               : session->workspace.Get(function.outputs[i]);
+    Tensor& output = outputs[i];
+    DOPPIO_ENFORCE(result.type() == output.type(),
+                   "the output \"{}\" is {}, but its buffer is {}",
+                   function.outputs[i], result.type().ToString(),
+                   output.type().ToString());
+    if (result.raw() == output.raw()) continue;
+    CopyBytes(result.memory(), result.raw(), output.memory(), output.raw(),
+              output.bytes());
+  }
+}
+
+std::vector<Tensor> Predictor::Run(std::span<const Tensor> inputs) const {
+  EnforceUsable(inputs, state_->function.inputs, "input");
+  const Lease session = state_->Acquire();
+  state_->Feed(*session, inputs);
+  for (Session::Port& output : session->outputs) output.WriteTo(nullptr);
+  session->net.Run();
+  std::vector<Tensor> results;
+  for (const std::string& name : outputs())
+    results.push_back(session->workspace.Fetch(name));
+  return results;
+}
+
+}  // namespace doppio
