@@ -1,2 +1,4 @@
-add_executable(long_nets EXCLUDE_FROM_ALL long_nets.cc)
-target_link_libraries(long_nets PRIVATE doppio)
+foreach(name long_nets new_shapes)
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc)
+  target_link_libraries(${name} PRIVATE doppio)
+endforeach()

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/preparation.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/operator.h"
 
@@ -76,13 +76,16 @@ TEST(Registry, ReportsEveryBadArgument) {
 TEST(Registry, TypesAreCheckedAgainstRun) {
   const Registry registry = WithPick();
   const auto prepare = [&](DType second) {
-    return Shapes(registry.Get("Pick"), Context(),
-                  {{true, {DType::kInt64, {1}}},
-                   {true, {DType::kFloat64, {1}}},
-                   {true, {second, {1}}}},
-                  {{true}});
+    const TensorType types[] = {
+        {DType::kInt64, {1}}, {DType::kFloat64, {1}}, {second, {1}}};
+    internal::Preparation call = {
+        .kind = &registry.Get("Pick"),
+        .inputs = {{&types[0]}, {&types[1]}, {&types[2]}},
+        .outputs = {{true}}};
+    call.Run(call.kind->Create({}).get());
+    return call.type;
   };
-  EXPECT_EQ(prepare(DType::kFloat64).type(), DType::kFloat64);
+  EXPECT_EQ(prepare(DType::kFloat64), DType::kFloat64);
   EXPECT_THAT(
       [&] { prepare(DType::kFloat32); },
       ThrowsMessage<Error>(HasSubstr("X must be float64, got float32")));

@@ -1,57 +1,19 @@
-// Counts every call of the C library's allocator, which `new` and the
-// aligned forms all end in.
-
 #include <gtest/gtest.h>
 
-#include <atomic>
 #include <filesystem>
 
 #include "../../examples/register_allocation/learn/observation.h"
 #include "doppio/core/random.h"
+#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
+#include "doppio/tests/count_allocations.h"
 #include "doppio/workspace/backward.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/predictor.h"
 #include "doppio/workspace/train/trainer.h"
 
-namespace {
-std::atomic<int64_t> allocations = 0;
-}
-
-#ifdef __SANITIZE_ADDRESS__
-extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) {
-  ++allocations;
-}  // NOLINT
-#else
-// NOLINTBEGIN: these names are the C library's.
-extern "C" {
-void* __libc_malloc(size_t);
-void* __libc_calloc(size_t, size_t);
-void* __libc_realloc(void*, size_t);
-void* __libc_memalign(size_t, size_t);
-void* malloc(size_t n) { return ++allocations, __libc_malloc(n); }
-void* calloc(size_t m, size_t n) { return ++allocations, __libc_calloc(m, n); }
-void* realloc(void* p, size_t n) { return ++allocations, __libc_realloc(p, n); }
-void* memalign(size_t a, size_t n) {
-  return ++allocations, __libc_memalign(a, n);
-}
-void* aligned_alloc(size_t a, size_t n) { return memalign(a, n); }
-int posix_memalign(void** p, size_t a, size_t n) {
-  return (*p = memalign(a, n)) ? 0 : ENOMEM;
-}
-}
-// NOLINTEND
-#endif
-
 namespace doppio {
 namespace {
-
-template <class Body>
-int64_t AllocationsIn(const Body& body) {
-  const int64_t before = allocations;
-  body();
-  return allocations - before;
-}
 
 int64_t Threads() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/task"),
@@ -122,6 +84,35 @@ TEST(Allocation, NoneAfterTheFirstRun) {
       EXPECT_EQ(AllocationsIn(serve), 0) << n << " on " << threads;
     }
   }
+}
+
+TEST(Allocation, NoneAtShapesSeenLately) {
+  Workspace workspace;
+  FeedModel(workspace, 8);
+  NetDef def = Model();
+  // A second stage, whose shape depends on computed data.
+  for (const OperatorDef& op :
+       {MakeOperator("ReduceMax", {"labels"}, {"most"}),
+        MakeOperator("ConstantFill", {"most"}, {"filled"},
+                     {{"input_as_shape", 1}}),
+        MakeOperator("Softmax", {"h"}, {"scores"})}) {
+    *def.add_op() = op;
+  }
+  Net net(workspace, def, {.outputs = {"entropy", "filled", "scores"}});
+  std::vector<std::pair<Tensor, Tensor>> batches;
+  for (const int64_t rows : {3, 1, 40, 7, 16}) {
+    batches.emplace_back(Tensor::Zeros(DType::kFloat32, {rows, 2, 5, 5}),
+                         Tensor::Zeros(DType::kInt32, {rows}));
+  }
+  const auto serve = [&] {
+    for (const auto& [images, labels] : batches) {
+      workspace.Feed("images", images);
+      workspace.Feed("labels", labels);
+      net.Run();
+    }
+  };
+  serve();
+  EXPECT_EQ(AllocationsIn(serve), 0);
 }
 
 TEST(Allocation, NoneInATrainingStep) {

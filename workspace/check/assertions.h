@@ -95,7 +95,7 @@ inline testing::AssertionResult PassesChecks(std::string_view type,
                                              const CheckOptions& options = {}) {
   const CheckReport report =
       CheckOperator(type, internal::LeavingFiles(options));
-  const bool exempt = options.registry->Get(type).run_on_blobs &&
+  const bool exempt = report.works_on_blobs &&
                       std::ranges::count(report.results, Verdict::kFailed,
                                          &CheckResult::verdict) == 0;
   return internal::Asserted(exempt || Passed({report}), report);

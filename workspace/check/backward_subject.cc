@@ -98,28 +98,27 @@ class FreshNames {
   std::unordered_set<std::string> taken_;
 };
 
-// Whether `message` is an operator's own refusal, and not a mistake in a rule.
-bool IsDeliberate(const std::string& message, const Subject& subject,
-                  const Tensors& outputs, const Derivative& derivative) {
-  const auto mentions = [&](const std::string& words) {
-    return !words.empty() && message.find(words) != std::string::npos;
-  };
-  bool rule_threw = false;
+// Whether the backward pass is refused by an operator's own choice, and not by
+// a mistake in a rule. It is tried again with rules that say which.
+bool IsDeliberate(const Subject& subject, const Tensors& outputs,
+                  const Derivative& derivative) {
+  bool refused = false;
   Registry watched = *subject.registry;
   for (const std::string& name : watched.Names()) {
     const OperatorKind& kind = subject.registry->Get(name);
-    if (mentions(kind.schema.no_gradient_reason)) return true;
-    if (!mentions(name)) continue;
-    if (!kind.gradient) {
-      const bool exempt = !kind.schema.gradient_of.empty() || kind.run_on_blobs;
-      if (exempt && !kind.expand && mentions("no gradient")) return true;
-      continue;
-    }
+    const bool is_exempt = !kind.schema.no_gradient_reason.empty() ||
+                           !kind.schema.gradient_of.empty() ||
+                           kind.run_on_blobs;
+    if (!kind.gradient && (kind.expand || !is_exempt)) continue;
     OperatorKind spy = kind;
     spy.gradient = [&](const void* op, GradientBuilder& g) {
-      rule_threw = true;
-      kind.gradient(op, g);
-      rule_threw = false;
+      try {
+        DOPPIO_ENFORCE(kind.gradient, "it has no rule");
+        kind.gradient(op, g);
+      } catch (const Error&) {
+        refused = true;
+        throw;
+      }
     };
     watched.Replace(std::move(spy));
   }
@@ -128,7 +127,7 @@ bool IsDeliberate(const std::string& message, const Subject& subject,
   try {
     Backward(again, outputs, derivative, Random());
   } catch (const Error&) {
-    return rule_threw;
+    return refused;
   }
   return false;
 }
@@ -218,8 +217,7 @@ std::optional<Subject> TryBackward(const Subject& subject,
         accepted.insert(accepted.end(), group.begin(), group.end());
       } catch (const Error& error) {
         // Outputs after the first may be saved for the backward pass alone.
-        if (accepted.empty() &&
-            !IsDeliberate(error.what(), subject, outputs, alone)) {
+        if (accepted.empty() && !IsDeliberate(subject, outputs, alone)) {
           throw;
         }
         note = error.what();

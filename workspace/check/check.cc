@@ -294,7 +294,9 @@ CheckReport CheckOperator(std::string_view type, const CheckOptions& options) {
   } catch (const Error& error) {
     examination.Abort(error.what());
   }
-  return examination.Finish();
+  CheckReport report = examination.Finish();
+  report.works_on_blobs = kind.run_on_blobs != nullptr;
+  return report;
 }
 
 std::vector<Tensor> Draw(const std::vector<Sample>& samples, DType type,

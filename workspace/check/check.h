@@ -77,6 +77,8 @@ struct DOPPIO_EXPORT CheckReport {
   std::string name;
   std::array<CheckResult, kAllChecks.size()> results;
   double seconds = 0;
+  // Such an operator, as If or Load, may have no examples.
+  bool works_on_blobs = false;
 };
 
 // Checks an operator on its own examples. Throws only if it is unknown.

@@ -33,7 +33,7 @@ std::string Diagnostics(int verbosity, const NetOptions& options) {
 
 TEST(Diagnostics, AreSilentByDefault) { EXPECT_EQ(Diagnostics(0, {}), ""); }
 
-TEST(Diagnostics, SayWhyANetIsPreparedAndWhatIsFused) {
+TEST(Diagnostics, SayWhyANetIsPlannedAndWhatIsFused) {
   const std::string log = Diagnostics(1, {});
   EXPECT_THAT(log, AllOf(HasSubstr("\"x\" has changed from float32 [1, 2] to "
                                    "float32 [3, 2]"),
@@ -65,7 +65,7 @@ TEST(Diagnostics, SayWhatIsLeftToTheHost) {
 TEST(Diagnostics, ReachAHostThatHasInitialisedGlog) {
   google::InitGoogleLogging("host");
   FLAGS_logtostderr = true;
-  EXPECT_THAT(Diagnostics(1, {}), HasSubstr("preparing"));
+  EXPECT_THAT(Diagnostics(1, {}), HasSubstr("planning"));
   FLAGS_logtostderr = false;
   google::ShutdownGoogleLogging();
 }
