@@ -34,9 +34,9 @@ TEST_F(Program, ExplainsItselfOnlyWhenAsked) {
   const std::string run =
       "run net.pbtxt --input x.csv --params w.npz --output y.npy";
   EXPECT_EQ(Doppio(run), "");
-  EXPECT_THAT(Doppio(run + " --v 1"), HasSubstr("preparing the stage"));
+  EXPECT_THAT(Doppio(run + " --v 1"), HasSubstr("planning the stage"));
   launcher_ = "env GLOG_v=1";
-  EXPECT_THAT(Doppio(run), HasSubstr("preparing the stage"));
+  EXPECT_THAT(Doppio(run), HasSubstr("planning the stage"));
 }
 
 TEST_F(Program, ABackwardPassOfAnyNameKeepsTheTrainingForm) {

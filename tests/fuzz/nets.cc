@@ -5,7 +5,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/preparation.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/shapes.h"
 #include "doppio/core/sys/file.h"
@@ -30,20 +30,37 @@ void EnforceSmall(const Shape& shape) {
   DOPPIO_ENFORCE(shape.size() <= kMostElements, "too large to fuzz");
 }
 
+// Prepares a copy of the operator, to see what it would cost.
+void EnforceCheap(const OperatorKind& kind, const void* op, const Shapes& s) {
+  internal::Preparation call = {&kind, s.context(), false};
+  std::vector<TensorType> types(s.num_inputs());
+  call.inputs.resize(types.size());
+  for (int i = 0; i < s.num_inputs(); ++i) {
+    if (!s.has_input(i)) continue;
+    types[i] = {s.dtype(i), s.input(i)};
+    call.inputs[i] = {&types[i],
+                      kind.schema.input(i).Is(kValue) ? &s.value(i) : nullptr};
+  }
+  for (int i = 0; i < s.num_outputs(); ++i)
+    call.outputs.push_back({s.wants_output(i)});
+  call.Run(kind.clone(op).get());
+  for (const auto& output : call.outputs) EnforceSmall(output.type.shape);
+  DOPPIO_ENFORCE(call.multiply_adds <= kMostMultiplyAdds, "too slow to fuzz");
+}
+
 const Registry& SmallOperators() {
+  static const Registry& all =
+      *new Registry(WithoutFileOperators(DefaultRegistry()));
   static const Registry& registry = *[] {
-    const Registry all = WithoutFileOperators(DefaultRegistry());
-    auto* small = new Registry;
+    auto* small = new Registry(all);
     for (const std::string& name : all.Names()) {
-      if (name == "While" || name == "Print") continue;
-      OperatorKind kind = all.Get(name);
+      const OperatorKind& whole = all.Get(name);
+      OperatorKind kind = whole;
+      kind.schema.is_internal = name == "While" || name == "Print";
       if (kind.prepare) {
-        kind.prepare = [prepare = kind.prepare](void* op, Shapes& s) {
-          prepare(op, s);
-          for (const auto& output : s.outputs())
-            EnforceSmall(output.type.shape);
-          DOPPIO_ENFORCE(s.multiply_adds() <= kMostMultiplyAdds,
-                         "too slow to fuzz");
+        kind.prepare = [&whole](void* op, Shapes& s) {
+          EnforceCheap(whole, op, s);
+          whole.prepare(op, s);
         };
       }
       small->Replace(std::move(kind));

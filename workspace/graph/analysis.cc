@@ -36,6 +36,17 @@ void ForOutputs(const Node& node, Edges edges, Visit visit) {
   }
 }
 
+std::vector<bool> MarkBackwards(const Graph& graph, const Values& values,
+                                Edges outputs, Edges inputs) {
+  std::vector<bool> marked = Marked(graph, values);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    bool any = false;
+    ForOutputs(*node, outputs, [&](int id) { any |= marked[id]; });
+    if (any) ForInputs(*node, inputs, [&](int id) { marked[id] = true; });
+  }
+  return marked;
+}
+
 }  // namespace
 
 std::vector<bool> Descendants(const Graph& graph, const Values& values,
@@ -51,13 +62,7 @@ std::vector<bool> Descendants(const Graph& graph, const Values& values,
 
 std::vector<bool> Ancestors(const Graph& graph, const Values& values,
                             Edges edges) {
-  std::vector<bool> marked = Marked(graph, values);
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    bool any = false;
-    ForOutputs(*node, edges, [&](int id) { any |= marked[id]; });
-    if (any) ForInputs(*node, edges, [&](int id) { marked[id] = true; });
-  }
-  return marked;
+  return MarkBackwards(graph, values, edges, edges);
 }
 
 std::vector<bool> GradientPath(const Graph& graph, const Values& of,
@@ -93,10 +98,12 @@ void RemoveDeadNodes(Graph& graph, const Values& results, Edges edges) {
     if (node.schema().has_effects)
       ForInputs(node, edges, [&](int id) { roots.push_back({id}); });
   }
-  const std::vector<bool> live = Ancestors(graph, roots, edges);
+  // An output that depends on shapes alone may still take a run.
+  const std::vector<bool> live =
+      MarkBackwards(graph, roots, Edges::kAll, edges);
   std::erase_if(graph.nodes, [&](const Node& node) {
     bool needed = node.schema().has_effects;
-    ForOutputs(node, edges, [&](int id) { needed |= live[id]; });
+    ForOutputs(node, Edges::kAll, [&](int id) { needed |= live[id]; });
     return !needed;
   });
   if (edges != Edges::kAll) return;

@@ -51,6 +51,14 @@ TEST(Analysis, DeadNodesGoAndChecksStay) {
   EXPECT_EQ(graph.nodes.size(), 3);
 }
 
+TEST(Analysis, WhatDependsOnAShapeAloneIsNotDead) {
+  Graph graph(DefaultRegistry());
+  const Value y = graph.Op("Shape", {graph.Op("Exp", {graph.Read("x")})});
+  RemoveDeadNodes(graph, {y}, Edges::kElements);
+  ASSERT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(graph.nodes[0].type(), "Shape");
+}
+
 TEST(Analysis, UseListsFollowChanges) {
   Graph graph(DefaultRegistry());
   const Value x = graph.Read("x"), other = graph.Read("other");
