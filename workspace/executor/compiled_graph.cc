@@ -29,19 +29,21 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
     RemoveDeadNodes(graph_, stage.results(), Edges::kElements);
     passes::Rewriter rewriter(graph_, inference_, program_, stage.results());
     for (const passes::Pass& pass : passes::kPasses) {
-      rewriter.Run(pass.run);
-      DOPPIO_LOG("the pass \"{}\" leaves {} operators", pass.name,
-                 graph_.nodes.size());
+      if (rewriter.Run(pass.run))
+        DOPPIO_LOG("the pass \"{}\" leaves {} operators", pass.name,
+                   graph_.nodes.size());
     }
   }
-  folded_ = constants.Fold(ConstantCache::Nodes::kOfWeights, program_,
-                           program_.prepared(), inference_);
+  folded_ =
+      constants.Fold(ConstantCache::Nodes::kOfWeights, ConstantPart(inference_),
+                     program_, program_.prepared(), inference_);
   std::erase_if(graph_.nodes, [&](const Node& node) {
     return !node.schema().has_effects &&
            std::ranges::all_of(node.outputs, [&](Value v) {
              return !v || (inference_[v].folds && !inference_[v].varies);
            });
   });
+  constant_part_.emplace(inference_);
   program_.SetSchedule(graph_.nodes);
   assumptions_ = AssumptionsOf(inputs, inference_);
 }
@@ -120,8 +122,8 @@ std::unique_ptr<Plan> CompiledGraph::PlanFor(InputBlobs inputs) const {
   if (!prepared) return nullptr;
   auto plan = std::make_unique<Plan>();
   plan->compiled = shared_from_this();
-  plan->folded = constants_.Fold(ConstantCache::Nodes::kAll, program_,
-                                 *prepared, *inference);
+  plan->folded = constants_.Fold(ConstantCache::Nodes::kAll, *constant_part_,
+                                 program_, *prepared, *inference);
   plan->assumptions = AssumptionsOf(inputs, *inference);
   plan->inference = std::move(inference);
   LayOut(stage_, *prepared, *plan);

@@ -2,6 +2,7 @@
 #define DOPPIO_WORKSPACE_EXECUTOR_COMPILED_GRAPH_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -80,7 +81,8 @@ class CompiledGraph : public std::enable_shared_from_this<CompiledGraph> {
   Inference inference_;
   ShapeProgram program_;
   ConstantCache::Lease folded_;
-  std::vector<Assumption> assumptions_;  // By input.
+  std::optional<ConstantPart> constant_part_;  // What each plan folds.
+  std::vector<Assumption> assumptions_;        // By input.
 };
 
 }  // namespace doppio::executor

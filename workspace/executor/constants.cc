@@ -46,9 +46,11 @@ class ConstantCache::Folding {
         graph_(inference.graph()),
         output_of_(graph_.num_values(), -1) {}
 
-  Lease Run(const std::vector<bool>& folded) {
-    for (size_t n = 0; n < folded.size(); ++n)
-      Visit(graph_.nodes[n], folded[n]);
+  Lease Run(const ConstantPart& part, const std::vector<bool>& folded) {
+    for (size_t n = 0; n < folded.size(); ++n) Visit(*part.nodes[n], folded[n]);
+    for (const Value value : part.exposed) {
+      if (Output* output = OutputOf(value)) output->is_kept = true;
+    }
     for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) Choose(*job);
     Lease lease;
     for (Job& job : jobs_) {
@@ -58,9 +60,11 @@ class ConstantCache::Folding {
     for (const Output& output : outputs_) {
       if (output.is_kept) lease.push_back(output.blob);
     }
-    for (int id = 0; id < graph_.num_values(); ++id) {
-      if (output_of_[id] >= 0)
-        inference_.SetFolded({id}, outputs_[output_of_[id]].blob.get());
+    for (const Node* node : part.nodes) {
+      for (const Value value : node->outputs) {
+        if (const Output* output = OutputOf(value))
+          inference_.SetFolded(value, output->blob.get());
+      }
     }
     return lease;
   }
@@ -129,8 +133,6 @@ class ConstantCache::Folding {
       if (folded) outputs_.push_back({jobs_.back().entry.get(), i});
       if (value && viewed >= 0)
         output_of_[value.id] = output_of_[node.inputs[viewed].id];
-      if (Output* output = OutputOf(value))
-        output->is_kept |= inference_[value].is_result;
     }
     // A view that varies is made again in each plan, from what it views.
     const bool stays =
@@ -198,6 +200,28 @@ class ConstantCache::Folding {
   std::vector<int> output_of_;   // By value.
 };
 
+ConstantPart::ConstantPart(const Inference& inference) {
+  const auto is_constant = [&](Value v) {
+    return v && inference[v].pattern.is_constant;
+  };
+  std::vector<bool> is_written(inference.graph().num_values());
+  for (const Node& node : inference.graph().nodes) {
+    if (std::ranges::none_of(node.outputs, is_constant)) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.Reads(i) && is_written[node.inputs[i].id])
+          exposed.push_back(node.inputs[i]);
+      }
+      continue;
+    }
+    nodes.push_back(&node);
+    for (const Value output : node.outputs) {
+      if (!is_constant(output)) continue;
+      is_written[output.id] = true;
+      if (inference[output].is_result) exposed.push_back(output);
+    }
+  }
+}
+
 bool Folds(const Node& node, const PreparedOperator& prepared,
            const Inference& inference) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -225,20 +249,20 @@ std::shared_ptr<ConstantCache::Entry> ConstantCache::Find(
 }
 
 ConstantCache::Lease ConstantCache::Fold(
-    Nodes which, const ShapeProgram& program,
+    Nodes which, const ConstantPart& part, const ShapeProgram& program,
     const std::vector<const PreparedOperator*>& prepared,
     Inference& inference) {
   const auto varies = [&](Value v) { return v && inference[v].varies; };
   std::vector<bool> folded;
-  for (const Node& node : inference.graph().nodes) {
+  for (const Node* node : part.nodes) {
     folded.push_back(
-        Folds(node, *prepared[node.id], inference) &&
-        (which == Nodes::kAll || std::ranges::none_of(node.outputs, varies)));
+        Folds(*node, *prepared[node->id], inference) &&
+        (which == Nodes::kAll || std::ranges::none_of(node->outputs, varies)));
   }
   if (std::ranges::count(folded, true) == 0) return {};
   const ForkGuard guard;
   const std::lock_guard lock(mutex_);
-  return Folding(*this, program, prepared, inference).Run(folded);
+  return Folding(*this, program, prepared, inference).Run(part, folded);
 }
 
 }  // namespace doppio::executor

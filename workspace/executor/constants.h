@@ -13,6 +13,16 @@
 
 namespace doppio::executor {
 
+// The part of a graph that folding looks at.
+struct ConstantPart {
+  // The nodes that have an output which is a constant.
+  explicit ConstantPart(const Inference& inference);
+
+  std::vector<const Node*> nodes;
+  // The constants that are results, or that other nodes read.
+  Values exposed;
+};
+
 // What nets have folded, by how it was computed, so that the nets of a
 // workspace and its children share one copy of it and of its packed forms. It
 // owns nothing: a constant goes with the last net that uses it. Safe from
@@ -27,7 +37,7 @@ class ConstantCache {
   // Gives a blob to each value that folds and that is a result, or is read by a
   // node that this does not fold. With kOfWeights it folds only nodes that do
   // not vary with the inputs. `prepared` is by Node::id.
-  Lease Fold(Nodes which, const ShapeProgram& program,
+  Lease Fold(Nodes which, const ConstantPart& part, const ShapeProgram& program,
              const std::vector<const PreparedOperator*>& prepared,
              Inference& inference);
 

@@ -15,17 +15,18 @@ Rewriter::Rewriter(Graph& graph, const Inference& inference,
       results_(std::move(results)),
       uses_(graph) {}
 
-void Rewriter::Run(void (*pass)(Rewriter&)) {
+bool Rewriter::Run(void (*pass)(Rewriter&)) {
   num_nodes_ = static_cast<int>(graph_.nodes.size());
   erased_.assign(num_nodes_, false);
   added_.clear();
   changed_ = false;
   pass(*this);
   graph_.origin = -1;
-  if (!changed_) return;
+  if (!changed_) return false;
   PutInOrder();
   RemoveDeadNodes(graph_, results_, Edges::kElements);
   uses_ = UseLists(graph_);
+  return true;
 }
 
 void Rewriter::PutInOrder() {

@@ -24,8 +24,9 @@ class Rewriter final : public GraphWriter {
   Rewriter(Graph& graph, const Inference& inference, ShapeProgram& program,
            Values results);
 
-  // Runs a pass, and then removes what it has left unread.
-  void Run(void (*pass)(Rewriter&));
+  // Runs a pass, and then removes what it has left unread. Returns whether it
+  // changed anything.
+  bool Run(void (*pass)(Rewriter&));
 
   // Calls visit(index) for each node that the pass began with and that has not
   // been erased, in order.

@@ -347,8 +347,15 @@ std::vector<Tensor> Predictor::Run(std::span<const Tensor> inputs) const {
   for (Session::Port& output : session->outputs) output.WriteTo(nullptr);
   session->net.Run();
   std::vector<Tensor> results;
-  for (const std::string& name : outputs())
-    results.push_back(session->workspace.Fetch(name));
+  results.reserve(outputs().size());
+  for (size_t i = 0; i < outputs().size(); ++i) {
+    const auto& [blob, is_own, borrows] = session->outputs[i];
+    // The next run allocates another, which costs less than a copy.
+    const bool moves = is_own && blob->is_tensor() &&
+                       &blob->tensor().memory() == &HostMemory();
+    results.push_back(moves ? std::move(blob->mutable_tensor())
+                            : session->workspace.Fetch(outputs()[i]));
+  }
   return results;
 }
 
