@@ -1,10 +1,8 @@
 #include "doppio/workspace/executor/arena.h"
 
-#include <algorithm>
-#include <iterator>
 #include <map>
+#include <queue>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "doppio/core/shape.h"
@@ -42,6 +40,9 @@ class Gaps {
   int64_t end() const { return end_; }
 
  private:
+  using ByOffset = std::map<int64_t, int64_t>;
+  using BySize = std::set<std::pair<int64_t, int64_t>>;
+
   // Removes a gap that ends at `offset`, and returns where it began.
   int64_t AbsorbGapBefore(int64_t offset) {
     auto gap = by_offset_.lower_bound(offset);
@@ -53,40 +54,49 @@ class Gaps {
   }
 
   void Insert(int64_t offset, int64_t bytes) {
-    by_offset_[offset] = bytes;
-    by_size_.emplace(bytes, offset);
+    if (spares_.empty()) {
+      by_offset_[offset] = bytes;
+      by_size_.emplace(bytes, offset);
+      return;
+    }
+    auto& [offset_node, size_node] = spares_.back();
+    offset_node.key() = offset;
+    offset_node.mapped() = bytes;
+    size_node.value() = {bytes, offset};
+    by_offset_.insert(std::move(offset_node));
+    by_size_.insert(std::move(size_node));
+    spares_.pop_back();
   }
 
-  void Remove(std::map<int64_t, int64_t>::iterator gap) {
-    by_size_.erase({gap->second, gap->first});
-    by_offset_.erase(gap);
+  void Remove(ByOffset::iterator gap) {
+    BySize::node_type size_node = by_size_.extract({gap->second, gap->first});
+    spares_.emplace_back(by_offset_.extract(gap), std::move(size_node));
   }
 
-  std::map<int64_t, int64_t> by_offset_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;
+  ByOffset by_offset_;
+  BySize by_size_;
+  // The nodes of gaps that are gone, which save allocations.
+  std::vector<std::pair<ByOffset::node_type, BySize::node_type>> spares_;
   int64_t end_ = 0;
 };
 
 }  // namespace
 
 int64_t PlanArena(std::vector<Lifetime>& lifetimes) {
-  // Within a step, memory is taken before any is given back.
-  std::vector<std::tuple<int, bool, size_t>> events;
-  for (size_t i = 0; i < lifetimes.size(); ++i) {
-    if (lifetimes[i].bytes == 0) continue;
-    events.emplace_back(lifetimes[i].first, false, i);
-    events.emplace_back(lifetimes[i].last, true, i);
-  }
-  std::ranges::sort(events);
+  const auto ends_later = [](const Lifetime* a, const Lifetime* b) {
+    return a->last > b->last;
+  };
+  std::priority_queue<const Lifetime*, std::vector<const Lifetime*>,
+                      decltype(ends_later)>
+      alive;
   Gaps gaps;
-  for (const auto& [step, ends, index] : events) {
-    Lifetime& lifetime = lifetimes[index];
-    const int64_t bytes = RoundUp(lifetime.bytes, Memory::kAlignment);
-    if (ends) {
-      gaps.GiveBack(lifetime.offset, bytes);
-    } else {
-      lifetime.offset = gaps.Take(bytes);
-    }
+  for (Lifetime& lifetime : lifetimes) {
+    if (lifetime.bytes == 0) continue;
+    for (; !alive.empty() && alive.top()->last < lifetime.first; alive.pop())
+      gaps.GiveBack(alive.top()->offset,
+                    RoundUp(alive.top()->bytes, Memory::kAlignment));
+    lifetime.offset = gaps.Take(RoundUp(lifetime.bytes, Memory::kAlignment));
+    alive.push(&lifetime);
   }
   return gaps.end();
 }

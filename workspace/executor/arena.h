@@ -14,7 +14,8 @@ struct Lifetime {
 };
 
 // Sets aligned offsets such that no two that live at once overlap, and returns
-// the size of the whole. It takes O(n log n) time.
+// the size of the whole. They must be in the order in which they begin. It
+// takes O(n log n) time.
 int64_t PlanArena(std::vector<Lifetime>& lifetimes);
 
 }  // namespace doppio::executor

@@ -45,7 +45,12 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
   });
   constant_part_.emplace(inference_);
   program_.SetSchedule(graph_.nodes);
+  for (const Node& node : graph_.nodes)
+    schedule_.Add(node, program_.parsed(node));
   assumptions_ = AssumptionsOf(inputs, inference_);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!assumptions_[i].weight) inputs_.push_back(stage.inputs[i].value);
+  }
 }
 
 Inference& CompiledGraph::WithInputs(InputBlobs inputs) {
@@ -114,11 +119,11 @@ bool CompiledGraph::HasWeights(InputBlobs inputs) const {
 std::unique_ptr<Plan> CompiledGraph::PlanFor(InputBlobs inputs) const {
   auto inference = std::make_unique<Inference>(&inference_);
   SetInputs(inputs, *inference);
-  for (const Stage::Input& input : stage_.inputs) {
-    if ((*inference)[input.value].pattern != inference_[input.value].pattern)
+  for (const Value input : inputs_) {
+    if ((*inference)[input].pattern != inference_[input].pattern)
       return nullptr;
   }
-  const auto prepared = program_.Replay(*inference);
+  const auto prepared = program_.Replay(*inference, inputs_);
   if (!prepared) return nullptr;
   auto plan = std::make_unique<Plan>();
   plan->compiled = shared_from_this();

@@ -66,6 +66,8 @@ class CompiledGraph : public std::enable_shared_from_this<CompiledGraph> {
 
   // Its nodes are those that may have work in a run, or are views.
   const Graph& graph() const { return graph_; }
+  // The same nodes, in the same order.
+  const NodeList& schedule() const { return schedule_; }
 
  private:
   // Tells the inference of the inputs that are not weights.
@@ -80,6 +82,8 @@ class CompiledGraph : public std::enable_shared_from_this<CompiledGraph> {
   Graph graph_;
   Inference inference_;
   ShapeProgram program_;
+  NodeList schedule_;
+  Values inputs_;  // Those that are not weights.
   ConstantCache::Lease folded_;
   std::optional<ConstantPart> constant_part_;  // What each plan folds.
   std::vector<Assumption> assumptions_;        // By input.

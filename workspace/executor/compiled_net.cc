@@ -92,12 +92,13 @@ Values CompiledNet::Results(const Workspace& workspace, Mistakes& mistakes) {
     }
   }
   const std::unordered_set<std::string_view> kept(wanted.begin(), wanted.end());
+  std::vector<bool> is_last(graph_.num_values());
+  for (const auto& [name, value] : graph_.last) is_last[value.id] = true;
   Values results;
   for (const Node& node : graph_.nodes) {
     for (const Value output : node.outputs) {
-      if (!output) continue;
+      if (!output || !is_last[output.id]) continue;
       const std::string& name = graph_.names[output.id];
-      if (graph_.Last(name) != output) continue;
       if (kept.empty() || kept.contains(name) || graph_.Fed(name)) {
         results.push_back(output);
       } else if (node.kind && !node.kind->run_on_blobs) {

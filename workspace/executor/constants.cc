@@ -222,11 +222,10 @@ ConstantPart::ConstantPart(const Inference& inference) {
   }
 }
 
-bool Folds(const Node& node, const PreparedOperator& prepared,
+bool Folds(std::span<const Value> outputs, const PreparedOperator& prepared,
            const Inference& inference) {
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (prepared.outputs[i].is_written())
-      return inference[node.outputs[i]].folds;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (prepared.outputs[i].is_written()) return inference[outputs[i]].folds;
   }
   return false;
 }
@@ -256,7 +255,7 @@ ConstantCache::Lease ConstantCache::Fold(
   std::vector<bool> folded;
   for (const Node* node : part.nodes) {
     folded.push_back(
-        Folds(*node, *prepared[node->id], inference) &&
+        Folds(node->outputs, *prepared[node->id], inference) &&
         (which == Nodes::kAll || std::ranges::none_of(node->outputs, varies)));
   }
   if (std::ranges::count(folded, true) == 0) return {};

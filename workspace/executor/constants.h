@@ -56,8 +56,9 @@ class ConstantCache {
   size_t next_sweep_ = 64;  // The size at which expired entries are erased.
 };
 
-// Whether the node has work to do, and that is done before the run.
-bool Folds(const Node& node, const PreparedOperator& prepared,
+// Whether a node with these outputs has work to do, and that is done before the
+// run.
+bool Folds(std::span<const Value> outputs, const PreparedOperator& prepared,
            const Inference& inference);
 
 }  // namespace doppio::executor

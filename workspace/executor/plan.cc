@@ -20,7 +20,7 @@ class Layout {
         prepared_(prepared),
         plan_(plan),
         inference_(*plan.inference),
-        nodes_(inference_.graph().nodes),
+        nodes_(plan.compiled->schedule()),
         buffer_of_(inference_.graph().num_values(), kNone),
         result_of_(buffer_of_.size(), kNone) {
     plan.steps.reserve(nodes_.size());
@@ -43,8 +43,8 @@ class Layout {
       result_of_[output.value.id] = static_cast<int>(plan_.results.size());
       plan_.results.push_back({inference_[output.value].type});
     }
-    for (const Node& node : nodes_) Upload(node);
-    for (const Node& node : nodes_) Add(node);
+    for (size_t n = 0; n < nodes_.size(); ++n) Upload(nodes_[n]);
+    for (size_t n = 0; n < nodes_.size(); ++n) Add(n);
     for (const Stage::Output& output : stage_.outputs) Claim(output.value);
     for (size_t i = 0; i < plan_.results.size(); ++i)
       ChooseRoute(plan_.results[i], stage_.outputs[i].state);
@@ -150,55 +150,59 @@ class Layout {
     return host;
   }
 
-  bool Runs(const Node& node) const {
+  bool Runs(const NodeList::Entry& node) const {
     const PreparedOperator& op = *prepared_[node.id];
-    return op.needs_run && !Folds(node, op, inference_);
+    return op.needs_run && !Folds(nodes_.outputs(node), op, inference_);
   }
 
   // Blobs go to an accelerator first, so that no copy comes between its steps.
-  void Upload(const Node& node) {
+  void Upload(const NodeList::Entry& node) {
+    if (!node.op->device->is_accelerator()) return;
     const Context& context = prepared_[node.id]->context;
     if (!context.device->is_accelerator() || !Runs(node)) return;
     plan_.accelerator = context.device;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.Reads(i) && !node.schema().input(i).Is(kOnHost) &&
-          BufferOf(node.inputs[i]) != kNone)
-        BufferIn(node.inputs[i], context);
+    const std::span<const Value> inputs = nodes_.inputs(node);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] && node.op->Reads(i) && !node.op->Is(i, kOnHost) &&
+          BufferOf(inputs[i]) != kNone)
+        BufferIn(inputs[i], context);
     }
   }
 
-  void Add(const Node& node) {
+  void Add(size_t n) {
+    const NodeList::Entry& node = nodes_[n];
     const PreparedOperator& op = *prepared_[node.id];
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const std::span<const Value> outputs = nodes_.outputs(node);
+    for (size_t i = 0; i < outputs.size(); ++i) {
       const int viewed = op.outputs[i].pattern.view_of;
       // A constant that only folded nodes read has no elements any more.
-      if (viewed >= 0 && !inference_[node.outputs[i]].folds)
-        buffer_of_[node.outputs[i].id] = BufferOf(node.inputs[viewed]);
+      if (viewed >= 0 && !inference_[outputs[i]].folds)
+        buffer_of_[outputs[i].id] = BufferOf(nodes_.inputs(node)[viewed]);
     }
-    if (Runs(node)) AddCall(node, op);
+    if (Runs(node)) AddCall(n, op);
     // Now, so that a copy of state does not hold up its update.
-    for (const Value output : node.outputs) {
+    for (const Value output : outputs) {
       if (output && result_of_[output.id] != kNone) Claim(output);
     }
   }
 
-  void AddCall(const Node& node, const PreparedOperator& op) {
-    const Schema& schema = node.schema();
+  void AddCall(size_t n, const PreparedOperator& op) {
+    const NodeList::Entry& node = nodes_[n];
+    const std::span<const Value> inputs = nodes_.inputs(node),
+                                 outputs = nodes_.outputs(node);
+    const Schema& schema = node.op->kind->schema;
     const auto first_input = static_cast<int>(plan_.operands.size());
     const auto first_output =
         first_input +
-        static_cast<int>(std::max(node.inputs.size(), schema.inputs.size()));
+        static_cast<int>(std::max(inputs.size(), schema.inputs.size()));
     plan_.operands.resize(first_output +
-                          std::max(node.outputs.size(), schema.outputs.size()));
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const Value input = node.inputs[i];
-      if (!input) continue;
-      const Port& port = schema.input(i);
+                          std::max(outputs.size(), schema.outputs.size()));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i]) continue;
+      const Context& context = node.op->Is(i, kOnHost) ? Host() : op.context;
       const int buffer =
-          port.Is(kShapeOnly)
-              ? kNone
-              : BufferIn(input, port.Is(kOnHost) ? Host() : op.context);
-      plan_.operands[first_input + i] = {inference_[input].type, buffer};
+          node.op->Reads(i) ? BufferIn(inputs[i], context) : kNone;
+      plan_.operands[first_input + i] = {inference_[inputs[i]].type, buffer};
     }
     // Only now that the copies are in is it this step's turn.
     for (int i = first_input; i < first_output; ++i) {
@@ -207,20 +211,18 @@ class Layout {
     }
     for (const internal::Derivation& derivation : op.derivations) {
       plan_.operands[first_input + derivation.input].derived = AddDerived(
-          BufferOf(node.inputs[derivation.input]), op.context, &derivation);
+          BufferOf(inputs[derivation.input]), op.context, &derivation);
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
       if (!op.outputs[i].is_written()) continue;
       const TensorType& type = *op.outputs[i].type;
-      buffer_of_[node.outputs[i].id] =
-          AddWritten(op.context.device->memory(), type);
-      plan_.operands[first_output + i] = {&type,
-                                          buffer_of_[node.outputs[i].id]};
+      buffer_of_[outputs[i].id] = AddWritten(op.context.device->memory(), type);
+      plan_.operands[first_output + i] = {&type, buffer_of_[outputs[i].id]};
     }
     if (op.may_fail) last_fallible_ = now();
-    plan_.steps.push_back({&node, &op, op.context, first_input, first_output,
-                           static_cast<int>(node.inputs.size()),
-                           static_cast<int>(node.outputs.size())});
+    plan_.steps.push_back({&inference_.graph().nodes[n], &op, op.context,
+                           first_input, first_output, node.num_inputs,
+                           node.num_outputs});
   }
 
   // Gives a result a buffer that a step writes and that holds no other result.
@@ -326,7 +328,7 @@ class Layout {
   const std::vector<const PreparedOperator*>& prepared_;
   Plan& plan_;
   const Inference& inference_;
-  const std::vector<Node>& nodes_;
+  const NodeList& nodes_;
   std::vector<int> buffer_of_, result_of_;  // By value.
   std::vector<Use> uses_;                   // By buffer.
   int last_fallible_ = -1;

@@ -1,5 +1,6 @@
 #include "doppio/workspace/executor/stage.h"
 
+#include <algorithm>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
@@ -78,7 +79,14 @@ std::vector<Passage> Passages(const Graph& graph,
   }
   // The versions of one name already take turns with its blob.
   std::unordered_map<std::string_view, int> versions;
-  for (const std::string& name : graph.names) ++versions[name];
+  for (int id = 0; id < graph.num_values(); ++id) {
+    if (passages[id].by_name && !passages[id].is_result)
+      versions[graph.names[id]] = 0;
+  }
+  for (const std::string& name : graph.names) {
+    if (const auto found = versions.find(name); found != versions.end())
+      ++found->second;
+  }
   int num_own_blobs = 0;
   for (int id = 0; id < graph.num_values(); ++id) {
     Passage& passage = passages[id];
@@ -124,6 +132,9 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
       Passages(graph, numbers, producers, results);
   std::vector<Stage> stages(numbers.empty() ? 0 : numbers.back() + 1,
                             Stage{Graph(*graph.registry, graph.source)});
+  for (int number = 0; number < std::ssize(stages); ++number)
+    stages[number].graph.nodes.reserve(
+        std::ranges::equal_range(numbers, number).size());
   // By value: the last stage that has met it, and its number there.
   std::vector<std::pair<int, Value>> local(graph.num_values(), {-1, {}});
   for (size_t n = 0; n < numbers.size(); ++n) {
@@ -159,7 +170,7 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
           {here, passage.own_blob, -1, passage.is_temporary});
     }
   }
-  graph.nodes.clear();
+  graph.nodes = std::vector<Node>();
   for (Stage& stage : stages) {
     FindState(stage);
     FindInputsThatDecideShapes(stage);

@@ -1,8 +1,7 @@
 #include "doppio/workspace/graph/inference.h"
 
 #include <algorithm>
-#include <cstring>
-#include <optional>
+#include <memory>
 
 #include "doppio/core/error.h"
 #include "doppio/core/parallel.h"
@@ -36,7 +35,20 @@ uintptr_t KeyWord(const void* address, bool flag = false) {
 
 }  // namespace
 
-size_t Inference::TypeHash::operator()(const TensorType& type) const {
+size_t Inference::Hash::operator()(Key key) const noexcept {
+  size_t hash = 0;
+  for (const uintptr_t word : key) hash = hash * 1000003 + word;
+  return hash;
+}
+
+bool Inference::SameKey::operator()(Key a, Key b) const {
+  // Keys are too short for memcmp to pay.
+  bool same = a.size() == b.size();
+  for (size_t i = 0; same && i < a.size(); ++i) same = a[i] == b[i];
+  return same;
+}
+
+size_t Inference::Hash::operator()(const TensorType& type) const noexcept {
   auto hash = static_cast<size_t>(type.dtype);
   for (const int64_t extent : type.shape) hash = hash * 1000003 + extent + 1;
   return hash;
@@ -56,7 +68,8 @@ Inference::Inference(const Inference* base)
       threads_(base->threads_),
       folds_(base->folds_),
       values_(base->values_),
-      assumed_(base->assumed_) {
+      assumed_(base->assumed_),
+      pool_(size_t{32} << 10) {
   types_.reserve(base->types_.size());
   memo_.reserve(base->memo_.size());
 }
@@ -78,6 +91,14 @@ const Blob* Inference::Hold(Tensor tensor) {
   Blob& blob = blobs_.emplace_back();
   blob.mutable_tensor() = std::move(tensor);
   return &blob;
+}
+
+template <class T>
+std::span<T> Inference::InPool(std::span<const T> items) {
+  T* const kept =
+      std::pmr::polymorphic_allocator<T>(&pool_).allocate(items.size());
+  std::uninitialized_copy(items.begin(), items.end(), kept);
+  return {kept, items.size()};
 }
 
 void Inference::SetInput(Value value, const TensorType& type) {
@@ -156,23 +177,23 @@ const ParsedOperator& Inference::Parse(const Node& node) {
   return parsed_.emplace(hash, std::move(op))->second;
 }
 
-const Tensor& Inference::OnHost(Value value, std::deque<Tensor>& copies) {
+const Tensor& Inference::OnHost(Value value,
+                                std::forward_list<Tensor>& copies) {
   const ValueInfo& info = values_[value.id];
   Assume(value);
   const Tensor& held = info.blob->tensor();
   if (&held.memory() == &HostMemory() && held.type() == *info.type) return held;
   Tensor& copy =
-      copies.emplace_back(&held.memory() == &HostMemory()
-                              ? Tensor::Borrow(held.dtype(), held.shape(),
-                                               const_cast<void*>(held.raw()))
-                              : held.To(HostMemory()));
+      copies.emplace_front(&held.memory() == &HostMemory()
+                               ? Tensor::Borrow(held.dtype(), held.shape(),
+                                                const_cast<void*>(held.raw()))
+                               : held.To(HostMemory()));
   copy.Reshape(info.type->shape);
   return copy;
 }
 
 const PreparedOperator*& Inference::Memo() {
-  const std::string_view key(reinterpret_cast<const char*>(key_.data()),
-                             key_.size() * sizeof(key_[0]));
+  const Key key = key_;
   if (const auto found = memo_.find(key); found != memo_.end())
     return found->second;
   const PreparedOperator* inherited = nullptr;
@@ -180,10 +201,7 @@ const PreparedOperator*& Inference::Memo() {
     const auto found = base_->memo_.find(key);
     if (found != base_->memo_.end()) inherited = found->second;
   }
-  auto* const kept = static_cast<char*>(pool_.allocate(key.size(), 1));
-  std::memcpy(kept, key.data(), key.size());
-  return memo_.emplace(std::string_view(kept, key.size()), inherited)
-      .first->second;
+  return memo_.emplace(InPool(key), inherited).first->second;
 }
 
 PreparedOperator Inference::Prepare(const ParsedOperator& op,
@@ -192,7 +210,7 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
   // Packed weights are for the CPU's kernels, and not worth it for one call.
   const bool may_derive =
       purpose != Purpose::kValues && !device.is_accelerator();
-  std::optional<std::deque<Tensor>> copies;
+  std::forward_list<Tensor> copies;
   call_.kind = op.kind;
   call_.context = {&device, threads_};
   call_.will_run = purpose != Purpose::kShapes;
@@ -202,9 +220,7 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
     if (!inputs[i]) continue;
     const ValueInfo& info = values_[inputs[i].id];
     call_.inputs[i] = {info.type, nullptr, may_derive && info.folds};
-    if (op.NeedsValue(i))
-      call_.inputs[i].value =
-          &OnHost(inputs[i], copies ? *copies : copies.emplace());
+    if (op.NeedsValue(i)) call_.inputs[i].value = &OnHost(inputs[i], copies);
     if (op.Reads(i)) read += info.type->bytes();
   }
   call_.outputs.clear();
@@ -219,14 +235,14 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
                                .multiply_adds = call_.multiply_adds,
                                .needs_run = op.kind->schema.has_effects,
                                .may_fail = call_.may_fail};
-  prepared.outputs.resize(op.wanted.size());
+  outputs_.assign(op.wanted.size(), {});
   for (size_t i = 0; i < op.wanted.size(); ++i) {
     internal::Preparation::Output& output = call_.outputs[i];
     if (!output.wanted) continue;
     DOPPIO_ENFORCE(output.set, "with these inputs it has no output {}",
                    op.kind->schema.output(i).name);
     const TensorType& type = output.type;
-    PreparedOperator::Output& result = prepared.outputs[i];
+    PreparedOperator::Output& result = outputs_[i];
     result = {Intern(type), nullptr, PatternOf(type)};
     if (output.value) {
       result.value = Hold(std::move(*output.value));
@@ -241,12 +257,13 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
       prepared.needs_run = true;
     }
   }
+  prepared.outputs = InPool<PreparedOperator::Output>(outputs_);
   DOPPIO_ENFORCE(prepared.overload || !prepared.needs_run, "it has no Run");
   constexpr int64_t kAlwaysSmall = 64 << 10;
   prepared.expands = written > std::max(read, kAlwaysSmall);
   if (call_.will_run && prepared.needs_run) {
     prepared.object = std::move(object);
-    prepared.in_place = call_.in_place;
+    prepared.in_place = InPool<std::pair<int, int>>(call_.in_place);
     prepared.derivations = std::move(call_.derivations);
   }
   return prepared;
@@ -280,7 +297,7 @@ std::vector<Tensor> Inference::Compute(const ParsedOperator& op,
   const size_t num_inputs = std::max(inputs.size(), schema.inputs.size());
   std::vector<TensorView> views(
       num_inputs + std::max(op.wanted.size(), schema.outputs.size()));
-  std::deque<Tensor> copies;
+  std::forward_list<Tensor> copies;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     views[i] = {nullptr, values_[inputs[i].id].type, true};
@@ -314,15 +331,15 @@ const PreparedOperator& Inference::Evaluated(const ParsedOperator& op,
   const PreparedOperator*& known = Memo();
   if (known) return *known;
   std::vector<Tensor> results = Compute(op, inputs);
-  PreparedOperator evaluated = {.context = prepared.context,
-                                .outputs = prepared.outputs};
+  const std::span<PreparedOperator::Output> outputs = InPool(prepared.outputs);
   for (size_t i = 0; i < results.size(); ++i) {
-    PreparedOperator::Output& output = evaluated.outputs[i];
+    PreparedOperator::Output& output = outputs[i];
     if (!output.is_written()) continue;
     output.value = Hold(std::move(results[i]));
     output.pattern.view_of = ShapePattern::kKnown;
   }
-  known = &prepared_.emplace_back(std::move(evaluated));
+  known = &prepared_.emplace_back(
+      PreparedOperator{.context = prepared.context, .outputs = outputs});
   return *known;
 }
 

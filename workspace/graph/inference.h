@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <forward_list>
 #include <memory_resource>
 #include <span>
 #include <string_view>
@@ -61,12 +62,12 @@ struct ValueInfo {
 
 // An operator with its arguments read. Equal nodes share one.
 struct ParsedOperator {
-  bool Reads(size_t i) const {
-    return (input_flags[i] & kShapeOnly) != kShapeOnly;
+  // Of its i-th input.
+  bool Is(size_t i, unsigned flags) const {
+    return (input_flags[i] & flags) == flags;
   }
-  bool NeedsValue(size_t i) const {
-    return (input_flags[i] & kValue) == kValue;
-  }
+  bool Reads(size_t i) const { return !Is(i, kShapeOnly); }
+  bool NeedsValue(size_t i) const { return Is(i, kValue); }
 
   const OperatorKind* kind;
   Arguments args;
@@ -93,8 +94,8 @@ struct PreparedOperator {
   OperatorObject object = {nullptr, nullptr};  // Null if it is not to run.
   const Overload* overload = nullptr;
   Context context;
-  std::vector<Output> outputs;
-  std::vector<std::pair<int, int>> in_place;  // Input and output.
+  std::span<const Output> outputs;
+  std::span<const std::pair<int, int>> in_place;  // Input and output.
   std::vector<internal::Derivation> derivations;
   double multiply_adds = 0;
   bool needs_run = false, may_fail = false;
@@ -161,15 +162,23 @@ class Inference {
   int threads() const { return threads_; }
 
  private:
-  struct TypeHash {
-    size_t operator()(const TensorType& type) const;
+  // The addresses of an operator, and of its inputs' types or blobs.
+  using Key = std::span<const uintptr_t>;
+  struct Hash {
+    size_t operator()(const TensorType& type) const noexcept;
+    size_t operator()(Key key) const noexcept;
+  };
+  struct SameKey {
+    bool operator()(Key a, Key b) const;
   };
 
   ValueInfo& Mutable(Value value);
   const TensorType* Intern(const TensorType& type);
   const Blob* Hold(Tensor tensor);
+  template <class T>
+  std::span<T> InPool(std::span<const T> items);
   const Device& WantedDevice(const Node& node) const;
-  const Tensor& OnHost(Value value, std::deque<Tensor>& copies);
+  const Tensor& OnHost(Value value, std::forward_list<Tensor>& copies);
 
   // The entry for `key_`, here or in the base. It is null until it is filled.
   const PreparedOperator*& Memo();
@@ -193,15 +202,15 @@ class Inference {
 
   std::unordered_multimap<size_t, ParsedOperator> parsed_;  // By hash.
   std::pmr::monotonic_buffer_resource pool_;
-  std::pmr::unordered_set<TensorType, TypeHash> types_{&pool_};
-  // A key is the addresses of an operator, and of its inputs' types or blobs.
-  std::pmr::unordered_map<std::string_view, const PreparedOperator*> memo_{
+  std::pmr::unordered_set<TensorType, Hash> types_{&pool_};
+  std::pmr::unordered_map<Key, const PreparedOperator*, Hash, SameKey> memo_{
       &pool_};
   std::pmr::deque<PreparedOperator> prepared_{&pool_};
   std::pmr::deque<Blob> blobs_{&pool_};
 
   // Kept between calls to save allocations.
   std::vector<uintptr_t> key_;
+  std::vector<PreparedOperator::Output> outputs_;
   internal::Preparation call_;
 };
 

@@ -189,6 +189,8 @@ class NetDefWriter {
 Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
   Graph graph(registry, std::make_shared<const NetDef>(net));
   graph.nodes.reserve(net.op_size());
+  graph.names.reserve(net.op_size());
+  graph.last.reserve(net.op_size());
   // Each unknown type is named once, so that all of them fit in the message.
   std::map<std::string, std::pair<int, int>> unknown;  // First use, count.
   for (int i = 0; i < net.op_size(); ++i) {

@@ -35,42 +35,60 @@ void ShapeProgram::Append(Node& node, Purpose purpose) {
   if (std::ranges::none_of(node.inputs, varies) &&
       std::ranges::none_of(node.outputs, varies))
     return;
-  steps_.push_back({&op, node.id, static_cast<int>(node.inputs.size()),
-                    static_cast<int>(node.outputs.size()), purpose});
-  ports_.insert(ports_.end(), node.inputs.begin(), node.inputs.end());
-  ports_.insert(ports_.end(), node.outputs.begin(), node.outputs.end());
-  for (const Value output : node.outputs) {
-    if (output) patterns_.push_back(inference_[output].pattern);
-  }
+  steps_.Add(node, op);
+  purposes_.push_back(purpose);
+  for (const Value output : node.outputs)
+    patterns_.push_back(output ? inference_[output].pattern : ShapePattern());
 }
 
 void ShapeProgram::SetSchedule(const std::vector<Node>& nodes) {
   std::vector<bool> runs(parsed_.size());
   for (const Node& node : nodes) runs[node.id] = true;
-  for (Step& step : steps_) {
-    if (step.purpose == Purpose::kRun && !runs[step.id])
-      step.purpose = Purpose::kShapes;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (purposes_[i] == Purpose::kRun && !runs[steps_[i].id])
+      purposes_[i] = Purpose::kShapes;
   }
 }
 
 std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
-    Inference& inference) const {
+    Inference& inference, const Values& inputs) const {
   std::vector<const PreparedOperator*> prepared = prepared_;
-  const Value* port = ports_.data();
-  const ShapePattern* pattern = patterns_.data();
-  for (const Step& step : steps_) {
-    const std::span<const Value> inputs(port, step.num_inputs),
-        outputs(port + step.num_inputs, step.num_outputs);
-    port += step.num_inputs + step.num_outputs;
+  // By value. What has been written anew must be so again by any later step
+  // that writes it, even if it came out as before.
+  enum State : uint8_t { kAsBefore, kWrittenAnew, kChanged };
+  std::vector<State> states(inference.graph().num_values());
+  const auto differs = [&](Value value) {
+    const ValueInfo &now = inference[value], &before = inference_[value];
+    return now.type != before.type || now.blob != before.blob ||
+           now.folds != before.folds;
+  };
+  for (const Value input : inputs)
+    states[input.id] = differs(input) ? kChanged : kAsBefore;
+  const auto has_changed = [&](Value v) {
+    return v && states[v.id] == kChanged;
+  };
+  const auto is_written_anew = [&](Value v) {
+    return v && states[v.id] != kAsBefore;
+  };
+
+  const ShapePattern* patterns = patterns_.data();
+  for (size_t i = 0; i < steps_.size(); patterns += steps_[i++].num_outputs) {
+    const NodeList::Entry& step = steps_[i];
+    const std::span<const Value> read = steps_.inputs(step),
+                                 written = steps_.outputs(step);
+    if (std::ranges::none_of(read, has_changed) &&
+        std::ranges::none_of(written, is_written_anew))
+      continue;
     try {
       prepared[step.id] =
-          inference.Infer(*step.op, inputs, outputs, step.purpose);
+          inference.Infer(*step.op, read, written, purposes_[i]);
     } catch (const Error&) {
       return std::nullopt;
     }
-    for (const Value output : outputs) {
-      if (output && inference[output].pattern != *pattern++)
-        return std::nullopt;
+    for (size_t k = 0; k < written.size(); ++k) {
+      if (!written[k]) continue;
+      if (inference[written[k]].pattern != patterns[k]) return std::nullopt;
+      states[written[k].id] = differs(written[k]) ? kChanged : kWrittenAnew;
     }
   }
   return prepared;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "doppio/workspace/graph/inference.h"
+#include "doppio/workspace/graph/node_list.h"
 
 namespace doppio {
 
@@ -33,27 +33,21 @@ class ShapeProgram {
   // Says that only these nodes will run, so that Replay prepares no others.
   void SetSchedule(const std::vector<Node>& nodes);
 
-  // Repeats the steps that depend on the inputs, in an inference that started
-  // from the first one and has been given other inputs. Returns the new
+  // Repeats the steps whose inputs have changed, in an inference that started
+  // from the first one and has been given other `inputs`. Returns the new
   // prepared(), or nothing if a node refuses its inputs or a value's
   // ShapePattern differs. Safe from several threads.
   std::optional<std::vector<const PreparedOperator*>> Replay(
-      Inference& inference) const;
+      Inference& inference, const Values& inputs) const;
 
  private:
-  struct Step {
-    const ParsedOperator* op;
-    int id, num_inputs, num_outputs;
-    Purpose purpose;
-  };
-
   Inference& inference_;
   std::vector<const ParsedOperator*> parsed_;
   std::vector<const PreparedOperator*> prepared_;
-  std::vector<Step> steps_;
-  // Of each step in turn: its inputs and outputs, and its outputs' patterns.
-  Values ports_;
-  std::vector<ShapePattern> patterns_;
+  // The steps that depend on the inputs, and what each is for.
+  NodeList steps_;
+  std::vector<Purpose> purposes_;
+  std::vector<ShapePattern> patterns_;  // Of each step's outputs in turn.
 };
 
 }  // namespace doppio

@@ -39,6 +39,7 @@ TEST(Arena, NothingThatLivesAtOnceOverlaps) {
       all.push_back({static_cast<int64_t>(1 + random.Below(i + 1, 2000)), first,
                      first + static_cast<int>(random.Below(i + 2, 8))});
     }
+    std::ranges::sort(all, {}, &Lifetime::first);
     const int64_t size = PlanArena(all);
     for (const Lifetime& a : all) {
       ASSERT_EQ(a.offset % Memory::kAlignment, 0);

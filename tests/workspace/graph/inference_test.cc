@@ -53,7 +53,7 @@ TEST(ShapeProgram, ReplaysForShapesWithTheSamePatterns) {
   const auto replayed = [&](const Shape& shape) {
     Inference next(&first);
     next.SetInput(x, Floats(shape));
-    return program.Replay(next) ? next[y].type->shape.ToString() : "none";
+    return program.Replay(next, {x}) ? next[y].type->shape.ToString() : "none";
   };
   EXPECT_EQ(replayed({7, 3}), "[7, 4]");
   EXPECT_EQ(replayed({1, 3}), "none");
