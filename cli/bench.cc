@@ -16,21 +16,15 @@ int Bench(const Operands& operands) {
   DOPPIO_ENFORCE(!WasGiven("iters") || FLAGS_iters > 0,
                  "--iters must be at least 1, got {}", FLAGS_iters);
   CheckOutputs(operands[0], Content::kOther);
-  NetAndWeights model = ReadModel(operands[0]);
-  model.net = InferenceByDefault(model.net);
-  const NetDef& def = model.net;
-  NetOptions options = OptionsFromFlags();
-  options.outputs = OutputNames(def);
   Workspace workspace;
-  const std::vector<std::string> inputs = FeedFromFlags(workspace, &model);
-  // The time is not to include copying them there.
-  if (options.device && options.device->is_accelerator()) {
-    for (const std::string& name : inputs)
-      workspace.Feed(name, workspace.Get(name).To(options.device->memory()));
-  }
-  Net net(workspace, def, options);
-  Timing timing = TimeRuns(net, workspace, inputs, FLAGS_iters);
-  if (FLAGS_profile || !FLAGS_trace.empty()) AddProfile(net, timing);
+  const NetDef net = InferenceByDefault(
+      LoadModel(workspace, operands[0], LoadOptionsFromFlags()));
+  BenchmarkOptions options = {.inputs = FedInputs(workspace),
+                              .runs = FLAGS_iters,
+                              .profile = FLAGS_profile || !FLAGS_trace.empty(),
+                              .net = OptionsFromFlags()};
+  options.net.outputs = OutputNames(net);
+  Timing timing = Benchmark(workspace, net, options);
   if (!FLAGS_trace.empty()) WriteFile(FLAGS_trace, {TimingAsTrace(timing)});
   if (!FLAGS_profile) timing.steps.clear();
   fmt::print("{}", FLAGS_json ? TimingAsJson(timing) : TimingAsText(timing));

@@ -5,7 +5,6 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/sys/file.h"
 
@@ -46,10 +45,9 @@ std::vector<CheckReport> Reports(const Operands& operands) {
   const bool is_folder =
       is_path && std::filesystem::is_directory(operands[0], error);
   if (is_path && !is_folder && !Extension(operands[0]).empty()) {
-    NetAndWeights model = ReadModel(operands[0]);
-    const NetDef& net = model.net;
     Workspace workspace;
-    FeedFromFlags(workspace, &model);
+    const NetDef net =
+        LoadModel(workspace, operands[0], LoadOptionsFromFlags());
     return {CheckNet(net, workspace, OutputNames(net), options)};
   }
   for (const char* flag : {"input", "params", "init", "fetch"}) {

@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 #include <gflags/gflags.h>
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,8 +14,7 @@
 
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/io/tensor_files.h"
-#include "doppio/workspace/onnx/import.h"
-#include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/load.h"
 #include "doppio/workspace/workspace.h"
 
 DECLARE_string(input);
@@ -67,36 +65,20 @@ bool WasGiven(const char* flag);
 // The items of "a,b", of which "" has none.
 std::vector<std::string> SplitList(std::string_view list);
 
-// A net's file. Only an .onnx brings weights.
-NetAndWeights ReadModel(const std::string& path);
-
-// The items of a list such as "a.npz,X=x.npy". A lone file that brings no name
-// gets its stem.
-std::vector<Batches::File> ListedFiles(std::string_view list);
-// Their tensors, in order.
-NamedTensors ReadList(std::string_view list);
-// Their batches. Throws if the net has no use for a file, or if the ranks of a
-// job would get different batches.
-Batches OpenBatches(std::string_view list, const NetDef& net, int64_t size,
-                    std::optional<int64_t> seed);
+// The items of a list such as "a.npz,X=x.npy".
+std::vector<TensorFile> ListedFiles(std::string_view list);
 
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();
 
-// Takes the model's weights out of it and feeds them. Then applies --seed,
-// --init, --params and --input, and returns the names of the last. Throws if
-// the nets have no use for a file.
-std::vector<std::string> FeedFromFlags(Workspace& workspace,
-                                       NetAndWeights* model);
-std::vector<std::string> FeedFromFlags(Workspace& workspace,
-                                       const PlanDef& plan);
+// From --params, --init, --input, --fetch and --seed.
+LoadOptions LoadOptionsFromFlags();
 
-// --fetch, or else the net's external_output, or else its last operator's.
+// --fetch, or else the net's own.
 std::vector<std::string> OutputNames(const NetDef& net);
 
-// Prints the blobs, or writes them to --output.
-void DeliverOutputs(const Workspace& workspace,
-                    const std::vector<std::string>& names);
+// Prints the tensors, or writes them to --output.
+void DeliverOutputs(NamedTensors tensors);
 
 }  // namespace doppio::cli
 

@@ -38,15 +38,14 @@ int CompressLayer(const Operands& operands) {
                  "as tt.pbtxt and tt.npz, got {} and {}",
                  FLAGS_output, FLAGS_output_params);
   CheckOutputs(operands[0], Content::kNet);
-  NetAndWeights model = ReadModel(operands[0]);
-  const NetDef& net = model.net;
   Workspace workspace;
+  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
   CompressOptions options{.layer = FLAGS_layer,
                           .inp_sizes = ParseSizes("inp-sizes", FLAGS_inp_sizes),
                           .out_sizes = ParseSizes("out-sizes", FLAGS_out_sizes),
                           .ranks = ParseSizes("ranks", FLAGS_ranks),
                           .tolerance = FLAGS_tolerance,
-                          .inputs = FeedFromFlags(workspace, &model),
+                          .inputs = FedInputs(workspace),
                           .net = OptionsFromFlags()};
   options.net.outputs = OutputNames(net);
   const Compression result = Compress(net, workspace, options);

@@ -1,62 +1,27 @@
+#include "doppio/workspace/transform/convert.h"
+
 #include <cstdio>
-#include <set>
 
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/internal/text.h"
-#include "doppio/core/registry.h"
-#include "doppio/core/sys/file.h"
-#include "doppio/proto/net_file.h"
-#include "doppio/workspace/plan.h"
 
 namespace doppio::cli {
 namespace {
 
-void AddUnknownTypes(const NetDef& net, std::set<std::string>& unknown) {
-  for (const OperatorDef& op : net.op()) {
-    if (!DefaultRegistry().Find(op.type())) unknown.insert(op.type());
-    for (const ArgumentDef& argument : op.arg()) {
-      AddUnknownTypes(argument.n(), unknown);
-      for (const NetDef& inner : argument.nets()) {
-        AddUnknownTypes(inner, unknown);
-      }
-    }
-  }
-}
-
 int Convert(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_output.empty(), "`doppio convert` needs --output");
-  const std::string& path = operands[0];
-  std::set<std::string> unknown;
-  DOPPIO_ENFORCE(FLAGS_output_params.empty() || Extension(path) == ".onnx",
-                 "--output-params is for an .onnx; {} holds no weights", path);
-  CheckOutputs(path, Content::kNet);
-  if (IsPlanFile(path)) {
-    const PlanDef plan = ReadPlan(path);
-    for (const NetDef& net : plan.network()) AddUnknownTypes(net, unknown);
-    WritePlan(FLAGS_output, plan);
-  } else {
-    const auto [net, weights] = ReadModel(path);
-    DOPPIO_ENFORCE(weights.empty() || !FLAGS_output_params.empty(),
-                   "{} has weights; give --output-params, such as weights.npz",
-                   path);
-    AddUnknownTypes(net, unknown);
-    if (!FLAGS_output_params.empty()) {
-      DOPPIO_ENFORCE(IsNetFile(FLAGS_output),
-                     "--output must be a .pbtxt, .prototxt or .pb, got {}",
-                     FLAGS_output);
-      WriteTensors(FLAGS_output_params, weights);
-    }
-    WriteNet(FLAGS_output, net);
-  }
-  // Text is where such a net can be mended, so this is no error.
+  CheckOutputs(operands[0], Content::kNet);
+  const std::vector<std::string> unknown =
+      ConvertModel(operands[0], {.output = FLAGS_output,
+                                 .weights_output = FLAGS_output_params,
+                                 .weights_option = "--output-params"});
   if (!unknown.empty()) {
     fmt::print(stderr,
                "doppio: {} is written, but needs operators that Doppio lacks: "
                "{}\n",
-               FLAGS_output, Printable(Join({unknown.begin(), unknown.end()})));
+               FLAGS_output, Printable(Join(unknown)));
   }
   return 0;
 }

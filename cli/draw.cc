@@ -12,13 +12,14 @@ namespace {
 int DrawNet(const Operands& operands) {
   const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
   CheckOutputs(operands[0], Content::kOther);
-  NetAndWeights model = ReadModel(operands[0]);
-  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace, &model);
-  const std::string drawing = NetAsDot(def, workspace, shapes);
-  FLAGS_output.empty() ? fmt::print("{}", drawing)
-                       : WriteDrawing(FLAGS_output, drawing);
+  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
+  const std::string drawing = NetAsDot(net, workspace, shapes);
+  if (FLAGS_output.empty()) {
+    fmt::print("{}", drawing);
+  } else {
+    WriteDrawing(FLAGS_output, drawing);
+  }
   return 0;
 }
 

@@ -36,7 +36,8 @@ int WriteBackwardPass(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_of.empty() && !FLAGS_wrt.empty(),
                  "`doppio grad` needs --of and --wrt");
   CheckOutputs(operands[0], Content::kNet);
-  const NetDef net = ReadModel(operands[0]).net;
+  Workspace workspace;
+  const NetDef net = LoadModel(workspace, operands[0]);
   const NetDef both = WithBackwardPass(net, ParseNames(FLAGS_of, net),
                                        ParseNames(FLAGS_wrt, net));
   if (FLAGS_output.empty()) {

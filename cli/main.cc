@@ -134,7 +134,11 @@ int Main(std::vector<std::string> words) {
     return word == "--help" || word == "-h";
   };
   if (words.empty() || is_help(words[0]) || words[0] == "help") {
-    words.size() > 1 ? PrintHelp(FindCommand(words[1])) : PrintOverview();
+    if (words.size() > 1) {
+      PrintHelp(FindCommand(words[1]));
+    } else {
+      PrintOverview();
+    }
     return 0;
   }
   if (words[0] == "--version") {

@@ -1,6 +1,5 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/workspace/inspect/manual.h"
 
@@ -13,13 +12,18 @@ int ShowOperators(const Operands& operands) {
   const Registry& registry = DefaultRegistry();
   DOPPIO_ENFORCE(!FLAGS_markdown || (!FLAGS_json && operands.empty()),
                  "--markdown goes with neither --json nor a TYPE");
-  fmt::print("{}",
-             FLAGS_markdown ? ManualAsMarkdown(registry)
-             : FLAGS_json
-                 ? ManualAsJson(registry,
-                                operands.empty() ? registry.Names() : operands)
-             : operands.empty() ? OperatorList(registry)
-                                : ManualAsText(registry.Get(operands[0])));
+  std::string text;
+  if (FLAGS_markdown) {
+    text = ManualAsMarkdown(registry);
+  } else if (FLAGS_json) {
+    text =
+        ManualAsJson(registry, operands.empty() ? registry.Names() : operands);
+  } else if (operands.empty()) {
+    text = OperatorList(registry);
+  } else {
+    text = ManualAsText(registry.Get(operands[0]));
+  }
+  fmt::print("{}", text);
   return 0;
 }
 

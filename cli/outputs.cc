@@ -7,7 +7,8 @@
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
-#include "doppio/workspace/paths.h"
+#include "doppio/workspace/io/paths.h"
+#include "doppio/workspace/onnx/external_data.h"
 #include "doppio/workspace/train/checkpoint.h"
 
 namespace doppio::cli {
@@ -27,7 +28,7 @@ std::string FlagValue(const char* name) {
 std::vector<NamedFile> FilesWritten(const std::string& net, Content output) {
   // They are a new net's weights, and the old one needs its own while it stays.
   const Content params =
-      IsSameFile(FLAGS_output, net) ? Content::kWeights : Content::kOther;
+      io::IsSameFile(FLAGS_output, net) ? Content::kWeights : Content::kOther;
   std::vector<NamedFile> files = {
       {"--checkpoint", FlagValue("checkpoint"), Content::kCheckpoint},
       {"--output", FLAGS_output, output},
@@ -82,6 +83,12 @@ bool IsNextVersion(const NamedFile& output, const NamedFile& input) {
   });
 }
 
+std::vector<io::FileRole> RolesOf(const std::vector<NamedFile>& files) {
+  std::vector<io::FileRole> roles;
+  for (const NamedFile& file : files) roles.push_back({file.role, file.path});
+  return roles;
+}
+
 }  // namespace
 
 void CheckOutputs(const std::string& net, Content output) {
@@ -90,21 +97,16 @@ void CheckOutputs(const std::string& net, Content output) {
     std::error_code unknown;
     return std::filesystem::exists(file.path, unknown);
   });
-  std::vector<NamedFile> taken;
-  if (replaces) taken = FilesRead(net);
-  for (const NamedFile& file : outputs) {
-    for (const NamedFile& other : taken) {
-      DOPPIO_ENFORCE(
-          !IsSameFile(file.path, other.path) || IsNextVersion(file, other),
-          "{} {} would replace {}, which is {}; give it another name",
-          file.role, file.path, other.path, other.role);
-    }
-    DOPPIO_ENFORCE(file.content != Content::kResults || IsArchive(file.path) ||
-                       Extension(file.path) == ".npy",
-                   "{} must end in .npy, .npz or .safetensors", file.path);
-    EnforceWritable(file.path);
-    taken.push_back({file.role, file.path});
-  }
+  // Listing an ONNX model's files takes as long as reading it.
+  std::vector<NamedFile> inputs;
+  if (replaces) inputs = FilesRead(net);
+  io::EnforceSafeOutputs(
+      RolesOf(outputs), RolesOf(inputs),
+      [&](size_t i, size_t j) { return IsNextVersion(outputs[i], inputs[j]); });
+  DOPPIO_ENFORCE(output != Content::kResults || FLAGS_output.empty() ||
+                     IsArchive(FLAGS_output) ||
+                     Extension(FLAGS_output) == ".npy",
+                 "{} must end in .npy, .npz or .safetensors", FLAGS_output);
 }
 
 }  // namespace doppio::cli

@@ -1,7 +1,8 @@
+#include <utility>
+
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/proto/net_file.h"
 #include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/plan.h"
@@ -11,30 +12,25 @@ namespace {
 
 // Each returns the names of the outputs.
 
-std::vector<std::string> RunNet(Workspace& workspace, NetAndWeights model,
+std::vector<std::string> RunNet(Workspace& workspace, const std::string& path,
                                 int64_t runs) {
-  model.net = InferenceByDefault(model.net);
+  const NetDef def =
+      InferenceByDefault(LoadModel(workspace, path, LoadOptionsFromFlags()));
   NetOptions options = OptionsFromFlags();
-  options.outputs = OutputNames(model.net);
-  FeedFromFlags(workspace, &model);
-  Net net(workspace, model.net, options);
+  options.outputs = OutputNames(def);
+  Net net(workspace, def, options);
   for (int64_t i = 0; i < runs; ++i) net.Run();
   return options.outputs;
 }
 
-std::vector<std::string> RunSteps(Workspace& workspace, const PlanDef& plan,
+std::vector<std::string> RunSteps(Workspace& workspace, const std::string& path,
                                   int64_t runs) {
-  FeedFromFlags(workspace, plan);
+  const PlanDef plan =
+      InferenceByDefault(LoadPlan(workspace, path, LoadOptionsFromFlags()));
   for (int64_t i = 0; i < runs; ++i)
     RunPlan(workspace, plan, OptionsFromFlags());
-  if (!FLAGS_fetch.empty()) return SplitList(FLAGS_fetch);
-  std::vector<std::string> outputs;
-  for (const NetDef& net : plan.network()) {
-    for (const std::string& name : net.external_output()) {
-      if (workspace.Has(name)) outputs.push_back(name);
-    }
-  }
-  return outputs;
+  return FLAGS_fetch.empty() ? PlanOutputs(plan, workspace)
+                             : SplitList(FLAGS_fetch);
 }
 
 int Run(const Operands& operands) {
@@ -43,18 +39,16 @@ int Run(const Operands& operands) {
   const std::string& path = operands[0];
   CheckOutputs(path, Content::kResults);
   Workspace workspace;
-  std::vector<std::string> outputs =
-      IsPlanFile(path)
-          ? RunSteps(workspace, InferenceByDefault(ReadPlan(path)), runs)
-          : RunNet(workspace, ReadModel(path), runs);
-  // A mutex is nothing to deliver.
-  if (FLAGS_fetch.empty()) {
-    std::erase_if(outputs, [&](const std::string& name) {
-      const Blob* blob = workspace.FindBlob(name);
-      return blob && !blob->is_tensor();
-    });
+  const std::vector<std::string> names = IsPlanFile(path)
+                                             ? RunSteps(workspace, path, runs)
+                                             : RunNet(workspace, path, runs);
+  NamedTensors outputs;
+  for (const std::string& name : names) {
+    // A mutex is nothing to deliver.
+    if (!FLAGS_fetch.empty() || workspace.GetBlob(name).is_tensor())
+      outputs.emplace_back(name, workspace.Fetch(name));
   }
-  DeliverOutputs(workspace, outputs);
+  DeliverOutputs(std::move(outputs));
   return 0;
 }
 

@@ -11,12 +11,10 @@ namespace {
 
 int PrintSummary(const Operands& operands) {
   const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
-  NetAndWeights model = ReadModel(operands[0]);
-  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace, &model);
+  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
   const Summary summary =
-      Summarize(def, workspace, shapes, OptionsFromFlags().device);
+      Summarize(net, workspace, shapes, OptionsFromFlags().device);
   fmt::print("{}", FLAGS_json ? summary.ToJson() : summary.ToString());
   return 0;
 }

@@ -57,14 +57,16 @@ void PrintTable(const TaggedNet& tagged) {
 int Tag(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_loss.empty(), "--loss is needed");
   CheckOutputs(operands[0], Content::kNet);
-  NetAndWeights model = ReadModel(operands[0]);
-  const NetDef& def = model.net;
   Workspace workspace;
-  FeedFromFlags(workspace, &model);
+  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
   const TaggedNet tagged =
-      TagNet(def, workspace, FLAGS_loss, SplitList(FLAGS_freeze));
+      TagNet(net, workspace, FLAGS_loss, SplitList(FLAGS_freeze));
   if (!FLAGS_output.empty()) WriteNet(FLAGS_output, tagged.net);
-  FLAGS_json ? PrintJson(tagged) : PrintTable(tagged);
+  if (FLAGS_json) {
+    PrintJson(tagged);
+  } else {
+    PrintTable(tagged);
+  }
   return 0;
 }
 

@@ -1,24 +1,15 @@
 #include <algorithm>
-#include <cmath>
-#include <csignal>
-#include <filesystem>
-#include <numbers>
-#include <optional>
+#include <cstdio>
+#include <utility>
 
 #include "doppio/cli/command.h"
-#include "doppio/cli/measures.h"
 #include "doppio/cli/outputs.h"
-#include "doppio/cli/records.h"
-#include "doppio/cli/resume.h"
-#include "doppio/cli/training_log.h"
+#include "doppio/cli/progress.h"
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
-#include "doppio/core/sys/file.h"
 #include "doppio/workspace/distributed/job.h"
-#include "doppio/workspace/distributed/world.h"
-#include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/fit.h"
 #include "doppio/workspace/train/option_names.h"
-#include "doppio/workspace/train/trainer.h"
 
 DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");
 DEFINE_string(validation, "", "Held-out data, measured with each report.");
@@ -50,29 +41,6 @@ DEFINE_string(plot, "", "An .svg for the loss curve.");
 namespace doppio::cli {
 namespace {
 
-volatile std::sig_atomic_t asked_to_stop = 0;
-
-// A second signal ends the program at once, except in a job: mpirun passes on a
-// signal that a batch system has already sent to all.
-void CatchSignals() {
-  struct sigaction action = {};
-  action.sa_handler = [](int) { asked_to_stop = 1; };
-  action.sa_flags = SA_RESTART | (JobSize() == 1 ? SA_RESETHAND : 0);
-  for (const int signal : {SIGINT, SIGTERM})
-    sigaction(signal, &action, nullptr);
-  // A terminal that closes may send two. Under nohup it stays ignored.
-  struct sigaction inherited = {};
-  sigaction(SIGHUP, nullptr, &inherited);
-  action.sa_flags = SA_RESTART;
-  if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
-}
-
-bool AnyRankIsAskedToStop() {
-  double count = asked_to_stop;
-  distributed::SumOverRanks({&count, 1});
-  return count > 0;
-}
-
 int Choice(std::string_view flag, const std::string& given,
            const std::vector<std::string>& choices) {
   const auto found = std::ranges::find(choices, given);
@@ -81,38 +49,13 @@ int Choice(std::string_view flag, const std::string& given,
   return static_cast<int>(found - choices.begin());
 }
 
-void CheckFlags() {
-  DOPPIO_ENFORCE(!FLAGS_loss.empty() && !FLAGS_data.empty(),
-                 "--loss and --data are needed");
-  DOPPIO_ENFORCE(!WasGiven("epochs") || !WasGiven("steps"),
-                 "give --epochs or --steps, not both");
-  DOPPIO_ENFORCE(!FLAGS_resume || !FLAGS_checkpoint.empty(),
-                 "--resume needs --checkpoint");
-  for (const auto& [flag, value] : {std::pair("epochs", FLAGS_epochs),
-                                    {"steps", FLAGS_steps},
-                                    {"report", FLAGS_report},
-                                    {"warmup", FLAGS_warmup}}) {
-    DOPPIO_ENFORCE(value >= 0, "--{} must not be negative, got {}", flag,
-                   value);
-  }
-}
-
-// Hours of work must not end at a mistyped path.
-void CheckPaths(const std::string& net) {
-  for (const auto& [path, extension] : {std::pair(FLAGS_output, ".npz"),
-                                        {FLAGS_checkpoint, ".npz"},
-                                        {FLAGS_log, ".csv"},
-                                        {FLAGS_plot, ".svg"}}) {
-    if (path.empty()) continue;
-    DOPPIO_ENFORCE(Extension(path) == extension ||
-                       (path == FLAGS_output && IsArchive(path)),
-                   "{} must end in {}", path, extension);
-  }
-  CheckOutputs(net, Content::kWeights);
-  DOPPIO_ENFORCE(FLAGS_resume || FLAGS_checkpoint.empty() ||
-                     !std::filesystem::exists(FLAGS_checkpoint),
-                 "{} exists; give --resume to go on from it, or remove it",
-                 FLAGS_checkpoint);
+// The flag for an option of Fit.
+std::string FlagFor(std::string_view option) {
+  if (option == "batch_size") return "--batch";
+  if (option == "report_period") return "--report";
+  if (option == "outputs") return "--fetch";
+  if (option == "weights") return "--params";
+  return fmt::format("--{}", option);
 }
 
 TrainingOptions TrainingOptionsFromFlags() {
@@ -136,24 +79,36 @@ TrainingOptions TrainingOptionsFromFlags() {
                   .damping = FLAGS_damping,
                   .norm_constraint = FLAGS_norm_constraint};
   for (const std::string& item : SplitList(FLAGS_adapt)) {
-    (Choice("adapt", item, {"damping", "rate"}) == 0
-         ? options.kfac.adapt_damping
-         : options.kfac.adapt_rate) = true;
+    if (Choice("adapt", item, {"damping", "rate"}) == 0) {
+      options.kfac.adapt_damping = true;
+    } else {
+      options.kfac.adapt_rate = true;
+    }
   }
-  if (options.net.threads == 0 && JobSize() > 1)
-    options.net.threads = distributed::ThreadsPerRank();
   options.net.outputs = SplitList(FLAGS_fetch);
-  options.net.outputs.insert(options.net.outputs.begin(), FLAGS_loss);
   return options;
 }
 
-double RateFactor(int schedule, int64_t step, int64_t last_step) {
-  if (step < FLAGS_warmup) return static_cast<double>(step + 1) / FLAGS_warmup;
-  const double done =
-      static_cast<double>(step - FLAGS_warmup) / (last_step - FLAGS_warmup);
-  const double factors[] = {1, 1 - done,
-                            (1 + std::cos(std::numbers::pi * done)) / 2};
-  return factors[schedule];
+FitOptions FitOptionsFromFlags() {
+  FitOptions options = {.training = TrainingOptionsFromFlags(),
+                        .data = {ListedFiles(FLAGS_data)},
+                        .validation = {ListedFiles(FLAGS_validation)},
+                        .batch_size = FLAGS_batch,
+                        .schedule = static_cast<Schedule>(Choice(
+                            "schedule", FLAGS_schedule, ScheduleNames())),
+                        .warmup = FLAGS_warmup,
+                        .report_period = FLAGS_report,
+                        .output = FLAGS_output,
+                        .log = FLAGS_log,
+                        .plot = FLAGS_plot,
+                        .checkpoint = FLAGS_checkpoint,
+                        .resume = FLAGS_resume,
+                        .stop_on_signals = true,
+                        .option_name = FlagFor};
+  if (WasGiven("seed")) options.seed = FLAGS_seed;
+  if (WasGiven("epochs")) options.epochs = FLAGS_epochs;
+  if (WasGiven("steps")) options.steps = FLAGS_steps;
+  return options;
 }
 
 void ListParameters(const Workspace& workspace, const Trainer& trainer) {
@@ -171,81 +126,34 @@ void ListParameters(const Workspace& workspace, const Trainer& trainer) {
 }
 
 int Train(const Operands& operands) {
-  CheckFlags();
+  DOPPIO_ENFORCE(!FLAGS_loss.empty() && !FLAGS_data.empty(),
+                 "--loss and --data are needed");
   const bool leads = JobRank() == 0;
-  if (leads) CheckPaths(operands[0]);
-  TrainingOptions options = TrainingOptionsFromFlags();
-  const int schedule =
-      Choice("schedule", FLAGS_schedule, {"constant", "linear", "cosine"});
-  NetAndWeights model = ReadModel(operands[0]);
+  if (leads) CheckOutputs(operands[0], Content::kWeights);
+  FitOptions options = FitOptionsFromFlags();
   Workspace workspace;
-  const Settings settings = FeedState(workspace, model);
+  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
 
-  Batches batches = TrainingBatches(workspace, model.net, options.optimizer);
-  options.sharded = batches.names();
-  std::vector<std::string> measures = options.net.outputs;
-  std::optional<Validation> validation;
-  if (!FLAGS_validation.empty()) {
-    validation.emplace(workspace, model.net, options.net,
-                       InContext("--validation",
-                                 [&] {
-                                   return OpenBatches(FLAGS_validation,
-                                                      model.net, FLAGS_batch,
-                                                      {});
-                                 }),
-                       batches.names());
-    for (const std::string& name : options.net.outputs)
-      measures.push_back("validation " + name);
-  }
-  const int64_t last_step = WasGiven("steps")
-                                ? FLAGS_steps
-                                : CheckedMul(FLAGS_epochs, batches.per_epoch());
-  const int64_t period = FLAGS_report > 0 ? FLAGS_report : batches.per_epoch();
-  TrainingLog log(workspace, measures, batches.per_epoch(), last_step);
-  if (leads) {
-    options.on_notice = [&](const std::string& notice) { log.Say(notice); };
-    std::ranges::for_each(RecordRun(workspace, settings, batches, last_step),
-                          options.on_notice);
-  }
-  batches.Feed(0, workspace);
-  Trainer trainer(workspace, model.net, options);
-  CatchSignals();
-  // No rank gets past this before all catch signals.
-  distributed::EnforceSameOnAllRanks("the last step", last_step);
-  if (leads) ListParameters(workspace, trainer);
-  if (leads && trainer.steps() > 0)
-    log.Say(fmt::format("Going on after step {}", trainer.steps()));
-
-  Means means(options.net.outputs);
-  Records records(workspace, log);
-  bool stops = false;
-  for (int64_t step = trainer.steps(); step < last_step && !stops;) {
-    const int64_t rows = batches.FeedShard(step, workspace);
-    double loss = 0;
-    try {
-      loss = trainer.Step(RateFactor(schedule, step++, last_step));
-    } catch (const Error&) {
-      if (leads) records.TryReports();  // They show how it came to this.
-      throw;
-    }
-    means.Add(workspace, rows);
-    stops = AnyRankIsAskedToStop() && step < last_step;
-    const bool reports = stops || step % period == 0 || step == last_step;
-    std::vector<double> row;
-    if (reports) means.MoveTo(row);
-    // Whoever has sent a signal may not wait for long.
-    if (reports && validation && !stops) validation->AppendTo(row);
-    if (!leads) continue;
-    log.ShowProgress(step, loss);
-    if (reports) log.AddRow(step, row);
-    records.AfterStep(reports, stops || step == last_step);
-  }
+  ProgressDisplay display;
+  options.training.on_notice = [&](const std::string& notice) {
+    display.Say(notice);
+  };
+  options.on_start = [&](const Trainer& trainer) {
+    ListParameters(workspace, trainer);
+    if (trainer.steps() > 0)
+      display.Say(fmt::format("Going on after step {}", trainer.steps()));
+  };
+  options.on_step = [&](const FitProgress& progress) {
+    display.ShowBar(progress);
+  };
+  options.on_report = [&](const FitReport& report) {
+    display.Say(report.ToString());
+  };
+  const FitResult result = Fit(workspace, net, std::move(options));
   // The others wait for rank 0 as they leave. If one failed, mpirun would not.
-  if (!leads) return 0;
-  records.Finish();
   DOPPIO_ENFORCE(
-      trainer.steps() >= last_step, "stopped after step {} of {}{}",
-      trainer.steps(), last_step,
+      !leads || result.finished(), "stopped after step {} of {}{}",
+      result.steps, result.last_step,
       FLAGS_checkpoint.empty() ? "" : "; --resume goes on from there");
   return 0;
 }

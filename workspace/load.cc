@@ -2,53 +2,166 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <climits>
 #include <filesystem>
+#include <iterator>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/formats.h"
-#include "doppio/workspace/net_inputs.h"
+#include "doppio/workspace/io/net_inputs.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/predictor.h"
 
 namespace doppio {
 namespace {
 
-// It may read the workspace, but writes to a child.
-NamedTensors WeightsMadeBy(NetDef init, const Workspace& workspace) {
-  init.clear_external_output();
-  Workspace child(&workspace);
-  child.Run(init, {.threads = 1});
-  NamedTensors weights;
-  for (const std::string& name : child.Names()) {
-    const Blob* blob = child.FindBlob(name);
-    if (blob == workspace.FindBlob(name) || !blob->is_tensor()) continue;
-    weights.emplace_back(name,
-                         std::move(child.MutableBlob(name).mutable_tensor()));
+bool IsOnnx(const std::string& path) { return Extension(path) == ".onnx"; }
+bool IsState(const std::string& name) { return name.starts_with("doppio/"); }
+
+// What is to be fed, read but not yet checked. A `place` names it in errors.
+struct Sources {
+  struct File {
+    std::string place;
+    NamedTensors tensors;
+    bool holds_weights = true;
+  };
+
+  std::vector<File> files;
+  std::optional<NetDef> init;
+  std::string init_place;
+};
+
+Sources ReadSources(const LoadOptions& options) {
+  Sources sources = {.init_place = options.init};
+  if (!options.init.empty()) sources.init = ReadNet(options.init);
+  for (const TensorFile& file : options.weights) {
+    if (!IsNetFile(file.path)) {
+      sources.files.push_back({file.path, ReadTensorFile(file)});
+      continue;
+    }
+    DOPPIO_ENFORCE(!sources.init,
+                   "only one net can make the weights, got {} and {}",
+                   sources.init_place, file.path);
+    sources.init = ReadNet(file.path);
+    sources.init_place = file.path;
   }
-  return weights;
+  for (const TensorFile& file : options.inputs)
+    sources.files.push_back({file.path, ReadTensorFile(file), false});
+  return sources;
 }
 
-// `source` names the weights in errors.
-NetDef Feed(NetAndWeights model, NamedTensors weights, std::string_view source,
-            Workspace& workspace) {
-  EnforceTakesWeights(model, weights);
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : weights) names.push_back(name);
-  NetInputs inputs;
-  inputs.Add(model.net);
-  InContext(source, [&] { inputs.EnforceTakesAny(names); });
-  for (NamedTensors* list : {&model.weights, &weights}) {
-    for (auto& [name, tensor] : *list) {
-      // From a checkpoint, only the weights count.
-      if (!name.starts_with("doppio/"))
-        workspace.FeedParameter(name, std::move(tensor));
+// The blobs that `child` holds itself.
+std::vector<std::string> OwnNames(const Workspace& child,
+                                  const Workspace& parent) {
+  std::vector<std::string> names = child.Names();
+  std::erase_if(names, [&](const std::string& name) {
+    return child.FindBlob(name) == parent.FindBlob(name);
+  });
+  return names;
+}
+
+void CheckFiles(const Sources& sources, const NetAndWeights& model,
+                io::NetInputs taken) {
+  if (sources.init) taken.Add(*sources.init);
+  std::set<std::string_view> seen;
+  for (const Sources::File& file : sources.files) {
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : file.tensors) {
+      DOPPIO_ENFORCE(seen.insert(name).second, "the blob \"{}\" is fed twice",
+                     name);
+      names.push_back(name);
+    }
+    InContext(file.place, [&] {
+      if (file.holds_weights) EnforceTakesWeights(model, file.tensors);
+      taken.EnforceTakesAny(names);
+    });
+  }
+}
+
+void CheckInit(const NetDef& init, const NetAndWeights& model,
+               const io::NetInputs& taken) {
+  std::vector<std::string> made;
+  std::set<std::string> results;  // Without those on the way to another.
+  for (const OperatorDef& op : init.op()) {
+    for (const std::string& name : op.input()) results.erase(name);
+    for (const std::string& name : op.output()) {
+      if (name.empty()) continue;
+      made.push_back(name);
+      results.insert(name);
     }
   }
+  // A net among the arguments, or a Load, may make blobs that it does not list.
+  const auto lists_outputs = [](const OperatorDef& op) {
+    return op.output_size() > 0 &&
+           std::ranges::none_of(op.arg(), &ArgumentDef::has_n);
+  };
+  if (!std::ranges::all_of(init.op(), lists_outputs)) return;
+  NamedTensors weights;
+  for (const std::string& name : results) weights.emplace_back(name, Tensor());
+  EnforceTakesWeights(model, weights);
+  taken.EnforceTakesAny(made);
+}
+
+// Every loader ends here. `taken` are the blobs that the net or plan takes.
+void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
+          const LoadOptions& options, Workspace& workspace) {
+  if (sources.init) sources.init->clear_external_output();
+  CheckFiles(sources, model, taken);
+
+  // The workspace changes only once nothing can fail.
+  Workspace staged(&workspace);
+  if (options.seed) staged.Seed(*options.seed);
+  for (auto& [name, tensor] : model.weights)
+    staged.FeedParameter(name, std::move(tensor));
+  if (sources.init) {
+    const std::vector<std::string> names = BlobsRead(*sources.init);
+    const std::set<std::string_view> read(names.begin(), names.end());
+    for (const Sources::File& file : sources.files) {
+      for (const auto& [name, tensor] : file.tensors) {
+        if (read.contains(name)) staged.Feed(name, tensor);
+      }
+    }
+    InContext(sources.init_place, [&] {
+      staged.Run(*sources.init, options.init_options);
+      CheckInit(*sources.init, model, taken);
+    });
+    for (const std::string& name : OwnNames(staged, workspace)) {
+      Blob& blob = staged.MutableBlob(name);
+      blob.set_is_parameter(blob.is_tensor() && !IsState(name));
+    }
+  }
+  for (Sources::File& file : sources.files) {
+    for (auto& [name, tensor] : file.tensors) {
+      if (IsState(name) && file.holds_weights && !taken.Takes(name)) continue;
+      staged.Feed(name, std::move(tensor));
+      staged.MutableBlob(name).set_is_parameter(file.holds_weights);
+    }
+  }
+
+  for (const std::string& name : OwnNames(staged, workspace)) {
+    Blob& from = staged.MutableBlob(name);
+    Blob& to = workspace.MutableBlob(name);
+    if (from.is_tensor()) {
+      to.mutable_tensor() = std::move(from.mutable_tensor());
+    } else {
+      to = from;
+    }
+    to.set_is_parameter(from.is_parameter());
+  }
+}
+
+NetDef FeedNet(NetAndWeights model, Sources sources, const LoadOptions& options,
+               Workspace& workspace) {
+  io::NetInputs taken;
+  taken.Add(model.net, options.outputs);
+  Feed(model, std::move(sources), taken, options, workspace);
   return std::move(model.net);
 }
 
@@ -72,33 +185,30 @@ NetDef ParseTextOrBinary(std::string_view bytes) {
   return net;
 }
 
-NamedTensors ParseWeights(std::string_view bytes, const Workspace& workspace) {
+Sources ParseSources(std::string_view bytes, const std::string& place) {
   if (bytes.empty()) return {};
   // The upper half of the header's length, and the start of its JSON.
   constexpr std::string_view kSafetensorsMark("\0\0\0\0{", 5);
-  if (bytes.size() > 4 && bytes.substr(4).starts_with(kSafetensorsMark))
-    return io::ParseSafetensors(bytes);
-  if (bytes.starts_with("PK")) return io::ParseNpz(bytes);
-  return WeightsMadeBy(ParseTextOrBinary(bytes), workspace);
+  Sources sources = {.init_place = place};
+  InContext(place, [&] {
+    if (bytes.size() > 4 && bytes.substr(4).starts_with(kSafetensorsMark)) {
+      sources.files.push_back({place, io::ParseSafetensors(bytes)});
+    } else if (bytes.starts_with("PK")) {
+      sources.files.push_back({place, io::ParseNpz(bytes)});
+    } else {
+      sources.init = ParseTextOrBinary(bytes);
+    }
+  });
+  return sources;
 }
 
 }  // namespace
 
 NetDef LoadModel(Workspace& workspace, const std::string& net_path,
-                 const std::string& weights_path) {
-  NetAndWeights model = Extension(net_path) == ".onnx"
-                            ? ReadOnnx(net_path)
-                            : NetAndWeights{ReadNet(net_path)};
-  NamedTensors weights;
-  if (IsNetFile(weights_path)) {
-    NetDef init = ReadNet(weights_path);
-    weights = InContext(weights_path, [&] {
-      return WeightsMadeBy(std::move(init), workspace);
-    });
-  } else if (!weights_path.empty()) {
-    weights = ReadTensors(weights_path);
-  }
-  return Feed(std::move(model), std::move(weights), weights_path, workspace);
+                 const LoadOptions& options) {
+  NetAndWeights model =
+      IsOnnx(net_path) ? ReadOnnx(net_path) : NetAndWeights{ReadNet(net_path)};
+  return FeedNet(std::move(model), ReadSources(options), options, workspace);
 }
 
 NetDef LoadModelFromBytes(Workspace& workspace, std::string_view net,
@@ -106,10 +216,44 @@ NetDef LoadModelFromBytes(Workspace& workspace, std::string_view net,
   NetAndWeights model = net.starts_with(kIrVersionTag)
                             ? ParseOnnx(net)
                             : NetAndWeights{ParseTextOrBinary(net)};
-  return Feed(
-      std::move(model),
-      InContext("weights", [&] { return ParseWeights(weights, workspace); }),
-      "weights", workspace);
+  return FeedNet(std::move(model), ParseSources(weights, "weights"), {},
+                 workspace);
+}
+
+PlanDef LoadPlan(Workspace& workspace, const std::string& path,
+                 const LoadOptions& options) {
+  PlanDef plan = ReadPlan(path);
+  io::NetInputs taken;
+  taken.Add(plan, options.outputs);
+  NetAndWeights none;
+  Feed(none, ReadSources(options), taken, options, workspace);
+  return plan;
+}
+
+NamedTensors ReadTensorFile(const TensorFile& file) {
+  if (IsOnnx(file.path)) return ReadOnnx(file.path).weights;
+  if (IsArchive(file.path)) return ReadTensors(file.path);
+  NamedTensors one;
+  one.emplace_back(file.BlobName(), ReadTensor(file.path));
+  return one;
+}
+
+std::vector<std::string> FedInputs(const Workspace& workspace) {
+  std::vector<std::string> names = workspace.Names();
+  std::erase_if(names, [&](const std::string& name) {
+    const Blob& blob = workspace.GetBlob(name);
+    return !blob.is_tensor() || blob.is_parameter() || IsState(name);
+  });
+  return names;
+}
+
+std::vector<std::string> DefaultOutputs(const NetDef& net) {
+  const auto& names = net.external_output().empty() && net.op_size() > 0
+                          ? net.op().rbegin()->output()
+                          : net.external_output();
+  std::vector<std::string> given;
+  std::ranges::remove_copy(names, std::back_inserter(given), "");
+  return given;
 }
 
 void LoadPlugin(const std::string& path, Registry& registry) {

@@ -4,28 +4,81 @@
 #ifndef DOPPIO_WORKSPACE_LOAD_H_
 #define DOPPIO_WORKSPACE_LOAD_H_
 
+#include <concepts>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/net_options.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
 
-// Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds its weights
-// as parameters. `weights_path` is an .npz, a .safetensors, or a net that makes
-// the weights; they take the place of an ONNX model's own. Weights of which
-// the net takes none are refused. If this throws, the workspace is as it was.
+struct LoadOptions {
+  // Fed as parameters, in place of an ONNX model's own and of what `init`
+  // makes. Of a checkpoint, only the weights count, unless the net reads more.
+  // A net among them is taken as `init`.
+  std::vector<TensorFile> weights = {};
+  // A net that is run once. What it makes counts as weights. It may read the
+  // workspace, `weights` and `inputs`.
+  std::string init = {};
+  // Fed as ordinary blobs.
+  std::vector<TensorFile> inputs = {};
+  // Blobs that the caller will fetch, which so have a use even if the net does
+  // not read them.
+  std::vector<std::string> outputs = {};
+  // Starts the workspace's random numbers afresh, before `init` runs.
+  std::optional<int64_t> seed = {};
+  NetOptions init_options = {.threads = 1};
+};
+
+// Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds the
+// workspace, which no other thread may be using.
+//
+// A misnamed tensor would leave a random or a built-in one in use, unnoticed.
+// So it refuses a file of which the net takes nothing, a blob that two files
+// hold, and a weight that an ONNX model has no place for. If it throws, the
+// workspace is as it was.
 DOPPIO_EXPORT NetDef LoadModel(Workspace& workspace,
                                const std::string& net_path,
-                               const std::string& weights_path = "");
+                               const LoadOptions& options = {});
 
-// The same for the contents of those files, which tell their own format. An
-// ONNX model cannot have external data.
+// The same with one file of weights, or one net that makes them, or "". It is a
+// template so that options in braces are never taken for a string.
+template <std::convertible_to<std::string> Path>
+NetDef LoadModel(Workspace& workspace, const std::string& net_path,
+                 const Path& weights_path) {
+  const TensorFile file = {.path = weights_path};
+  LoadOptions options;
+  if (!file.path.empty()) options.weights = {file};
+  return LoadModel(workspace, net_path, options);
+}
+
+// The same for the contents of those files, which tell their own format. The
+// weights are an archive or a net. An ONNX model cannot have external data.
 DOPPIO_EXPORT NetDef LoadModelFromBytes(Workspace& workspace,
                                         std::string_view net,
                                         std::string_view weights = {});
+
+// LoadModel for a plan (workspace/plan.h).
+DOPPIO_EXPORT PlanDef LoadPlan(Workspace& workspace, const std::string& path,
+                               const LoadOptions& options = {});
+
+// What LoadModel reads from one file: the tensors of an archive, the weights of
+// an .onnx, or the one tensor of any other format.
+DOPPIO_EXPORT NamedTensors ReadTensorFile(const TensorFile& file);
+
+// The tensors that are neither parameters nor Doppio's own state, sorted. After
+// loading into a new workspace, these are the `inputs`.
+DOPPIO_EXPORT std::vector<std::string> FedInputs(const Workspace& workspace);
+
+// The net's external_output, or else its last operator's outputs.
+DOPPIO_EXPORT std::vector<std::string> DefaultOutputs(const NetDef& net);
 
 // Adds the operators of a shared library: see docs/custom-operators.md.
 DOPPIO_EXPORT void LoadPlugin(const std::string& path,

@@ -76,8 +76,11 @@ class PlanRunner {
          ++round) {
       for (int i = 0; i < parts; ++i) {
         InterruptHook::Poll();
-        step.substep().empty() ? nets_.at(step.network(i)).Run()
-                               : Run(step.substep(i));
+        if (step.substep().empty()) {
+          nets_.at(step.network(i)).Run();
+        } else {
+          Run(step.substep(i));
+        }
         const std::string& stop = step.should_stop_blob();
         if (workspace_.Has(stop) && IsTrue(workspace_, stop)) return;
       }
@@ -169,6 +172,18 @@ void RunPlan(Workspace& workspace, const PlanDef& plan,
              const NetOptions& options) {
   PlanRunner runner(workspace, plan, options);
   for (const ExecutionStep& step : plan.execution_step()) runner.Run(step);
+}
+
+std::vector<std::string> PlanOutputs(const PlanDef& plan,
+                                     const Workspace& workspace) {
+  std::vector<std::string> outputs;
+  for (const NetDef& net : plan.network()) {
+    for (const std::string& name : net.external_output()) {
+      const Blob* blob = workspace.FindBlob(name);
+      if (blob && blob->is_tensor()) outputs.push_back(name);
+    }
+  }
+  return outputs;
 }
 
 }  // namespace doppio

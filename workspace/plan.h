@@ -2,6 +2,7 @@
 #define DOPPIO_WORKSPACE_PLAN_H_
 
 #include <string>
+#include <vector>
 
 #include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
@@ -17,6 +18,11 @@ DOPPIO_EXPORT bool IsPlanFile(const std::string& path);
 // all their blobs, whatever `options` and they themselves name as outputs.
 DOPPIO_EXPORT void RunPlan(Workspace& workspace, const PlanDef& plan,
                            const NetOptions& options = {});
+
+// The tensors that the plan's nets name as their external_output, and that its
+// run has left in the workspace.
+DOPPIO_EXPORT std::vector<std::string> PlanOutputs(const PlanDef& plan,
+                                                   const Workspace& workspace);
 
 }  // namespace doppio
 

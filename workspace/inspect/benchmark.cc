@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/io/json.h"
@@ -27,6 +28,23 @@ double GigabytesPerSecond(const StepProfile& step) {
   return static_cast<double>(step.bytes) / std::max(step.nanoseconds, 1.0);
 }
 
+void AddProfile(Net& net, Timing& timing) {
+  timing.steps = net.Profile();
+  std::vector<std::vector<double>> times(timing.steps.size());
+  for (int64_t run = 0; run < std::min<int64_t>(timing.runs, 101); ++run) {
+    // A net with branches may take other steps this time.
+    const std::vector<StepProfile> steps = net.Profile();
+    for (size_t i = 0; i < std::min(steps.size(), times.size()); ++i) {
+      if (steps[i].place != timing.steps[i].place) break;
+      times[i].push_back(steps[i].nanoseconds);
+    }
+  }
+  for (size_t i = 0; i < times.size(); ++i) {
+    if (!times[i].empty())
+      timing.steps[i].nanoseconds = Quantile(times[i], 0.5);
+  }
+}
+
 }  // namespace
 
 Timing TimeRuns(Net& net, Workspace& workspace,
@@ -36,6 +54,8 @@ Timing TimeRuns(Net& net, Workspace& workspace,
   // Short runs are timed in groups, so that reading the clock does not count.
   constexpr double kLeastSampleNs = 2e4;
 
+  DOPPIO_ENFORCE(runs >= 0, "the number of runs must not be negative, got {}",
+                 runs);
   std::vector<Blob*> fresh;
   fresh.reserve(inputs.size());
   for (const std::string& name : inputs) {
@@ -76,21 +96,17 @@ Timing TimeRuns(Net& net, Workspace& workspace,
   return timing;
 }
 
-void AddProfile(Net& net, Timing& timing) {
-  timing.steps = net.Profile();
-  std::vector<std::vector<double>> times(timing.steps.size());
-  for (int64_t run = 0; run < std::min<int64_t>(timing.runs, 101); ++run) {
-    // A net with branches may take other steps this time.
-    const std::vector<StepProfile> steps = net.Profile();
-    for (size_t i = 0; i < std::min(steps.size(), times.size()); ++i) {
-      if (steps[i].place != timing.steps[i].place) break;
-      times[i].push_back(steps[i].nanoseconds);
-    }
+Timing Benchmark(Workspace& workspace, const NetDef& net,
+                 const BenchmarkOptions& options) {
+  const Device* device = options.net.device;
+  if (device && device->is_accelerator()) {
+    for (const std::string& name : options.inputs)
+      workspace.Feed(name, workspace.Get(name).To(device->memory()));
   }
-  for (size_t i = 0; i < times.size(); ++i) {
-    if (!times[i].empty())
-      timing.steps[i].nanoseconds = Quantile(times[i], 0.5);
-  }
+  Net prepared(workspace, net, options.net);
+  Timing timing = TimeRuns(prepared, workspace, options.inputs, options.runs);
+  if (options.profile) AddProfile(prepared, timing);
+  return timing;
 }
 
 std::string DurationAsText(double nanoseconds) {

@@ -21,14 +21,26 @@ struct Timing {
   std::vector<StepProfile> steps;
 };
 
-// Times `runs` runs after a warm-up, or half a second's worth if that is 0.
-// The blobs `inputs` count as new on every run.
+struct BenchmarkOptions {
+  // Blobs that count as new on every run.
+  std::vector<std::string> inputs = {};
+  // After a warm-up. 0 is half a second's worth.
+  int64_t runs = 0;
+  // Whether to add the median time of each step, from further runs.
+  bool profile = false;
+  NetOptions net = {};
+};
+
+// Runs the net as it is written, so the workspace changes as by Net::Run. The
+// inputs are first moved to the device, so that copying them is not timed. An
+// InterruptHook can stop it.
+DOPPIO_EXPORT Timing Benchmark(Workspace& workspace, const NetDef& net,
+                               const BenchmarkOptions& options = {});
+
+// The same for a net that is ready to run in `workspace`.
 DOPPIO_EXPORT Timing TimeRuns(Net& net, Workspace& workspace,
                               const std::vector<std::string>& inputs,
                               int64_t runs = 0);
-
-// Adds the median time of each step, from further runs.
-DOPPIO_EXPORT void AddProfile(Net& net, Timing& timing);
 
 // "1.23 ms"
 DOPPIO_EXPORT std::string DurationAsText(double nanoseconds);

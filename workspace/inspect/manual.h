@@ -14,6 +14,7 @@ namespace doppio {
 // A line for each operator.
 DOPPIO_EXPORT std::string OperatorList(const Registry& registry);
 
+// Of one operator, as Registry::Get gives it.
 DOPPIO_EXPORT std::string ManualAsText(const OperatorKind& kind);
 DOPPIO_EXPORT std::string ManualAsJson(const Registry& registry,
                                        const std::vector<std::string>& types);

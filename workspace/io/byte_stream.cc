@@ -18,15 +18,15 @@ ByteStream::ByteStream(Source source, int64_t most_bytes)
 
 ByteStream ByteStream::Open(const std::string& path, int64_t file_size) {
   const std::shared_ptr<gzFile_s> file(gzopen(path.c_str(), "rbe"), gzclose);
-  DOPPIO_ENFORCE(file != nullptr, "cannot read the file: {}",
+  DOPPIO_ENFORCE(file != nullptr, ErrorCode::kFile, "cannot read the file: {}",
                  std::strerror(errno));
   gzbuffer(file.get(), 1 << 17);
   const auto read = [file](void* to, int64_t bytes) -> int64_t {
     const int count = gzread(file.get(), to, static_cast<unsigned>(bytes));
     int status = Z_OK;
     gzerror(file.get(), &status);
-    DOPPIO_ENFORCE(status != Z_ERRNO, "cannot read the file: {}",
-                   std::strerror(errno));
+    DOPPIO_ENFORCE(status != Z_ERRNO, ErrorCode::kFile,
+                   "cannot read the file: {}", std::strerror(errno));
     DOPPIO_ENFORCE(status == Z_OK, "the gzip data is {}",
                    status == Z_BUF_ERROR ? "cut short" : "damaged");
     return count;

@@ -35,8 +35,8 @@ void MappedNpy::Map() {
   void* const mapping = descriptor_ < 0 ? MAP_FAILED
                                         : mmap(nullptr, size_, PROT_READ,
                                                MAP_SHARED, descriptor_, 0);
-  DOPPIO_ENFORCE(mapping != MAP_FAILED, "cannot read the file: {}",
-                 std::strerror(errno));
+  DOPPIO_ENFORCE(mapping != MAP_FAILED, ErrorCode::kFile,
+                 "cannot read the file: {}", std::strerror(errno));
   bytes_ = static_cast<char*>(mapping);
   std::string_view rest(bytes_, size_);
   if (rest.starts_with("\x1F\x8B")) return;

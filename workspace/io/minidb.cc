@@ -93,8 +93,8 @@ std::string BlobPlace(const std::string& name) {
 SavedBlobs ReadRecords(std::istream& file, int64_t size,
                        const std::function<bool(const std::string&)>& wanted) {
   const auto read = [&](void* to, int64_t bytes) {
-    DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes), "cannot read: {}",
-                   std::strerror(errno));
+    DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes), ErrorCode::kFile,
+                   "cannot read: {}", std::strerror(errno));
   };
   std::map<std::string, Pieces> found;
   std::string key, value;
@@ -181,7 +181,8 @@ void WriteMinidb(const std::string& path, const SavedBlobs& blobs,
       WriteBlob(file, name, tensor, std::min(chunk_size, kLargestChunk));
     }
     file.close();
-    DOPPIO_ENFORCE(file, "cannot write: {}", std::strerror(errno));
+    DOPPIO_ENFORCE(file, ErrorCode::kFile, "cannot write: {}",
+                   std::strerror(errno));
   });
 }
 

@@ -18,14 +18,23 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 constexpr std::string_view kSuffix = ".npy";
 
+// libzip reports the system's failures and a damaged archive in the same way.
+ErrorCode CodeOf(const zip_error_t* error) {
+  if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
+    return ErrorCode::kOutOfMemory;
+  return zip_error_system_type(error) == ZIP_ET_SYS ? ErrorCode::kFile
+                                                    : ErrorCode::kInvalid;
+}
+
 [[noreturn]] void FailToOpen(int code) {
   DOPPIO_ENFORCE(code != ZIP_ER_NOZIP,
                  "this is not a .npz archive, or it is cut short");
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string reason = zip_error_strerror(&error);
+  const ErrorCode kind = CodeOf(&error);
   zip_error_fini(&error);
-  Fail("cannot open the archive: {}", reason);
+  Fail(kind, "cannot open the archive: {}", reason);
 }
 
 Archive Open(const std::string& path, int flags) {
@@ -36,7 +45,8 @@ Archive Open(const std::string& path, int flags) {
 }
 
 void EnforceSuccess(bool success, zip_t* archive) {
-  DOPPIO_ENFORCE(success, "{}", zip_strerror(archive));
+  DOPPIO_ENFORCE(success, CodeOf(zip_get_error(archive)), "{}",
+                 zip_strerror(archive));
 }
 
 Tensor ReadEntry(zip_t* archive, const zip_stat_t& entry) {
@@ -49,8 +59,8 @@ Tensor ReadEntry(zip_t* archive, const zip_stat_t& entry) {
   EnforceSuccess(file != nullptr, archive);
   const auto read = [&](void* to, int64_t bytes) {
     const int64_t count = zip_fread(file.get(), to, bytes);
-    DOPPIO_ENFORCE(count >= 0, "the entry is damaged: {}",
-                   zip_file_strerror(file.get()));
+    DOPPIO_ENFORCE(count >= 0, CodeOf(zip_file_get_error(file.get())),
+                   "the entry is damaged: {}", zip_file_strerror(file.get()));
     return count;
   };
   ByteStream stream(

@@ -157,7 +157,8 @@ Tensor FromBfloat16(const Tensor& bits) {
 
 NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
   std::ifstream file(path, std::ios::binary);
-  DOPPIO_ENFORCE(file, "cannot read the file: {}", std::strerror(errno));
+  DOPPIO_ENFORCE(file, ErrorCode::kFile, "cannot read the file: {}",
+                 std::strerror(errno));
   const auto read = [&](void* to, int64_t bytes) {
     DOPPIO_ENFORCE(file.read(static_cast<char*>(to), bytes),
                    "the file is cut short");
@@ -219,7 +220,8 @@ void WriteSafetensors(const std::string& temporary,
   file.write(reinterpret_cast<const char*>(&length), sizeof(length)) << text;
   for (const auto* named : in_order) file << NpyElements(named->second);
   file.close();
-  DOPPIO_ENFORCE(file, "cannot write the file: {}", std::strerror(errno));
+  DOPPIO_ENFORCE(file, ErrorCode::kFile, "cannot write the file: {}",
+                 std::strerror(errno));
 }
 
 }  // namespace doppio::io

@@ -1,5 +1,5 @@
 // Text tables. The first row of numbers shows the separator; the lines above it
-// are a title and a header, unless they look like a spoilt row of data.
+// are a title and a header, unless they look like an invalid row of data.
 
 #include <algorithm>
 #include <cmath>
@@ -21,7 +21,7 @@ bool IsValue(std::string_view cell) {
   return IsNumber(cell) || IsBoolean(cell);
 }
 
-// Whether a cell is more likely a value, spoilt or missing, than a name.
+// Whether a cell is more likely a value, invalid or missing, than a name.
 bool ResemblesValue(std::string_view cell) {
   for (const char* missing : {"NA", "N/A", "n/a", "null", "NULL", "None"}) {
     if (cell == missing) return true;
@@ -132,7 +132,12 @@ class Marks {
     if (forms_.size() <= column) forms_.resize(column + 1);
     forms_[column] |= at == cell.end() ? kPlain : kMarked;
     if (at == cell.end()) return;
-    if (mark_ == 0) mark_ = *at, line_ = line, column_ = column, cell_ = cell;
+    if (mark_ == 0) {
+      mark_ = *at;
+      line_ = line;
+      column_ = column;
+      cell_ = cell;
+    }
     if (*at != mark_) {
       Refuse(line, column, cell,
              fmt::format("has another decimal mark than \"{:.40}\" in row {}",
@@ -187,7 +192,7 @@ void EnforceNotOneColumn(std::span<const Line> rows, const Cells& header,
   }
 }
 
-// With one column, no neighbour shows that a spoilt or empty cell is data.
+// With one column, no neighbour shows that an invalid or empty cell is data.
 void EnforceWholeColumn(std::span<const Line> lines, size_t first,
                         std::span<const Line> quoted) {
   const int64_t top = lines[first - (first > 0)].row;

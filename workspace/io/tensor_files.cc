@@ -23,7 +23,8 @@ std::string WithoutGzip(const std::string& path) {
 
 }  // namespace
 
-std::string DefaultBlobName(const std::string& path) {
+std::string TensorFile::BlobName() const {
+  if (!name.empty()) return name;
   return std::filesystem::path(WithoutGzip(path)).stem();
 }
 
@@ -75,8 +76,11 @@ void WriteTensors(const std::string& path, const NamedTensors& tensors) {
                  "{}: an archive's name must end in .npz or .safetensors",
                  path);
   ReplaceFile(path, [&](const std::string& temporary) {
-    Extension(path) == ".npz" ? io::WriteNpz(temporary, tensors)
-                              : io::WriteSafetensors(temporary, tensors);
+    if (Extension(path) == ".npz") {
+      io::WriteNpz(temporary, tensors);
+    } else {
+      io::WriteSafetensors(temporary, tensors);
+    }
   });
 }
 

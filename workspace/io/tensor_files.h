@@ -19,8 +19,15 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 // .safetensors.
 DOPPIO_EXPORT bool IsArchive(const std::string& path);
 
-// The name for a file's one tensor: "x" for "data/x.npy" and for "x.csv.gz".
-DOPPIO_EXPORT std::string DefaultBlobName(const std::string& path);
+// A file whose tensors are to become blobs.
+struct DOPPIO_EXPORT TensorFile {
+  // `name`, or else "x" for "data/x.npy" and for "x.csv.gz".
+  std::string BlobName() const;
+
+  // For a file with one tensor. An archive brings its own names.
+  std::string name = {};
+  std::string path;
+};
 
 // From .npy or a text table (.csv, .tsv, .txt), either of which may have .gz
 // appended, or from IDX, plain or gzip, under any other name.

@@ -69,7 +69,8 @@ zip_int64_t Serve(void* state, void* data, zip_uint64_t length,
 zip_t* CreateArchiveIn(const std::string& temporary) {
   std::unique_ptr<Sink> sink(new Sink);
   sink->file = std::fopen(temporary.c_str(), "wbe");
-  DOPPIO_ENFORCE(sink->file, "cannot write the file: {}", std::strerror(errno));
+  DOPPIO_ENFORCE(sink->file, ErrorCode::kFile, "cannot write the file: {}",
+                 std::strerror(errno));
   std::setvbuf(sink->file, sink->buffer.data(), _IOFBF, sink->buffer.size());
   zip_source_t* source = zip_source_function_create(Serve, sink.get(), nullptr);
   DOPPIO_ENFORCE(source, "out of memory");

@@ -8,6 +8,7 @@
 #include "doppio/core/random.h"
 #include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/io/mapped_npy.h"
+#include "doppio/workspace/train/settings.h"
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio {
@@ -44,19 +45,20 @@ Batches::Batches(NamedTensors data, int64_t batch_size,
   DOPPIO_ENFORCE(rows_ > 0, "there is no data");
 }
 
-Batches Batches::Open(const std::vector<File>& files, int64_t batch_size,
-                      std::optional<int64_t> seed) {
+Batches Batches::Open(const std::vector<TensorFile>& files, int64_t batch_size,
+                      std::optional<int64_t> seed, NamedTensors more) {
   Batches batches(batch_size, seed);
-  for (const File& file : files) {
+  for (const TensorFile& file : files) {
     if (IsArchive(file.path)) {
       for (auto& [name, tensor] : ReadTensors(file.path))
         batches.Add({name, std::move(tensor)});
     } else if (auto mapped = io::MappedNpy::Open(file.path)) {
-      batches.Add({.name = file.name, .file = std::move(mapped)});
+      batches.Add({.name = file.BlobName(), .file = std::move(mapped)});
     } else {
-      batches.Add({file.name, ReadTensor(file.path)});
+      batches.Add({file.BlobName(), ReadTensor(file.path)});
     }
   }
+  for (auto& [name, tensor] : more) batches.Add({name, std::move(tensor)});
   DOPPIO_ENFORCE(batches.rows_ > 0, "there is no data");
   return batches;
 }

@@ -2,6 +2,7 @@
 #define DOPPIO_WORKSPACE_TRAIN_BATCHES_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,26 +11,22 @@
 
 #include "doppio/core/export.h"
 #include "doppio/workspace/io/tensor_files.h"
-#include "doppio/workspace/train/settings.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
 
 // Cuts tensors into batches along their first axis. Batch n depends on nothing
-// but n, so a resumed run sees what an unbroken one would.
+// but n, so a resumed run sees what an unbroken one would. It is for one thread
+// at a time.
 class DOPPIO_EXPORT Batches {
  public:
-  struct File {
-    std::string name;  // The blob's. An archive brings its own.
-    std::string path;
-  };
-
   // With a seed, each epoch has an order of its own. Its last batch may be
   // short.
   Batches(NamedTensors data, int64_t batch_size, std::optional<int64_t> seed);
   // A .npy file is mapped rather than loaded, so it may be larger than memory.
-  static Batches Open(const std::vector<File>& files, int64_t batch_size,
-                      std::optional<int64_t> seed);
+  // It must not change while the batches exist. `more` joins the files' data.
+  static Batches Open(const std::vector<TensorFile>& files, int64_t batch_size,
+                      std::optional<int64_t> seed, NamedTensors more = {});
 
   // Feeds batch n, counted through the epochs, and returns its number of rows.
   int64_t Feed(int64_t n, Workspace& workspace);
@@ -41,9 +38,9 @@ class DOPPIO_EXPORT Batches {
   // agree, each throws: they would wait for each other in different steps.
   void EnforceSameOnAllRanks();
 
-  // One for each blob, for RecordSettings. Of more than 256 MiB, it covers
-  // evenly spaced rows of that size in all.
-  Settings Fingerprints() const;
+  // The type and a checksum of each blob, to tell whether the data has changed.
+  // Of more than 256 MiB, it covers evenly spaced rows of that size in all.
+  std::map<std::string, std::string> Fingerprints() const;
 
   std::vector<std::string> names() const;
   int64_t rows() const { return rows_; }

@@ -45,6 +45,16 @@ inline std::string NameOf(CurvatureEstimate estimate) {
   return CurvatureEstimateNames().at(static_cast<size_t>(estimate));
 }
 
+inline std::vector<std::string> ScheduleNames() {
+  return {"constant", "linear", "cosine"};
+}
+inline Schedule ScheduleNamed(std::string_view name) {
+  return Named<Schedule>("schedule", name, ScheduleNames());
+}
+inline std::string NameOf(Schedule schedule) {
+  return ScheduleNames().at(static_cast<size_t>(schedule));
+}
+
 }  // namespace doppio
 
 #endif  // DOPPIO_WORKSPACE_TRAIN_OPTION_NAMES_H_

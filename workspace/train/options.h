@@ -13,6 +13,9 @@ namespace doppio {
 
 enum class Optimizer { kSgd, kAdam, kAdagrad, kKfac };
 
+// How Fit changes the learning rate. The last two take it to 0 at the end.
+enum class Schedule { kConstant, kLinear, kCosine };
+
 // What K-FAC sends back through the net to measure curvature.
 enum class CurvatureEstimate {
   kPropagated,  // A root of the loss's Fisher matrix, times random signs.

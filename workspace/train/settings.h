@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "doppio/core/export.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
@@ -19,14 +18,14 @@ using Settings = std::map<std::string, std::string>;
 
 // Stores them in the blob, whose name starts with "doppio/". Returns a sentence
 // for each that differs from what the blob held, if it held any.
-DOPPIO_EXPORT std::vector<std::string> RecordSettings(Workspace& workspace,
-                                                      const std::string& blob,
-                                                      const Settings& settings);
+std::vector<std::string> RecordSettings(Workspace& workspace,
+                                        const std::string& blob,
+                                        const Settings& settings);
 
 // A value that stands for something too long to keep: "checksum 1c291ca3".
-DOPPIO_EXPORT std::string Fingerprint(std::string_view bytes);
+std::string Fingerprint(std::string_view bytes);
 // Of a tensor on the host: "float32 [4, 3], checksum 1c291ca3".
-DOPPIO_EXPORT std::string Fingerprint(const Tensor& tensor);
+std::string Fingerprint(const Tensor& tensor);
 
 }  // namespace doppio
 

@@ -44,7 +44,10 @@ int FindLayer(const NetDef& net, const Workspace& workspace,
       const int64_t size = IsParameter(workspace, op.input(1))
                                ? workspace.Get(op.input(1)).size()
                                : 0;
-      if (size > most) found = i, most = size;
+      if (size > most) {
+        found = i;
+        most = size;
+      }
     } else if (op.output(0) == wanted || op.input(1) == wanted) {
       DOPPIO_ENFORCE(found < 0, "\"{}\" names two layers: operators {} and {}",
                      wanted, found, i);

@@ -1,11 +1,16 @@
 #include "doppio/workspace/io/tensor_files.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <zlib.h>
 
 #include <cmath>
+#include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <functional>
+#include <optional>
 
 #include "doppio/core/random.h"
 #include "doppio/tests/temporary_folder.h"
@@ -393,10 +398,11 @@ TEST_F(TensorFiles, GzippedTables) {
   for (const char* name : {"x.csv.gz", "x.TSV.GZ", "x.txt.gz"}) {
     const std::string path = gzip(name, "a\tb\n1\t2\n");
     EXPECT_TRUE(ReadTensor(path) == Tensor::Of<float>({1, 2}, {1, 2}));
-    EXPECT_EQ(DefaultBlobName(path), "x");
+    EXPECT_EQ(TensorFile{.path = path}.BlobName(), "x");
   }
-  EXPECT_EQ(DefaultBlobName("data/x.1.npy"), "x.1");
-  EXPECT_EQ(DefaultBlobName("labels-idx1-ubyte.gz"), "labels-idx1-ubyte");
+  EXPECT_EQ(TensorFile{.path = "data/x.1.npy"}.BlobName(), "x.1");
+  EXPECT_EQ(TensorFile{.path = "labels-idx1-ubyte.gz"}.BlobName(),
+            "labels-idx1-ubyte");
 
   const std::string text(300000, '\n'), path = gzip("long.csv.gz", text);
   EXPECT_EQ(io::Inflate(path, FileSize(path), 300000), text);
@@ -404,6 +410,38 @@ TEST_F(TensorFiles, GzippedTables) {
               HasSubstr("limit of 299999 bytes"));
   EXPECT_THAT(Refusal("cut.csv.gz", ReadFile(path, 1000).substr(0, 100)),
               HasSubstr("cut short"));
+}
+
+TEST(FileErrors, AFailureOfTheSystemHasAnotherCodeThanBadContents) {
+  const auto code_of =
+      [](const std::function<void()>& body) -> std::optional<ErrorCode> {
+    try {
+      body();
+    } catch (const Error& error) {
+      return error.code();
+    }
+    return {};
+  };
+  const TemporaryFolder folder;
+  const NamedTensors large = {{"x", Tensor::Zeros(DType::kFloat32, {10000})}};
+  for (const std::string name : {"x.npz", "x.safetensors"}) {
+    EXPECT_EQ(code_of([&] { ReadTensors(folder / name); }), ErrorCode::kFile);
+    EXPECT_EQ(
+        code_of([&] { ReadTensors(folder.Put(name, "nonsense, but long")); }),
+        ErrorCode::kInvalid);
+    EXPECT_EXIT(
+        {
+          rlimit limit = {};
+          limit.rlim_cur = limit.rlim_max = 1000;
+          std::signal(SIGXFSZ, SIG_IGN);
+          setrlimit(RLIMIT_FSIZE, &limit);
+          std::_Exit(code_of([&] { WriteTensors(folder / name, large); }) ==
+                             ErrorCode::kFile
+                         ? 0
+                         : 1);
+        },
+        testing::ExitedWithCode(0), "");
+  }
 }
 
 }  // namespace

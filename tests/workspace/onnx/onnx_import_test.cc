@@ -493,7 +493,7 @@ TEST_F(OnnxImport, IsConvertedAndFineTuned) {
   EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
               testing::Pointwise(testing::FloatNear(1e-4), {6, 2, -2}));
   EXPECT_THAT(Doppio("run m.onnx --params data.safetensors", 1),
-              HasSubstr("--params: the model has no weight \"t\""));
+              HasSubstr("data.safetensors: the model has no weight \"t\""));
 }
 
 }  // namespace

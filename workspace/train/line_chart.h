@@ -1,11 +1,11 @@
-#ifndef DOPPIO_CLI_LINE_CHART_H_
-#define DOPPIO_CLI_LINE_CHART_H_
+#ifndef DOPPIO_WORKSPACE_TRAIN_LINE_CHART_H_
+#define DOPPIO_WORKSPACE_TRAIN_LINE_CHART_H_
 
 #include <array>
 #include <string>
 #include <vector>
 
-namespace doppio::cli {
+namespace doppio::train {
 
 struct Curve {
   std::string name;
@@ -16,6 +16,6 @@ struct Curve {
 std::string LineChart(const std::vector<Curve>& curves,
                       const std::string& x_name);
 
-}  // namespace doppio::cli
+}  // namespace doppio::train
 
-#endif  // DOPPIO_CLI_LINE_CHART_H_
+#endif  // DOPPIO_WORKSPACE_TRAIN_LINE_CHART_H_

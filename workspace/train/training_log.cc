@@ -1,33 +1,18 @@
-#include "doppio/cli/training_log.h"
-
-#include <unistd.h>
+#include "doppio/workspace/train/training_log.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
 #include <utility>
 
-#include "doppio/cli/line_chart.h"
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/train/line_chart.h"
 
-namespace doppio::cli {
+namespace doppio::train {
 namespace {
 
 constexpr char kLogBlob[] = "doppio/log";
 constexpr size_t kFirstMeasure = 3;
-
-// Open MPI gives each rank a terminal, wherever its own output goes.
-bool PrintsToTerminal() {
-  return isatty(STDOUT_FILENO) && !std::getenv("OMPI_COMM_WORLD_SIZE");
-}
-
-// fmt::print would throw once the terminal has closed, before the run is saved.
-void ShowIfPossible(const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-}
 
 std::string CsvCell(const std::string& text) {
   // A spreadsheet would run a cell that starts like a formula.
@@ -39,52 +24,50 @@ std::string CsvCell(const std::string& text) {
 
 }  // namespace
 
-TrainingLog::TrainingLog(const Workspace& workspace,
+TrainingLog::TrainingLog(const Workspace& workspace, const FitOptions& options,
                          std::vector<std::string> measures,
-                         int64_t steps_per_epoch, int64_t last_step)
-    : columns_(std::move(measures)),
-      steps_per_epoch_(steps_per_epoch),
-      last_step_(last_step),
-      is_terminal_(PrintsToTerminal()) {
+                         int64_t steps_per_epoch)
+    : columns_(std::move(measures)), steps_per_epoch_(steps_per_epoch) {
   columns_.insert(columns_.begin(), {"step", "epoch", "seconds"});
   if (!workspace.Has(kLogBlob)) return;
   const Tensor& earlier = workspace.Get(kLogBlob);
   DOPPIO_ENFORCE(earlier.shape()[-1] == std::ssize(columns_),
                  "the checkpoint's log has {} columns, and this run has {}; "
-                 "give --fetch and --validation as before",
-                 earlier.shape()[-1], Join(columns_));
+                 "give {} and {} as before",
+                 earlier.shape()[-1], Join(columns_),
+                 options.option_name("outputs"),
+                 options.option_name("validation"));
   cells_ = earlier.ToVector<double>();
   if (!cells_.empty())
     earlier_seconds_ = cells_[cells_.size() - columns_.size() + 2];
 }
 
-void TrainingLog::ShowProgress(int64_t step, double loss) {
-  if (!is_terminal_ || Seconds() < drawn_at_ + 0.1) return;
-  drawn_at_ = Seconds();
-  constexpr int kWidth = 30;
-  const auto done =
-      static_cast<size_t>(static_cast<double>(step) / last_step_ * kWidth);
-  ShowIfPossible(fmt::format("\r\033[K[{:{}}] step {} of {}  loss {:.4g}",
-                             std::string(done, '='), kWidth, step, last_step_,
-                             loss));
-}
-
-void TrainingLog::Say(const std::string& line) {
-  ShowIfPossible(fmt::format("{}{}\n", is_terminal_ ? "\r\033[K" : "",
-                             PrintableLines(line)));
-}
-
-void TrainingLog::AddRow(int64_t step, const std::vector<double>& values) {
-  const double epoch = static_cast<double>(step) / steps_per_epoch_,
-               seconds = earlier_seconds_ + Seconds();
-  cells_.insert(cells_.end(), {static_cast<double>(step), epoch, seconds});
+FitReport TrainingLog::AddRow(int64_t step, const std::vector<double>& values) {
+  const size_t first = cells_.size();
+  const std::chrono::duration<double> taken = Clock::now() - start_;
+  cells_.insert(cells_.end(), {static_cast<double>(step),
+                               static_cast<double>(step) / steps_per_epoch_,
+                               earlier_seconds_ + taken.count()});
   cells_.insert(cells_.end(), values.begin(), values.end());
-  cells_.resize(RoundUp(std::ssize(cells_), std::ssize(columns_)), NAN);
-  std::string line =
-      fmt::format("epoch {:.4g}  step {}  {:.1f} s", epoch, step, seconds);
-  for (size_t i = 0; i < values.size(); ++i)
-    line += fmt::format("  {} {:.4g}", columns_[kFirstMeasure + i], values[i]);
-  Say(line);
+  cells_.resize(first + columns_.size(), NAN);
+  FitReport report = ReportAt(first);
+  report.measures.resize(values.size());
+  return report;
+}
+
+FitReport TrainingLog::ReportAt(size_t first_cell) const {
+  const double* row = &cells_[first_cell];
+  FitReport report = {std::llround(row[0]), row[1], row[2]};
+  for (size_t i = kFirstMeasure; i < columns_.size(); ++i)
+    report.measures.emplace_back(columns_[i], row[i]);
+  return report;
+}
+
+std::vector<FitReport> TrainingLog::Reports() const {
+  std::vector<FitReport> reports;
+  for (size_t first = 0; first < cells_.size(); first += columns_.size())
+    reports.push_back(ReportAt(first));
+  return reports;
 }
 
 void TrainingLog::StoreIn(Workspace& workspace) const {
@@ -118,4 +101,4 @@ std::string TrainingLog::Svg(const std::string& loss) const {
   return LineChart(curves, "step");
 }
 
-}  // namespace doppio::cli
+}  // namespace doppio::train

@@ -1,30 +1,29 @@
-#include "doppio/cli/line_chart.h"
+#include "doppio/workspace/train/line_chart.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
-namespace doppio::cli {
+namespace doppio::train {
 namespace {
 
-std::string Escaped(const std::string& text) {
+std::string XmlEscaped(const std::string& text) {
   std::string escaped;
   for (const char c : text) {
     if (c == '<' || c == '>' || c == '&') {
       escaped += fmt::format("&#{};", static_cast<int>(c));
     } else {
-      escaped += static_cast<unsigned char>(c) < ' '
-                     ? ' '
-                     : c;  // XML has no control characters.
+      // XML has no control characters.
+      escaped += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
     }
   }
   return escaped;
 }
 
 // Maps values to pixels, between round numbers.
-struct Axis {
-  Axis(const std::vector<Curve>& curves, int side, double from, double to)
+struct ChartAxis {
+  ChartAxis(const std::vector<Curve>& curves, int side, double from, double to)
       : first_pixel(from), last_pixel(to) {
     double least = INFINITY, most = -INFINITY;
     for (const Curve& curve : curves) {
@@ -56,7 +55,7 @@ struct Axis {
 
 std::string LineChart(const std::vector<Curve>& curves,
                       const std::string& x_name) {
-  const Axis x(curves, 0, 70, 610), y(curves, 1, 350, 20);
+  const ChartAxis x(curves, 0, 70, 610), y(curves, 1, 350, 20);
   std::string svg =
       R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 400" font-family="sans-serif" font-size="13">)"
       "\n<rect width=\"640\" height=\"400\" fill=\"white\"/>\n";
@@ -65,7 +64,7 @@ std::string LineChart(const std::vector<Curve>& curves,
     svg += fmt::format(
         "<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\" "
         "fill=\"{}\">{}</text>\n",
-        at_x, at_y, anchor, colour, Escaped(text));
+        at_x, at_y, anchor, colour, XmlEscaped(text));
   };
   for (int i = 0; i <= y.ticks; ++i) {
     svg += fmt::format("<path d=\"M70 {:.1f}H610\" stroke=\"#ddd\"/>\n",
@@ -96,4 +95,4 @@ std::string LineChart(const std::vector<Curve>& curves,
   return svg + "</svg>\n";
 }
 
-}  // namespace doppio::cli
+}  // namespace doppio::train

@@ -1,16 +1,11 @@
-#include "doppio/cli/records.h"
+#include "doppio/workspace/train/records.h"
 
-#include "doppio/cli/command.h"
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
 #include "doppio/workspace/train/checkpoint.h"
 
-DECLARE_string(checkpoint);
-DECLARE_string(log);
-DECLARE_string(plot);
-
-namespace doppio::cli {
+namespace doppio::train {
 
 void Records::AfterStep(bool reported, bool is_last) {
   using std::chrono_literals::operator""s;
@@ -26,7 +21,7 @@ void Records::TryReports() {
   try {
     WriteReports();
   } catch (const Error& error) {
-    log_.Say(error.what());
+    options_.training.on_notice(error.what());
   }
   written_at_ = Clock::now();
   has_news_ = false;
@@ -39,28 +34,29 @@ void Records::Finish() {
     try {
       (this->*write)();
     } catch (const Error& error) {
-      failures.Add(error.what());
+      failures.Add(error);
     }
   }
   failures.ThrowIfAny();
 }
 
 void Records::WriteCheckpoint() {
-  if (FLAGS_checkpoint.empty() || !has_unsaved_steps_) return;
+  if (options_.checkpoint.empty() || !has_unsaved_steps_) return;
   log_.StoreIn(workspace_);
-  SaveCheckpoint(workspace_, FLAGS_checkpoint);
+  SaveCheckpoint(workspace_, options_.checkpoint);
   saved_at_ = Clock::now();
   has_unsaved_steps_ = false;
 }
 
 void Records::WriteWeights() {
-  if (!FLAGS_output.empty())
-    WriteTensors(FLAGS_output, FetchParameters(workspace_));
+  if (!options_.output.empty())
+    WriteTensors(options_.output, FetchParameters(workspace_));
 }
 
 void Records::WriteReports() {
-  if (!FLAGS_log.empty()) WriteFile(FLAGS_log, {log_.Csv()});
-  if (!FLAGS_plot.empty()) WriteFile(FLAGS_plot, {log_.Svg(FLAGS_loss)});
+  if (!options_.log.empty()) WriteFile(options_.log, {log_.Csv()});
+  if (!options_.plot.empty())
+    WriteFile(options_.plot, {log_.Svg(options_.training.loss)});
 }
 
-}  // namespace doppio::cli
+}  // namespace doppio::train

@@ -1,14 +1,11 @@
-#include "doppio/workspace/paths.h"
+#include "doppio/workspace/io/paths.h"
 
-#include <climits>
 #include <filesystem>
-#include <set>
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
-#include "doppio/workspace/onnx/onnx.pb.h"
 
-namespace doppio {
+namespace doppio::io {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,8 +22,7 @@ fs::path Destination(fs::path path) {
   return error ? path : canonical;
 }
 
-}  // namespace
-
+// Throws what writing the file now would throw.
 void EnforceWritable(const std::string& path) {
   struct Abandoned {};
   try {
@@ -36,28 +32,33 @@ void EnforceWritable(const std::string& path) {
   }
 }
 
+}  // namespace
+
 bool IsSameFile(const std::string& a, const std::string& b) {
   std::error_code absent;
   return fs::equivalent(a, b, absent) || Destination(a) == Destination(b);
 }
 
-std::vector<std::string> ExternalDataFiles(const std::string& onnx_path) {
-  onnx::file::Model model;
-  DOPPIO_ENFORCE(model.ParseFromString(ReadFile(onnx_path, INT_MAX)),
-                 "{}: this is not an ONNX model, or it is cut short",
-                 onnx_path);
-  std::set<std::string> files;
-  const auto add = [&](const onnx::file::Tensor& tensor) {
-    for (const auto& entry : tensor.external_data()) {
-      if (entry.key() == "location")
-        files.insert(fs::path(onnx_path).parent_path() / entry.value());
+void EnforceSafeOutputs(
+    const std::vector<FileRole>& outputs, const std::vector<FileRole>& inputs,
+    const std::function<bool(size_t output, size_t input)>& may_replace) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const FileRole& output = outputs[i];
+    const auto refuse = [&](const FileRole& other) {
+      Fail("{} {} would replace {}, which is {}; give it another name",
+           output.role, output.path, other.path, other.role);
+    };
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      std::error_code unknown;
+      if (fs::equivalent(output.path, inputs[j].path, unknown) &&
+          !(may_replace && may_replace(i, j)))
+        refuse(inputs[j]);
     }
-  };
-  for (const auto& tensor : model.graph().initializer()) add(tensor);
-  for (const auto& node : model.graph().node()) {
-    for (const auto& attribute : node.attribute()) add(attribute.t());
+    for (size_t j = 0; j < i; ++j) {
+      if (IsSameFile(output.path, outputs[j].path)) refuse(outputs[j]);
+    }
+    EnforceWritable(output.path);
   }
-  return {files.begin(), files.end()};
 }
 
-}  // namespace doppio
+}  // namespace doppio::io

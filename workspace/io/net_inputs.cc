@@ -1,4 +1,4 @@
-#include "doppio/workspace/net_inputs.h"
+#include "doppio/workspace/io/net_inputs.h"
 
 #include <algorithm>
 #include <string_view>
@@ -6,7 +6,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 
-namespace doppio {
+namespace doppio::io {
 namespace {
 
 std::string FirstFew(std::vector<std::string> names) {
@@ -66,16 +66,14 @@ void NetInputs::EnforceTakesAny(std::vector<std::string> names) const {
   std::erase_if(names, [](const std::string& name) {
     return name.starts_with("doppio/");
   });
-  const auto is_input = [&](const std::string& name) {
-    return names_.contains(name);
-  };
+  const auto is_input = [&](const std::string& name) { return Takes(name); };
   if (names.empty() || std::ranges::any_of(names, is_input)) return;
   const std::vector<std::string> inputs(names_.begin(), names_.end());
-  Fail("{} (the net takes {}){}",
+  Fail(ErrorCode::kNotFound, "{} (the net takes {}){}",
        names.size() == 1
            ? fmt::format("there is no input or weight \"{}\"", names[0])
            : "none of its tensors is an input or weight: " + FirstFew(names),
        FirstFew(inputs), Suggestion(names[0], inputs));
 }
 
-}  // namespace doppio
+}  // namespace doppio::io

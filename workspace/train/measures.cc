@@ -1,4 +1,4 @@
-#include "doppio/cli/measures.h"
+#include "doppio/workspace/train/measures.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/inference_form.h"
 
-namespace doppio::cli {
+namespace doppio::train {
 
 Means::Means(std::vector<std::string> names)
     : names_(std::move(names)), sums_(names_.size() + 1) {}
@@ -33,16 +33,18 @@ void Means::MoveTo(std::vector<double>& row) {
 }
 
 Validation::Validation(const Workspace& trained, const NetDef& def,
-                       const NetOptions& options, Batches batches,
-                       const std::vector<std::string>& training_data)
-    : means_(options.outputs),
+                       const FitOptions& options, Batches batches)
+    : place_(options.option_name("validation")),
+      means_(options.training.net.outputs),
       batches_(std::move(batches)),
       workspace_(&trained),
-      net_(workspace_, InferenceForm(def), options) {
+      net_(workspace_, InferenceForm(def, trained.registry()),
+           options.training.net) {
   // It would be read from the last training batch.
-  for (const std::string& name : training_data) {
+  for (const std::string& name : options.training.sharded) {
     DOPPIO_ENFORCE(std::ranges::count(batches_.names(), name) > 0,
-                   "--validation lacks \"{}\", which --data has", name);
+                   "{} lacks \"{}\", which {} has", place_, name,
+                   options.option_name("data"));
   }
 }
 
@@ -50,11 +52,11 @@ void Validation::AppendTo(std::vector<double>& row) {
   for (int64_t n = JobRank(); n < batches_.per_epoch(); n += JobSize()) {
     const int64_t rows = batches_.Feed(n, workspace_);
     const distributed::Alone alone;
-    InContext("--validation", [&] { net_.Run(); });
+    InContext(place_, [&] { net_.Run(); });
     means_.Add(workspace_, rows);
   }
   means_.Pool();
   means_.MoveTo(row);
 }
 
-}  // namespace doppio::cli
+}  // namespace doppio::train

@@ -1,7 +1,7 @@
-// The numbers that `doppio train` reports.
+// The numbers that Fit reports.
 
-#ifndef DOPPIO_CLI_MEASURES_H_
-#define DOPPIO_CLI_MEASURES_H_
+#ifndef DOPPIO_WORKSPACE_TRAIN_MEASURES_H_
+#define DOPPIO_WORKSPACE_TRAIN_MEASURES_H_
 
 #include <cstdint>
 #include <string>
@@ -9,8 +9,9 @@
 
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/fit.h"
 
-namespace doppio::cli {
+namespace doppio::train {
 
 // Of blobs with one element, over batches that are weighted by their rows.
 class Means {
@@ -28,23 +29,23 @@ class Means {
   std::vector<double> sums_;  // The last is that of the weights.
 };
 
-// Measures the outputs of `options` on held-out data. The ranks of a job take
+// Measures the training's outputs on held-out data. The ranks of a job take
 // its batches in turn.
 class Validation {
  public:
   Validation(const Workspace& trained, const NetDef& def,
-             const NetOptions& options, Batches batches,
-             const std::vector<std::string>& training_data);
+             const FitOptions& options, Batches batches);
 
   void AppendTo(std::vector<double>& row);
 
  private:
+  std::string place_;  // For errors.
   Means means_;
   Batches batches_;
   Workspace workspace_;
   Net net_;
 };
 
-}  // namespace doppio::cli
+}  // namespace doppio::train
 
-#endif  // DOPPIO_CLI_MEASURES_H_
+#endif  // DOPPIO_WORKSPACE_TRAIN_MEASURES_H_

@@ -1,0 +1,239 @@
+#include "doppio/workspace/train/fit.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <numbers>
+
+#include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
+#include "doppio/workspace/distributed/job.h"
+#include "doppio/workspace/distributed/world.h"
+#include "doppio/workspace/io/net_inputs.h"
+#include "doppio/workspace/io/paths.h"
+#include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/measures.h"
+#include "doppio/workspace/train/records.h"
+#include "doppio/workspace/train/resume.h"
+#include "doppio/workspace/train/stopper.h"
+#include "doppio/workspace/train/training_log.h"
+
+namespace doppio {
+namespace {
+
+void CheckFitOptions(const FitOptions& options) {
+  const auto& name = options.option_name;
+  DOPPIO_ENFORCE(!options.training.loss.empty() && !options.data.empty(),
+                 "{} and {} are needed", name("loss"), name("data"));
+  DOPPIO_ENFORCE(!options.epochs || !options.steps, "give {} or {}, not both",
+                 name("epochs"), name("steps"));
+  DOPPIO_ENFORCE(!options.resume || !options.checkpoint.empty(), "{} needs {}",
+                 name("resume"), name("checkpoint"));
+  for (const auto& [option, value] :
+       {std::pair("epochs", options.epochs.value_or(0)),
+        {"steps", options.steps.value_or(0)},
+        {"report_period", options.report_period},
+        {"warmup", options.warmup}}) {
+    DOPPIO_ENFORCE(value >= 0, "{} must not be negative, got {}", name(option),
+                   value);
+  }
+}
+
+// Hours of work must not end at a mistyped path.
+void CheckFitPaths(const FitOptions& options) {
+  const auto& name = options.option_name;
+  std::vector<io::FileRole> outputs, inputs;
+  const auto add = [&](std::string_view option, const std::string& path,
+                       std::string_view extension) {
+    if (path.empty()) return;
+    DOPPIO_ENFORCE(
+        Extension(path) == extension || (option == "output" && IsArchive(path)),
+        "{} must end in {}", path, extension);
+    outputs.push_back({name(option), path});
+  };
+  add("checkpoint", options.checkpoint, ".npz");
+  add("output", options.output, ".npz");
+  add("log", options.log, ".csv");
+  add("plot", options.plot, ".svg");
+  for (const TensorFile& file : options.data.files)
+    inputs.push_back({name("data"), file.path});
+  for (const TensorFile& file : options.validation.files)
+    inputs.push_back({name("validation"), file.path});
+  io::EnforceSafeOutputs(outputs, inputs);
+  DOPPIO_ENFORCE(options.resume || options.checkpoint.empty() ||
+                     !std::filesystem::exists(options.checkpoint),
+                 "{} exists; give {} to go on from it, or remove it",
+                 options.checkpoint, name("resume"));
+}
+
+// Throws if the net has no use for a file, or if the ranks of a job would get
+// different batches.
+Batches OpenDataset(Dataset data, const io::NetInputs& taken, int64_t size,
+                    std::optional<int64_t> seed) {
+  Batches batches =
+      Batches::Open(data.files, size, seed, std::move(data.tensors));
+  std::vector<std::string> paths;
+  for (const TensorFile& file : data.files) {
+    paths.push_back(file.path);
+    if (!IsArchive(file.path))
+      InContext(file.path, [&] { taken.EnforceTakesAny({file.BlobName()}); });
+  }
+  InContext(paths.empty() ? "the tensors" : Join(paths, ","),
+            [&] { taken.EnforceTakesAny(batches.names()); });
+  batches.EnforceSameOnAllRanks();
+  return batches;
+}
+
+// For the step with this number, from 0.
+double ScheduledFactor(const FitOptions& options, int64_t step,
+                       int64_t last_step) {
+  const int64_t warmup = options.warmup;
+  if (step < warmup) return static_cast<double>(step + 1) / warmup;
+  const double done = static_cast<double>(step - warmup) / (last_step - warmup);
+  switch (options.schedule) {
+    case Schedule::kLinear:
+      return 1 - done;
+    case Schedule::kCosine:
+      return (1 + std::cos(std::numbers::pi * done)) / 2;
+    case Schedule::kConstant:
+      break;
+  }
+  return 1;
+}
+
+// One call of Fit.
+class FitRun {
+ public:
+  FitRun(Workspace& workspace, FitOptions options)
+      : workspace_(workspace), options_(std::move(options)) {
+    if (!options_.option_name) {
+      options_.option_name = [](std::string_view name) {
+        return fmt::format("`{}`", name);
+      };
+    }
+    CheckFitOptions(options_);
+    if (leads_) CheckFitPaths(options_);
+
+    TrainingOptions& training = options_.training;
+    training.net.outputs.insert(training.net.outputs.begin(), training.loss);
+    if (training.net.threads == 0 && JobSize() > 1)
+      training.net.threads = distributed::ThreadsPerRank();
+    training.on_notice = [this, callback = std::move(training.on_notice)](
+                             const std::string& notice) {
+      Tell(callback, notice);
+    };
+  }
+
+  // Restores the checkpoint, opens the data and makes the trainer.
+  void Prepare(const NetDef& net) {
+    TrainingOptions& training = options_.training;
+    io::NetInputs taken;
+    taken.Add(net, training.net.outputs);
+    const auto open = [&](std::string_view option, Dataset& data,
+                          std::optional<int64_t> seed) {
+      return InContext(options_.option_name(option), [&] {
+        return OpenDataset(std::move(data), taken, options_.batch_size, seed);
+      });
+    };
+
+    train::RunStart start(workspace_, net, taken, options_);
+    batches_ = open("data", options_.data, start.seed());
+    start.EnforceSameOrder(*batches_);
+    training.sharded = batches_->names();
+    std::vector<std::string> measures = training.net.outputs;
+    if (!options_.validation.empty()) {
+      validation_.emplace(workspace_, net, options_,
+                          open("validation", options_.validation, {}));
+      for (const std::string& name : training.net.outputs)
+        measures.push_back("validation " + name);
+    }
+    last_step_ = options_.steps ? *options_.steps
+                                : CheckedMul(options_.epochs.value_or(1),
+                                             batches_->per_epoch());
+    log_.emplace(workspace_, options_, measures, batches_->per_epoch());
+    if (leads_) start.RecordSettings(*batches_, last_step_);
+    batches_->Feed(0, workspace_);
+    trainer_.emplace(workspace_, net, training);
+  }
+
+  FitResult Train() {
+    if (options_.stop_on_signals) stopper_.CatchSignals();
+    // No rank gets past this before all catch signals.
+    distributed::EnforceSameOnAllRanks("the last step", last_step_);
+    Tell(options_.on_start, *trainer_);
+    stopper_.RethrowIfAny();
+
+    const int64_t period = options_.report_period > 0 ? options_.report_period
+                                                      : batches_->per_epoch();
+    train::Means means(options_.training.net.outputs);
+    train::Records records(workspace_, *log_, options_);
+    bool stops = false;
+    for (int64_t step = trainer_->steps(); step < last_step_ && !stops;) {
+      const int64_t rows = batches_->FeedShard(step, workspace_);
+      double loss = 0;
+      try {
+        loss = trainer_->Step(ScheduledFactor(options_, step++, last_step_));
+      } catch (const Error&) {
+        if (leads_) records.TryReports();  // They show how it came to this.
+        throw;
+      }
+      means.Add(workspace_, rows);
+      Tell(options_.on_step, FitProgress{step, last_step_, loss});
+      const bool is_last = step == last_step_;
+      stops = !is_last && stopper_.AnyRankStops(options_.should_stop);
+      const bool reports = stops || is_last || step % period == 0;
+      if (reports) {
+        // Whoever has asked to stop may not wait for long.
+        Report(step, means, /*validates=*/!stops);
+        if (!stops && !is_last)
+          stops = stopper_.AnyRankStops(options_.should_stop);
+      }
+      if (leads_) records.AfterStep(reports, stops || is_last);
+    }
+    if (leads_) records.Finish();
+    stopper_.RethrowIfAny();
+    return {trainer_->steps(), last_step_, log_->Reports()};
+  }
+
+ private:
+  template <class Callback, class News>
+  void Tell(const Callback& callback, const News& news) {
+    if (leads_ && callback) stopper_.Call([&] { callback(news); });
+  }
+
+  void Report(int64_t step, train::Means& means, bool validates) {
+    std::vector<double> values;
+    means.MoveTo(values);
+    if (validation_ && validates) validation_->AppendTo(values);
+    Tell(options_.on_report, log_->AddRow(step, values));
+  }
+
+  Workspace& workspace_;
+  FitOptions options_;
+  const bool leads_ = JobRank() == 0;
+  int64_t last_step_ = 0;
+  train::Stopper stopper_;
+  std::optional<Batches> batches_;
+  std::optional<train::Validation> validation_;
+  std::optional<train::TrainingLog> log_;
+  std::optional<Trainer> trainer_;
+};
+
+}  // namespace
+
+std::string FitReport::ToString() const {
+  std::string line =
+      fmt::format("epoch {:.4g}  step {}  {:.1f} s", epoch, step, seconds);
+  for (const auto& [name, value] : measures)
+    line += fmt::format("  {} {:.4g}", name, value);
+  return line;
+}
+
+FitResult Fit(Workspace& workspace, const NetDef& net, FitOptions options) {
+  FitRun run(workspace, std::move(options));
+  run.Prepare(net);
+  return run.Train();
+}
+
+}  // namespace doppio

@@ -1,0 +1,42 @@
+#ifndef DOPPIO_WORKSPACE_TRAIN_RECORDS_H_
+#define DOPPIO_WORKSPACE_TRAIN_RECORDS_H_
+
+#include <chrono>
+
+#include "doppio/workspace/train/fit.h"
+#include "doppio/workspace/train/training_log.h"
+
+namespace doppio::train {
+
+// Writes the files that Fit's options ask for, when they are due.
+class Records {
+ public:
+  Records(Workspace& workspace, const TrainingLog& log,
+          const FitOptions& options)
+      : workspace_(workspace), log_(log), options_(options) {}
+
+  // `is_last` leaves the writing to Finish.
+  void AfterStep(bool reported, bool is_last);
+  // Writes the log and the plot. A failure gives a notice, and the run goes on.
+  void TryReports();
+  // Writes the checkpoint, the weights and then the reports. A failure is
+  // thrown once the others have been tried.
+  void Finish();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void WriteCheckpoint();
+  void WriteWeights();
+  void WriteReports();
+
+  Workspace& workspace_;
+  const TrainingLog& log_;
+  const FitOptions& options_;
+  Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
+  bool has_unsaved_steps_ = false, has_news_ = false;
+};
+
+}  // namespace doppio::train
+
+#endif  // DOPPIO_WORKSPACE_TRAIN_RECORDS_H_
