@@ -5,12 +5,14 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <filesystem>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -38,6 +40,23 @@ inline Names Listed(const NameOrNames& names) {
   return one ? Names{*one} : std::get<Names>(names);
 }
 
+// In a dict, each file holds one tensor, and its key names the blob.
+using Files =
+    std::variant<Path, std::vector<Path>, std::map<std::string, Path>>;
+
+inline std::vector<TensorFile> TensorFiles(const Files& given) {
+  std::vector<TensorFile> files;
+  if (const auto* one = std::get_if<0>(&given)) {
+    files.push_back({.path = *one});
+  } else if (const auto* paths = std::get_if<1>(&given)) {
+    for (const Path& path : *paths) files.push_back({.path = path});
+  } else {
+    for (const auto& [name, path] : std::get<2>(given))
+      files.push_back({name, path});
+  }
+  return files;
+}
+
 inline const Device* DeviceOrDefault(const DeviceName& name) {
   return name ? &FindDevice(*name) : nullptr;
 }
@@ -55,19 +74,27 @@ class LockedWorkspace {
 
   template <class Body>
   auto Write(const Body& body) {
+    return WriteWithCallbacks(
+        [&](Workspace& w, ReleasedGil&) { return body(w); });
+  }
+  // For a body that calls Python, by way of its second argument.
+  template <class Body>
+  auto WriteWithCallbacks(const Body& body) {
     DOPPIO_ENFORCE(!Visit::Includes(this),
-                   "a signal handler can only read a workspace that is in the "
-                   "middle of a run");
-    return Locked<std::unique_lock>([&] { return body(workspace_); });
+                   "a signal handler or a callback can only read a workspace "
+                   "that is in the middle of a run");
+    return Locked<std::unique_lock>(
+        [&](ReleasedGil& gil) { return body(workspace_, gil); });
   }
   template <class Body>
   auto Read(const Body& body) const {
-    return Locked<std::shared_lock>([&] { return body(workspace_); });
+    return Locked<std::shared_lock>(
+        [&](ReleasedGil&) { return body(workspace_); });
   }
 
  private:
-  // The workspaces whose locks this thread holds. Signal handlers run within a
-  // While, so a thread may come to one again.
+  // The workspaces whose locks this thread holds. Signal handlers and callbacks
+  // run within a run, so a thread may come to one again.
   struct Visit {
     explicit Visit(const LockedWorkspace* workspace)
         : workspace(workspace), outer(std::exchange(innermost, this)) {}
@@ -87,12 +114,12 @@ class LockedWorkspace {
 
   template <template <class> class Lock, class Body>
   auto Locked(const Body& body) const {
-    return WithoutGil([&](ReleasedGil&) {
+    return WithoutGil([&](ReleasedGil& gil) {
       Lock<FairMutex> lock(mutex_, std::defer_lock);
       if (!Visit::Includes(this)) lock.lock();
       const Visit visit(this);
       const ForkGuard guard;
-      return body();
+      return body(gil);
     });
   }
 

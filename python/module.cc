@@ -1,5 +1,8 @@
 // The module, and the functions that belong to no class.
 
+#include <exception>
+#include <string_view>
+
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/python/bindings.h"
@@ -11,6 +14,43 @@ namespace doppio::python {
 namespace {
 
 using nb::literals::operator""_a;
+
+void RaiseError(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_Clear();  // Saving may fail after a KeyboardInterrupt.
+    const std::string_view text = error.what();
+    const nb::handle error_type(static_cast<PyObject*>(type));
+    const nb::object raised = error_type(nb::steal(PyUnicode_DecodeUTF8(
+        text.data(), std::ssize(text), "backslashreplace")));
+    raised.attr("code") = error.code();
+    PyErr_SetObject(error_type.ptr(), raised.ptr());
+  }
+}
+
+void BindError(nb::module_& m) {
+  nb::enum_<ErrorCode>(m, "ErrorCode", "What kind of thing went wrong.")
+      .value("INVALID", ErrorCode::kInvalid,
+             "Any mistake that has no other code.")
+      .value("NOT_FOUND", ErrorCode::kNotFound,
+             "No blob, operator or device has that name.")
+      .value("FILE", ErrorCode::kFile,
+             "The system could not read or write a file.")
+      .value("OUT_OF_MEMORY", ErrorCode::kOutOfMemory)
+      .value("NOT_FINITE", ErrorCode::kNotFinite,
+             "A check met an infinity or a NaN.")
+      .value("SINGULAR", ErrorCode::kSingular,
+             "A matrix is singular, or not positive definite.")
+      .value("OUT_OF_RANGE", ErrorCode::kOutOfRange,
+             "An index or a label is out of range.")
+      .value("NO_GRADIENT", ErrorCode::kNoGradient,
+             "An operator lacks a gradient that is needed.");
+  const nb::exception<Error> type(m, "Error", PyExc_RuntimeError);
+  type.attr("code") = ErrorCode::kInvalid;
+  // The translator that was registered last is tried first.
+  nb::register_exception_translator(RaiseError, type.ptr());
+}
 
 void BindFiles(nb::module_& m) {
   m.def(
@@ -78,8 +118,7 @@ NB_MODULE(_core, m) {
   // A daemon thread keeps its objects beyond the interpreter's end.
   nanobind::set_leak_warnings(false);
   m.attr("version") = DOPPIO_VERSION;
-  const nanobind::exception<doppio::Error> error(m, "Error",
-                                                 PyExc_RuntimeError);
+  python::BindError(m);
   python::BindNets(m);
   python::BindWorkspace(m);
   python::BindTraining(m);

@@ -1,7 +1,5 @@
 // Operators and nets, built by keyword, and their backward passes.
 
-#include <nanobind/stl/map.h>
-
 #include <map>
 #include <memory>
 

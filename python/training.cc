@@ -1,11 +1,13 @@
-// Trainers, and the batches that they are fed.
+// Trainers, the batches that they are fed, and the loop around both.
 
+#include <functional>
 #include <memory>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/python/bindings.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/fit.h"
 #include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/trainer.h"
 
@@ -13,6 +15,13 @@ namespace doppio::python {
 namespace {
 
 using nb::literals::operator""_a;
+
+using OptimizerChoice = std::variant<std::string, KfacOptions>;
+
+void LogNotice(const std::string& notice) {
+  nb::module_::import_("logging").attr("getLogger")("doppio").attr("warning")(
+      notice);
+}
 
 // Notices arise under the workspace's lock, and are logged once that is free.
 class LockedTrainer {
@@ -42,12 +51,8 @@ class LockedTrainer {
       body(w);
       return std::exchange(notices_, {});
     });
-    for (const std::string& notice : notices) {
-      CallPython([&] {
-        nb::module_::import_("logging").attr("getLogger")("doppio").attr(
-            "warning")(notice);
-      });
-    }
+    for (const std::string& notice : notices)
+      CallPython([&] { LogNotice(notice); });
   }
 
   LockedWorkspace& workspace_;
@@ -88,27 +93,172 @@ void BindKfacOptions(nb::module_& m) {
           "adapt_rate"_a = preset.adapt_rate);
 }
 
+TrainingOptions ToTrainingOptions(
+    const std::string& loss, const OptimizerChoice& optimizer,
+    std::optional<double> learning_rate, std::optional<double> momentum,
+    double weight_decay, double clip, const NameOrNames& frozen,
+    const NameOrNames& outputs, const DeviceName& device, int threads) {
+  const auto* kfac = std::get_if<KfacOptions>(&optimizer);
+  return {.loss = loss,
+          .optimizer = kfac ? Optimizer::kKfac
+                            : OptimizerNamed(std::get<std::string>(optimizer)),
+          .learning_rate = learning_rate,
+          .momentum = momentum,
+          .weight_decay = weight_decay,
+          .clip = clip,
+          .frozen = Listed(frozen),
+          .kfac = kfac ? *kfac : KfacOptions(),
+          .net = {Listed(outputs), DeviceOrDefault(device), threads}};
+}
+
 void InitTrainer(LockedTrainer* self, LockedWorkspace& workspace, NetDef net,
-                 const std::string& loss,
-                 const std::variant<std::string, KfacOptions>& optimizer,
+                 const std::string& loss, const OptimizerChoice& optimizer,
                  std::optional<double> learning_rate,
                  std::optional<double> momentum, double weight_decay,
                  double clip, const NameOrNames& frozen,
                  const NameOrNames& outputs, const DeviceName& device,
                  int threads) {
-  const auto* kfac = std::get_if<KfacOptions>(&optimizer);
   new (self) LockedTrainer(
       workspace, net,
-      {.loss = loss,
-       .optimizer = kfac ? Optimizer::kKfac
-                         : OptimizerNamed(std::get<std::string>(optimizer)),
-       .learning_rate = learning_rate,
-       .momentum = momentum,
-       .weight_decay = weight_decay,
-       .clip = clip,
-       .frozen = Listed(frozen),
-       .kfac = kfac ? *kfac : KfacOptions(),
-       .net = {Listed(outputs), DeviceOrDefault(device), threads}});
+      ToTrainingOptions(loss, optimizer, learning_rate, momentum, weight_decay,
+                        clip, frozen, outputs, device, threads));
+}
+
+using Data = std::variant<
+    Path, std::vector<Path>,
+    nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>>;
+template <class Signature>
+using Callback = std::optional<nb::typed<nb::callable, Signature>>;
+
+Dataset ToDataset(const Data& data) {
+  if (const auto* one = std::get_if<0>(&data)) return {TensorFiles(*one)};
+  if (const auto* paths = std::get_if<1>(&data)) return {TensorFiles(*paths)};
+  Dataset dataset;
+  for (const nb::handle item : std::get<2>(data).items()) {
+    const auto name = nb::cast<std::string>(item[0]);
+    const nb::object value = item[1];
+    if (Path path; nb::try_cast(value, path)) {
+      dataset.files.push_back({name, path});
+    } else {
+      dataset.tensors.emplace_back(name, ToTensor(value));
+    }
+  }
+  return dataset;
+}
+
+FitResult FitWithCallbacks(
+    LockedWorkspace& workspace, NetDef net, const std::string& loss,
+    const Data& data, const OptimizerChoice& optimizer,
+    const std::optional<Data>& validation, int64_t batch_size,
+    std::optional<int64_t> seed, std::optional<int64_t> epochs,
+    std::optional<int64_t> steps, std::optional<double> learning_rate,
+    const std::string& schedule, int64_t warmup, std::optional<double> momentum,
+    double weight_decay, double clip, const NameOrNames& frozen,
+    const NameOrNames& outputs, int64_t report_period,
+    const std::optional<Path>& output, const std::optional<Path>& log,
+    const std::optional<Path>& plot, const std::optional<Path>& checkpoint,
+    bool resume, const Callback<nb::object(Names, int64_t)>& on_start,
+    const Callback<nb::object(FitProgress)>& on_step,
+    const Callback<nb::object(FitReport)>& on_report,
+    const Callback<bool()>& should_stop, bool stop_on_signals,
+    const DeviceName& device, int threads) {
+  FitOptions options = {
+      .training = ToTrainingOptions(loss, optimizer, learning_rate, momentum,
+                                    weight_decay, clip, frozen, outputs, device,
+                                    threads),
+      .data = ToDataset(data),
+      .validation = validation ? ToDataset(*validation) : Dataset(),
+      .batch_size = batch_size,
+      .seed = seed,
+      .epochs = epochs,
+      .steps = steps,
+      .schedule = ScheduleNamed(schedule),
+      .warmup = warmup,
+      .report_period = report_period,
+      .output = output.value_or(""),
+      .log = log.value_or(""),
+      .plot = plot.value_or(""),
+      .checkpoint = checkpoint.value_or(""),
+      .resume = resume,
+      .stop_on_signals = stop_on_signals};
+  return workspace.WriteWithCallbacks([&](Workspace& w, ReleasedGil& gil) {
+    const auto in_python = [&gil](const auto& call) {
+      // A thread that forks holds the GIL while it waits for the guards.
+      const ForkGuard::Pause pause;
+      return gil.WithGil(call);
+    };
+    options.training.on_notice = [&](const std::string& notice) {
+      in_python([&] { LogNotice(notice); });
+    };
+    if (on_start) {
+      options.on_start = [&](const Trainer& trainer) {
+        in_python(
+            [&] { (*on_start)(Names(trainer.parameters()), trainer.steps()); });
+      };
+    }
+    // Python may keep what it gets, so these pass copies.
+    if (on_step) {
+      options.on_step = [&](const FitProgress& progress) {
+        in_python([&] { (*on_step)(nb::cast(progress, nb::rv_policy::copy)); });
+      };
+    }
+    if (on_report) {
+      options.on_report = [&](const FitReport& report) {
+        in_python([&] { (*on_report)(nb::cast(report, nb::rv_policy::copy)); });
+      };
+    }
+    if (should_stop) {
+      options.should_stop = [&] {
+        return in_python(
+            [&] { return static_cast<bool>(nb::bool_((*should_stop)())); });
+      };
+    }
+    return Fit(w, net, std::move(options));
+  });
+}
+
+void BindFit(nb::module_& m) {
+  nb::class_<FitProgress>(m, "FitProgress", "What `on_step` is told.")
+      .def_ro("step", &FitProgress::step, "How many are done.")
+      .def_ro("last_step", &FitProgress::last_step)
+      .def_ro("loss", &FitProgress::loss,
+              "Of this step's batch, before the update.");
+  nb::class_<FitReport>(m, "FitReport", "str() gives a line of `doppio train`.")
+      .def_ro("step", &FitReport::step)
+      .def_ro("epoch", &FitReport::epoch)
+      .def_ro("seconds", &FitReport::seconds)
+      .def_prop_ro(
+          "measures",
+          [](const FitReport& report) {
+            return std::map(report.measures.begin(), report.measures.end());
+          },
+          "The means of the loss and `outputs` since the last report, and of "
+          "each on held-out data as 'validation NAME'.")
+      .def("__str__", &FitReport::ToString);
+  nb::class_<FitResult>(m, "FitResult", "From `fit`.")
+      .def_ro("steps", &FitResult::steps)
+      .def_ro("last_step", &FitResult::last_step)
+      .def_prop_ro("finished", &FitResult::finished)
+      .def_ro("reports", &FitResult::reports,
+              "With those of the runs that this one resumes.");
+  const FitOptions preset;
+  m.def(
+      "fit", FitWithCallbacks, "workspace"_a, "net"_a, "loss"_a, "data"_a,
+      "optimizer"_a = "adam", nb::kw_only(), "validation"_a = nb::none(),
+      "batch_size"_a = preset.batch_size, "seed"_a = nb::none(),
+      "epochs"_a = nb::none(), "steps"_a = nb::none(),
+      "learning_rate"_a = nb::none(), "schedule"_a = "constant", "warmup"_a = 0,
+      "momentum"_a = nb::none(), "weight_decay"_a = 0.0, "clip"_a = 0.0,
+      "frozen"_a = nb::tuple(), "outputs"_a = nb::tuple(),
+      "report_period"_a = 0, "output"_a = nb::none(), "log"_a = nb::none(),
+      "plot"_a = nb::none(), "checkpoint"_a = nb::none(), "resume"_a = false,
+      "on_start"_a = nb::none(), "on_step"_a = nb::none(),
+      "on_report"_a = nb::none(), "should_stop"_a = nb::none(),
+      "stop_on_signals"_a = false, "device"_a = nb::none(), "threads"_a = 0,
+      "Trains the workspace's parameters as `doppio train` does. `data` and "
+      "`validation` are a file, a list of files, or a dict from a blob to an "
+      "array or a file. Callbacks may read the workspace. Ctrl-C, or an "
+      "exception from a callback, is raised once the files have been written.");
 }
 
 void BindBatches(nb::module_& m) {
@@ -142,6 +292,7 @@ void BindBatches(nb::module_& m) {
 void BindTraining(nb::module_& m) {
   BindBatches(m);
   BindKfacOptions(m);
+  BindFit(m);
   nb::class_<LockedTrainer>(
       m, "Trainer", "Minimises a net's loss over a workspace's parameters.")
       .def("__init__", InitTrainer, "workspace"_a, "net"_a, "loss"_a,

@@ -1,7 +1,5 @@
 // Workspaces, and the ways to run a net in one.
 
-#include <nanobind/stl/map.h>
-
 #include <map>
 #include <utility>
 
@@ -103,15 +101,27 @@ void BindFiles(nb::class_<Self>& workspace) {
   workspace
       .def(
           "load",
-          [](Self& self, const Path& net, const std::optional<Path>& weights) {
-            return self.Write([&](Workspace& w) {
-              return LoadModel(w, net, weights.value_or(""));
-            });
+          [](Self& self, const Path& net, const std::optional<Files>& weights,
+             const std::optional<Path>& init, const Files& inputs,
+             const NameOrNames& outputs, std::optional<int64_t> seed) {
+            const LoadOptions options = {
+                .weights = TensorFiles(weights.value_or(std::vector<Path>())),
+                .init = init.value_or(""),
+                .inputs = TensorFiles(inputs),
+                .outputs = Listed(outputs),
+                .seed = seed};
+            return self.Write(
+                [&](Workspace& w) { return LoadModel(w, net, options); });
           },
-          "net"_a, "weights"_a = nb::none(),
+          "net"_a, "weights"_a = nb::none(), nb::kw_only(),
+          "init"_a = nb::none(), "inputs"_a = nb::tuple(),
+          "outputs"_a = nb::tuple(), "seed"_a = nb::none(),
           "Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds its "
-          "weights. `weights` is an .npz, a .safetensors or a net that makes "
-          "them.")
+          "weights and `inputs`. Each is a file, a list of files, or a dict "
+          "from a blob to its file. `init` is a net that makes weights, and "
+          "may "
+          "also be given among them. A file is refused if neither the net nor "
+          "`outputs` has a use for it.")
       .def(
           "save_checkpoint",
           [](const Self& self, const Path& path) {

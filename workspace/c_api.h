@@ -48,6 +48,20 @@ typedef struct doppio_model doppio_model;
 /* The message of this thread's last failure, valid until its next one. */
 DOPPIO_EXPORT const char* doppio_last_error(void);
 
+/* What kind of failure that was; 0 if this thread has had none. Programs tell
+ * failures apart by this, because the wording of a message may change. */
+enum {
+  DOPPIO_ERROR_INVALID = 1, /* Any mistake that has no code below. */
+  DOPPIO_ERROR_NOT_FOUND,   /* No blob, operator or device has that name. */
+  DOPPIO_ERROR_FILE,        /* The system could not read or write a file. */
+  DOPPIO_ERROR_OUT_OF_MEMORY,
+  DOPPIO_ERROR_NOT_FINITE,   /* A check met an infinity or a NaN. */
+  DOPPIO_ERROR_SINGULAR,     /* Or a matrix is not positive definite. */
+  DOPPIO_ERROR_OUT_OF_RANGE, /* An index or a label. */
+  DOPPIO_ERROR_NO_GRADIENT   /* An operator lacks a gradient that is needed. */
+};
+DOPPIO_EXPORT int doppio_last_error_code(void);
+
 /* Makes the process use the host's threads, or Doppio's own if `run` is NULL.
  * run(pool, count, task, data) must call task(data, i) for each i below count,
  * in any order and on any threads, and return when all have returned. It must

@@ -14,6 +14,7 @@ def test_the_code_in_the_manual_runs() -> None:
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert_allclose(names["workspace"]["y"], 4)
     assert names["loss"] < 0.2
+    assert names["held_out_loss"] < 0.2
     names["test_tt_contraction"]()
 
 

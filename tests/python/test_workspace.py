@@ -2,6 +2,7 @@ import gc
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -245,3 +246,29 @@ def test_weights_that_are_not_the_nets_are_refused(tmp_path: Path) -> None:
     doppio.write_tensors(tmp_path / "other.npz", {"weight": [1.0]})
     with pytest.raises(doppio.Error, match='other.npz.*"weight"'):
         doppio.Workspace().load(tmp_path / "net.pb", tmp_path / "other.npz")
+
+
+def test_load_takes_several_files_an_init_net_and_inputs(tmp_path: Path) -> None:
+    net, init = tmp_path / "net.pbtxt", tmp_path / "init.pbtxt"
+    doppio.Net([doppio.Operator("Sum", ["x", "a", "b", "c"], "y")]).write(net)
+    doppio.Net([doppio.Operator("Add", ["b", "b"], "c")]).write(init)
+    doppio.write_tensors(tmp_path / "a.npz", {"a": 1.0})
+    np.save(tmp_path / "b.npy", 10.0)
+    workspace = doppio.Workspace()
+    weights = [tmp_path / "a.npz", tmp_path / "b.npy"]
+    workspace.run(workspace.load(net, weights, init=init, inputs={"x": weights[1]}))
+    assert workspace["y"] == 41
+    assert list(workspace.parameters()) == ["a", "b", "c"]
+
+
+def test_errors_have_codes(tmp_path: Path) -> None:
+    def code_of(work: Callable[[], object]) -> doppio.ErrorCode:
+        with pytest.raises(doppio.Error) as raised:
+            work()
+        return raised.value.code
+
+    workspace, codes = doppio.Workspace(), doppio.ErrorCode
+    (damaged := tmp_path / "damaged.npz").write_text("PK")
+    assert code_of(lambda: workspace["absent"]) == codes.NOT_FOUND
+    assert code_of(lambda: doppio.read_tensors(tmp_path / "no.npz")) == codes.FILE
+    assert code_of(lambda: doppio.read_tensors(damaged)) == codes.INVALID

@@ -41,11 +41,24 @@ static_assert(DOPPIO_MAX_RANK == Shape::kMaxRank);
 static_assert(DOPPIO_COMPLEX64 == static_cast<int>(DType::kComplex64) &&
               DOPPIO_INT32 == static_cast<int>(DType::kInt32) &&
               DOPPIO_BOOL == static_cast<int>(DType::kBool));
+static_assert(DOPPIO_ERROR_INVALID == static_cast<int>(ErrorCode::kInvalid));
+static_assert(DOPPIO_ERROR_NOT_FOUND == static_cast<int>(ErrorCode::kNotFound));
+static_assert(DOPPIO_ERROR_FILE == static_cast<int>(ErrorCode::kFile));
+static_assert(DOPPIO_ERROR_OUT_OF_MEMORY ==
+              static_cast<int>(ErrorCode::kOutOfMemory));
+static_assert(DOPPIO_ERROR_NOT_FINITE ==
+              static_cast<int>(ErrorCode::kNotFinite));
+static_assert(DOPPIO_ERROR_SINGULAR == static_cast<int>(ErrorCode::kSingular));
+static_assert(DOPPIO_ERROR_OUT_OF_RANGE ==
+              static_cast<int>(ErrorCode::kOutOfRange));
+static_assert(DOPPIO_ERROR_NO_GRADIENT ==
+              static_cast<int>(ErrorCode::kNoGradient));
 
 using Descriptions = std::span<const doppio_tensor>;
 
 thread_local std::string last_message;
 thread_local const char* last_error = "";
+thread_local int last_code = 0;
 
 template <class Body>
 int Guarded(const Body& body) noexcept {
@@ -58,11 +71,15 @@ int Guarded(const Body& body) noexcept {
     } catch (const std::exception& error) {
       last_message = error.what();
       last_error = last_message.c_str();
+      const auto* ours = dynamic_cast<const Error*>(&error);
+      last_code = ours ? static_cast<int>(ours->code()) : DOPPIO_ERROR_INVALID;
     }
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";
+    last_code = DOPPIO_ERROR_OUT_OF_MEMORY;
   } catch (...) {
     last_error = "an operator threw something that is no std::exception";
+    last_code = DOPPIO_ERROR_INVALID;
   }
   return -1;
 }
@@ -268,7 +285,7 @@ double TrainStep(doppio_model& model, Descriptions batch) {
   for (const doppio_tensor& description : batch) {
     const std::string_view name = description.name;
     DOPPIO_ENFORCE(std::ranges::count(model.data, name) > 0,
-                   "the net has no input \"{}\"{}", name,
+                   ErrorCode::kNotFound, "the net has no input \"{}\"{}", name,
                    Suggestion(name, model.data));
     const Tensor tensor = Borrowed(description);
     model.workspace.Feed(name, tensor);
@@ -282,6 +299,8 @@ double TrainStep(doppio_model& model, Descriptions batch) {
 }  // namespace doppio
 
 const char* doppio_last_error() { return doppio::last_error; }
+
+int doppio_last_error_code() { return doppio::last_code; }
 
 void doppio_set_thread_pool(void (*run)(void*, int, doppio_task, void*),
                             void* pool) {

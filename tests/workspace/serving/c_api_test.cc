@@ -54,6 +54,19 @@ class CApi : public testing::Test {
                              {"target", target_, DOPPIO_FLOAT32, 2, {2, 1}}};
 };
 
+TEST_F(CApi, EachThreadHasTheCodeOfItsLastFailure) {
+  const TemporaryFolder folder;
+  EXPECT_EQ(doppio_save(model_, (folder / "absent/w.npz").c_str()), -1);
+  EXPECT_EQ(doppio_last_error_code(), DOPPIO_ERROR_FILE);
+  EXPECT_EQ(doppio_start_training(model_, "loss", "lion", 0), -1);
+  EXPECT_EQ(doppio_last_error_code(), DOPPIO_ERROR_INVALID);
+  ASSERT_EQ(doppio_start_training(model_, "loss", "sgd", 0), 0);
+  batch_[0].name = "X";
+  EXPECT_EQ(doppio_train_step(model_, batch_, 2, nullptr), -1);
+  EXPECT_EQ(doppio_last_error_code(), DOPPIO_ERROR_NOT_FOUND);
+  std::thread([] { EXPECT_EQ(doppio_last_error_code(), 0); }).join();
+}
+
 TEST_F(CApi, TrainsSavesAndLoads) {
   EXPECT_EQ(Predict(3), 0);
   ASSERT_EQ(doppio_start_training(model_, "loss", "sgd", 0.5), 0);
