@@ -1,14 +1,8 @@
 find_package(GTest REQUIRED)
 
-# Each NAME_test.cc is a program of its own, so that one can be built alone.
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
-if(NOT TARGET doppio_cuda)
-  list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
-endif()
 add_custom_target(test_programs DEPENDS doppio_cli)
-foreach(source ${test_sources})
-  cmake_path(GET source STEM name)
-  add_executable(${name} ${source})
+function(doppio_add_test name)
+  add_executable(${name} ${ARGN})
   add_dependencies(test_programs ${name})
   # The library does the arithmetic; unoptimised tests build twice as fast.
   target_compile_options(${name} PRIVATE -O0)
@@ -16,7 +10,11 @@ foreach(source ${test_sources})
                              DOPPIO_BINARY_DIR="${PROJECT_BINARY_DIR}")
   # Only the static library has what the installed headers do not declare. No test links both, because it would
   # have two registries, and the CUDA module needs the shared one.
-  file(STRINGS ${source} included REGEX "^#include \"doppio/(core|operators|proto|workspace)/")
+  set(included)
+  foreach(source ${ARGN})
+    file(STRINGS ${source} lines REGEX "^#include \"doppio/(core|operators|proto|workspace)/")
+    list(APPEND included ${lines})
+  endforeach()
   list(TRANSFORM included REPLACE ".*\"doppio/(.*)\"" "\\1")
   list(REMOVE_ITEM included ${public_headers} proto/doppio.pb.h)
   set(library doppio)
@@ -27,6 +25,24 @@ foreach(source ${test_sources})
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS program)
+endfunction()
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
+if(NOT TARGET doppio_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
+endif()
+
+# The commands' quick tests are one program, because nearly all of their build time would go to the same headers.
+file(GLOB command_tests CONFIGURE_DEPENDS cli/*_test.cc)
+list(FILTER command_tests EXCLUDE REGEX "/(several_machines|train)_test.cc$")
+list(REMOVE_ITEM test_sources ${command_tests})
+doppio_add_test(commands_test ${command_tests})
+doppio_compile_by_folder(commands_test ${command_tests})
+
+# Each other NAME_test.cc is a program of its own, so that one can be built alone.
+foreach(source ${test_sources})
+  cmake_path(GET source STEM name)
+  doppio_add_test(${name} ${source})
 endforeach()
 
 target_link_libraries(diagnostics_test PRIVATE glog::glog)

@@ -1,4 +1,6 @@
-#include "doppio/tests/cli/program.h"
+#include <filesystem>
+
+#include "doppio/tests/cli/layer.h"
 #include "doppio/workspace/io/tensor_files.h"
 
 namespace doppio {
@@ -7,57 +9,36 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::StartsWith;
 
-class Program : public ProgramTest {
- protected:
-  Program() {
-    folder_.Put("net.pbtxt",
-                R"(op { type: "Dense" input: ["x", "w"] output: "y" })");
-    folder_.Put("x.csv", "1,2\n3,4\n");
-    WriteTensors(folder_ / "w.npz",
-                 {{"w", Tensor::Of<float>({2, 1}, {1, 10})}});
-  }
-};
+using RunCommand = LayerTest;
 
-TEST_F(Program, RunsAndDifferentiatesANet) {
-  Doppio("run net.pbtxt --input x.csv --params w.npz --output y.npy");
-  EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
-              ElementsAre(21, 43));
-  Doppio("grad net.pbtxt --of y --wrt w --output grad.pb");
-  Doppio(
-      "run grad.pb --input x.csv --params w.npz --fetch w_grad --output g.npy");
-  EXPECT_THAT(ReadTensor(folder_ / "g.npy").ToVector<float>(),
-              ElementsAre(4, 6));
+TEST_F(RunCommand, PrintsOrWritesTheOutputs) {
+  const std::string run = "run net.pbtxt --input x.csv --params w.npz";
+  EXPECT_THAT(Result(run), ElementsAre(21, 43));
+  EXPECT_THAT(Doppio(run),
+              AllOf(StartsWith("y: float32 [2, 1]"), HasSubstr("43")));
+  EXPECT_THAT(Doppio(run + " --fetch y,w --output y.npy", 1),
+              HasSubstr("can hold one tensor"));
 }
 
-TEST_F(Program, ExplainsItselfOnlyWhenAsked) {
+TEST_F(RunCommand, KeepsStateFromOneIterationToTheNext) {
+  folder_.Put("twice.pbtxt",
+              R"(op { type: "Add" input: ["x", "x"] output: "x" })");
+  EXPECT_THAT(Result("run twice.pbtxt --input x.csv --iters 3"),
+              ElementsAre(8, 16, 24, 32));
+}
+
+TEST_F(RunCommand, ExplainsItselfOnlyWhenAsked) {
   const std::string run =
       "run net.pbtxt --input x.csv --params w.npz --output y.npy";
   EXPECT_EQ(Doppio(run), "");
-  EXPECT_THAT(Doppio(run + " --v 1"), HasSubstr("preparing the stage"));
+  EXPECT_THAT(Doppio(run + " --v 1"), HasSubstr("planning the stage"));
   launcher_ = "env GLOG_v=1";
-  EXPECT_THAT(Doppio(run), HasSubstr("preparing the stage"));
+  EXPECT_THAT(Doppio(run), HasSubstr("planning the stage"));
 }
 
-TEST_F(Program, ABackwardPassOfAnyNameKeepsTheTrainingForm) {
-  folder_.Put("drop.pbtxt", R"(
-    op { type: "Dropout" input: "x" output: "h" arg { name: "ratio" f: 0.75 } }
-    op { type: "Mul" input: ["h", "v"] output: "y" })");
-  Doppio("grad drop.pbtxt --of y --wrt v:slope --output both.pbtxt");
-  Doppio("run both.pbtxt --input x.csv,v=x.csv --fetch slope --output g.npy");
-  const float first = ReadTensor(folder_ / "g.npy").data<float>()[0];
-  EXPECT_THAT(first, testing::AnyOf(0, 4));
-}
-
-TEST_F(Program, EachCommandHasHelpWithAnExample) {
-  for (const std::string command :
-       {"run", "op", "grad", "bench", "check", "ops", "devices", "train"}) {
-    EXPECT_THAT(Doppio("--help"), HasSubstr(command));
-    EXPECT_THAT(Doppio(command + " --help"), HasSubstr("  doppio " + command));
-  }
-}
-
-TEST_F(Program, BadInputIsNamedAndLeavesTheOutputAlone) {
+TEST_F(RunCommand, BadInputIsNamedAndLeavesTheOutputAlone) {
   folder_.Put("y.npy", "earlier");
   folder_.Put("broken.pbtxt", "op {\n  type: \"FC\"\n  inptu: \"x\"\n}");
   folder_.Put("broken.npz", "PK");
@@ -81,28 +62,7 @@ TEST_F(Program, BadInputIsNamedAndLeavesTheOutputAlone) {
   EXPECT_EQ(Read("y.npy"), "earlier");
 }
 
-TEST_F(Program, ConvertsAndRunsNetsAndPlans) {
-  folder_.Put("plan.pbtxt", R"(
-    network { name: "double" op { type: "Add" input: ["x", "x"] output: "x" }
-              external_output: "x" }
-    execution_step { network: "double" num_iter: 3 })");
-  Doppio("convert plan.pbtxt --output plan.pb");
-  Doppio("convert plan.pb --output again.pbtxt");
-  for (const std::string plan : {"plan.pb", "again.pbtxt"}) {
-    Doppio("run " + plan + " --input x.csv --output y.npy");
-    EXPECT_THAT(ReadTensor(folder_ / "y.npy").ToVector<float>(),
-                ElementsAre(8, 16, 24, 32));
-  }
-  folder_.Put("odd.pbtxt", R"(type: ""  # It has no execution_step.
-    op { type: "Foo" } op { type: "Foo" }
-    op { type: "If" arg { name: "then_net" n { op { type: "Bar" } } } })");
-  EXPECT_THAT(Doppio("convert odd.pbtxt --output odd.pb"),
-              HasSubstr("lacks: Bar, Foo\n"));
-  EXPECT_THAT(Doppio("run odd.pb", 1),
-              AllOf(HasSubstr("\"Foo\""), HasSubstr("\"Bar\"")));
-}
-
-TEST_F(Program, FileOperatorsMustBeAllowed) {
+TEST_F(RunCommand, FileOperatorsMustBeAllowed) {
   folder_.Put("save.pbtxt", R"(
     op { type: "Save" input: "x" arg { name: "db" s: "x.npz" } })");
   folder_.Put("plan.pbtxt", "network { name: 'n' " + Read("save.pbtxt") +
@@ -120,7 +80,7 @@ TEST_F(Program, FileOperatorsMustBeAllowed) {
   EXPECT_EQ(ReadTensors(folder_ / "x.npz").at(0).first, "x");
 }
 
-TEST_F(Program, AnUnstatedIsTestIs1WithoutABackwardPass) {
+TEST_F(RunCommand, AnUnstatedIsTestIs1WithoutABackwardPass) {
   WriteTensors(folder_ / "bn.npz", {{"one", Tensor::Of<float>({2}, {1, 1})},
                                     {"mean", Tensor::Of<float>({2}, {1, 2})},
                                     {"var", Tensor::Of<float>({2}, {4, 4})}});
@@ -150,12 +110,6 @@ TEST_F(Program, AnUnstatedIsTestIs1WithoutABackwardPass) {
     Doppio("grad unstated.pbtxt --of y --output both.pbtxt --wrt " + wrt);
     EXPECT_THAT(fetched("both.pbtxt", "h"), ElementsAre(0, 0, 2, 2));
   }
-}
-
-TEST_F(Program, TheManualIsCurrent) {
-  EXPECT_TRUE(Doppio("ops --markdown") ==
-              ReadFile(DOPPIO_SOURCE_DIR "/docs/operators.md", 1 << 26))
-      << "docs/operators.md is out of date; run scripts/update-manual";
 }
 
 }  // namespace

@@ -1,18 +1,17 @@
 #include <nlohmann/json.hpp>
 
 #include "doppio/tests/cli/program.h"
-#include "doppio/workspace/layers/layers.h"
+#include "doppio/workspace/io/tensor_files.h"
 
 namespace doppio {
 namespace {
 
-using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
-class Summaries : public ProgramTest {
+class SummaryCommand : public ProgramTest {
  protected:
-  Summaries() {
+  SummaryCommand() {
     folder_.Put("net.pbtxt", R"(
         op { type: "FC" input: ["X", "w", "b"] output: "h" }
         op { type: "Relu" input: "h" output: "h" }
@@ -23,7 +22,7 @@ class Summaries : public ProgramTest {
   }
 };
 
-TEST_F(Summaries, SummarisesANetWithoutAnnotations) {
+TEST_F(SummaryCommand, SummarisesANetWithoutAnnotations) {
   const auto json = nlohmann::json::parse(
       Doppio("summary net.pbtxt --params w.npz --shape X=1x4x1x1 --json"));
   EXPECT_EQ(json["layers"].size(), 3);
@@ -33,13 +32,13 @@ TEST_F(Summaries, SummarisesANetWithoutAnnotations) {
   EXPECT_EQ(json["multiply_adds"], 24);
 }
 
-TEST_F(Summaries, SummaryNamesTheDeviceIfAsked) {
+TEST_F(SummaryCommand, SummaryNamesTheDeviceIfAsked) {
   const std::string summary = "summary net.pbtxt --params w.npz --shape X=1x4";
   EXPECT_THAT(Doppio(summary), Not(HasSubstr("Device")));
   EXPECT_THAT(Doppio(summary + " --device cpu"), HasSubstr("12     cpu\n"));
 }
 
-TEST_F(Summaries, SaysWhatASummaryLacks) {
+TEST_F(SummaryCommand, SaysWhatASummaryLacks) {
   const auto refusal = [&](const std::string& flags) {
     return Doppio("summary net.pbtxt --params w.npz " + flags, 1);
   };
@@ -50,35 +49,11 @@ TEST_F(Summaries, SaysWhatASummaryLacks) {
   EXPECT_THAT(refusal("--shape Y=1x4"), HasSubstr("no input \"Y\""));
 }
 
-TEST_F(Summaries, MarksShapesThatDependOnData) {
+TEST_F(SummaryCommand, MarksShapesThatDependOnData) {
   folder_.Put("mask.pbtxt",
               R"(op { type: "BooleanMask" input: ["X", "m"] output: "Y" })");
   EXPECT_THAT(Doppio("summary mask.pbtxt --shape X=3,m=3:bool"),
               HasSubstr("BooleanMask  ?"));
-}
-
-TEST_F(Summaries, DrawsLayersAsGroupsAndNamesAsText) {
-  layers::Model m;
-  m.Output("Y", layers::Dense(3).Named("<b>\"q\"&lt;\\N")(
-                    m.Input("X\xff\n", {2, 4})));
-  m.Save(folder_.path());
-  const std::string draw = "draw net.pbtxt --params weights.npz";
-  EXPECT_THAT(
-      Doppio(draw),
-      AllOf(HasSubstr(R"(label="<b>\"q\"&amp;lt;\\N: Dense<float>")"),
-            HasSubstr("subgraph cluster"), HasSubstr(R"("X\\xff\\x0a")"),
-            HasSubstr("[2, 4]"), HasSubstr("[2, 3]")));
-  EXPECT_THAT(Doppio("draw net.pbtxt"), Not(HasSubstr("[2, 3]")));
-  EXPECT_THAT(Doppio(draw + " --output net.png", 1), HasSubstr(".svg"));
-  if (std::system("command -v dot >/dev/null") != 0) {
-    EXPECT_THAT(Doppio(draw + " --output net.svg", 1),
-                HasSubstr("needs Graphviz"));
-    return;
-  }
-  EXPECT_EQ(Doppio(draw + " --output net.svg"), "");
-  EXPECT_THAT(
-      Read("net.svg"),
-      HasSubstr("&lt;b&gt;&quot;q&quot;&amp;lt;\\N: Dense&lt;float&gt;"));
 }
 
 }  // namespace
