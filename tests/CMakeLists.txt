@@ -1,8 +1,33 @@
 find_package(GTest REQUIRED)
 
+# Each NAME_test.cc is a program of its own, so that one can be built alone. But most of a short file's time would go
+# to its headers, so the files of these folders are compiled as one, and make the program FOLDER_test.
+set(joined_folders cli graph passes executor)
+set(own_programs several_machines_test train_test diagnostics_test)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
+if(NOT TARGET doppio_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
+endif()
+set(names)
+foreach(source ${test_sources})
+  cmake_path(GET source STEM name)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  if(folder IN_LIST joined_folders AND NOT name IN_LIST own_programs)
+    set(name ${folder}_test)
+  endif()
+  list(APPEND names ${name})
+  list(APPEND ${name}_sources ${source})
+endforeach()
+list(REMOVE_DUPLICATES names)
+
 add_custom_target(test_programs DEPENDS doppio_cli)
-function(doppio_add_test name)
-  add_executable(${name} ${ARGN})
+foreach(name ${names})
+  add_executable(${name} ${${name}_sources})
+  list(LENGTH ${name}_sources count)
+  if(count GREATER 1)
+    doppio_compile_by_folder(${name} ${${name}_sources})
+  endif()
   add_dependencies(test_programs ${name})
   # The library does the arithmetic; unoptimised tests build twice as fast.
   target_compile_options(${name} PRIVATE -O0)
@@ -11,7 +36,7 @@ function(doppio_add_test name)
   # Only the static library has what the installed headers do not declare. No test links both, because it would
   # have two registries, and the CUDA module needs the shared one.
   set(included)
-  foreach(source ${ARGN})
+  foreach(source ${${name}_sources})
     file(STRINGS ${source} lines REGEX "^#include \"doppio/(core|operators|proto|workspace)/")
     list(APPEND included ${lines})
   endforeach()
@@ -25,24 +50,6 @@ function(doppio_add_test name)
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS program)
-endfunction()
-
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
-if(NOT TARGET doppio_cuda)
-  list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")
-endif()
-
-# The commands' quick tests are one program, because nearly all of their build time would go to the same headers.
-file(GLOB command_tests CONFIGURE_DEPENDS cli/*_test.cc)
-list(FILTER command_tests EXCLUDE REGEX "/(several_machines|train)_test.cc$")
-list(REMOVE_ITEM test_sources ${command_tests})
-doppio_add_test(commands_test ${command_tests})
-doppio_compile_by_folder(commands_test ${command_tests})
-
-# Each other NAME_test.cc is a program of its own, so that one can be built alone.
-foreach(source ${test_sources})
-  cmake_path(GET source STEM name)
-  doppio_add_test(${name} ${source})
 endforeach()
 
 target_link_libraries(diagnostics_test PRIVATE glog::glog)
