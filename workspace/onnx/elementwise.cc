@@ -17,12 +17,13 @@ struct Spelling {
 constexpr Spelling kFormulas[] = {
     // Where x * x might overflow, the functions are log(2 x) to rounding.
     {"Acosh",
-     "x -> t = x - 1; x > 1e9 ? log(x) + log(2) : t < 0 ? nan : log1p(t + "
-     "sqrt(t * (t + 2)))"},
+     "x -> t = x - 1; "
+     "x > 1e9 ? log(x) + log(2) : "
+     "t < 0 ? nan : log1p(t + sqrt(t * (t + 2)))"},
     {"Asinh",
      "x -> s = x < 0 ? -1 : 1; a = s * x; "
-     "s * (a > 1e9 ? log(a) + log(2) : log1p(a + a * a / (1 + sqrt(1 + a * "
-     "a))))"},
+     "s * (a > 1e9 ? log(a) + log(2) : "
+     "log1p(a + a * a / (1 + sqrt(1 + a * a))))"},
     {"Atanh", "x -> (log1p(x) - log1p(-x)) / 2"},
     {"HardSwish", "x -> x * max(0, min(1, x / 6 + 0.5))"},
     {"Round", "x -> round(x)"}};
@@ -45,48 +46,48 @@ constexpr struct {
   double alpha;
 } kWithAlpha[] = {{"Elu", 1}, {"LeakyRelu", 0.01}, {"ThresholdedRelu", 1}};
 
-Term Widened(Term x) {
+RankedValue Widened(RankedValue x) {
   return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
 }
 
 // Before opset 7, `axis` says where the second input's axes start.
-Terms Aligned(SourceNode& n) {
-  Terms x = n.Inputs();
+RankedValues Aligned(SourceNode& n) {
+  RankedValues x = n.Inputs();
   n.Ignore("broadcast");
   if (n.opset() < 7 && n.Has("axis")) {
     const int64_t axis = Axis(n.Int("axis"), x[0]->rank);
-    const Term b = n.Input(1);
+    const RankedValue b = n.Input(1);
     x[1] = ExpandDims(b, Count(b->rank, x[0]->rank - axis));
   }
   return x;
 }
 
-Terms Operands(SourceNode& n) {
-  Terms x = Aligned(n);
-  for (Term& term : x) term = Widened(term);
+RankedValues Operands(SourceNode& n) {
+  RankedValues x = Aligned(n);
+  for (RankedValue& value : x) value = Widened(value);
   return x;
 }
 
 // Exact, unless the exponent has a fraction or is a negative float.
-Term PowerOfIntegers(Term x, Term exponent) {
-  const auto exact = [&](Term whole) {
+RankedValue PowerOfIntegers(RankedValue x, RankedValue exponent) {
+  const auto exact = [&](RankedValue whole) {
     return Cast(Formula("a, b -> pow(a, b)",
                         {Cast(x, DType::kInt64), Cast(whole, DType::kInt64)}),
                 x->dtype);
   };
   if (!IsFloat(exponent->dtype)) return exact(exponent);
-  const Term whole =
+  const RankedValue whole =
       Holds("b -> b >= 0 && b == floor(b) && b < 64", {exponent});
-  const Term real = Elementwise(
+  const RankedValue real = Elementwise(
       "Pow", {Cast(x, DType::kFloat64), Cast(exponent, DType::kFloat64)});
   return Where(whole, exact(Where(whole, exponent, Scalar(exponent, 0))),
                Cast(real, x->dtype));
 }
 
-Term Pow(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Pow(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   n.Input(1);
-  const Term exponent = Aligned(n)[1];
+  const RankedValue exponent = Aligned(n)[1];
   if (!IsFloat(x->dtype)) return PowerOfIntegers(x, exponent);
   const bool is_float = IsFloat(exponent->dtype);
   if (exponent->is_constant() && exponent->rank == 0) {
@@ -94,52 +95,53 @@ Term Pow(SourceNode& n) {
     if (is_float || std::abs(value) <= 0x1p24)
       return Elementwise("Pow", {x}, {{"exponent", value}});
   }
-  const Term rounded = Cast(exponent, x->dtype);
+  const RankedValue rounded = Cast(exponent, x->dtype);
   if (is_float) return Elementwise("Pow", {x, rounded});
   // As a float, a large odd exponent becomes even.
-  const Term odd = Formula("b -> b != b / 2 * 2", {Widened(exponent)});
+  const RankedValue odd = Formula("b -> b != b / 2 * 2", {Widened(exponent)});
   return Formula("a, b, odd -> p = pow(a, b); odd && a < 0 && p > 0 ? -p : p",
                  {x, rounded, Cast(odd, x->dtype)});
 }
 
-Term Mod(SourceNode& n) {
-  const Term a = n.Input(0);
+RankedValue Mod(SourceNode& n) {
+  const RankedValue a = n.Input(0);
   DOPPIO_ENFORCE(!IsFloat(a->dtype), "only integers are supported, got {}",
                  a->dtype);
-  const char* formula = n.Int("fmod", 0) ? "a, b -> a - a / b * b"
-                                         : "a, b -> r = a - a / b * b; r != 0 "
-                                           "&& (r < 0) != (b < 0) ? r + b : r";
+  const char* formula = n.Int("fmod", 0)
+                            ? "a, b -> a - a / b * b"
+                            : "a, b -> r = a - a / b * b; "
+                              "r != 0 && (r < 0) != (b < 0) ? r + b : r";
   return Cast(Formula(formula, {Widened(a), Widened(n.Input(1))}), a->dtype);
 }
 
-Term Clip(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Clip(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const auto bound = [&](const char* name, size_t input) {
     return n.Has(name) ? Scalar(x, n.Float(name)) : n.Optional(input);
   };
-  const Term low = bound("min", 1), high = bound("max", 2);
-  const auto value = [](Term limit, double absent) -> double {
+  const RankedValue low = bound("min", 1), high = bound("max", 2);
+  const auto value = [](RankedValue limit, double absent) -> double {
     if (!limit) return absent;
     return limit->tensor && limit->size == 1 ? FloatsOf(limit)[0] : NAN;
   };
   const double min = value(low, -INFINITY), max = value(high, INFINITY);
   if (IsFloat(x->dtype) && min <= max)
     return Elementwise("Clip", {x}, {{"min", min}, {"max", max}});
-  Term y = Widened(x);
+  RankedValue y = Widened(x);
   if (low) y = Elementwise("Max", {y, Widened(low)});
   if (high) y = Elementwise("Min", {y, Widened(high)});
   return Cast(y, x->dtype);
 }
 
-Term PRelu(SourceNode& n) {
-  const Term x = n.Input(0);
-  Term slope = n.Input(1);
+RankedValue PRelu(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  RankedValue slope = n.Input(1);
   if (n.opset() < 7 && slope->rank == 1) slope = Along(slope, 1, x->rank);
   return Formula("x, slope -> x > 0 ? x : slope * x", {x, slope});
 }
 
-Terms Dropout(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValues Dropout(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   n.Ignore("seed");
   double ratio = n.Float("ratio", 0.5);
   const bool training = n.opset() < 7
@@ -150,11 +152,11 @@ Terms Dropout(SourceNode& n) {
     DOPPIO_ENFORCE(given.size() == 1, "the ratio must be one number");
     ratio = given[0];
   }
-  const Form mask = {DType::kBool, x->rank};
-  Terms y = {x};
+  const RankedType mask = {DType::kBool, x->rank};
+  RankedValues y = {x};
   if (training) {
-    y = n.writer().Emit("Dropout", {x}, {{"ratio", ratio}, {"is_test", 0}},
-                        {*x, mask});
+    y = n.graph().Emit("Dropout", {x}, {{"ratio", ratio}, {"is_test", 0}},
+                       {*x, mask});
   } else {
     y.push_back(Cast(Op("FillLike", {x}, {{"value", 1}}), DType::kBool));
   }
@@ -162,7 +164,7 @@ Terms Dropout(SourceNode& n) {
   return y;
 }
 
-Term CastTo(SourceNode& n, DType dtype) {
+RankedValue CastTo(SourceNode& n, DType dtype) {
   // These concern only floats of 8 bits, which are refused.
   n.Ignore("saturate");
   n.Ignore("round_mode");
@@ -172,22 +174,24 @@ Term CastTo(SourceNode& n, DType dtype) {
 constexpr char kIsNan[] = "x -> x != x";
 
 // Whether `condition` is what IsNaN made of x.
-bool TestsForNan(Term condition, Term x) {
-  const Writer::Step* cast = x->writer->Producer(condition, "Cast");
-  const Writer::Step* test =
-      cast ? x->writer->Producer(cast->inputs[0], "Formula") : nullptr;
-  return test && test->inputs == Terms{x} &&
-         test->args.Find("formula")->strings()[0] == kIsNan;
+bool TestsForNan(RankedValue condition, RankedValue x) {
+  const ImportedGraph& graph = *x->graph;
+  const Node* cast = graph.Producer(condition, "Cast");
+  const Node* test =
+      cast ? graph.Producer(graph.InputOf(*cast, 0), "Formula") : nullptr;
+  return test && test->inputs == Values{x->value} &&
+         test->Text("formula") == kIsNan;
 }
 
 // PyTorch's attention is exported with Where(IsNaN(p), 0, p) after its Softmax.
 // Taken one by one, they give a query with no keys a gradient of NaN.
-Term Choice(SourceNode& n) {
-  const Term condition = n.Input(0), x = n.Input(1), y = n.Input(2);
-  const Writer::Step* softmax = n.writer().Producer(y, "Softmax");
+RankedValue Choice(SourceNode& n) {
+  const RankedValue condition = n.Input(0), x = n.Input(1), y = n.Input(2);
+  const Node* softmax = n.graph().Producer(y, "Softmax");
   if (softmax && TestsForNan(condition, y) && x->is_constant() &&
       x->rank <= y->rank && FloatsOf(x) == std::vector<double>{0}) {
-    return Op("SafeSoftmax", softmax->inputs, softmax->args);
+    return Op("SafeSoftmax", {n.graph().InputOf(*softmax, 0)},
+              Arguments(softmax->args));
   }
   return Where(condition, x, y);
 }
@@ -242,7 +246,7 @@ void AddLogic(Translations& table) {
   }
   for (const Spelling& row : kComparisons) {
     table.Add(row.type, [&row](SourceNode& n) {
-      const Term y = Elementwise(row.ours, Operands(n));
+      const RankedValue y = Elementwise(row.ours, Operands(n));
       y->dtype = DType::kBool;
       return y;
     });
@@ -272,7 +276,7 @@ void AddElementwise(Translations& table) {
   }
   for (const auto& row : kSigned) {
     table.Add(row.type, [&row](SourceNode& n) {
-      const Term x = n.Input(0);
+      const RankedValue x = n.Input(0);
       if (IsFloat(x->dtype)) return Elementwise(row.for_floats, {x});
       return Cast(Formula(row.for_integers, {Widened(x)}), x->dtype);
     });

@@ -8,8 +8,6 @@
 
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
-#include "doppio/workspace/builtins.h"
-#include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 
@@ -60,7 +58,7 @@ class Importer {
   Importer(file::Model& model, TensorReader& tensors)
       : model_(model),
         graph_(*model.mutable_graph()),
-        scope_{OpsetOf(model), tensors} {}
+        context_{OpsetOf(model), tensors} {}
 
   NetAndWeights Import() {
     ListUnsupported();
@@ -72,13 +70,12 @@ class Importer {
     mistakes_.ThrowIfAny();
 
     std::set<std::string> names;
-    for (const auto& [name, term] : terms_) names.insert(name);
-    NetAndWeights result = scope_.writer.Finish(outputs, std::move(names));
+    for (const auto& [name, value] : values_) names.insert(name);
+    NetAndWeights result = context_.graph.Finish(outputs, std::move(names));
     if (!graph_.name().empty()) result.net.set_name(graph_.name());
     for (const std::string& name : inputs) result.net.add_external_input(name);
     for (const auto& [name, tensor] : result.weights)
       result.net.add_external_input(name);
-    ToGraph(result.net, DefaultRegistry());  // Checks the arguments.
     return result;
   }
 
@@ -87,20 +84,20 @@ class Importer {
     try {
       body();
     } catch (const Error& error) {
-      mistakes_.Add(place + ": " + error.what());
+      mistakes_.Add(place, error);
     }
   }
 
-  void Define(const std::string& name, Term term) {
+  void Define(const std::string& name, RankedValue value) {
     DOPPIO_ENFORCE(!name.empty(), "it has no name");
-    DOPPIO_ENFORCE(terms_.emplace(name, term).second, "\"{}\" is defined twice",
-                   name);
-    if (term->name.empty()) term->name = name;
+    DOPPIO_ENFORCE(values_.emplace(name, value).second,
+                   "\"{}\" is defined twice", name);
+    if (value->name.empty()) value->name = name;
   }
 
-  Term Lookup(const std::string& name) const {
-    const auto found = terms_.find(name);
-    DOPPIO_ENFORCE(found != terms_.end(), "nothing before it defines \"{}\"",
+  RankedValue Lookup(const std::string& name) const {
+    const auto found = values_.find(name);
+    DOPPIO_ENFORCE(found != values_.end(), "nothing before it defines \"{}\"",
                    name);
     return found->second;
   }
@@ -128,7 +125,7 @@ class Importer {
         for (const auto& dim : info.type().tensor_type().shape().dim()) {
           extents.push_back(dim.has_dim_value() ? dim.dim_value() : -1);
         }
-        scope_.declared[info.name()] = std::move(extents);
+        context_.declared[info.name()] = std::move(extents);
       }
     }
   }
@@ -145,31 +142,31 @@ class Importer {
     for (file::Tensor& proto : *graph_.mutable_initializer()) {
       const std::string& name = proto.name();
       Try(fmt::format("initializer \"{}\"", name), [&] {
-        Tensor tensor = scope_.tensors.Read(proto);
+        Tensor tensor = context_.tensors.Read(proto);
         std::string().swap(*proto.mutable_raw_data());
         const bool is_weight =
             defaults.contains(name) ||
             (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0
-                                     : tensor.size() > Writer::kSmall);
-        Define(name, is_weight ? scope_.writer.Weight(std::move(tensor))
-                               : scope_.writer.Constant(std::move(tensor)));
+                                     : tensor.size() > ImportedGraph::kSmall);
+        Define(name, is_weight ? context_.graph.Weight(std::move(tensor))
+                               : context_.graph.Constant(std::move(tensor)));
       });
-      terms_.emplace(name, nullptr);
+      values_.emplace(name, nullptr);
     }
   }
 
   std::vector<std::string> ReadInputs() {
     std::vector<std::string> names;
     for (const file::ValueInfo& input : graph_.input()) {
-      if (terms_.contains(input.name())) continue;
+      if (values_.contains(input.name())) continue;
       Try(fmt::format("input \"{}\"", input.name()), [&] {
         const DType dtype = PortType(input);
         const auto& type = input.type().tensor_type();
         DOPPIO_ENFORCE(type.has_shape(), "its rank must be declared");
         Define(input.name(),
-               scope_.writer.Input({dtype, type.shape().dim_size()}));
+               context_.graph.Input({dtype, type.shape().dim_size()}));
       });
-      terms_.emplace(input.name(), nullptr);
+      values_.emplace(input.name(), nullptr);
       names.push_back(input.name());
     }
     return names;
@@ -182,16 +179,16 @@ class Importer {
     Try(fmt::format("node {} {}{}", index, node.op_type(), label), [&] {
       const auto* translate = TranslationOf(node);
       if (!translate) return;
-      DOPPIO_ENFORCE(scope_.opset > 0, "the model names no opset");
+      DOPPIO_ENFORCE(context_.opset > 0, "the model names no opset");
       DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
-      Terms inputs;
+      RankedValues inputs;
       for (const std::string& name : node.input()) {
         inputs.push_back(name.empty() ? nullptr : Lookup(name));
         if (!name.empty() && !inputs.back()) return;
       }
-      scope_.writer.SetStem(node.output(0));
-      SourceNode source(node, std::move(inputs), scope_);
-      const Terms results = (*translate)(source);
+      context_.graph.SetStem(node.output(0));
+      SourceNode source(node, std::move(inputs), context_);
+      const RankedValues results = (*translate)(source);
       source.EnforceAllRead();
       for (int i = 0; i < node.output_size(); ++i) {
         if (!source.Wants(i)) continue;
@@ -200,20 +197,21 @@ class Importer {
         Define(node.output(i), results[i]);
       }
     });
-    for (const std::string& name : node.output()) terms_.emplace(name, nullptr);
+    for (const std::string& name : node.output())
+      values_.emplace(name, nullptr);
   }
 
-  std::vector<std::pair<std::string, Term>> ReadOutputs() {
+  std::vector<std::pair<std::string, RankedValue>> ReadOutputs() {
     DOPPIO_ENFORCE(!graph_.output().empty(), "it has no outputs");
-    std::vector<std::pair<std::string, Term>> outputs;
+    std::vector<std::pair<std::string, RankedValue>> outputs;
     std::set<std::string> seen;
     for (const file::ValueInfo& output : graph_.output()) {
       if (!seen.insert(output.name()).second) continue;
       Try(fmt::format("output \"{}\"", output.name()), [&] {
         DOPPIO_ENFORCE(!output.name().empty(), "it has no name");
-        const Term term = Lookup(output.name());
-        if (term && output.has_type()) PortType(output);
-        outputs.emplace_back(output.name(), term);
+        const RankedValue value = Lookup(output.name());
+        if (value && output.has_type()) PortType(output);
+        outputs.emplace_back(output.name(), value);
       });
     }
     return outputs;
@@ -221,9 +219,9 @@ class Importer {
 
   const file::Model& model_;
   file::Graph& graph_;
-  Scope scope_;
+  ImportContext context_;
   // Null for what depends on a mistake that has been reported.
-  std::unordered_map<std::string, Term> terms_;
+  std::unordered_map<std::string, RankedValue> values_;
   Mistakes mistakes_;
 };
 

@@ -7,18 +7,19 @@
 namespace doppio::onnx {
 namespace {
 
-Term SliceAxis(Term x, int64_t axis, Term start, Term end, Term step) {
+RankedValue SliceAxis(RankedValue x, int64_t axis, RankedValue start,
+                      RankedValue end, RankedValue step) {
   const bool contiguous = step->is_constant() && IntsOf(step) == Ints{1};
   if (contiguous && start->is_constant() && end->is_constant()) {
     const int64_t first = IntsOf(start)[0];
     if (first >= 0 && IntsOf(end)[0] >= first)
       return Slice(x, axis, start, end);
   }
-  const Term n = Extent(x, axis);
-  const Term first =
+  const RankedValue n = Extent(x, axis);
+  const RankedValue first =
       Formula("i, n, step -> min(max(i < 0 ? i + n : i, 0), n - (step < 0))",
               {start, n, step});
-  const Term last = Formula(
+  const RankedValue last = Formula(
       "i, n, step -> min(max(i < 0 ? i + n : i, -(step < 0)), n - (step < 0))",
       {end, n, step});
   if (contiguous)
@@ -26,16 +27,16 @@ Term SliceAxis(Term x, int64_t axis, Term start, Term end, Term step) {
   return Gather(x, Range(first, last, step), axis);
 }
 
-Term SliceAxes(SourceNode& n) {
-  Term x = n.Input(0);
-  const Term starts = n.List("starts", 1), ends = n.List("ends", 2),
-             steps = n.List("steps", 4);
+RankedValue SliceAxes(SourceNode& n) {
+  RankedValue x = n.Input(0);
+  const RankedValue starts = n.List("starts", 1), ends = n.List("ends", 2),
+                    steps = n.List("steps", 4);
   DOPPIO_ENFORCE(starts && ends, "it needs starts and ends");
   Ints axes = n.KnownList("axes", 3);
   if (axes.empty())
     axes = Count(0, starts->size >= 0 ? starts->size : n.Length(1));
   axes = Axes(axes, x->rank);
-  for (const Term list : {starts, ends, steps}) {
+  for (const RankedValue list : {starts, ends, steps}) {
     DOPPIO_ENFORCE(!list || list->size < 0 || list->size == std::ssize(axes),
                    "a list has {} numbers for {} axes", list->size,
                    axes.size());
@@ -47,13 +48,14 @@ Term SliceAxes(SourceNode& n) {
   return x;
 }
 
-Term PadAxes(SourceNode& n) {
-  Term x = n.Input(0);
+RankedValue PadAxes(SourceNode& n) {
+  RankedValue x = n.Input(0);
   const std::string mode =
       n.Choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Term pads = n.List("pads", 1);
+  const RankedValue pads = n.List("pads", 1);
   DOPPIO_ENFORCE(pads, "it needs pads");
-  Term value = n.Optional(2) ? n.Input(2) : Scalar(x, n.Float("value", 0));
+  RankedValue value =
+      n.Optional(2) ? n.Input(2) : Scalar(x, n.Float("value", 0));
   value = Squeeze(value, Count(0, value->rank));
   const Ints axes =
       n.Optional(3) ? Axes(IntsOf(n.Known(3)), x->rank) : Count(0, x->rank);
@@ -78,15 +80,15 @@ Term PadAxes(SourceNode& n) {
   return x;
 }
 
-Terms ElementIndices(SourceNode& n) {
+RankedValues ElementIndices(SourceNode& n) {
   const int rank = n.Input(0)->rank;
   EnforceRank(n.Input(1), rank, rank);
   return IndicesAlong(n.Input(1), Axis(n.Int("axis", 0), rank));
 }
 
 // The last axis of the second input holds an index for each axis of the first.
-Terms TupleIndices(SourceNode& n, int64_t batch_axes) {
-  const Term tuples = n.Input(1);
+RankedValues TupleIndices(SourceNode& n, int64_t batch_axes) {
+  const RankedValue tuples = n.Input(1);
   EnforceRank(tuples, 1);
   const int last = tuples->rank - 1;
   DOPPIO_ENFORCE(batch_axes >= 0 && batch_axes <= last,
@@ -99,40 +101,43 @@ Terms TupleIndices(SourceNode& n, int64_t batch_axes) {
       length > 0 && length <= n.Input(0)->rank,
       "the last extent of the indices must be declared, and from 1 to {}",
       n.Input(0)->rank);
-  Terms indices;
+  RankedValues indices;
   for (int k = 0; k < batch_axes; ++k)
     indices.push_back(Along(Indices(Extent(tuples, k)), k, last));
-  const Terms columns =
-      n.writer().Emit("Split", {tuples}, {{"axis", last}},
-                      std::vector<Form>(length, {tuples->dtype, tuples->rank}));
-  for (const Term column : columns) indices.push_back(Squeeze(column, {last}));
+  const RankedValues columns = n.graph().Emit(
+      "Split", {tuples}, {{"axis", last}},
+      std::vector<RankedType>(length, {tuples->dtype, tuples->rank}));
+  for (const RankedValue column : columns)
+    indices.push_back(Squeeze(column, {last}));
   return indices;
 }
 
-Term Scatter(SourceNode& n, const Terms& indices) {
+RankedValue Scatter(SourceNode& n, const RankedValues& indices) {
   return Put(n.Input(0), indices, n.Input(2),
              n.Choice("reduction", {"none", "add"}) == "add");
 }
 
-Term Flat(Term x) { return Op("FlattenToVec", {x}, {}, {x->dtype, 1}); }
+RankedValue Flat(RankedValue x) {
+  return Op("FlattenToVec", {x}, {}, {x->dtype, 1});
+}
 
-Term TruePlaces(Term mask) {
+RankedValue TruePlaces(RankedValue mask) {
   return Op("BooleanMask", {Indices(Extent(mask, 0)), mask});
 }
 
-Term Compress(SourceNode& n) {
+RankedValue Compress(SourceNode& n) {
   EnforceRank(n.Input(1), 1, 1);
-  const Term x = n.Has("axis") ? n.Input(0) : Flat(n.Input(0));
+  const RankedValue x = n.Has("axis") ? n.Input(0) : Flat(n.Input(0));
   return Gather(x, TruePlaces(n.Input(1)), Axis(n.Int("axis", 0), x->rank));
 }
 
-Term NonZero(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue NonZero(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   EnforceRank(x, 1);
-  Term place = ExpandDims(TruePlaces(Flat(Cast(x, DType::kBool))), {0});
-  Terms rows(x->rank);
+  RankedValue place = ExpandDims(TruePlaces(Flat(Cast(x, DType::kBool))), {0});
+  RankedValues rows(x->rank);
   for (int axis = x->rank - 1; axis > 0; --axis) {
-    const Term extent = Extent(x, axis);
+    const RankedValue extent = Extent(x, axis);
     rows[axis] = Formula("i, n -> i - i / n * n", {place, extent});
     place = Elementwise("Div", {place, extent});
   }
@@ -140,20 +145,22 @@ Term NonZero(SourceNode& n) {
   return Concat(rows, 0);
 }
 
-Term OneHot(SourceNode& n) {
+RankedValue OneHot(SourceNode& n) {
   const int rank = n.Input(0)->rank + 1;
   const int64_t axis = Axis(n.Int("axis", -1), rank);
-  const Term depth = Cast(n.Input(1), DType::kInt64), values = n.Input(2);
-  const Term hot = Holds("i, j, depth -> (i < 0 ? i + depth : i) == j",
-                         {ExpandDims(Cast(n.Input(0), DType::kInt64), {axis}),
-                          Along(Indices(depth), axis, rank), depth});
+  const RankedValue depth = Cast(n.Input(1), DType::kInt64),
+                    values = n.Input(2);
+  const RankedValue hot =
+      Holds("i, j, depth -> (i < 0 ? i + depth : i) == j",
+            {ExpandDims(Cast(n.Input(0), DType::kInt64), {axis}),
+             Along(Indices(depth), axis, rank), depth});
   return Where(hot, Element(values, 1), Element(values, 0));
 }
 
-Term Trilu(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Trilu(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   EnforceRank(x, 2);
-  const Term kept = Holds(
+  const RankedValue kept = Holds(
       n.Int("upper", 1) ? "i, j, k -> j - i >= k" : "i, j, k -> j - i <= k",
       {Along(Indices(Extent(x, x->rank - 2)), 0, 2),
        Indices(Extent(x, x->rank - 1)),

@@ -10,29 +10,29 @@ Argument Epsilon(SourceNode& n) {
 }
 
 // The mean and the variance.
-Terms Moments(Term x, const Ints& axes, bool keep) {
-  const Form form = {x->dtype,
-                     keep ? x->rank : x->rank - static_cast<int>(axes.size())};
-  return x->writer->Emit("Moments", {x}, {{"axes", axes}, {"keepdims", keep}},
-                         {form, form});
+RankedValues Moments(RankedValue x, const Ints& axes, bool keep) {
+  const RankedType result = {
+      x->dtype, keep ? x->rank : x->rank - static_cast<int>(axes.size())};
+  return x->graph->Emit("Moments", {x}, {{"axes", axes}, {"keepdims", keep}},
+                        {result, result});
 }
 
-Terms BatchNormalization(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValues BatchNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   EnforceRank(x, 2);
   DOPPIO_ENFORCE(n.Int("spatial", 1) == 1, "spatial must be 1");
   const bool training = n.opset() < 7    ? !n.Int("is_test", 0)
                         : n.opset() < 14 ? n.num_outputs() > 1
                                          : n.Int("training_mode", 0) != 0;
   const double momentum = n.Float("momentum", 0.9);
-  Terms y = {Op("SpatialBN",
-                {x, n.Input(1), n.Input(2), n.Input(3), n.Input(4)},
-                {Epsilon(n), {"is_test", !training}})};
+  RankedValues y = {Op("SpatialBN",
+                       {x, n.Input(1), n.Input(2), n.Input(3), n.Input(4)},
+                       {Epsilon(n), {"is_test", !training}})};
   if (!training) return y;
   // SpatialBN's own running variance is unbiased, and ONNX's is not.
   Ints axes = Count(1, x->rank);
   axes[0] = 0;
-  const Terms moments = Moments(x, axes, false);
+  const RankedValues moments = Moments(x, axes, false);
   for (const size_t i : {0, 1}) {
     y.push_back(Formula(
         fmt::format("old, now -> m = {}; m * old + (1 - m) * now", momentum),
@@ -41,14 +41,14 @@ Terms BatchNormalization(SourceNode& n) {
   return y;
 }
 
-Term GroupNormalization(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue GroupNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   EnforceRank(x, 2);
   const int64_t groups = n.Int("num_groups");
-  Terms inputs = {x, n.Input(1), n.Input(2)};
+  RankedValues inputs = {x, n.Input(1), n.Input(2)};
   if (n.opset() < 21) {  // One scale and bias for each group.
-    const Term channels = Extent(x, 1);
-    const Term group =
+    const RankedValue channels = Extent(x, 1);
+    const RankedValue group =
         Formula("c, channels, groups -> c * groups / channels",
                 {Indices(channels), channels, Vector(x, {groups})});
     inputs = {x, Gather(inputs[1], group, 0), Gather(inputs[2], group, 0)};
@@ -56,22 +56,23 @@ Term GroupNormalization(SourceNode& n) {
   return Op("GroupNorm", inputs, {Epsilon(n), {"group", groups}});
 }
 
-Terms LayerNormalization(SourceNode& n) {
-  const Term x = n.Input(0), scale = n.Input(1), bias = n.Optional(2);
+RankedValues LayerNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0), scale = n.Input(1), bias = n.Optional(2);
   const int64_t axis = Axis(n.Int("axis", -1), x->rank);
   const Arguments args = {Epsilon(n), {"axis", axis}};
-  Terms y;
+  RankedValues y;
   if (bias && scale->rank == x->rank - axis && bias->rank == scale->rank &&
       scale->size != 1 && bias->size == scale->size) {
     y = {Op("LayerNorm", {x, scale, bias},
             args.With({"elementwise_affine", 1}))};
   } else {
-    const Term scaled = Elementwise("Mul", {Op("LayerNorm", {x}, args), scale});
+    const RankedValue scaled =
+        Elementwise("Mul", {Op("LayerNorm", {x}, args), scale});
     y = {bias ? Elementwise("Add", {scaled, bias}) : scaled};
   }
   if (n.num_outputs() == 1) return y;
-  const Terms moments = Moments(x, Count(axis, x->rank), true);
-  const Term inverse =
+  const RankedValues moments = Moments(x, Count(axis, x->rank), true);
+  const RankedValue inverse =
       Formula(fmt::format("variance -> 1 / sqrt(variance + {})",
                           Epsilon(n).floats()[0]),
               {moments[1]});
@@ -79,31 +80,33 @@ Terms LayerNormalization(SourceNode& n) {
           Cast(inverse, DType::kFloat32)};
 }
 
-Term RmsNormalization(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue RmsNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const Ints axes = Count(Axis(n.Int("axis", -1), x->rank), x->rank);
-  const Term power = Reduce("ReduceMean", Elementwise("Sqr", {x}), axes, true);
-  const Term unit = Formula(
+  const RankedValue power =
+      Reduce("ReduceMean", Elementwise("Sqr", {x}), axes, true);
+  const RankedValue unit = Formula(
       fmt::format("x, power -> x / sqrt(power + {})", Epsilon(n).floats()[0]),
       {x, power});
   return Elementwise("Mul", {unit, n.Input(1)});
 }
 
-Term LpNormalization(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue LpNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const int64_t p = n.Int("p", 2);
   DOPPIO_ENFORCE(p == 1 || p == 2, "p must be 1 or 2, got {}", p);
-  const Term norm = Reduce(p == 1 ? "ReduceL1" : "ReduceL2", x,
-                           {Axis(n.Int("axis", -1), x->rank)}, true);
+  const RankedValue norm = Reduce(p == 1 ? "ReduceL1" : "ReduceL2", x,
+                                  {Axis(n.Int("axis", -1), x->rank)}, true);
   return Formula("x, norm -> norm == 0 ? 0 : x / norm", {x, norm});
 }
 
-Term MeanVarianceNormalization(SourceNode& n) {
-  const Term x = n.Input(0);
-  const Terms moments =
+RankedValue MeanVarianceNormalization(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  const RankedValues moments =
       Moments(x, Axes(n.IntList("axes", {0, 2, 3}), x->rank), true);
   // The root's slope at 0 would make the gradient of equal elements NaN.
-  const Term deviation = Formula("v -> v == 0 ? 0 : sqrt(v)", {moments[1]});
+  const RankedValue deviation =
+      Formula("v -> v == 0 ? 0 : sqrt(v)", {moments[1]});
   return Formula("x, mean, deviation -> (x - mean) / (deviation + 1e-9)",
                  {x, moments[0], deviation});
 }

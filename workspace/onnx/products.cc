@@ -8,7 +8,7 @@
 namespace doppio::onnx {
 namespace {
 
-Term MatMul(Term a, Term b) {
+RankedValue MatMul(RankedValue a, RankedValue b) {
   EnforceRank(a, 1);
   EnforceRank(b, 1);
   if (b->tensor && b->rank == 2 && a->rank >= 2) return Op("Dense", {a, b});
@@ -19,20 +19,21 @@ Term MatMul(Term a, Term b) {
             {a->dtype, std::max(a->rank, b->rank) - vectors});
 }
 
-Term Gemm(SourceNode& n) {
-  const Term a = n.Input(0), b = n.Input(1);
+RankedValue Gemm(SourceNode& n) {
+  const RankedValue a = n.Input(0), b = n.Input(1);
   EnforceRank(a, 2, 2);
   EnforceRank(b, 2, 2);
   n.Ignore("broadcast");
   const double alpha = n.Float("alpha", 1), beta = n.Float("beta", 1);
   const bool trans_a = n.Int("transA", 0), trans_b = n.Int("transB", 0);
-  const Term c = n.Optional(2) && beta != 0 ? n.Input(2) : nullptr;
+  const RankedValue c = n.Optional(2) && beta != 0 ? n.Input(2) : nullptr;
   if (!trans_a && alpha == 1 && beta == 1 && b->tensor && c && c->rank == 1 &&
       c->size == b->tensor->shape()[trans_b ? 0 : 1]) {
     return Op(trans_b ? "FC" : "Dense", {a, b, c});
   }
-  Term y = Op("MatMul", {a, b}, {{"trans_a", trans_a}, {"trans_b", trans_b}});
-  const auto scaled = [](Term x, double scale) {
+  RankedValue y =
+      Op("MatMul", {a, b}, {{"trans_a", trans_a}, {"trans_b", trans_b}});
+  const auto scaled = [](RankedValue x, double scale) {
     return scale == 1 ? x : Op("Scale", {x}, {{"scale", scale}});
   };
   y = scaled(y, alpha);
@@ -42,7 +43,7 @@ Term Gemm(SourceNode& n) {
 // A tensor with a letter for each axis. Those of an ellipsis are small numbers,
 // which count from its end.
 struct Labelled {
-  Term term;
+  RankedValue value;
   std::string labels;
 };
 
@@ -84,21 +85,22 @@ std::string ParseLabels(const std::string& text, int64_t ellipsis) {
 }
 
 Labelled SumAllBut(const Labelled& x, const std::string& kept) {
-  return {Reduce("ReduceSum", x.term, AxesOf(x, Filter(x.labels, kept, false)),
+  return {Reduce("ReduceSum", x.value, AxesOf(x, Filter(x.labels, kept, false)),
                  false),
           Filter(x.labels, kept, true)};
 }
 
-Term AsMatrices(const Labelled& x, const std::string& batch,
-                const std::string& rows, const std::string& columns) {
-  Terms extents = {Extents(x.term, AxesOf(x, batch))};
+RankedValue AsMatrices(const Labelled& x, const std::string& batch,
+                       const std::string& rows, const std::string& columns) {
+  RankedValues extents = {Extents(x.value, AxesOf(x, batch))};
   for (const std::string* side : {&rows, &columns}) {
-    Terms factors;
+    RankedValues factors;
     for (const int64_t axis : AxesOf(x, *side))
-      factors.push_back(Extent(x.term, axis));
-    extents.push_back(Product(x.term, factors));
+      factors.push_back(Extent(x.value, axis));
+    extents.push_back(Product(x.value, factors));
   }
-  return Reshape(Transpose(x.term, AxesOf(x, batch + rows + columns)), extents);
+  return Reshape(Transpose(x.value, AxesOf(x, batch + rows + columns)),
+                 extents);
 }
 
 Labelled Contract(Labelled a, Labelled b, const std::string& kept) {
@@ -109,23 +111,24 @@ Labelled Contract(Labelled a, Labelled b, const std::string& kept) {
                     inner = Filter(shared, kept, false);
   const std::string rows = Filter(a.labels, shared, false),
                     columns = Filter(b.labels, shared, false);
-  const Term y = Op("BatchMatMul", {AsMatrices(a, batch, rows, inner),
-                                    AsMatrices(b, batch, inner, columns)});
+  const RankedValue y =
+      Op("BatchMatMul", {AsMatrices(a, batch, rows, inner),
+                         AsMatrices(b, batch, inner, columns)});
   return {Reshape(y, {Extents(y, Count(0, std::ssize(batch))),
-                      Extents(a.term, AxesOf(a, rows)),
-                      Extents(b.term, AxesOf(b, columns))}),
+                      Extents(a.value, AxesOf(a, rows)),
+                      Extents(b.value, AxesOf(b, columns))}),
           batch + rows + columns};
 }
 
 // Contracts from left to right.
-Term Einsum(SourceNode& n) {
+RankedValue Einsum(SourceNode& n) {
   std::string equation = n.String("equation");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   std::string rest = equation.substr(0, arrow) + ",", all;
   std::vector<Labelled> operands;
   int64_t ellipsis = 0;
-  for (const Term x : n.Inputs()) {
+  for (const RankedValue x : n.Inputs()) {
     const size_t comma = rest.find(',');
     DOPPIO_ENFORCE(comma != std::string::npos, "\"{}\" has too few operands",
                    equation);
@@ -155,7 +158,7 @@ Term Einsum(SourceNode& n) {
     y = Contract(y, operands[i], result + all);
   }
   y = SumAllBut(y, result);
-  return Transpose(y.term, AxesOf(y, result));
+  return Transpose(y.value, AxesOf(y, result));
 }
 
 }  // namespace

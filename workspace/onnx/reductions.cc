@@ -23,8 +23,8 @@ Ints ReducedAxes(SourceNode& n) {
   return axes.empty() && none_means_all ? Count(0, rank) : axes;
 }
 
-Term ReduceBy(SourceNode& n, const Reduction& reduction) {
-  Term x = n.Input(0);
+RankedValue ReduceBy(SourceNode& n, const Reduction& reduction) {
+  RankedValue x = n.Input(0);
   if (SizeOf(x->dtype) == 1) x = Cast(x, DType::kInt32);
   if (reduction.before) x = Formula(reduction.before, {x});
   x = Reduce(reduction.type, x, ReducedAxes(n), n.Int("keepdims", 1));
@@ -32,71 +32,73 @@ Term ReduceBy(SourceNode& n, const Reduction& reduction) {
   return Cast(x, n.Input(0)->dtype);
 }
 
-Term ReduceL2(SourceNode& n) {
+RankedValue ReduceL2(SourceNode& n) {
   const Ints axes = ReducedAxes(n);
-  const Term y = Reduce("ReduceL2", n.Input(0), axes, n.Int("keepdims", 1));
+  const RankedValue y =
+      Reduce("ReduceL2", n.Input(0), axes, n.Int("keepdims", 1));
   return axes.empty() ? Elementwise("Abs", {y}) : y;
 }
 
-Term ReduceLogSumExp(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue ReduceLogSumExp(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const Ints axes = ReducedAxes(n);
-  const Term top = Op("StopGradient", {Reduce("ReduceMax", x, axes, true)});
-  const Term shift = Formula("top -> abs(top) < inf ? top : 0", {top});
-  const Term sum =
+  const RankedValue top =
+      Op("StopGradient", {Reduce("ReduceMax", x, axes, true)});
+  const RankedValue shift = Formula("top -> abs(top) < inf ? top : 0", {top});
+  const RankedValue sum =
       Reduce("ReduceSum", Formula("x, shift -> exp(x - shift)", {x, shift}),
              axes, true);
-  const Term y = Formula("sum, shift -> log(sum) + shift", {sum, shift});
+  const RankedValue y = Formula("sum, shift -> log(sum) + shift", {sum, shift});
   return n.Int("keepdims", 1) ? y : Squeeze(y, axes);
 }
 
-Term ReduceProd(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue ReduceProd(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   DOPPIO_ENFORCE(x->dtype == DType::kInt64 && x->rank == 1 && x->size >= 0 &&
                      x->size <= Shape::kMaxRank,
                  "only a product of extents is supported");
   const bool keep = n.Int("keepdims", 1);
   if (ReducedAxes(n).empty()) return x;
-  Terms factors;
+  RankedValues factors;
   for (int64_t i = 0; i < x->size; ++i) factors.push_back(Element(x, i));
   return keep ? Product(x, factors) : Squeeze(Product(x, factors), {0});
 }
 
-Term ArgBest(const char* type, Term x, int64_t axis, bool keep) {
+RankedValue ArgBest(const char* type, RankedValue x, int64_t axis, bool keep) {
   return Op(type, {x}, {{"axis", axis}, {"keepdims", keep}},
             {DType::kInt64, keep ? x->rank : x->rank - 1});
 }
 
-Term ArgExtreme(SourceNode& n, const char* type) {
-  const Term x = n.Input(0);
+RankedValue ArgExtreme(SourceNode& n, const char* type) {
+  const RankedValue x = n.Input(0);
   const int64_t axis = Axis(n.Int("axis", 0), x->rank);
   const bool keep = n.Int("keepdims", 1);
   if (!n.Int("select_last_index", 0)) return ArgBest(type, x, axis, keep);
-  const Term extent = Extent(x, axis);
-  const Term backwards =
+  const RankedValue extent = Extent(x, axis);
+  const RankedValue backwards =
       Formula("i, n -> n - 1 - i", {Indices(extent), extent});
   return Gather(backwards,
                 ArgBest(type, Gather(x, backwards, axis), axis, keep), 0);
 }
 
-Terms TopK(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValues TopK(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const bool largest = n.Int("largest", 1);
   n.Ignore("sorted");
   // For integers, -x could overflow.
-  const auto order = [&](Term y) {
+  const auto order = [&](RankedValue y) {
     return largest
                ? y
                : Formula(IsFloat(x->dtype) ? "x -> -x" : "x -> -1 - x", {y});
   };
-  const Term k = n.Has("k") ? Vector(x, {n.Int("k")}) : n.Input(1);
-  const Terms top = n.writer().Emit(
+  const RankedValue k = n.Has("k") ? Vector(x, {n.Int("k")}) : n.Input(1);
+  const RankedValues top = n.graph().Emit(
       "TopK", {order(x), k}, {{"axis", Axis(n.Int("axis", -1), x->rank)}},
       {{x->dtype, x->rank}, {DType::kInt64, x->rank}});
   return {order(top[0]), top[1]};
 }
 
-Term SoftmaxAlong(const char* type, Term x, int64_t axis) {
+RankedValue SoftmaxAlong(const char* type, RankedValue x, int64_t axis) {
   const int last = x->rank - 1;
   return MoveAxis(Op(type, {MoveAxis(x, axis, last)}, {{"axis", last}}), last,
                   axis);
@@ -107,40 +109,41 @@ int64_t RowAxis(SourceNode& n) {
   return Axis(n.Int("axis", n.opset() < 13 ? 1 : -1), n.Input(0)->rank);
 }
 
-Term Hardmax(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Hardmax(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   int64_t axis = RowAxis(n);
-  Term rows = x;
+  RankedValue rows = x;
   if (n.opset() < 13) {
     rows = Op("Flatten", {x}, {{"axis", axis}}, {x->dtype, 2});
     axis = 1;
   }
-  const Term hot =
+  const RankedValue hot =
       Formula("best, i -> best == i",
               {ArgBest("ArgMax", rows, axis, true),
                Along(Indices(Extent(rows, axis)), axis, rows->rank)});
   return Op("ResizeLike", {Cast(hot, x->dtype), x}, {}, *x);
 }
 
-Term NegativeLogLikelihood(SourceNode& n, Term log_p) {
+RankedValue NegativeLogLikelihood(SourceNode& n, RankedValue log_p) {
   EnforceRank(n.Input(1), log_p->rank - 1, log_p->rank - 1);
-  Term labels = Cast(n.Input(1), DType::kInt64), counted = nullptr;
+  RankedValue labels = Cast(n.Input(1), DType::kInt64), counted = nullptr;
   if (n.Has("ignore_index")) {
     counted = Holds("label, ignored -> label != ignored",
                     {labels, Vector(labels, {n.Int("ignore_index")})});
     labels = Where(counted, labels, Scalar(labels, 0));
   }
-  const Term picked =
+  const RankedValue picked =
       Op("PickLabels", {MoveAxis(log_p, 1, log_p->rank - 1), labels}, {},
          {log_p->dtype, labels->rank});
-  Term weights = n.Optional(2) ? Gather(n.Input(2), labels, 0)
-                               : Op("FillLike", {picked}, {{"value", 1}});
+  RankedValue weights = n.Optional(2)
+                            ? Gather(n.Input(2), labels, 0)
+                            : Op("FillLike", {picked}, {{"value", 1}});
   if (counted) weights = Where(counted, weights, Scalar(weights, 0));
-  const Term losses =
+  const RankedValue losses =
       Formula("log_p, w -> w == 0 ? 0 : -w * log_p", {picked, weights});
   const std::string reduction = n.Choice("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return losses;
-  const auto total = [](Term x) {
+  const auto total = [](RankedValue x) {
     return Reduce("ReduceSum", x, Count(0, x->rank), false);
   };
   return reduction == "sum"
@@ -174,8 +177,8 @@ void AddReductions(Translations& table) {
   });
   table.Add("SoftmaxCrossEntropyLoss", [](SourceNode& n) {
     EnforceRank(n.Input(0), 2);
-    const Term log_p = SoftmaxAlong("LogSoftmax", n.Input(0), 1);
-    return Terms{NegativeLogLikelihood(n, log_p), log_p};
+    const RankedValue log_p = SoftmaxAlong("LogSoftmax", n.Input(0), 1);
+    return RankedValues{NegativeLogLikelihood(n, log_p), log_p};
   });
 }
 

@@ -63,13 +63,15 @@ class Resizer {
   }
 
   // Takes either a scale or a size.
-  Term Resize(Term x, int64_t axis, Term scale, Term size) const {
-    const Term extent = Extent(x, axis), n = Cast(extent, DType::kFloat64);
+  RankedValue Resize(RankedValue x, int64_t axis, RankedValue scale,
+                     RankedValue size) const {
+    const RankedValue extent = Extent(x, axis),
+                      n = Cast(extent, DType::kFloat64);
     if (scale)
       size = Cast(Elementwise("Mul", {Cast(extent, scale->dtype), scale}),
                   DType::kInt64);
-    const Term m = Cast(size, DType::kFloat64);
-    const Term p = Positions(n, m, scale);
+    const RankedValue m = Cast(size, DType::kFloat64);
+    const RankedValue p = Positions(n, m, scale);
     const auto take = [&](const std::string& place) {
       return Gather(
           x,
@@ -81,22 +83,24 @@ class Resizer {
     if (mode_ == "nearest") return take(rounding_.formula);
 
     const int reach = mode_ == "linear" ? 1 : 2;
-    Terms weights, taps;
+    // The weight of a sample at the distance d: linear, or Keys's cubic.
+    const char* const kernel =
+        reach == 1 ? "1 - d"
+                   : "d <= 1 ? ((a + 2) * d - a - 3) * d * d + 1 : "
+                     "a * (((d - 5) * d + 8) * d - 4)";
+    RankedValues weights, taps;
     for (int k = 1 - reach; k <= reach; ++k) {
       const std::string place = fmt::format("floor(p) + ({})", k);
       taps.push_back(take(place));
-      weights.push_back(Formula(
-          fmt::format("p, n -> j = {}; d = abs(p - j); a = {}; {} && (j < 0 || "
-                      "j >= n) ? 0 : {}",
-                      place, cubic_, exclude_outside_ ? 1 : 0,
-                      reach == 1 ? "1 - d"
-                                 : "d <= 1 ? ((a + 2) * d - a - 3) * d * d + 1 "
-                                   ": a * (((d - 5) * d + 8) * d - 4)"),
-          {p, n}));
+      weights.push_back(
+          Formula(fmt::format("p, n -> j = {}; d = abs(p - j); a = {}; "
+                              "{} && (j < 0 || j >= n) ? 0 : {}",
+                              place, cubic_, exclude_outside_ ? 1 : 0, kernel),
+                  {p, n}));
     }
-    const Term total = Elementwise("Sum", weights);
+    const RankedValue total = Elementwise("Sum", weights);
     for (size_t k = 0; k < taps.size(); ++k) {
-      const Term weight =
+      const RankedValue weight =
           Cast(Elementwise("Div", {weights[k], total}), x->dtype);
       taps[k] = Formula("x, w -> w == 0 ? 0 : w * x",
                         {taps[k], Along(weight, axis, x->rank)});
@@ -106,17 +110,17 @@ class Resizer {
 
  private:
   // Where each of m outputs lies among n inputs.
-  Term Positions(Term n, Term m, Term scale) const {
+  RankedValue Positions(RankedValue n, RankedValue m, RankedValue scale) const {
     const auto computed_in = [&](DType dtype) {
-      Terms operands = {Indices(m), n, m, scale ? scale : m,
-                        scale ? Scalar(n, 1) : n};
-      for (Term& operand : operands) operand = Cast(operand, dtype);
+      RankedValues operands = {Indices(m), n, m, scale ? scale : m,
+                               scale ? Scalar(n, 1) : n};
+      for (RankedValue& operand : operands) operand = Cast(operand, dtype);
       return Cast(
           Formula(fmt::format("i, n, m, up, down -> {}", coordinates_.formula),
                   operands),
           DType::kFloat64);
     };
-    const Term wide = computed_in(DType::kFloat64);
+    const RankedValue wide = computed_in(DType::kFloat64);
     if (!scale || mode_ != "nearest") return wide;
     // The float32 nearest to 0.2 is larger, so 1 / scale falls short of pixel 5
     // unless it is rounded to float32 too, as in ONNX Runtime and PyTorch. From
@@ -131,11 +135,12 @@ class Resizer {
   }
 
   // ONNX Runtime rounds only their offset and their sum to float32.
-  static Term SymmetricPositions(Term n, Term m, Term scale) {
-    const auto narrow = [](Term x) { return Cast(x, DType::kFloat32); };
-    const auto wide = [](Term x) { return Cast(x, DType::kFloat64); };
-    const Term offset = Formula("n, m, s -> n / 2 * (1 - m / (s * n))",
-                                {narrow(n), narrow(m), narrow(scale)});
+  static RankedValue SymmetricPositions(RankedValue n, RankedValue m,
+                                        RankedValue scale) {
+    const auto narrow = [](RankedValue x) { return Cast(x, DType::kFloat32); };
+    const auto wide = [](RankedValue x) { return Cast(x, DType::kFloat64); };
+    const RankedValue offset = Formula("n, m, s -> n / 2 * (1 - m / (s * n))",
+                                       {narrow(n), narrow(m), narrow(scale)});
     return wide(narrow(Formula("i, o, s -> o + (i + 0.5) / s - 0.5",
                                {Indices(m), wide(offset), wide(scale)})));
   }
@@ -147,23 +152,23 @@ class Resizer {
 };
 
 // Null if there are sizes instead. An initializer is a setting, not a weight.
-Term Scales(SourceNode& n) {
+RankedValue Scales(SourceNode& n) {
   if (n.Has("scales")) {
     const std::vector<float> scales = n.FloatList("scales");
-    return n.writer().Constant(Tensor::Of({std::ssize(scales)}, scales));
+    return n.graph().Constant(Tensor::Of({std::ssize(scales)}, scales));
   }
   n.Optional(1);  // From opset 11 on, the region for tf_crop_and_resize.
   n.Optional(2);
   if (n.Optional(3)) return nullptr;
-  const Term scales = n.Input(n.opset() < 11 ? 1 : 2);
-  return scales->tensor ? n.writer().Constant(*scales->tensor) : scales;
+  const RankedValue scales = n.Input(n.opset() < 11 ? 1 : 2);
+  return scales->tensor ? n.graph().Constant(*scales->tensor) : scales;
 }
 
-Term Resize(SourceNode& n) {
-  Term x = n.Input(0);
+RankedValue Resize(SourceNode& n) {
+  RankedValue x = n.Input(0);
   const Resizer resizer(n);
   const Ints axes = Axes(n.IntList("axes", Count(0, x->rank)), x->rank);
-  const Term scales = Scales(n), list = scales ? scales : n.Input(3);
+  const RankedValue scales = Scales(n), list = scales ? scales : n.Input(3);
   EnforceRank(list, 1, 1);
   DOPPIO_ENFORCE(list->size < 0 || list->size == std::ssize(axes),
                  "there are {} scales or sizes for {} axes", list->size,
@@ -184,7 +189,7 @@ Term Resize(SourceNode& n) {
   }
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     if (known && s[i] == 1) continue;
-    const Term value = Element(list, i);
+    const RankedValue value = Element(list, i);
     x = resizer.Resize(x, axes[i], scales ? value : nullptr,
                        scales ? nullptr : value);
   }

@@ -22,37 +22,38 @@ Tensor ConstantValue(SourceNode& n) {
   return Tensor::Of({std::ssize(values)}, values);
 }
 
-Term ConstantOfShape(SourceNode& n) {
+RankedValue ConstantOfShape(SourceNode& n) {
   Tensor value = n.Has("value") ? n.TensorOf("value") : Tensor::Scalar(0.0f);
   value.Reshape({});
-  const Form form = {value.dtype(), n.Length(0)};
-  return Op("Fill", {n.Input(0), n.writer().Constant(std::move(value))}, {},
-            form);
+  const RankedType result = {value.dtype(), n.Length(0)};
+  return Op("Fill", {n.Input(0), n.graph().Constant(std::move(value))}, {},
+            result);
 }
 
-Term EyeLike(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue EyeLike(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   EnforceRank(x, 2, 2);
-  const Term eye = Formula("i, j, k -> j - i == k",
-                           {Along(Indices(Extent(x, 0)), 0, 2),
-                            Indices(Extent(x, 1)), Vector(x, {n.Int("k", 0)})});
+  const RankedValue eye =
+      Formula("i, j, k -> j - i == k",
+              {Along(Indices(Extent(x, 0)), 0, 2), Indices(Extent(x, 1)),
+               Vector(x, {n.Int("k", 0)})});
   return Cast(eye, n.Has("dtype") ? ComputedType(n.Int("dtype")) : x->dtype);
 }
 
 // ONNX Runtime counts the elements of a float32 range by subtracting in float32
 // and dividing in float64.
-Term RangeOf(SourceNode& n) {
-  const Term start = n.Input(0), stop = n.Input(1), step = n.Input(2);
+RankedValue RangeOf(SourceNode& n) {
+  const RankedValue start = n.Input(0), stop = n.Input(1), step = n.Input(2);
   if (start->dtype != DType::kFloat32) return Range(start, stop, step);
-  const Term distance =
+  const RankedValue distance =
       Cast(Elementwise("Sub", {stop, start}), DType::kFloat64);
-  const Term offsets =
+  const RankedValue offsets =
       Range(Scalar(distance, 0), distance, Cast(step, DType::kFloat64));
   return Cast(Elementwise("Add", {offsets, Cast(start, DType::kFloat64)}),
               DType::kFloat32);
 }
 
-Term ShapeOf(SourceNode& n) {
+RankedValue ShapeOf(SourceNode& n) {
   const int64_t rank = n.Input(0)->rank;
   const auto place = [&](int64_t i) {
     return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank);
@@ -61,14 +62,14 @@ Term ShapeOf(SourceNode& n) {
                  Count(place(n.Int("start", 0)), place(n.Int("end", rank))));
 }
 
-Term ReshapeTo(SourceNode& n) {
-  const Term x = n.Input(0), shape = n.Input(1);
+RankedValue ReshapeTo(SourceNode& n) {
+  const RankedValue x = n.Input(0), shape = n.Input(1);
   const int rank = n.Length(1);
   const bool copies_zeros = !n.Int("allowzero", 0) && shape->is_constant();
   if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0)
     return Reshape(x, shape, rank);
   // Doppio's Reshape would not copy these extents from an empty tensor.
-  Terms extents;
+  RankedValues extents;
   for (const int64_t extent : IntsOf(shape)) {
     extents.push_back(extent == 0
                           ? Extent(x, Axis(std::ssize(extents), x->rank))
@@ -77,16 +78,16 @@ Term ReshapeTo(SourceNode& n) {
   return Reshape(x, extents);
 }
 
-Term Flatten(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Flatten(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const int64_t axis = n.Int("axis", 1);
   return Op("Flatten", {x},
             {{"axis", axis == x->rank ? axis : Axis(axis, x->rank)}},
             {x->dtype, 2, x->size});
 }
 
-Term SqueezeAxes(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue SqueezeAxes(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   Ints axes = n.KnownList("axes", 1);
   if (!axes.empty() || x->rank == 0) return Squeeze(x, Axes(axes, x->rank));
   if (x->size == 1) return Squeeze(x, Count(0, x->rank));
@@ -101,14 +102,14 @@ Term SqueezeAxes(SourceNode& n) {
   return Squeeze(x, axes);
 }
 
-Term Unsqueeze(SourceNode& n) {
+RankedValue Unsqueeze(SourceNode& n) {
   const Ints axes = n.KnownList("axes", 1);
   return ExpandDims(n.Input(0),
                     Axes(axes, n.Input(0)->rank + std::ssize(axes)));
 }
 
-Term Permute(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValue Permute(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   Ints reversed = Count(0, x->rank);
   std::ranges::reverse(reversed);
   const Ints axes = Axes(n.IntList("perm", reversed), x->rank);
@@ -116,53 +117,53 @@ Term Permute(SourceNode& n) {
   return Transpose(x, axes);
 }
 
-Terms Split(SourceNode& n) {
-  const Term x = n.Input(0);
+RankedValues Split(SourceNode& n) {
+  const RankedValue x = n.Input(0);
   const int64_t axis = Axis(n.Int("axis", 0), x->rank), parts = n.num_outputs();
-  Term sizes = n.List("split", 1);
+  RankedValue sizes = n.List("split", 1);
   if (n.Has("num_outputs")) {
     DOPPIO_ENFORCE(!sizes && n.Int("num_outputs") == parts,
                    "num_outputs must be {}, with no split", parts);
     sizes = Formula(
-        "i, n, parts -> most = (n + parts - 1) / parts; max(min(most, n - i * "
-        "most), 0)",
+        "i, n, parts -> most = (n + parts - 1) / parts; "
+        "max(min(most, n - i * most), 0)",
         {Vector(x, Count(0, parts)), Extent(x, axis), Vector(x, {parts})});
   }
-  std::vector<Form> forms(parts, {x->dtype, x->rank});
+  std::vector<RankedType> types(parts, {x->dtype, x->rank});
   if (!sizes || !sizes->is_constant())
-    return n.writer().Emit("Split", {x, sizes}, {{"axis", axis}}, forms);
+    return n.graph().Emit("Split", {x, sizes}, {{"axis", axis}}, types);
   const Ints split = IntsOf(sizes);
   DOPPIO_ENFORCE(std::ssize(split) == parts,
                  "there are {} sizes for {} outputs", split.size(), parts);
-  for (int64_t i = 0; x->rank == 1 && i < parts; ++i) forms[i].size = split[i];
-  return n.writer().Emit("Split", {x}, {{"axis", axis}, {"split", split}},
-                         forms);
+  for (int64_t i = 0; x->rank == 1 && i < parts; ++i) types[i].size = split[i];
+  return n.graph().Emit("Split", {x}, {{"axis", axis}, {"split", split}},
+                        types);
 }
 
-Term BlockSize(SourceNode& n) {
+RankedValue BlockSize(SourceNode& n) {
   EnforceRank(n.Input(0), 4, 4);
   const int64_t size = n.Int("blocksize");
   DOPPIO_ENFORCE(size > 0, "blocksize must be positive, got {}", size);
   return Vector(n.Input(0), {size});
 }
 
-Term DepthToSpace(SourceNode& n) {
-  const Term x = n.Input(0), b = BlockSize(n);
-  const Term batch = Extent(x, 0), h = Extent(x, 2), w = Extent(x, 3);
-  const Term c = Formula("c, b -> c / b / b", {Extent(x, 1), b});
-  const Term blocks =
+RankedValue DepthToSpace(SourceNode& n) {
+  const RankedValue x = n.Input(0), b = BlockSize(n);
+  const RankedValue batch = Extent(x, 0), h = Extent(x, 2), w = Extent(x, 3);
+  const RankedValue c = Formula("c, b -> c / b / b", {Extent(x, 1), b});
+  const RankedValue blocks =
       n.Choice("mode", {"DCR", "CRD"}) == "DCR"
           ? Transpose(Reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
           : Transpose(Reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
   return Reshape(blocks, {batch, c, Product(x, {h, b}), Product(x, {w, b})});
 }
 
-Term SpaceToDepth(SourceNode& n) {
-  const Term x = n.Input(0), b = BlockSize(n);
-  const Term batch = Extent(x, 0), c = Extent(x, 1);
-  const Term h = Elementwise("Div", {Extent(x, 2), b}),
-             w = Elementwise("Div", {Extent(x, 3), b});
-  const Term blocks =
+RankedValue SpaceToDepth(SourceNode& n) {
+  const RankedValue x = n.Input(0), b = BlockSize(n);
+  const RankedValue batch = Extent(x, 0), c = Extent(x, 1);
+  const RankedValue h = Elementwise("Div", {Extent(x, 2), b}),
+                    w = Elementwise("Div", {Extent(x, 3), b});
+  const RankedValue blocks =
       Transpose(Reshape(x, {batch, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
   return Reshape(blocks, {batch, Product(x, {c, b, b}), h, w});
 }
@@ -173,13 +174,12 @@ void AddShapes(Translations& table) {
   table.Add("Concat", [](SourceNode& n) {
     return Concat(n.Inputs(), Axis(n.Int("axis"), n.Input(0)->rank));
   });
-  table.Add("Constant", [](SourceNode& n) {
-    return n.writer().Constant(ConstantValue(n));
-  });
+  table.Add("Constant",
+            [](SourceNode& n) { return n.graph().Constant(ConstantValue(n)); });
   table.Add("ConstantOfShape", ConstantOfShape);
   table.Add("DepthToSpace", DepthToSpace);
   table.Add("Expand", [](SourceNode& n) {
-    const Term x = n.Input(0);
+    const RankedValue x = n.Input(0);
     return Op("Expand", {x, n.Input(1)}, {},
               {x->dtype, std::max(x->rank, n.Length(1))});
   });
@@ -189,8 +189,8 @@ void AddShapes(Translations& table) {
   table.Add("Reshape", ReshapeTo);
   table.Add("Shape", ShapeOf);
   table.Add("Size", [](SourceNode& n) {
-    const Term x = n.Input(0);
-    if (x->size >= 0) return n.writer().Constant(Tensor::Scalar(x->size));
+    const RankedValue x = n.Input(0);
+    if (x->size >= 0) return n.graph().Constant(Tensor::Scalar(x->size));
     return Op("Size", {x}, {}, {DType::kInt64, 0});
   });
   table.Add("SpaceToDepth", SpaceToDepth);

@@ -20,29 +20,30 @@ enum AttributeType {
 
 }  // namespace
 
-SourceNode::SourceNode(const file::Node& proto, Terms inputs, Scope& scope)
+SourceNode::SourceNode(const file::Node& proto, RankedValues inputs,
+                       ImportContext& context)
     : proto_(proto),
       inputs_(std::move(inputs)),
-      scope_(scope),
+      context_(context),
       read_inputs_(inputs_.size()) {}
 
-Term SourceNode::Optional(size_t i) {
+RankedValue SourceNode::Optional(size_t i) {
   if (i >= inputs_.size()) return nullptr;
   read_inputs_[i] = true;
   return inputs_[i];
 }
 
-Term SourceNode::Input(size_t i) {
+RankedValue SourceNode::Input(size_t i) {
   DOPPIO_ENFORCE(Optional(i), "input {} is missing", i);
   return inputs_[i];
 }
 
-Terms SourceNode::Inputs() {
+RankedValues SourceNode::Inputs() {
   for (size_t i = 0; i < std::max<size_t>(inputs_.size(), 1); ++i) Input(i);
   return inputs_;
 }
 
-Term SourceNode::Known(size_t i) {
+RankedValue SourceNode::Known(size_t i) {
   DOPPIO_ENFORCE(Input(i)->tensor, "the input \"{}\" must be a constant",
                  proto_.input(static_cast<int>(i)));
   return inputs_[i];
@@ -50,8 +51,8 @@ Term SourceNode::Known(size_t i) {
 
 const Ints* SourceNode::DeclaredExtents(size_t input) const {
   const auto found =
-      scope_.declared.find(proto_.input(static_cast<int>(input)));
-  return found == scope_.declared.end() ? nullptr : &found->second;
+      context_.declared.find(proto_.input(static_cast<int>(input)));
+  return found == context_.declared.end() ? nullptr : &found->second;
 }
 
 int SourceNode::Length(size_t i) {
@@ -122,10 +123,10 @@ std::vector<float> SourceNode::FloatList(std::string_view name) {
 }
 
 Tensor SourceNode::TensorOf(std::string_view name) {
-  return scope_.tensors.Read(Find(name, kTensor, true)->t());
+  return context_.tensors.Read(Find(name, kTensor, true)->t());
 }
 
-Term SourceNode::List(std::string_view name, size_t input) {
+RankedValue SourceNode::List(std::string_view name, size_t input) {
   if (Has(name)) return Vector(Input(0), IntList(name));
   if (!Optional(input)) return nullptr;
   EnforceRank(Input(input), 1, 1);
@@ -170,7 +171,7 @@ Ints Axes(Ints axes, int64_t rank) {
   return axes;
 }
 
-void EnforceRank(Term x, int least, int most) {
+void EnforceRank(RankedValue x, int least, int most) {
   DOPPIO_ENFORCE(x->rank >= least && x->rank <= most,
                  "\"{}\" has {} axes, but needs {}", x->name, x->rank,
                  least == most ? std::to_string(least)
@@ -182,9 +183,10 @@ void Translations::Add(std::string_view type, Translation translation) {
 }
 
 void Translations::Add(std::string_view type,
-                       std::function<Term(SourceNode&)> translation) {
-  Add(type,
-      [one = std::move(translation)](SourceNode& n) { return Terms{one(n)}; });
+                       std::function<RankedValue(SourceNode&)> translation) {
+  Add(type, [one = std::move(translation)](SourceNode& n) {
+    return RankedValues{one(n)};
+  });
 }
 
 const Translations::Translation* Translations::Find(

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/workspace/onnx/terms.h"
+#include "doppio/workspace/onnx/ranked_ops.h"
 
 namespace doppio::onnx {
 
@@ -23,10 +23,10 @@ class Node;
 class TensorReader;
 
 // What the nodes of a graph share.
-struct Scope {
+struct ImportContext {
   int64_t opset;
   TensorReader& tensors;
-  Writer writer;
+  ImportedGraph graph;
   // The extents that the file declares, with -1 for those that vary.
   std::map<std::string, Ints> declared;
 };
@@ -35,16 +35,17 @@ struct Scope {
 // not know is refused rather than ignored.
 class SourceNode {
  public:
-  SourceNode(const file::Node& proto, Terms inputs, Scope& scope);
+  SourceNode(const file::Node& proto, RankedValues inputs,
+             ImportContext& context);
 
-  int64_t opset() const { return scope_.opset; }
-  Writer& writer() { return scope_.writer; }
+  int64_t opset() const { return context_.opset; }
+  ImportedGraph& graph() { return context_.graph; }
 
-  Term Input(size_t i);
-  Term Optional(size_t i);
-  Terms Inputs();  // At least one.
+  RankedValue Input(size_t i);
+  RankedValue Optional(size_t i);
+  RankedValues Inputs();  // At least one.
   // An input that must be a constant or an initializer.
-  Term Known(size_t i);
+  RankedValue Known(size_t i);
   // The length of an input that is a vector with an element for each axis.
   int Length(size_t i);
   // Null if the file does not say.
@@ -64,7 +65,7 @@ class SourceNode {
   // For those that cannot change the result.
   void Ignore(std::string_view name) { read_attributes_.emplace(name); }
   // A list that later opsets moved from an attribute to an input, or null.
-  Term List(std::string_view name, size_t input);
+  RankedValue List(std::string_view name, size_t input);
   // The same, where the values must be known. Empty if there is none.
   Ints KnownList(std::string_view name, size_t input);
 
@@ -77,8 +78,8 @@ class SourceNode {
   const file::Attribute* Find(std::string_view name, int type, bool required);
 
   const file::Node& proto_;
-  Terms inputs_;
-  Scope& scope_;
+  RankedValues inputs_;
+  ImportContext& context_;
   std::vector<bool> read_inputs_;
   std::set<std::string, std::less<>> read_attributes_;
 };
@@ -86,15 +87,16 @@ class SourceNode {
 // Counts negative axes from the end. Throws if one is out of range or repeated.
 int64_t Axis(int64_t axis, int64_t rank);
 Ints Axes(Ints axes, int64_t rank);
-void EnforceRank(Term x, int least, int most = Shape::kMaxRank);
+void EnforceRank(RankedValue x, int least, int most = Shape::kMaxRank);
 
 class Translations {
  public:
   // Gives the node's outputs.
-  using Translation = std::function<Terms(SourceNode&)>;
+  using Translation = std::function<RankedValues(SourceNode&)>;
 
   void Add(std::string_view type, Translation translation);
-  void Add(std::string_view type, std::function<Term(SourceNode&)> translation);
+  void Add(std::string_view type,
+           std::function<RankedValue(SourceNode&)> translation);
   const Translation* Find(std::string_view type) const;
 
  private:

@@ -11,7 +11,7 @@ namespace {
 
 struct Window {
   // `weights` may give the kernel's extents in place of the attribute.
-  Window(SourceNode& n, Term weights) : axes(n.Input(0)->rank - 2) {
+  Window(SourceNode& n, RankedValue weights) : axes(n.Input(0)->rank - 2) {
     EnforceRank(n.Input(0), 3, 5);
     const auto list = [&](const char* name, int64_t count, int64_t least) {
       const Ints values = n.IntList(name, Ints(count, least));
@@ -59,7 +59,7 @@ struct Window {
   }
 
   // The part of a total padding that goes before an axis.
-  Term Before(Term total) const {
+  RankedValue Before(RankedValue total) const {
     return Formula(auto_pad == "SAME_UPPER"
                        ? "total -> max(total, 0) / 2"
                        : "total -> (max(total, 0) + 1) / 2",
@@ -68,15 +68,15 @@ struct Window {
 
   // Turns SAME into pads. With strides they depend on the image's extents, so
   // then the image itself is padded.
-  Term PadSame(Term x, double value) {
+  RankedValue PadSame(RankedValue x, double value) {
     for (int i = 0; is_same() && i < axes; ++i) {
-      const Term stride = Vector(x, {strides[i]});
-      const Term total = Formula(
+      const RankedValue stride = Vector(x, {strides[i]});
+      const RankedValue total = Formula(
           "n, stride, reach -> max((n - 1) / stride * stride + reach - n, 0)",
           {strides[i] == 1 ? stride : Extent(x, i + 2), stride,
            Vector(x, {Reach(i)})});
-      const Term before = Before(total),
-                 after = Elementwise("Sub", {total, before});
+      const RankedValue before = Before(total),
+                        after = Elementwise("Sub", {total, before});
       if (total->is_constant()) {
         pads[i] = IntsOf(before)[0];
         pads[axes + i] = IntsOf(after)[0];
@@ -105,16 +105,16 @@ Arguments WithGroup(SourceNode& n, const Arguments& args) {
   return n.Int("group", 1) == 1 ? args : args.With({"group", n.Int("group")});
 }
 
-Term Conv(SourceNode& n) {
+RankedValue Conv(SourceNode& n) {
   Window window(n, n.Input(1));
-  const Term x = window.PadSame(n.Input(0), 0);
+  const RankedValue x = window.PadSame(n.Input(0), 0);
   return Op("Conv", {x, n.Input(1), n.Optional(2)},
             WithGroup(n, window.ToArguments()));
 }
 
-Term ConvTranspose(SourceNode& n) {
+RankedValue ConvTranspose(SourceNode& n) {
   Window window(n, n.Input(1));
-  const Term x = n.Input(0), bias = n.Optional(2);
+  const RankedValue x = n.Input(0), bias = n.Optional(2);
   Ints wanted = n.IntList("output_shape");
   if (std::ssize(wanted) == x->rank)
     wanted.erase(wanted.begin(), wanted.begin() + 2);
@@ -127,14 +127,14 @@ Term ConvTranspose(SourceNode& n) {
 
   DOPPIO_ENFORCE(wanted.empty() || std::ssize(wanted) == window.axes,
                  "output_shape must be {} numbers", window.axes);
-  Term y = Op("ConvTranspose", {x, n.Input(1)}, args);
+  RankedValue y = Op("ConvTranspose", {x, n.Input(1)}, args);
   for (int i = 0; i < window.axes; ++i) {
-    const Term extent =
+    const RankedValue extent =
         wanted.empty()
             ? Product(x, {Extent(x, i + 2), Vector(x, {window.strides[i]})})
             : Vector(x, {wanted[i]});
-    const Term excess = Elementwise("Sub", {Extent(y, i + 2), extent});
-    const Term cut = window.Before(excess);
+    const RankedValue excess = Elementwise("Sub", {Extent(y, i + 2), extent});
+    const RankedValue cut = window.Before(excess);
     y = Pad(y, i + 2, Formula("cut -> -cut", {cut}),
             Elementwise("Sub", {cut, excess}), "constant", Scalar(y, 0));
   }
@@ -155,17 +155,18 @@ Ints RoundedUpPads(SourceNode& n, const Window& window) {
 
 // Doppio's pooling has no dilation. So this gathers the taps of each window and
 // reduces them, one axis at a time.
-Term ReduceTaps(const char* type, Term x, const Window& window,
-                double padding) {
+RankedValue ReduceTaps(const char* type, RankedValue x, const Window& window,
+                       double padding) {
   for (int i = 0; i < window.axes; ++i) {
     x = Pad(x, i + 2, Vector(x, {window.pads[i]}),
             Vector(x, {window.pads[window.axes + i]}), "constant",
             Scalar(x, padding));
-    const Term reach = Vector(x, {window.Reach(i)}), zero = Vector(x, {0});
-    const Term starts = Range(
+    const RankedValue reach = Vector(x, {window.Reach(i)}),
+                      zero = Vector(x, {0});
+    const RankedValue starts = Range(
         zero, Formula("n, reach -> n - reach + 1", {Extent(x, i + 2), reach}),
         Vector(x, {window.strides[i]}));
-    const Term taps = Elementwise(
+    const RankedValue taps = Elementwise(
         "Add", {Along(starts, 0, 2),
                 Range(zero, reach, Vector(x, {window.dilations[i]}))});
     x = Reduce(type, Gather(x, taps, i + 2), {i + 3}, false);
@@ -174,19 +175,19 @@ Term ReduceTaps(const char* type, Term x, const Window& window,
 }
 
 // The mean of what each window sees of x, without the pads.
-Term Average(Term x, const Window& window) {
+RankedValue Average(RankedValue x, const Window& window) {
   if (!window.is_dilated()) return Op("AveragePool", {x}, window.ToArguments());
-  const Term ones = Op("FillLike", {x}, {{"value", 1}});
+  const RankedValue ones = Op("FillLike", {x}, {{"value", 1}});
   return Elementwise("Div", {ReduceTaps("ReduceSum", x, window, 0),
                              ReduceTaps("ReduceSum", ones, window, 0)});
 }
 
-Term MaxPool(SourceNode& n) {
+RankedValue MaxPool(SourceNode& n) {
   Window window(n, nullptr);
   window.EnforceSameSkipsAtMost(1);
   n.Ignore("storage_order");  // Of the indices, which are refused.
   const DType dtype = n.Input(0)->dtype;
-  const Term x = window.PadSame(
+  const RankedValue x = window.PadSame(
       Cast(n.Input(0), IsFloat(dtype) ? dtype : DType::kFloat32), -INFINITY);
   window.pads = RoundedUpPads(n, window);
   return Cast(window.is_dilated()
@@ -195,11 +196,11 @@ Term MaxPool(SourceNode& n) {
               dtype);
 }
 
-Term AveragePool(SourceNode& n) {
+RankedValue AveragePool(SourceNode& n) {
   Window window(n, nullptr);
   window.EnforceSameSkipsAtMost(1);
   const bool counts_pads = n.Int("count_include_pad", 0);
-  Term x = window.PadSame(n.Input(0), 0);
+  RankedValue x = window.PadSame(n.Input(0), 0);
   const Ints pads = RoundedUpPads(n, window);
   if (counts_pads && pads == window.pads && !window.is_dilated())
     return Op("AveragePool", {x},
@@ -213,37 +214,39 @@ Term AveragePool(SourceNode& n) {
     window.pads[i] = 0;
     window.pads[end] -= given[end];
   }
-  const Term y = Average(x, window);
+  const RankedValue y = Average(x, window);
   if (counts_pads || x == n.Input(0)) return y;
   // The zeros that SAME put into x must not count.
-  const Term inside =
+  const RankedValue inside =
       window.PadSame(Op("FillLike", {n.Input(0)}, {{"value", 1}}), 0);
   return Elementwise("Div", {y, Average(inside, window)});
 }
 
 // The p-norms, given what sums the elements of each window.
-Term Norms(SourceNode& n, Term x, const std::function<Term(Term)>& sum) {
+RankedValue Norms(SourceNode& n, RankedValue x,
+                  const std::function<RankedValue(RankedValue)>& sum) {
   const int64_t p = n.Int("p", 2);
   DOPPIO_ENFORCE(p > 0, "p must be positive, got {}", p);
-  const Term powers = Formula(fmt::format("x -> pow(abs(x), {})", p), {x});
+  const RankedValue powers =
+      Formula(fmt::format("x -> pow(abs(x), {})", p), {x});
   // The root's slope is infinite at 0, where a norm's gradient is taken as 0.
   return Formula(fmt::format("x -> x == 0 ? 0 : pow(x, {})", 1.0 / p),
                  {sum(powers)});
 }
 
-Term LpPool(SourceNode& n) {
+RankedValue LpPool(SourceNode& n) {
   Window window(n, nullptr);
   window.EnforceSameSkipsAtMost(1);
-  const Term x = window.PadSame(n.Input(0), 0);
+  const RankedValue x = window.PadSame(n.Input(0), 0);
   window.pads = RoundedUpPads(n, window);
-  return Norms(n, x, [&](Term powers) {
+  return Norms(n, x, [&](RankedValue powers) {
     return ReduceTaps("ReduceSum", powers, window, 0);
   });
 }
 
-Term GlobalLpPool(SourceNode& n) {
+RankedValue GlobalLpPool(SourceNode& n) {
   EnforceRank(n.Input(0), 3);
-  return Norms(n, n.Input(0), [](Term powers) {
+  return Norms(n, n.Input(0), [](RankedValue powers) {
     return Reduce("ReduceSum", powers, Count(2, powers->rank), true);
   });
 }

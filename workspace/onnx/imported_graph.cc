@@ -1,0 +1,182 @@
+#include "doppio/workspace/onnx/imported_graph.h"
+
+#include <algorithm>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/builtins.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/onnx/import.h"
+
+namespace doppio::onnx {
+namespace {
+
+// Appends the operator that makes the tensor.
+void AppendFill(Graph& graph, const Tensor& tensor) {
+  const Argument values =
+      IsFloat(tensor.dtype())
+          ? Argument("values", tensor.Cast(DType::kFloat64).ToVector<double>())
+          : Argument("values", tensor.Cast(DType::kInt64).ToVector<int64_t>());
+  const Argument dtype("dtype", tensor.dtype());
+  if (tensor.shape().rank() > 0) {
+    graph.Op("GivenTensorFill", {}, {{"shape", tensor.shape()}, dtype, values});
+    return;
+  }
+  const Argument value = IsFloat(tensor.dtype())
+                             ? Argument("value", values.floats()[0])
+                             : Argument("value", values.ints()[0]);
+  graph.Op("ConstantFill", {}, {dtype, value});
+}
+
+}  // namespace
+
+ImportedGraph::ImportedGraph()
+    : graph_(DefaultRegistry()), inference_(graph_, CpuDevice()) {}
+
+RankedValue ImportedGraph::Add(const RankedType& type, Value value) {
+  DOPPIO_ENFORCE(type.rank >= 0 && type.rank <= Shape::kMaxRank,
+                 "a tensor must have 0 to {} axes, got {}", Shape::kMaxRank,
+                 type.rank);
+  RankedValueData& added =
+      values_.emplace_back(RankedValueData{type, this, value});
+  if (added.rank == 0) added.size = 1;
+  by_value_.resize(graph_.num_values());
+  return by_value_[value.id] = &added;
+}
+
+RankedValue ImportedGraph::AddConstant(Tensor tensor, Value value) {
+  const RankedValue added =
+      Add({tensor.dtype(), tensor.shape().rank(), tensor.size()}, value);
+  added->tensor = std::move(tensor);
+  return added;
+}
+
+RankedValue ImportedGraph::Input(const RankedType& type) {
+  return Add(type, graph_.NewValue());
+}
+
+RankedValue ImportedGraph::Constant(Tensor tensor) {
+  return AddConstant(std::move(tensor), graph_.NewValue());
+}
+
+RankedValue ImportedGraph::Weight(Tensor tensor) {
+  const RankedValue weight = Constant(std::move(tensor));
+  weight->is_weight = true;
+  return weight;
+}
+
+// Replaces it with constants. Returns none, and leaves it, unless it is
+// deterministic and all its tensors are small constants.
+RankedValues ImportedGraph::FoldLastNode() {
+  const auto is_small_constant = [&](Value x) {
+    return !x ||
+           (by_value_[x.id]->is_constant() && by_value_[x.id]->size <= kSmall);
+  };
+  if (!std::ranges::all_of(graph_.nodes.back().inputs, is_small_constant))
+    return {};
+  const Node node = graph_.nodes.back();
+  for (const Value x : node.inputs) {
+    if (x && !inference_[x].blob)
+      inference_.SetTensor(x, *by_value_[x.id]->tensor);
+  }
+  inference_.Extend(node);
+  std::vector<Tensor> tensors;
+  for (const Value y : node.outputs) {
+    const TensorType* const type = inference_[y].type;
+    if (!type || type->shape.size() > kSmall) return {};
+    std::optional<Tensor> elements = inference_.Elements(y);
+    if (!elements) return {};
+    tensors.push_back(std::move(*elements));
+  }
+  graph_.nodes.pop_back();
+  RankedValues constants;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    constants.push_back(AddConstant(std::move(tensors[i]), node.outputs[i]));
+  return constants;
+}
+
+RankedValues ImportedGraph::Emit(std::string_view type,
+                                 const RankedValues& inputs,
+                                 const Arguments& args,
+                                 const std::vector<RankedType>& results) {
+  Values operands;
+  for (const RankedValue x : inputs) operands.push_back(x ? x->value : Value());
+  const Values written =
+      graph_.Op(type, operands, args, static_cast<int>(results.size()));
+  RankedValues outputs = FoldLastNode();
+  for (size_t i = outputs.size(); i < results.size(); ++i) {
+    outputs.push_back(Add(results[i], written[i]));
+    outputs.back()->node = static_cast<int>(graph_.nodes.size()) - 1;
+  }
+  return outputs;
+}
+
+const Node* ImportedGraph::Producer(RankedValue x,
+                                    std::string_view type) const {
+  const Node* const node = x->node < 0 ? nullptr : &graph_.nodes[x->node];
+  return node && node->type() == type ? node : nullptr;
+}
+
+// Gives each constant that is used a node, just before its first reader.
+void ImportedGraph::FillConstants(const Values& results) {
+  std::vector<bool> filled(graph_.num_values());
+  const auto fill = [&](const Values& values) {
+    for (const Value x : values) {
+      if (!x || !by_value_[x.id]->is_constant() || filled[x.id]) continue;
+      filled[x.id] = true;
+      AppendFill(graph_, *by_value_[x.id]->tensor);
+      graph_.nodes.back().outputs = {x};
+    }
+  };
+  for (Node& node : std::exchange(graph_.nodes, {})) {
+    fill(node.inputs);
+    graph_.nodes.push_back(std::move(node));
+  }
+  fill(results);
+}
+
+void ImportedGraph::NameValues(std::set<std::string> taken_names) {
+  const std::vector<int> producers = Producers(graph_);
+  auto next_stem = stems_.begin();
+  std::string_view stem;
+  int64_t count = 0;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    for (; next_stem != stems_.end() && next_stem->first <= i; ++next_stem) {
+      stem = next_stem->second;
+      count = 0;
+    }
+    const int id = values_[i].value.id;
+    std::string& name = graph_.names[id] = values_[i].name;
+    while (name.empty() && producers[id] >= 0) {
+      std::string numbered = fmt::format("{}/{}", stem, ++count);
+      if (taken_names.insert(numbered).second) name = std::move(numbered);
+    }
+  }
+}
+
+NetAndWeights ImportedGraph::Finish(
+    const std::vector<std::pair<std::string, RankedValue>>& outputs,
+    std::set<std::string> taken_names) {
+  Values results;
+  for (auto [name, result] : outputs) {
+    if (result->name != name) {
+      result = Add(*result, graph_.Op("Copy", {result->value}));
+      result->name = name;
+    }
+    results.push_back(result->value);
+  }
+  RemoveDeadNodes(graph_, results);
+  FillConstants(results);
+  NameValues(std::move(taken_names));
+
+  NetAndWeights model = {ToNetDef(graph_)};
+  for (const auto& [name, result] : outputs)
+    model.net.add_external_output(name);
+  const std::vector<bool> is_needed = Ancestors(graph_, results, Edges::kAll);
+  for (RankedValueData& x : values_) {
+    if (x.is_weight && is_needed[x.value.id])
+      model.weights.emplace_back(x.name, std::move(*x.tensor));
+  }
+  return model;
+}
+
+}  // namespace doppio::onnx

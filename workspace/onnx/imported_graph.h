@@ -1,0 +1,104 @@
+// The graph that an ONNX model is translated to. Of a value it knows the type
+// and rank but not the extents: those are computed in the net, from Shape, and
+// fold away when it is prepared. So a net is right for inputs of any size.
+
+#ifndef DOPPIO_WORKSPACE_ONNX_IMPORTED_GRAPH_H_
+#define DOPPIO_WORKSPACE_ONNX_IMPORTED_GRAPH_H_
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "doppio/workspace/graph/incremental_inference.h"
+
+namespace doppio {
+struct NetAndWeights;
+}  // namespace doppio
+
+namespace doppio::onnx {
+
+class ImportedGraph;
+
+struct RankedType {
+  DType dtype;
+  int rank;
+  // The number of elements if no input can change it, as for a vector of
+  // extents, whose length is the rank of what it shapes. Otherwise -1.
+  int64_t size = -1;
+};
+
+struct RankedValueData : RankedType {
+  bool is_constant() const { return tensor && !is_weight; }
+
+  ImportedGraph* graph;
+  Value value;
+  std::string name;  // Empty for a temporary.
+  std::optional<Tensor> tensor;
+  bool is_weight = false;
+  int node = -1;  // The index of the node that writes it, if any.
+};
+
+// A value with what ONNX says of it, or null for an input that is left out. Its
+// graph owns it.
+using RankedValue = RankedValueData*;
+using RankedValues = std::vector<RankedValue>;
+
+class ImportedGraph {
+ public:
+  // Constants with more elements are not computed here, nor integer
+  // initializers written into the net.
+  static constexpr int64_t kSmall = 1024;
+
+  ImportedGraph();
+
+  RankedValue Input(const RankedType& type);
+  RankedValue Constant(Tensor tensor);
+  RankedValue Weight(Tensor tensor);
+
+  // Appends an operator. One on small constants gives constants instead.
+  RankedValues Emit(std::string_view type, const RankedValues& inputs,
+                    const Arguments& args,
+                    const std::vector<RankedType>& results);
+
+  // The node that writes x, or null unless it is an operator of this type. It
+  // is valid until the next Emit.
+  const Node* Producer(RankedValue x, std::string_view type) const;
+  // A node's i-th input.
+  RankedValue InputOf(const Node& node, size_t i) const {
+    return by_value_[node.inputs[i].id];
+  }
+
+  // The temporaries from now on are named "stem/1", "stem/2" and so on.
+  void SetStem(std::string stem) {
+    stems_.emplace_back(values_.size(), std::move(stem));
+  }
+
+  // Keeps only what the outputs need, and moves the weights out. Nothing may be
+  // called after it.
+  NetAndWeights Finish(
+      const std::vector<std::pair<std::string, RankedValue>>& outputs,
+      std::set<std::string> taken_names);
+
+ private:
+  RankedValue Add(const RankedType& type, Value value);
+  RankedValue AddConstant(Tensor tensor, Value value);
+  RankedValues FoldLastNode();
+  void FillConstants(const Values& results);
+  void NameValues(std::set<std::string> taken_names);
+
+  Graph graph_;
+  IncrementalInference inference_;  // Of constants alone.
+  std::deque<RankedValueData> values_;
+  RankedValues by_value_;
+  // Each with the index in `values_` from which it holds.
+  std::vector<std::pair<size_t, std::string>> stems_;
+};
+
+}  // namespace doppio::onnx
+
+#endif  // DOPPIO_WORKSPACE_ONNX_IMPORTED_GRAPH_H_

@@ -1,0 +1,86 @@
+// The operators that translations share, with their rules for type and rank.
+// Axes here are never negative. A number that is computed, such as an extent,
+// is an int64 vector of one element.
+
+#ifndef DOPPIO_WORKSPACE_ONNX_RANKED_OPS_H_
+#define DOPPIO_WORKSPACE_ONNX_RANKED_OPS_H_
+
+#include <string_view>
+#include <vector>
+
+#include "doppio/workspace/onnx/imported_graph.h"
+
+namespace doppio::onnx {
+
+using Ints = std::vector<int64_t>;
+
+// begin, begin + 1, ..., end - 1.
+Ints Count(int64_t begin, int64_t end);
+// The elements of a value that has a tensor.
+Ints IntsOf(RankedValue x);
+std::vector<double> FloatsOf(RankedValue x);
+
+// Constants in the graph of `near`; the scalar has its type too.
+RankedValue Vector(RankedValue near, const Ints& values);
+RankedValue Scalar(RankedValue near, double value);
+
+// An operator with one result, which by default has the first input's type and
+// rank.
+RankedValue Op(std::string_view type, const RankedValues& inputs,
+               const Arguments& args, const RankedType& result);
+RankedValue Op(std::string_view type, const RankedValues& inputs,
+               const Arguments& args = {});
+
+// Operators that broadcast their inputs.
+RankedValue Elementwise(std::string_view type, const RankedValues& inputs,
+                        const Arguments& args = {});
+RankedValue Formula(std::string_view formula, const RankedValues& inputs);
+RankedValue Holds(std::string_view formula,
+                  const RankedValues& inputs);  // As bool.
+RankedValue Where(RankedValue condition, RankedValue x, RankedValue y);
+
+RankedValue Cast(RankedValue x, DType dtype);
+RankedValue Extents(RankedValue x, const Ints& axes);
+RankedValue Extent(RankedValue x, int64_t axis);
+RankedValue Product(RankedValue near, const RankedValues& numbers);
+RankedValue Element(RankedValue vector, int64_t i);
+RankedValue Range(RankedValue start, RankedValue stop,
+                  RankedValue step = nullptr);
+RankedValue Indices(RankedValue count);  // 0, 1, ..., count - 1.
+// A vector, shaped to broadcast along one of `rank` axes.
+RankedValue Along(RankedValue vector, int64_t axis, int rank);
+
+RankedValue Reshape(RankedValue x, RankedValue shape, int rank);
+RankedValue Reshape(RankedValue x,
+                    const RankedValues& extents);  // Vectors of known size.
+RankedValue ExpandDims(RankedValue x, const Ints& axes);
+RankedValue Squeeze(RankedValue x, const Ints& axes);
+RankedValue Transpose(RankedValue x, const Ints& axes);
+RankedValue MoveAxis(RankedValue x, int64_t from, int64_t to);
+RankedValue Concat(const RankedValues& parts, int64_t axis);
+RankedValue Gather(RankedValue x, RankedValue indices, int64_t axis);
+// [begin, end) of one axis, as Doppio's Slice counts them.
+RankedValue Slice(RankedValue x, int64_t axis, RankedValue begin,
+                  RankedValue end);
+// With no axes, x itself.
+RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
+                   bool keep);
+
+// Adds elements to both ends of an axis, or cuts them if a count is negative.
+// `mode` is "constant", which takes `value`, "edge", "reflect" or "wrap". As
+// in PyTorch, "wrap" repeats only what is not cut, and "reflect" mirrors all.
+RankedValue Pad(RankedValue x, int64_t axis, RankedValue before,
+                RankedValue after, std::string_view mode, RankedValue value);
+
+// x[indices[0], indices[1], ...] as NumPy reads it, and x with `updates` put
+// there or added. Of several that are put in one place, the last stays.
+RankedValue Pick(RankedValue x, const RankedValues& indices);
+RankedValue Put(RankedValue x, const RankedValues& indices, RankedValue updates,
+                bool add);
+// The indices that take `chosen` along an axis, and its own place on the
+// others.
+RankedValues IndicesAlong(RankedValue chosen, int64_t axis);
+
+}  // namespace doppio::onnx
+
+#endif  // DOPPIO_WORKSPACE_ONNX_RANKED_OPS_H_
