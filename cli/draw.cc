@@ -1,7 +1,7 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/inspect/summary.h"
 
 DECLARE_string(shape);
@@ -10,7 +10,7 @@ namespace doppio::cli {
 namespace {
 
 int DrawNet(const Operands& operands) {
-  const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
+  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape));
   CheckOutputs(operands[0], Content::kOther);
   NetAndWeights model = ReadModel(operands[0]);
   const NetDef& def = model.net;

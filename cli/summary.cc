@@ -2,7 +2,7 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
-#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/input_types.h"
 
 DEFINE_string(shape, "", "In place of data: X=1x3x28x28,label=1:int32.");
 
@@ -10,7 +10,7 @@ namespace doppio::cli {
 namespace {
 
 int PrintSummary(const Operands& operands) {
-  const NamedTypes shapes = layers::ParseTypes(SplitList(FLAGS_shape));
+  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape));
   NetAndWeights model = ReadModel(operands[0]);
   const NetDef& def = model.net;
   Workspace workspace;

@@ -9,6 +9,7 @@
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/graph/graph.h"
 
 namespace doppio {
 namespace {
@@ -17,7 +18,8 @@ enum class Where { kEverywhere, kIfUnstated };
 
 // Appends to `net` a SpatialBN that gives only Y. Its running statistics do not
 // move and are those that it uses, so its other outputs follow from them.
-void AddWithoutStatistics(OperatorDef def, NetDef& net) {
+void AddWithoutStatistics(OperatorDef def, const OperatorKind& kind,
+                          NetDef& net) {
   constexpr int kMeanInput = 3, kSavedInverseDeviation = 4;
   OperatorDef& added = *net.add_op() = def;
   while (added.output_size() > 1) added.mutable_output()->RemoveLast();
@@ -30,13 +32,8 @@ void AddWithoutStatistics(OperatorDef def, NetDef& net) {
       *net.add_op() = MakeOperator("Copy", {from}, {to});
       continue;
     }
-    double epsilon = 1e-5;
-    for (const Argument& arg : ArgumentsOf(def)) {
-      if (arg.name() != "epsilon") continue;
-      for (const double value : arg.floats()) epsilon = value;
-      for (const int64_t value : arg.ints())
-        epsilon = static_cast<double>(value);
-    }
+    const double epsilon =
+        Node{.kind = &kind, .args = ArgumentsOf(def)}.Float("epsilon");
     *net.add_op() = MakeOperator(
         "Formula", {from}, {to},
         {{"formula", fmt::format("v -> 1 / sqrt(v + {})", epsilon)}});
@@ -56,10 +53,12 @@ void SetIsTest(NetDef& net, Where where, const Registry& registry) {
     const bool is_stated = given != def.mutable_arg()->end();
     const bool changes = kind && kind->schema.FindArg("is_test") &&
                          (!is_stated || where == Where::kEverywhere);
-    if (changes)
-      *(is_stated ? &*given : def.add_arg()) = ToProto({"is_test", 1});
+    if (changes) {
+      ArgumentDef& is_test = is_stated ? *given : *def.add_arg();
+      is_test = ToProto({"is_test", 1});
+    }
     if (changes && def.type() == "SpatialBN") {
-      AddWithoutStatistics(std::move(def), net);
+      AddWithoutStatistics(std::move(def), *kind, net);
     } else {
       *net.add_op() = std::move(def);
     }

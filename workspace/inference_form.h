@@ -1,3 +1,6 @@
+// Switches a net from training to inference. Each function returns a changed
+// copy, and is safe from several threads. Unknown operators stay as they are.
+
 #ifndef DOPPIO_WORKSPACE_INFERENCE_FORM_H_
 #define DOPPIO_WORKSPACE_INFERENCE_FORM_H_
 

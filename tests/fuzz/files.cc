@@ -13,7 +13,7 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/fuzz/targets.h"
 #include "doppio/tests/temporary_folder.h"
-#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/io/argument_text.h"
 #include "doppio/workspace/io/formats.h"
 #include "doppio/workspace/io/minidb.h"
@@ -125,7 +125,7 @@ void ReadText(std::string_view input) {
       ToProto(ParseArgument(DefaultRegistry().Get("Conv").schema, input));
       return;
     case 2:
-      layers::ParseTypes({std::string(input)});
+      inspect::ParseTypes({std::string(input)});
       return;
     case 4:
     case 5:

@@ -9,7 +9,7 @@
 
 #include "doppio/proto/doppio.pb.h"
 
-namespace doppio::layers {
+namespace doppio::inspect {
 
 inline constexpr std::string_view kAnnotationPrefix = "layer ";
 
@@ -26,6 +26,6 @@ inline std::string LayerType(const OperatorDef& def) {
              : "";
 }
 
-}  // namespace doppio::layers
+}  // namespace doppio::inspect
 
 #endif  // DOPPIO_WORKSPACE_INSPECT_ANNOTATION_H_

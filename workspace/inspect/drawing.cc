@@ -15,8 +15,8 @@
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inspect/annotation.h"
 #include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/short_name.h"
 #include "doppio/workspace/inspect/summary.h"
-#include "doppio/workspace/layers/short_name.h"
 
 namespace doppio {
 namespace {
@@ -24,7 +24,7 @@ namespace {
 // Within quotes Graphviz gives a meaning to backslashes and HTML entities.
 std::string Escaped(const std::string& name) {
   std::string text;
-  for (const char c : layers::ShortName(name)) {
+  for (const char c : inspect::ShortName(name)) {
     if (c == '"' || c == '\\') text += '\\';
     text += c;
     if (c == '&') text += "amp;";
@@ -34,7 +34,7 @@ std::string Escaped(const std::string& name) {
 
 class Drawing {
  public:
-  explicit Drawing(const layers::NetShapes& shapes)
+  explicit Drawing(const inspect::NetShapes& shapes)
       : shapes_(shapes),
         graph_(shapes.graph),
         producers_(Producers(graph_)),
@@ -94,10 +94,9 @@ class Drawing {
     const Node& node = graph_.nodes[index];
     const std::string id = fmt::format("op{}", index);
     std::string label = Escaped(def.type());
-    const Argument* activation = node.args.Find("activation");
-    if (activation && !activation->strings().empty() &&
-        activation->strings()[0] != "none")
-      label += ", " + Escaped(activation->strings()[0]);
+    const std::string activation(node.Text("activation"));
+    if (!activation.empty() && activation != "none")
+      label += ", " + Escaped(activation);
     for (const Value input : node.inputs) {
       if (input && shapes_.is_parameter[input.id]) {
         std::string name = graph_.names[input.id];
@@ -115,7 +114,7 @@ class Drawing {
   // name, so each operator opens its own anew.
   void AddInGroups(const OperatorDef& def, const std::string& statement) {
     constexpr int kMostDepth = 16;
-    const std::string type = layers::LayerType(def);
+    const std::string type = inspect::LayerType(def);
     const std::string& path = def.name();
     int depth = 0;
     nodes_ += "  ";
@@ -139,7 +138,7 @@ class Drawing {
     nodes_ += statement + std::string(depth, '}') + "\n";
   }
 
-  const layers::NetShapes& shapes_;
+  const inspect::NetShapes& shapes_;
   const Graph& graph_;
   std::vector<int> producers_;
   std::vector<bool> read_;
@@ -177,8 +176,8 @@ void RunGraphviz(const std::string& drawing, const std::string& svg_path) {
 
 std::string NetAsDot(const NetDef& net, const Workspace& workspace,
                      const NamedTypes& stand_ins) {
-  const layers::NetShapes shapes =
-      layers::InferShapes(net, workspace, stand_ins);
+  const inspect::NetShapes shapes =
+      inspect::InferShapes(net, workspace, stand_ins, CpuDevice());
   return Drawing(shapes).Finish();
 }
 

@@ -1,58 +1,29 @@
 #include "doppio/workspace/inspect/net_shapes.h"
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/doppio.pb.h"
-#include "doppio/workspace/graph/shape_program.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/incremental_inference.h"
+#include "doppio/workspace/inspect/input_types.h"
 
-namespace doppio::layers {
+namespace doppio::inspect {
 namespace {
 
-constexpr char kInputShapes[] = "input_shapes";
-
-DType ParseDType(std::string_view name) {
-  std::vector<std::string> names;
-  for (int i = 0; i < kNumDTypes; ++i) {
-    if (names.emplace_back(Name(static_cast<DType>(i))) == name)
-      return static_cast<DType>(i);
-  }
-  Fail("the type \"{}\" is none of {}", name, Join(names));
-}
-
-TensorType ParseType(std::string_view text) {
-  TensorType type;
-  if (const size_t colon = text.find(':'); colon != text.npos) {
-    type.dtype = ParseDType(text.substr(colon + 1));
-    text = text.substr(0, colon);
-  }
-  for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find('x', start), text.size());
-    int64_t extent = 0;
-    const auto [stop, error] =
-        std::from_chars(text.data() + start, text.data() + end, extent);
-    DOPPIO_ENFORCE(error == std::errc() && stop == text.data() + end,
-                   "\"{}\" is not a shape such as 1x3x28x28", text);
-    type.shape = type.shape.Append(extent);
-    start = end + 1;
-  }
-  return type;
-}
-
-int64_t PeakBytes(const Inference& inference, const ShapeProgram& program) {
+int64_t PeakBytes(const IncrementalInference& inference) {
   const Graph& graph = inference.graph();
-  const size_t count = graph.nodes.size();
+  const size_t count = inference.steps().size();
   // By value. A view keeps its owner alive.
   std::vector<int> owner(graph.num_values());
   std::iota(owner.begin(), owner.end(), 0);
   std::vector<size_t> last(owner.size());
   std::vector<std::pair<Value, size_t>> births;
   for (size_t n = 0; n < count; ++n) {
-    const Node& node = graph.nodes[n];
-    const PreparedOperator* const op = program.prepared()[node.id];
+    const auto& [node, op] = inference.steps()[n];
     if (!op) continue;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.Reads(i)) last[owner[node.inputs[i].id]] = n;
@@ -61,8 +32,9 @@ int64_t PeakBytes(const Inference& inference, const ShapeProgram& program) {
       const Value output = node.outputs[i];
       const int viewed = op->outputs[i].pattern.view_of;
       if (viewed >= 0) owner[output.id] = owner[node.inputs[viewed].id];
-      if (op->outputs[i].is_written())
-        births.emplace_back(output, last[output.id] = n);
+      if (!op->outputs[i].is_written()) continue;
+      last[output.id] = n;
+      births.emplace_back(output, n);
     }
   }
   for (const std::string& name : graph.source->external_output()) {
@@ -77,31 +49,34 @@ int64_t PeakBytes(const Inference& inference, const ShapeProgram& program) {
   return std::ranges::max(change);
 }
 
-}  // namespace
-
-NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
-                      const NamedTypes& stand_ins, bool all_integers,
-                      const Device& device) {
-  NetShapes shapes = {ToGraph(net, workspace.registry())};
-  Graph graph = shapes.graph;
-  ExpandComposites(graph);
-
-  const NamedTypes declared = DeclaredInputs(net);
+// Tells the inference of the blobs that the net reads.
+void SetFedValues(const Workspace& workspace, const NamedTypes& stand_ins,
+                  IncrementalInference& inference, NetShapes& shapes) {
+  const Graph& graph = inference.graph();
   for (const auto& [name, type] : stand_ins) {
-    DOPPIO_ENFORCE(
-        graph.Fed(name) || std::ranges::count(net.external_input(), name),
-        "the net has no input \"{}\"{}", name, Suggestion(name, graph.names));
+    DOPPIO_ENFORCE(graph.Fed(name) ||
+                       std::ranges::count(graph.source->external_input(), name),
+                   "the net has no input \"{}\"{}", name,
+                   Suggestion(name, graph.names));
   }
-  Inference inference(graph, {.device = &device, .optimize = all_integers});
-  shapes.is_parameter.resize(graph.num_values());
+  const NamedTypes declared = DeclaredInputs(*graph.source);
+  const std::vector<bool> decides_shapes = NeededByShapeRules(graph);
+  shapes.is_parameter.resize(shapes.graph.num_values());
   for (const auto& [name, value] : graph.fed) {
     const Blob* blob = workspace.FindBlob(name);
     if (stand_ins.contains(name)) {
       inference.SetInput(value, stand_ins.at(name));
     } else if (blob && blob->is_tensor()) {
-      // Shape rules may read any blob that is there.
-      inference.SetWeight(value, *blob);
+      const Tensor& tensor = blob->tensor();
       shapes.is_parameter[value.id] = blob->is_parameter();
+      if (!decides_shapes[value.id]) {
+        inference.SetInput(value, tensor.type());
+      } else if (tensor.size() <= IncrementalInference::kMostElements) {
+        inference.SetTensor(value, tensor);
+      } else {
+        // A shape rule may read it, but nothing is computed from it.
+        inference.SetInputValue(value, tensor);
+      }
     } else if (declared.contains(name)) {
       inference.SetInput(value, declared.at(name));
     } else if (!blob) {
@@ -109,74 +84,41 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
     }
   }
   std::ranges::sort(shapes.missing);
+}
 
-  const ShapeProgram program(graph, inference);
-  for (const Node& node : graph.nodes) {
-    const auto folds_to_integers = [&](Value v) {
-      return v && inference[v].folds && !IsFloat(inference[v].type->dtype);
-    };
-    if (all_integers && std::ranges::any_of(node.outputs, folds_to_integers))
-      InContext(graph.Place(node),
-                [&] { inference.Infer(node, Purpose::kValues); });
-  }
-  for (int id = 0; id < shapes.graph.num_values(); ++id) {
-    const ValueInfo& info = inference[{id}];
-    shapes.types.push_back(info.type ? std::optional(*info.type)
-                                     : std::nullopt);
-    if (all_integers && info.blob && !IsFloat(info.type->dtype)) {
-      shapes.integers[id] = info.blob->tensor().To(HostMemory());
-      shapes.integers[id].Reshape(info.type->shape);
+}  // namespace
+
+NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
+                      const NamedTypes& stand_ins, const Device& device) {
+  NetShapes shapes = {ToGraph(net, workspace.registry())};
+  Graph graph = shapes.graph;
+  ExpandComposites(graph);
+  IncrementalInference inference(graph, device);
+  SetFedValues(workspace, stand_ins, inference, shapes);
+  Mistakes mistakes;
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    try {
+      inference.Extend(node);
+    } catch (const Error& error) {
+      mistakes.Add(error);
     }
+  }
+  mistakes.ThrowIfAny();
+
+  for (int id = 0; id < shapes.graph.num_values(); ++id) {
+    const TensorType* const type = inference[{id}].type;
+    shapes.types.push_back(type ? std::optional(*type) : std::nullopt);
   }
   shapes.multiply_adds.resize(net.op_size());
   shapes.devices.resize(net.op_size());
-  for (const Node& node : graph.nodes) {
-    const PreparedOperator* const op = program.prepared()[node.id];
+  for (const auto& [node, op] : inference.steps()) {
     if (!op) continue;
     shapes.multiply_adds[node.origin] += op->multiply_adds;
     if (op->needs_run)
       shapes.devices[node.origin].insert(op->context.device->name);
   }
-  shapes.peak_bytes = PeakBytes(inference, program);
+  shapes.peak_bytes = PeakBytes(inference);
   return shapes;
 }
 
-NamedTypes ParseTypes(const std::vector<std::string>& items) {
-  NamedTypes types;
-  for (const std::string& item : items) {
-    const size_t equals = item.rfind('=');
-    DOPPIO_ENFORCE(equals != item.npos && equals > 0,
-                   "\"{}\" is not NAME=SHAPE, as in X=1x4", item);
-    const std::string name = item.substr(0, equals);
-    DOPPIO_ENFORCE(!types.contains(name), "\"{}\" is given two shapes", name);
-    types[name] =
-        InContext(item, [&] { return ParseType(item.substr(equals + 1)); });
-  }
-  return types;
-}
-
-void DeclareInput(NetDef& net, const std::string& name,
-                  const TensorType& type) {
-  std::vector<std::string> extents;
-  for (const int64_t extent : type.shape)
-    extents.push_back(std::to_string(extent));
-  const auto found =
-      std::ranges::find(*net.mutable_arg(), kInputShapes, &ArgumentDef::name);
-  ArgumentDef& list =
-      found == net.mutable_arg()->end() ? *net.add_arg() : *found;
-  list.set_name(kInputShapes);
-  list.add_strings(
-      fmt::format("{}={}:{}", name, Join(extents, "x"), type.dtype));
-  net.add_external_input(name);
-}
-
-NamedTypes DeclaredInputs(const NetDef& net) {
-  const auto list =
-      std::ranges::find(net.arg(), kInputShapes, &ArgumentDef::name);
-  if (list == net.arg().end()) return {};
-  return InContext(kInputShapes, [&] {
-    return ParseTypes({list->strings().begin(), list->strings().end()});
-  });
-}
-
-}  // namespace doppio::layers
+}  // namespace doppio::inspect

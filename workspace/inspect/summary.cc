@@ -7,8 +7,8 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/inspect/annotation.h"
 #include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/short_name.h"
 #include "doppio/workspace/io/json.h"
-#include "doppio/workspace/layers/short_name.h"
 
 namespace doppio {
 namespace {
@@ -21,16 +21,14 @@ std::string Grouped(int64_t number) {
 }
 
 bool IsLearnt(const Node& node, size_t input) {
-  const Port& port = node.kind->schema.input(input);
-  const bool is_statistic = node.type().starts_with("SpatialBN") &&
-                            (port.name == "mean" || port.name == "var");
-  return !port.Is(kNoGradient) && !is_statistic;
+  const Port& port = node.schema().input(input);
+  return !port.Is(kNoGradient) && !port.Is(kRunningStatistic);
 }
 
 // Counts each parameter once a row, and once in all.
 class ParameterCounter {
  public:
-  explicit ParameterCounter(const layers::NetShapes& shapes)
+  explicit ParameterCounter(const inspect::NetShapes& shapes)
       : shapes_(shapes), last_row_(shapes.types.size(), -1) {}
 
   void Count(const Node& node, int64_t index, Summary::Row& row) {
@@ -41,14 +39,15 @@ class ParameterCounter {
         continue;
       const TensorType& type = *shapes_.types[input.id];
       if (!IsFloat(type.dtype) || !IsLearnt(node, i)) continue;
-      (last_row_[input.id] < 0 ? row.parameters : row.shared_parameters) +=
-          type.shape.size();
+      int64_t& count =
+          last_row_[input.id] < 0 ? row.parameters : row.shared_parameters;
+      count += type.shape.size();
       last_row_[input.id] = index;
     }
   }
 
  private:
-  const layers::NetShapes& shapes_;
+  const inspect::NetShapes& shapes_;
   std::vector<int64_t> last_row_;
 };
 
@@ -56,8 +55,8 @@ class ParameterCounter {
 
 Summary Summarize(const NetDef& net, const Workspace& workspace,
                   const NamedTypes& stand_ins, const Device* device) {
-  const layers::NetShapes shapes = layers::InferShapes(
-      net, workspace, stand_ins, false, device ? *device : CpuDevice());
+  const inspect::NetShapes shapes = inspect::InferShapes(
+      net, workspace, stand_ins, device ? *device : CpuDevice());
   DOPPIO_ENFORCE(
       shapes.missing.empty(),
       "the net reads {}, for which there is neither data nor a shape",
@@ -67,9 +66,9 @@ Summary Summarize(const NetDef& net, const Workspace& workspace,
   for (int i = 0; i < net.op_size(); ++i) {
     const OperatorDef& def = net.op(i);
     const Node& node = shapes.graph.nodes[i];
-    const std::string layer = layers::LayerType(def);
+    const std::string layer = inspect::LayerType(def);
     if (layer.empty() || i == 0 || def.name() != net.op(i - 1).name() ||
-        layer != layers::LayerType(net.op(i - 1))) {
+        layer != inspect::LayerType(net.op(i - 1))) {
       summary.layers.push_back({def.name().empty() && def.output_size() > 0
                                     ? def.output(0)
                                     : def.name(),
@@ -114,7 +113,7 @@ std::string Summary::ToString() const {
                           Grouped(row.shared_parameters));
     }
     lines.push_back(
-        {layers::ShortName(row.name), layers::ShortName(row.type),
+        {inspect::ShortName(row.name), inspect::ShortName(row.type),
          row.shape ? row.shape->ToString() : "?", count,
          Grouped(row.multiply_adds),
          Join(std::vector(row.devices.begin(), row.devices.end()))});
@@ -124,7 +123,7 @@ std::string Summary::ToString() const {
       {"Total", "", "", Grouped(parameters), Grouped(multiply_adds)});
 
   const auto width = [](const std::string& cell) {
-    return std::ranges::count_if(cell, layers::StartsCharacter);
+    return std::ranges::count_if(cell, inspect::StartsCharacter);
   };
   std::array<int64_t, kColumns> widths = {};
   for (const Line& line : lines) {

@@ -1,4 +1,6 @@
-// A net as a table and as a picture, neither of which runs it.
+// A net as a table and as a picture, neither of which runs it. These functions
+// only read the workspace, so several threads may call them while nobody
+// changes it. Their results refer to neither the net nor the workspace.
 
 #ifndef DOPPIO_WORKSPACE_INSPECT_SUMMARY_H_
 #define DOPPIO_WORKSPACE_INSPECT_SUMMARY_H_

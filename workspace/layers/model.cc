@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
@@ -9,7 +10,7 @@
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/inspect/annotation.h"
-#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/layers/model_state.h"
 
 namespace doppio::layers {
@@ -20,26 +21,29 @@ using Role = ModelState::Role;
 // Builds an empty model up again, which checks that the three fit together.
 void Restore(ModelState& model, const NetDef& net, const NetDef& init,
              const Workspace& weights) {
-  const NamedTypes inputs = DeclaredInputs(net);
+  model.graph = ToGraph(net, model.workspace.registry());
+  // The model gives inputs and weights values of its own.
+  model.graph.fed.clear();
+  std::vector<Node> nodes = std::exchange(model.graph.nodes, {});
+  const NamedTypes inputs = inspect::DeclaredInputs(net);
   for (const std::string& name : net.external_input()) {
     DOPPIO_ENFORCE(inputs.contains(name),
                    "the net gives its input \"{}\" no shape", name);
-    model.Add({name, inputs.at(name), Role::kInput});
-    DeclareInput(model.net, name, inputs.at(name));
+    model.AddInput(name, inputs.at(name));
   }
   for (const OperatorDef& fill : init.op()) {
     DOPPIO_ENFORCE(fill.output_size() == 1 && !fill.output(0).empty(),
                    "each operator of the init net must make one blob");
-    const TensorType type = model.Infer(fill)[0].type;
+    const TensorType type = model.TypeOfFill(fill);
     const Tensor& tensor = weights.Get(fill.output(0));
     DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
                    fill.output(0), type.ToString(), tensor.type().ToString());
     model.AddWeights(fill, tensor);
     if (type.dtype == DType::kFloat64) model.dtype = type.dtype;
   }
+  for (Node& node : nodes) model.AddNode(std::move(node));
   for (const OperatorDef& def : net.op()) {
-    model.Append(def);
-    const std::string type = LayerType(def);
+    const std::string type = inspect::LayerType(def);
     if (type.empty()) continue;
     model.dtype =
         type.ends_with("<double>") ? DType::kFloat64 : DType::kFloat32;
@@ -48,11 +52,8 @@ void Restore(ModelState& model, const NetDef& net, const NetDef& init,
       model.paths.insert(def.name().substr(0, end));
     }
   }
-  for (const std::string& name : net.external_output()) {
-    Role& role = model.EntryOf(model.Find(name)).role;
-    if (role == Role::kComputed) role = Role::kOutput;
-    model.net.add_external_output(name);
-  }
+  for (const std::string& name : net.external_output())
+    model.AddOutput(model.Find(name), name);
 }
 
 }  // namespace
@@ -71,32 +72,19 @@ Symbol Model::Input(const std::string& name, const Shape& shape) {
 
 Symbol Model::Input(const std::string& name, const Shape& shape, DType dtype) {
   DOPPIO_ENFORCE(state_->calls.empty(), "a layer cannot add an input");
-  Symbol input = state_->Add({name, {dtype, shape}, Role::kInput});
-  DeclareInput(state_->net, name, input.type());
-  return input;
+  return state_->AddInput(name, {dtype, shape});
 }
 
 void Model::Output(const std::string& name, const Symbol& value) {
   ModelState& model = *state_;
   DOPPIO_ENFORCE(model.calls.empty(), "a layer cannot add an output");
   model.EnforceFree(name);
-  ModelState::Entry& entry = model.EntryOf(
-      model.EntryOf(value).role == Role::kComputed ? value
-                                                   : Op("Copy", {value}));
-  for (const int i : entry.operators) {
-    if (i >= model.net.op_size()) continue;
-    OperatorDef& def = *model.net.mutable_op(i);
-    std::ranges::replace(*def.mutable_input(), entry.name, name);
-    std::ranges::replace(*def.mutable_output(), entry.name, name);
-  }
-  model.ids[name] = model.ids.extract(entry.name).mapped();
-  entry.name = name;
-  entry.role = Role::kOutput;
-  model.net.add_external_output(name);
+  const bool has_own_name = model.EntryOf(value).role != Role::kComputed;
+  model.AddOutput(has_own_name ? Op("Copy", {value}) : value, name);
 }
 
 Symbol Model::Find(const std::string& name) const { return state_->Find(name); }
-const NetDef& Model::net() const { return state_->net; }
+const NetDef& Model::net() const { return state_->WholeNet(); }
 const NetDef& Model::init_net() const { return state_->init; }
 Workspace& Model::workspace() { return state_->workspace; }
 const Device& Model::device() const { return *state_->device; }
@@ -127,7 +115,7 @@ Tensor Model::Predict(const std::string& output,
 
 Summary Model::Summarize(const NamedTypes& inputs) const {
   NamedTypes types = inputs;
-  types.merge(DeclaredInputs(net()));
+  types.merge(inspect::DeclaredInputs(net()));
   return doppio::Summarize(net(), state_->workspace, types);
 }
 

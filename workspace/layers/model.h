@@ -1,4 +1,9 @@
 // Writes a net and its init net, layer by layer. docs/layers.md is the guide.
+//
+// A Model shares its contents with its symbols and scopes, so those stay valid
+// after the Model is gone. Const methods are safe from several threads while
+// nobody adds to the model or changes its workspace. Adding one operator or
+// layer either succeeds, or throws an Error and leaves the model as it was.
 
 #ifndef DOPPIO_WORKSPACE_LAYERS_MODEL_H_
 #define DOPPIO_WORKSPACE_LAYERS_MODEL_H_
@@ -72,8 +77,8 @@ class DOPPIO_EXPORT Scope {
   std::shared_ptr<ModelState> state_;
 };
 
-// A function from symbols to a symbol. All uses of a layer and of its copies
-// within one model share their weights. layers.h has the usual ones.
+// An immutable function from symbols to a symbol. All uses of a layer and of
+// its copies within one model share their weights. layers.h has the usual ones.
 class DOPPIO_EXPORT Layer {
  public:
   using Body = std::function<Symbol(Scope&, const Symbols& inputs)>;
@@ -86,8 +91,7 @@ class DOPPIO_EXPORT Layer {
   // inside it remain shared.
   [[nodiscard]] Layer Named(std::string name) const;
 
-  // If these throw, the message names the caller's line, and the model is as it
-  // was before.
+  // The inputs must belong to one model. An Error names the caller's line.
   Symbol operator()(
       const Symbol& input,
       std::source_location where = std::source_location::current()) const;
@@ -116,7 +120,8 @@ class DOPPIO_EXPORT Model : public Scope {
   // An input, output or weight by its name.
   Symbol Find(const std::string& name) const;
 
-  // The training form, and what makes fresh weights for it.
+  // The training form, and what makes fresh weights for it. The model owns
+  // both. Ask again after adding to it.
   const NetDef& net() const;
   const NetDef& init_net() const;
   // The inference form, with only what these outputs need; by default all.
@@ -131,7 +136,8 @@ class DOPPIO_EXPORT Model : public Scope {
   // For the declared inputs, or others in their place.
   Summary Summarize(const NamedTypes& inputs = {}) const;
 
-  // An independent model whose weights are on that device.
+  // An independent model whose weights are on that device, which must outlive
+  // it.
   [[nodiscard]] Model CopyTo(const Device& device) const;
 
   // A folder with net.pbtxt, inference.pbtxt, init.pbtxt and weights.npz.

@@ -7,8 +7,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/inspect/annotation.h"
-#include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/layers/model_state.h"
 
 namespace doppio::layers {
@@ -34,8 +33,15 @@ ModelState& Symbol::model() const {
   return *model_;
 }
 
-std::string Symbol::name() const { return model().EntryOf(*this).name; }
-TensorType Symbol::type() const { return model().EntryOf(*this).type; }
+std::string Symbol::name() const {
+  const Value value = model().EntryOf(*this).value;
+  return model_->graph.names[value.id];
+}
+
+TensorType Symbol::type() const {
+  const Value value = model().EntryOf(*this).value;
+  return *model_->inference[value].type;
+}
 
 std::vector<Summary::Row> Symbol::Annotations() const {
   std::vector<Summary::Row> rows = Summarize().layers;
@@ -47,7 +53,8 @@ std::vector<Summary::Row> Symbol::Annotations() const {
 
 Summary Symbol::Summarize() const {
   const NetDef net = model().NetFor({name()});
-  return doppio::Summarize(net, model_->workspace, DeclaredInputs(net));
+  return doppio::Summarize(net, model_->workspace,
+                           inspect::DeclaredInputs(net));
 }
 
 Scope::Scope(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}
@@ -63,28 +70,30 @@ Symbols Scope::Op(std::string_view type, const Symbols& inputs,
                   const Arguments& args, int count, const Symbols& updated,
                   std::source_location where) {
   ModelState& model = *state_;
-  OperatorDef def = MakeOperator(type, {}, {}, args);
   const bool in_layer = !model.calls.empty();
-  if (in_layer) Annotate(def, model.calls.back().path, model.calls.back().type);
+  const auto name_of = [&](const Symbol& symbol) {
+    return model.graph.names[model.EntryOf(symbol).value.id];
+  };
+  std::vector<std::string> reads, writes;
   try {
     for (const Symbol& input : inputs)
-      def.add_input(input ? model.EntryOf(input).name : "");
-    const std::string stem = in_layer ? def.name() : SnakeCase(type);
+      reads.push_back(input ? name_of(input) : "");
+    const std::string stem =
+        in_layer ? model.calls.back().path : SnakeCase(type);
     const auto taken = [&](const std::string& name) {
-      return model.ids.contains(name) ||
-             (def.output_size() > 0 && name == *def.output().rbegin());
+      return model.entries.contains(name) ||
+             (!writes.empty() && name == writes.back());
     };
-    while (def.output_size() < count)
-      def.add_output(model.NumberedName(stem + ".", 1, taken));
-    for (const Symbol& weights : updated)
-      def.add_output(model.EntryOf(weights).name);
-    model.Append(def);
+    while (std::ssize(writes) < count)
+      writes.push_back(model.NumberedName(stem + ".", 1, taken));
+    for (const Symbol& weights : updated) writes.push_back(name_of(weights));
+    model.AddOperator(type, reads, writes, args);
   } catch (Error& error) {
     if (!in_layer) error.AddContext(LineOf(where));
     throw;
   }
   Symbols outputs;
-  for (int i = 0; i < count; ++i) outputs.push_back(model.Find(def.output(i)));
+  for (int i = 0; i < count; ++i) outputs.push_back(model.Find(writes[i]));
   return outputs;
 }
 
@@ -98,9 +107,9 @@ Symbol Scope::Weights(const std::string& name, std::string_view fill,
       !model.workspace.registry().Get(fill).schema.FindArg("dtype");
   const OperatorDef def = MakeOperator(
       fill, {}, {blob}, typed ? args : args.With({"dtype", model.dtype}));
-  const TensorType type = model.Infer(def)[0].type;
+  const TensorType type = model.TypeOfFill(def);
   const bool used_before =
-      !model.calls.empty() && model.ids.contains(blob) &&
+      !model.calls.empty() && model.entries.contains(blob) &&
       model.calls.back().path != model.calls.back().first_path;
   if (used_before) {
     const TensorType first = model.Find(blob).type();

@@ -53,7 +53,8 @@ struct SlotPolicy {
 };
 
 // Adds an input for each feature, and the policy. A run may feed other outer
-// dimensions, but as many.
+// dimensions, but as many. The features' names must be free in the model. If it
+// throws, what it had added until then stays.
 DOPPIO_EXPORT SlotPolicy AddSlotPolicy(layers::Model& model,
                                        const SlotPolicyOptions& options,
                                        const Shape& outer = {1});

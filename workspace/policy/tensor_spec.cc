@@ -102,11 +102,11 @@ Shape Validate(const std::vector<TensorSpec>& specs,
                      own, *outer);
       outer = own;
     } catch (const Error& error) {
-      mistakes.Add(name + ": " + error.what());
+      mistakes.Add(name, error);
     }
   }
   for (const std::string& name : names) {
-    if (!given.contains(name)) mistakes.Add(name + ": it is missing");
+    if (!given.contains(name)) mistakes.Add(name, Error("it is missing"));
   }
   mistakes.ThrowIfAny();
   return outer.value_or(Shape());

@@ -1,3 +1,6 @@
+// Describes and checks the features that a policy takes. The functions keep no
+// state, and are safe from several threads. The specs' names must differ.
+
 #ifndef DOPPIO_WORKSPACE_POLICY_TENSOR_SPEC_H_
 #define DOPPIO_WORKSPACE_POLICY_TENSOR_SPEC_H_
 

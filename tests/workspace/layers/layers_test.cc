@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "doppio/core/random.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/temporary_folder.h"
@@ -94,6 +96,31 @@ TEST(Annotations, ListOnlyAncestors) {
               ElementsAre("dense_2 Dense<double> [1, 3]"));
   EXPECT_EQ(Concatenate()({left, right}).Annotations().size(), 3);
   EXPECT_TRUE(x.Annotations().empty());
+}
+
+TEST(Annotations, AnUpdateOfSharedStatisticsIsNoAncestor) {
+  Model m;
+  const Layer norm = BatchNorm();
+  m.Output("P", norm(m.Input("A", {2, 3})));
+  m.Output("Q", norm(m.Input("B", {2, 3})));
+  const Model copy = m.CopyTo(CpuDevice());
+  EXPECT_EQ(NetAsText(copy.net()), NetAsText(m.net()));
+  for (const Model* model : {&std::as_const(m), &copy}) {
+    EXPECT_EQ(model->net().op_size(), 2);
+    EXPECT_THAT(Lines(model->Find("Q").Annotations()),
+                ElementsAre("batch_norm#2 BatchNorm<float> [2, 3]"));
+    EXPECT_THAT(model->InferenceNet({"Q"}).external_input(), ElementsAre("B"));
+  }
+}
+
+TEST(Layers, AMisfitNamesTheOperatorAndItsBlobs) {
+  Model m;
+  const Symbol a = m.Input("A", {2, 3}), b = m.Input("B", {4});
+  EXPECT_THAT(ErrorOf([&] { m.Op("Add", {a, b}); }),
+              HasSubstr(": Add(A, B) -> add.1: "));
+  EXPECT_EQ(m.net().op_size(), 0);
+  EXPECT_EQ(m.Op("Add", {a, a}).name(), "add.1");
+  EXPECT_EQ(m.net().op_size(), 1);
 }
 
 TEST(Summary, CountsSharedWeightsOnce) {

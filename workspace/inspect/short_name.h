@@ -1,12 +1,12 @@
-#ifndef DOPPIO_WORKSPACE_LAYERS_SHORT_NAME_H_
-#define DOPPIO_WORKSPACE_LAYERS_SHORT_NAME_H_
+#ifndef DOPPIO_WORKSPACE_INSPECT_SHORT_NAME_H_
+#define DOPPIO_WORKSPACE_INSPECT_SHORT_NAME_H_
 
 #include <string>
 #include <string_view>
 
 #include "doppio/core/internal/text.h"
 
-namespace doppio::layers {
+namespace doppio::inspect {
 
 inline bool StartsCharacter(char c) { return (c & 0xc0) != 0x80; }
 
@@ -20,6 +20,6 @@ inline std::string ShortName(std::string_view name) {
   return "..." + shown.substr(start);
 }
 
-}  // namespace doppio::layers
+}  // namespace doppio::inspect
 
-#endif  // DOPPIO_WORKSPACE_LAYERS_SHORT_NAME_H_
+#endif  // DOPPIO_WORKSPACE_INSPECT_SHORT_NAME_H_
