@@ -15,7 +15,7 @@ using Kind = CurvatureBlock::Kind;
 constexpr int64_t kLargestFactor = 16384;
 
 // That of one tag. It has no parameters if they are frozen.
-Block BlockOf(const Survey& s, const Node& tag) {
+Block BlockOf(const NetAnalysis& net, const Node& tag) {
   Block block = {{tag.type() == "DenseTag"  ? Kind::kDense
                   : tag.type() == "ConvTag" ? Kind::kConv
                                             : Kind::kScaleAndShift,
@@ -23,15 +23,15 @@ Block BlockOf(const Survey& s, const Node& tag) {
                  {tag}};
   for (size_t i = 2; i < tag.inputs.size(); ++i) {
     if (!tag.inputs[i]) continue;
-    const Value source = s.matcher.Source(tag.inputs[i]);
-    const Blob* blob = s.matcher.Producer(source)
+    const Value source = net.matcher.Source(tag.inputs[i]);
+    const Blob* blob = net.matcher.Producer(source)
                            ? nullptr
-                           : s.workspace.FindBlob(s.graph.names[source.id]);
+                           : net.workspace.FindBlob(net.graph.names[source.id]);
     DOPPIO_ENFORCE(blob && blob->is_parameter(),
-                   "{}: its {} is not a parameter", s.graph.Place(tag),
-                   tag.kind->schema.input(i).name);
-    if (s.is_parameter[source.id]) {
-      block.parameters.push_back(s.graph.names[source.id]);
+                   "{}: its {} is not a parameter", net.graph.Place(tag),
+                   tag.schema().input(i).name);
+    if (net.is_parameter[source.id]) {
+      block.parameters.push_back(net.graph.names[source.id]);
     } else if (block.kind == Kind::kScaleAndShift) {
       block.uses[0].inputs[i] = {};
     } else if (i == 2) {
@@ -39,12 +39,11 @@ Block BlockOf(const Survey& s, const Node& tag) {
     }
   }
   if (block.kind == Kind::kScaleAndShift) return block;
-  const Shape& w = s.shape(tag.inputs[2]);
+  const Shape& w = net.shape(tag.inputs[2]);
   const int64_t out =
-      block.kind == Kind::kConv ? w[0] : s.shape(tag.inputs[0])[-1];
+      block.kind == Kind::kConv ? w[0] : net.shape(tag.inputs[0])[-1];
   block.factors = {w.size() / out + block.has_bias(), out};
-  block.transposed =
-      block.kind == Kind::kConv || IntArgument(tag, "transposed", 0);
+  block.transposed = block.kind == Kind::kConv || HasFlag(tag, "transposed");
   return block;
 }
 
@@ -54,35 +53,36 @@ void DropBias(Block& block) {
   --block.factors[0];
 }
 
-std::string WhyGeneric(const Survey& s, Value parameter) {
+std::string WhyGeneric(const NetAnalysis& net, Value parameter) {
   std::vector<std::string> readers;
-  for (const Node& node : s.graph.nodes) {
+  for (const Node& node : net.graph.nodes) {
     if (std::ranges::none_of(node.inputs, [&](Value v) {
-          return v && s.matcher.Source(v) == parameter;
+          return v && net.matcher.Source(v) == parameter;
         }))
       continue;
     const bool reshapes = !node.outputs.empty() && node.outputs[0] &&
-                          s.matcher.Source(node.outputs[0]) == parameter;
-    if (!reshapes && readers.size() < 3) readers.push_back(s.graph.Place(node));
+                          net.matcher.Source(node.outputs[0]) == parameter;
+    if (!reshapes && readers.size() < 3)
+      readers.push_back(net.graph.Place(node));
   }
   return "no layer has the form of " + Join(readers, " or ");
 }
 
 }  // namespace
 
-std::vector<Block> BlocksOf(const Survey& s,
+std::vector<Block> BlocksOf(const NetAnalysis& net,
                             const std::vector<std::string>& parameters) {
   std::map<std::string, Block> by_weight;
   std::map<std::string, std::string> reasons;
-  for (const Node& tag : s.graph.nodes) {
+  for (const Node& tag : net.graph.nodes) {
     if (tag.type() == "GenericTag")
-      reasons[s.graph.names[s.matcher.Source(tag.inputs[0]).id]] =
+      reasons[net.graph.names[net.matcher.Source(tag.inputs[0]).id]] =
           "it is tagged so";
     if (!IsLayerTag(tag)) continue;
-    DOPPIO_ENFORCE(s.matters[tag.outputs[0].id],
+    DOPPIO_ENFORCE(net.reaches_loss[tag.outputs[0].id],
                    "{}: the loss does not depend on its output",
-                   s.graph.Place(tag));
-    Block use = BlockOf(s, tag);
+                   net.graph.Place(tag));
+    Block use = BlockOf(net, tag);
     if (use.parameters.empty()) continue;
     const std::string weight = use.parameters[0];
     if (use.is_kronecker() && std::ranges::max(use.factors) > kLargestFactor) {
@@ -132,7 +132,7 @@ std::vector<Block> BlocksOf(const Survey& s,
             {name},
             {},
             reasons.contains(name) ? reasons[name]
-                                   : WhyGeneric(s, s.graph.Fed(name))}});
+                                   : WhyGeneric(net, net.graph.Fed(name))}});
     } else if (owners[name]->parameters[0] == name) {
       blocks.push_back(*owners[name]);
     }

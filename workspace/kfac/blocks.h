@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "doppio/workspace/kfac/survey.h"
+#include "doppio/workspace/kfac/net_analysis.h"
 #include "doppio/workspace/kfac/tags.h"
 
 namespace doppio::kfac {
@@ -20,7 +20,7 @@ struct Block : CurvatureBlock {
 };
 
 // In the order of `parameters`. Throws if tags contradict each other.
-std::vector<Block> BlocksOf(const Survey& survey,
+std::vector<Block> BlocksOf(const NetAnalysis& net,
                             const std::vector<std::string>& parameters);
 
 }  // namespace doppio::kfac

@@ -1,9 +1,7 @@
-// The statistics of the blocks, and their inverses.
+// The statistics of the blocks.
 
-#include <array>
 #include <map>
 
-#include "doppio/core/internal/text.h"
 #include "doppio/workspace/kfac/kfac.h"
 
 namespace doppio::kfac {
@@ -13,9 +11,6 @@ using train::StepWriter;
 using Kind = CurvatureBlock::Kind;
 
 constexpr char kCountBlob[] = "count";
-// For each Kronecker block: 1 if it is dead, 2 if rounding called for more
-// damping.
-constexpr char kRaisedBlob[] = "raised";
 
 // Terms to be summed and divided by a float64 count, which is a sum too.
 struct Average {
@@ -49,8 +44,7 @@ Average InputMoments(StepWriter& w, const Block& block) {
 
 Value OutputMoments(StepWriter& w, const Block& block, const Node& use,
                     Value dy) {
-  if (block.kind != Kind::kConv ||
-      StringArgument(use, "order", "NCHW") == "NHWC") {
+  if (block.kind != Kind::kConv || use.Text("order") == "NHWC") {
     return w.Op("Gram", {Matrix(w, dy, block.factors[1])});
   }
   const Value planes = w.Op("Reshape", {dy}, {{"shape", {0, 0, -1}}});
@@ -63,8 +57,8 @@ Value OutputMoments(StepWriter& w, const Block& block, const Node& use,
 Value ExampleGradients(StepWriter& w, const Node& use, const Shape& y,
                        size_t port, Value dy) {
   const Value terms = port == 2 ? w.Op("Mul", {dy, use.inputs[1]}) : dy;
-  const int64_t first = y.Axis(IntArgument(use, "axis", -1)),
-                end = first + IntArgument(use, "num_axes", 1);
+  const int64_t first = y.Axis(use.Int("axis")),
+                end = first + use.Int("num_axes");
   std::vector<int64_t> axes;
   for (int64_t axis = 1; axis < y.rank(); ++axis) {
     if (axis < first || axis >= end) axes.push_back(axis);
@@ -91,8 +85,8 @@ Value Kfac::Factor(StepWriter& w, const Block& block, int side,
 
 NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
   StepWriter w = SideWriter(sharding);
-  w.graph.Op("EnforceFinite", {survey_.loss}, {{"size", 1}}, 0);
-  LossModel model(w, survey_, blocks_);
+  w.Op("EnforceFinite", {analysis_.loss}, {{"size", 1}}, 0);
+  LossModel model(w, analysis_, blocks_);
   std::map<std::string, Average> averages;
   Values watched;
   for (const Block& block : blocks_) {
@@ -137,7 +131,7 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
         for (size_t port = 2, i = 0; port < use.inputs.size(); ++port) {
           if (use.inputs[port])
             add_squares(block.parameters[i++],
-                        ExampleGradients(w, use, survey_.shape(use.inputs[0]),
+                        ExampleGradients(w, use, analysis_.shape(use.inputs[0]),
                                          port, dy));
         }
       }
@@ -156,89 +150,26 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
   for (size_t next = 0; const auto& [name, average] : averages) {
     sums.push_back(average.covers_batch ? w.Op("Sum", average.terms)
                                         : shared[next++]);
-    w.graph.Op("EnforceFinite", {sums.back()}, {}, 0);
+    w.Op("EnforceFinite", {sums.back()}, {}, 0);
   }
   // The weights of all batches so far, so that the first counts in full.
   const Value count = w.Formula(
       fmt::format("c -> {} * c + 1", options_.kfac.decay),
       {w.State(prefix_ + kCountBlob, TensorType{DType::kFloat64, {}})});
+  constexpr char kMovingAverage[] =
+      "old, sum, n, c -> flush(old * (1 - 1 / c) + sum * (1 / (n * c)))";
   for (size_t i = 0; const auto& [name, average] : averages) {
     const Value sum = sums[i++];
     const Value rows =
         average.counts.empty()
             ? model.examples()
             : w.CountOfBatch(w.Op("AlignAt", {w.Op("Sum", average.counts)}));
-    w.Store(name,
-            w.Formula("old, sum, rows, c -> flush(old * (1 - 1 / c) + sum * (1 "
-                      "/ (rows * c)))",
-                      {w.graph.Read(name), sum, w.Op("CastLike", {rows, sum}),
-                       w.Op("CastLike", {count, sum})}));
+    w.Store(name, w.Formula(kMovingAverage, {w.graph.Read(name), sum,
+                                             w.Op("CastLike", {rows, sum}),
+                                             w.Op("CastLike", {count, sum})}));
   }
   w.Store(prefix_ + kCountBlob, count);
   return w.Finish("statistics", {});
-}
-
-NetDef Kfac::InversesNet() const {
-  StepWriter w(workspace_, NetDef());
-  Values flags = {w.Op("ConstantFill", {},
-                       {{"dtype", DType::kFloat64}})};  // So that there is one.
-  for (const Block& block : blocks_) {
-    if (!block.is_kronecker()) continue;
-    const DType dtype = w.TypeOf(block.parameters[0]).dtype;
-    std::array<Value, 2> diagonals, traces;
-    for (const int side : {0, 1}) {
-      diagonals[side] = w.Op("MatrixDiagPart", {Factor(w, block, side)});
-      traces[side] =
-          w.As(w.Op("SumElements", {diagonals[side]}), DType::kFloat64);
-    }
-    // Below a few roundings of the trace, an eigenvalue means nothing.
-    const Values d = w.graph.Op(
-        "Formula", {traces[0], traces[1], Damping(w)},
-        {{"formula",
-          fmt::format(
-              "a, g, damping -> alive = a > 1e-30 && g > 1e-30; least = {} * "
-              "alive;"
-              "pi = alive ? sqrt(a / {} / (g / {})) : 1;"
-              "for_a = sqrt(damping) * pi; for_g = sqrt(damping) / pi;"
-              "max(for_a, least * a), max(for_g, least * g), alive,"
-              "!alive ? 1 : for_a < least * a || for_g < least * g ? 2 : 0",
-              dtype == DType::kFloat32 ? 1e-6 : 1e-14, block.factors[0],
-              block.factors[1])}},
-        4);
-    Value flag = d[3];
-    for (const int side : {0, 1}) {
-      const Value alive = w.As(d[2], dtype);
-      const Value diagonal =
-          w.Formula("d, alive, more -> d * alive + more",
-                    {diagonals[side], alive, w.As(d[side], dtype)});
-      const Value damped =
-          w.Op("MatrixSetDiag",
-               {w.Op("Mul", {Factor(w, block, side), alive}), diagonal});
-      const Values factored = w.graph.Op(
-          "Cholesky", {damped}, {{"jitter", 1e-6}, {"max_jitter", 1.0}}, 3);
-      flag = w.Formula("flag, added -> added > 0 ? 2 : flag",
-                       {flag, w.As(factored[2], DType::kFloat64)});
-      w.Store(FactorName(block, side, true),
-              w.Op("CholeskyInverse", {factored[0]}));
-    }
-    flags.push_back(flag);
-  }
-  w.Store(prefix_ + kRaisedBlob,
-          w.Op("Concat", flags, {{"axis", 0}, {"add_axis", 1}}));
-  return w.Finish("inverses", {});
-}
-
-void Kfac::ReportRaisedDamping() {
-  const Tensor flags = workspace_.Fetch(prefix_ + kRaisedBlob);
-  const double* flag = flags.data<double>();
-  for (size_t i = 0; i < blocks_.size(); ++i) {
-    if (!blocks_[i].is_kronecker() || *++flag == 0 || reported_[i]) continue;
-    reported_[i] = true;
-    Notice(fmt::format("raised the damping of {}: {}",
-                       Join(blocks_[i].parameters),
-                       *flag == 1 ? "its inputs or gradients are all zero"
-                                  : "a factor is too nearly singular"));
-  }
 }
 
 }  // namespace doppio::kfac

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "doppio/workspace/kfac/survey.h"
+#include "doppio/workspace/kfac/find_tags.h"
 
 namespace doppio::kfac {
 namespace {
@@ -17,16 +17,15 @@ struct Span {
 
 class LayerFinder {
  public:
-  explicit LayerFinder(const Survey& survey)
-      : s_(survey),
-        free_(survey.is_parameter),
-        taken_(survey.graph.nodes.size()) {
-    for (const Node& node : s_.graph.nodes) {
+  explicit LayerFinder(const NetAnalysis& net)
+      : net_(net), free_(net.is_parameter), taken_(net.graph.nodes.size()) {
+    for (const Node& node : net_.graph.nodes) {
       const size_t first = node.type() == "GenericTag" ? 0
                            : IsLayerTag(node)          ? 2
                                                        : node.inputs.size();
       for (size_t i = first; i < node.inputs.size(); ++i) {
-        if (node.inputs[i]) free_[s_.matcher.Source(node.inputs[i]).id] = false;
+        if (node.inputs[i])
+          free_[net_.matcher.Source(node.inputs[i]).id] = false;
       }
     }
   }
@@ -69,11 +68,11 @@ class LayerFinder {
                                                          Value y) const;
 
   void Scan(const Pattern& pattern, Reading read) {
-    for (const Node& node : s_.graph.nodes) {
+    for (const Node& node : net_.graph.nodes) {
       const Value y = node.outputs.empty() ? Value() : node.outputs[0];
-      if (!y || !s_.matters[y.id] || s_.shape(y).size() == 0) continue;
+      if (!y || !net_.reaches_loss[y.id] || net_.shape(y).size() == 0) continue;
       std::optional<NewTag> tag;
-      const auto match = s_.matcher.At(y, pattern, [&](const Match& m) {
+      const auto match = net_.matcher.At(y, pattern, [&](const Match& m) {
         for (const char* part : {"sum", "product"}) {
           if (m.contains(part) && taken_[m.at(part).node]) return false;
         }
@@ -83,7 +82,8 @@ class LayerFinder {
              (m.contains("product") && !m.at("product").is_private))) {
           return false;
         }
-        return (tag = (this->*read)(m, y)).has_value();
+        tag = (this->*read)(m, y);
+        return tag.has_value();
       });
       if (!match) continue;
       for (const char* part : {"sum", "product"}) {
@@ -95,23 +95,24 @@ class LayerFinder {
   }
 
   const Node& NodeOf(const Match& m, const char* name) const {
-    return s_.graph.nodes[m.at(name).node];
+    return net_.graph.nodes[m.at(name).node];
   }
 
   // An operator's third input, if that is a parameter.
   Value OwnBias(const Node& node) const {
     const Value b = node.inputs.size() > 2 && node.inputs[2]
-                        ? s_.matcher.Source(node.inputs[2])
+                        ? net_.matcher.Source(node.inputs[2])
                         : Value();
     return b && free_[b.id] ? b : Value();
   }
 
   // Where an operand of Add or Mul lies in the result, if on neighbouring axes.
   std::optional<Span> SpanOf(const Node& node, Value operand) const {
-    const Shape &part = s_.shape(operand), &whole = s_.shape(node.outputs[0]);
+    const Shape &part = net_.shape(operand),
+                &whole = net_.shape(node.outputs[0]);
     if (part.size() == 1)
       return Span{whole.rank() - 1, whole.rank() > 0 && whole[-1] == 1};
-    const int64_t axis = IntArgument(node, "axis", -1);
+    const int64_t axis = node.FindArg("axis") ? node.Int("axis") : -1;
     const int start = axis != -1 && operand == node.inputs[1]
                           ? whole.Axis(axis)
                           : whole.rank() - part.rank();
@@ -126,29 +127,27 @@ class LayerFinder {
 
   std::optional<NewTag> Dense(const Match& m, Value y) const {
     const Node& product = NodeOf(m, "product");
-    const Shape& w = s_.shape(product.inputs[1]);
-    if (IntArgument(product, "trans_a", 0) ||
-        IntArgument(product, "adj_a", 0) ||
+    const Shape& w = net_.shape(product.inputs[1]);
+    if (HasFlag(product, "trans_a") || HasFlag(product, "adj_a") ||
         (product.type() == "BatchMatMul" && w.rank() != 2)) {
       return std::nullopt;
     }
-    bool transposed = product.type() == "FC" ||
-                      IntArgument(product, "trans_b", 0) ||
-                      IntArgument(product, "adj_b", 0);
+    bool transposed = product.type() == "FC" || HasFlag(product, "trans_b") ||
+                      HasFlag(product, "adj_b");
     if (m.contains("transpose")) {
       const Node& transpose = NodeOf(m, "transpose");
-      const Argument* axes = transpose.args.Find("axes");
-      if (w.rank() != 2 || s_.shape(transpose.outputs[0]) != w ||
+      const Argument* axes = transpose.FindArg("axes");
+      if (w.rank() != 2 || net_.shape(transpose.outputs[0]) != w ||
           (axes && !axes->ints().empty() && axes->ints()[0] % 2 == 0)) {
         return std::nullopt;
       }
       transposed = !transposed;
     }
-    const Shape &made = s_.shape(product.outputs[0]), &result = s_.shape(y);
+    const Shape &made = net_.shape(product.outputs[0]), &result = net_.shape(y);
     // The tag takes the outputs to be the last axis.
     if (made.rank() == 0 || result.rank() == 0 ||
         made.size() / made[-1] * (w.size() / made[-1]) !=
-            s_.shape(product.inputs[0]).size()) {
+            net_.shape(product.inputs[0]).size()) {
       return std::nullopt;
     }
     Value b = OwnBias(product);
@@ -167,7 +166,7 @@ class LayerFinder {
 
   std::optional<NewTag> Convolution(const Match& m, Value y) const {
     const Node& conv = NodeOf(m, "product");
-    if (IntArgument(conv, "group", 1) != 1) return std::nullopt;
+    if (conv.Int("group") != 1) return std::nullopt;
     return NewTag{"ConvTag",
                   {y, conv.inputs[0], conv.inputs[1], OwnBias(conv)},
                   conv.args.Without("activation")};
@@ -175,12 +174,10 @@ class LayerFinder {
 
   std::optional<NewTag> Normalisation(const Match& m, Value y) const {
     const Node& node = NodeOf(m, "product");
-    const Shape& result = s_.shape(y);
-    Span span = {
-        StringArgument(node, "order", "NCHW") == "NCHW" ? 1 : result.rank() - 1,
-        1};
-    if (node.kind->schema.FindArg("axis")) {
-      span.first = result.Axis(IntArgument(node, "axis", 1));
+    const Shape& result = net_.shape(y);
+    Span span = {node.Text("order") == "NHWC" ? result.rank() - 1 : 1, 1};
+    if (node.FindArg("axis")) {
+      span.first = result.Axis(node.Int("axis"));
       span.count = result.rank() - span.first;
     }
     if (span.first < 1 || y != node.outputs[0]) return std::nullopt;
@@ -194,7 +191,8 @@ class LayerFinder {
     NewTag tag = {"ScaleAndShiftTag", {y, m.at("x").operand, {}, {}}};
     std::vector<std::optional<Span>> spans;
     if (m.contains("product")) {
-      if (s_.shape(m.at("product").value) != s_.shape(y)) return std::nullopt;
+      if (net_.shape(m.at("product").value) != net_.shape(y))
+        return std::nullopt;
       spans.push_back(SpanOf(NodeOf(m, "product"), m.at("w").operand));
       tag.inputs[2] = m.at("w").value;
     }
@@ -203,15 +201,16 @@ class LayerFinder {
       tag.inputs[3] = m.at("b").value;
     }
     if (!spans[0] || spans[0] != spans.back() || spans[0]->first < 1 ||
-        s_.shape(tag.inputs[1]) != s_.shape(y) ||
-        !s_.sees_data[tag.inputs[1].id] || tag.inputs[2] == tag.inputs[3]) {
+        net_.shape(tag.inputs[1]) != net_.shape(y) ||
+        !net_.depends_on_data[tag.inputs[1].id] ||
+        tag.inputs[2] == tag.inputs[3]) {
       return std::nullopt;
     }
     tag.args = {{"axis", spans[0]->first}, {"num_axes", spans[0]->count}};
     return tag;
   }
 
-  const Survey& s_;
+  const NetAnalysis& net_;
   std::vector<bool> free_;   // By value: a parameter that no manual tag names.
   std::vector<bool> taken_;  // By node.
   std::vector<NewTag> tags_;
@@ -219,8 +218,8 @@ class LayerFinder {
 
 }  // namespace
 
-std::vector<NewTag> FindLayers(const Survey& survey) {
-  return LayerFinder(survey).Find();
+std::vector<NewTag> FindLayers(const NetAnalysis& net) {
+  return LayerFinder(net).Find();
 }
 
 }  // namespace doppio::kfac

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/train/probe.h"
 
 namespace doppio::kfac {
 namespace {
@@ -34,9 +35,9 @@ Kfac::Kfac(Workspace& workspace, const NetDef& net,
       prefix_(std::move(prefix)),
       options_(options),
       tagged_(TagNet(net, workspace, options.loss, options.frozen)),
-      survey_(ToGraph(tagged_.net, workspace.registry()), workspace,
-              options.loss, parameters),
-      blocks_(BlocksOf(survey_, parameters)),
+      analysis_(ToGraph(tagged_.net, workspace.registry()), workspace,
+                options.loss, parameters),
+      blocks_(BlocksOf(analysis_, parameters)),
       reported_(blocks_.size()) {
   KfacOptions& k = options_.kfac;
   DOPPIO_ENFORCE(k.damping >= 0 && k.damping <= kMostDamping,
@@ -79,6 +80,22 @@ Kfac::Kfac(Workspace& workspace, const NetDef& net,
   }
 }
 
+std::vector<Trainer::Part> Kfac::PartsBefore(
+    const train::Sharding& sharding) const {
+  return {{StatisticsNet(sharding), options_.kfac.statistics_period},
+          {InversesNet(), options_.kfac.inverse_period}};
+}
+
+std::vector<Trainer::Part> Kfac::PartsAfter(
+    const train::Sharding& sharding) const {
+  if (!options_.kfac.adapt_damping) return {};
+  return {{DampingNet(sharding), options_.kfac.statistics_period}};
+}
+
+void Kfac::AfterStep(int64_t step) {
+  if (train::IsDue(step, options_.kfac.inverse_period)) ReportRaisedDamping();
+}
+
 void Kfac::Notice(const std::string& text) const {
   if (options_.on_notice) options_.on_notice("K-FAC: " + text);
 }
@@ -88,14 +105,13 @@ StepWriter Kfac::SideWriter(const train::Sharding& sharding) const {
   for (int id = 0; id < w.graph.num_values(); ++id) {
     std::string& name = w.graph.names[id];
     const Value fed = w.graph.Fed(name);
-    if (fed ? fed.id != id
-            : name == options_.loss ||
-                  std::ranges::count(options_.net.outputs, name) > 0)
-      name.clear();
+    const bool updates_state = fed && fed.id != id;
+    const bool is_output =
+        !fed && (name == options_.loss ||
+                 std::ranges::count(options_.net.outputs, name) > 0);
+    if (updates_state || is_output) name.clear();
   }
-  std::erase_if(w.graph.nodes, [](const Node& node) {
-    return node.kind->schema.has_effects && node.outputs.empty();
-  });
+  train::RemoveEffects(w.graph);
   return w;
 }
 
@@ -106,7 +122,7 @@ Value Kfac::Damping(StepWriter& w) const {
 Values Kfac::Parameters() const {
   Values values;
   for (const std::string& name : parameters_)
-    values.push_back(survey_.graph.Fed(name));
+    values.push_back(analysis_.graph.Fed(name));
   return values;
 }
 
@@ -148,20 +164,62 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   matrix = w.Op("MatMul", {Factor(w, block, input_axis, true), matrix});
   results = {w.Op("MatMul", {matrix, Factor(w, block, 1 - input_axis, true)})};
   if (block.has_bias())
-    results = w.graph.Op("Split", results,
-                         {{"axis", input_axis}, {"split", split}}, 2);
+    results =
+        w.Op("Split", results, {{"axis", input_axis}, {"split", split}}, 2);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = w.Op("ResizeLike", {results[i], gradients[i]});
   return results;
 }
 
+Kfac::Coefficients Kfac::AdaptedCoefficients(StepWriter& w, LossModel& model,
+                                             const Values& g, const Values& u,
+                                             const Values& v, Value ug) const {
+  const Values ju = model.Whitened(Parameters(), u),
+               jv = model.Whitened(Parameters(), v);
+  const Values curvatures =
+      w.MeansOfBatch({Dot(w, ju, ju), Dot(w, ju, jv), Dot(w, jv, jv)});
+  // x' (C + damping I) y
+  const auto damped = [&](Value curvature, const Values& x, const Values& y) {
+    return w.Formula("c, damping, d -> c + damping * d",
+                     {curvature, Damping(w), Dot(w, x, y)});
+  };
+  const Value uu = damped(curvatures[0], u, u),
+              uv = damped(curvatures[1], u, v),
+              vv = damped(curvatures[2], v, v), vg = Dot(w, v, g);
+  // Cramer's rule. Where u and v are nearly parallel, it steps along u alone.
+  const Value determinant = w.Formula(
+      "uu, uv, vv -> d = uu * vv - uv * uv; d > 1e-5 * uu * vv ? d : 0",
+      {uu, uv, vv});
+  const Value along_u = w.Formula("uu, ug -> uu > 0 ? -ug / uu : 0", {uu, ug});
+  const Value step = w.Formula(
+      "d, uv, vv, ug, vg, alone -> d ? (uv * vg - vv * ug) / d : alone",
+      {determinant, uv, vv, ug, vg, along_u});
+  const Value momentum =
+      w.Formula("d, uu, uv, ug, vg -> d ? (uv * ug - uu * vg) / d : 0",
+                {determinant, uu, uv, ug, vg});
+  const Value rate = w.graph.Read(train::kRateBlob);
+  return {w.Op("Mul", {rate, step}), w.Op("Mul", {rate, momentum})};
+}
+
+Kfac::Coefficients Kfac::ConstrainedCoefficients(StepWriter& w,
+                                                 const LossModel& model,
+                                                 Value ug) const {
+  const Value limit =
+      w.Op("Mul", {w.Number(options_.kfac.norm_constraint), model.outputs()});
+  return {
+      w.Formula(
+          "rate, ug, c -> c && rate * rate * ug > c ? -sqrt(c / ug) : -rate",
+          {w.graph.Read(train::kRateBlob), ug, limit}),
+      w.Number(options_.momentum.value_or(0.6))};
+}
+
 void Kfac::WriteUpdate(StepWriter& w) const {
   const KfacOptions& k = options_.kfac;
-  LossModel model(w, survey_, blocks_);
-  const Value seed =
-      w.Op("CastLike", {w.Op("Reciprocal", {model.multiple()}), survey_.loss});
+  LossModel model(w, analysis_, blocks_);
+  const Value seed = w.Op(
+      "CastLike", {w.Op("Reciprocal", {model.multiple()}), analysis_.loss});
   Values g = w.MeansOfBatch(w.Gradients(
-      survey_.loss, parameters_, w.Op("ResizeLike", {seed, survey_.loss})));
+      analysis_.loss, parameters_, w.Op("ResizeLike", {seed, analysis_.loss})));
   if (options_.clip > 0) w.Clip(g, options_.clip);
   Values u;
   for (const Block& block : blocks_) {
@@ -171,81 +229,51 @@ void Kfac::WriteUpdate(StepWriter& w) const {
       u.push_back(part);
   }
   const Values v = Velocities(w);
-  const Value rate = w.graph.Read(train::kRateBlob), ug = Dot(w, u, g);
+  const Value ug = Dot(w, u, g);
   // Any NaN in a gradient reaches this.
-  w.graph.Op("EnforceFinite", {ug}, {}, 0);
+  w.Op("EnforceFinite", {ug}, {}, 0);
 
-  // The change is a * u + b * v.
-  Values ab;
-  if (k.adapt_rate) {
-    const Values ju = model.Whitened(Parameters(), u),
-                 jv = model.Whitened(Parameters(), v);
-    const Values c =
-        w.MeansOfBatch({Dot(w, ju, ju), Dot(w, ju, jv), Dot(w, jv, jv)});
-    const auto form = [&](Value curvature, const Values& x, const Values& y) {
-      return w.Formula("c, damping, d -> c + damping * d",
-                       {curvature, Damping(w), Dot(w, x, y)});
-    };
-    ab = w.graph.Op(
-        "Formula",
-        {form(c[0], u, u), form(c[1], u, v), form(c[2], v, v), ug, Dot(w, v, g),
-         rate},
-        {{"formula",
-          "uu, uv, vv, ug, vg, rate -> d = uu * vv - uv * uv; plane = d > 1e-5 "
-          "* uu * vv;"
-          "rate * (plane ? (uv * vg - vv * ug) / d : uu > 0 ? -ug / uu : 0),"
-          "rate * (plane ? (uv * ug - uu * vg) / d : 0)"}},
-        2);
-  } else {
-    ab = w.graph.Op(
-        "Formula", {rate, ug, model.outputs()},
-        {{"formula",
-          fmt::format(
-              "rate, ug, n -> c = {} * n; c && rate * rate * ug > c ? -sqrt(c "
-              "/ ug) : -rate, {}",
-              k.norm_constraint, options_.momentum.value_or(0.6))}},
-        2);
-  }
-  w.graph.Op("EnforceFinite", {w.Op("Sum", ab)}, {}, 0);
+  const auto [a, b] = k.adapt_rate ? AdaptedCoefficients(w, model, g, u, v, ug)
+                                   : ConstrainedCoefficients(w, model, ug);
+  w.Op("EnforceFinite", {w.Op("Sum", {a, b})}, {}, 0);
   if (k.adapt_damping) {
-    w.Store(prefix_ + kLossBlob, NormalisedLoss(w, survey_.loss, model));
+    w.Store(prefix_ + kLossBlob, NormalisedLoss(w, analysis_.loss, model));
     w.Store(prefix_ + kSlopeBlob, w.Formula("a, ug, b, vg -> a * ug + b * vg",
-                                            {ab[0], ug, ab[1], Dot(w, v, g)}));
+                                            {a, ug, b, Dot(w, v, g)}));
   }
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const std::string& name = parameters_[i];
     const DType dtype = w.TypeOf(name).dtype;
-    const Values next =
-        w.graph.Op("Formula",
-                   {w.Decayed(name, options_.weight_decay), u[i], v[i],
-                    w.As(ab[0], dtype), w.As(ab[1], dtype)},
-                   {{"formula",
-                     "p, u, v, a, b -> change = flush(a * u + b * v); change, "
-                     "p + change"}},
-                   2);
-    w.Store(prefix_ + "velocity/" + name, next[0]);
-    w.Store(name, next[1]);
+    const Value decayed = w.Decayed(name, options_.weight_decay);
+    // One operator, so that it is one pass over the parameter.
+    const Values change_and_sum = w.Op(
+        "Formula", {decayed, u[i], v[i], w.As(a, dtype), w.As(b, dtype)},
+        {{"formula", "p, u, v, a, b -> d = flush(a * u + b * v); d, p + d"}},
+        2);
+    w.Store(prefix_ + "velocity/" + name, change_and_sum.front());
+    w.Store(name, change_and_sum.back());
   }
 }
 
 NetDef Kfac::DampingNet(const train::Sharding& sharding) const {
   StepWriter w = SideWriter(sharding);
-  LossModel model(w, survey_, blocks_);
+  LossModel model(w, analysis_, blocks_);
   const Values jv = model.Whitened(Parameters(), Velocities(w));
-  const Value ratio = w.Formula(
-      "after, before, slope, curvature -> (after - before) / (slope + 0.5 * "
-      "curvature)",
-      {NormalisedLoss(w, survey_.loss, model),
-       w.State(prefix_ + kLossBlob, kNumber),
-       w.State(prefix_ + kSlopeBlob, kNumber),
-       w.MeansOfBatch({Dot(w, jv, jv)})[0]});
+  const Value actual = w.Op("Sub", {NormalisedLoss(w, analysis_.loss, model),
+                                    w.State(prefix_ + kLossBlob, kNumber)});
+  const Value predicted =
+      w.Formula("slope, curvature -> slope + 0.5 * curvature",
+                {w.State(prefix_ + kSlopeBlob, kNumber),
+                 w.MeansOfBatch({Dot(w, jv, jv)})[0]});
+  const Value ratio = w.Op("Div", {actual, predicted});
+  const Value factor = w.Number(std::pow(0.9, options_.kfac.statistics_period));
   // A ratio that is NaN raises it too.
-  w.Store(prefix_ + kDampingBlob,
-          w.Formula(fmt::format("d, ratio -> f = {}; min(max(ratio > 0.75 ? d "
-                                "* f : ratio >= 0.25 ? d : d / f, {}), {})",
-                                std::pow(0.9, options_.kfac.statistics_period),
-                                kLeastDamping, kMostDamping),
-                    {Damping(w), ratio}));
+  const Value adapted = w.Formula(
+      "d, f, ratio -> ratio > 0.75 ? d * f : ratio >= 0.25 ? d : d / f",
+      {Damping(w), factor, ratio});
+  w.Store(
+      prefix_ + kDampingBlob,
+      w.Op("Clip", {adapted}, {{"min", kLeastDamping}, {"max", kMostDamping}}));
   return w.Finish("damping", {});
 }
 

@@ -7,32 +7,36 @@
 #include <vector>
 
 #include "doppio/workspace/kfac/loss_model.h"
+#include "doppio/workspace/train/update_rule.h"
 
 namespace doppio::kfac {
 
-class Kfac {
+class Kfac final : public train::UpdateRule {
  public:
   // The names of its blobs start with `prefix`.
   Kfac(Workspace& workspace, const NetDef& net,
        const std::vector<std::string>& parameters, std::string prefix,
        const TrainingOptions& options);
 
-  // The net that WriteUpdate's writer must start from.
-  const NetDef& tagged_net() const { return tagged_.net; }
+  const NetDef& net() const override { return tagged_.net; }
+  void WriteUpdate(train::StepWriter& w) const override;
+  std::vector<Trainer::Part> PartsBefore(
+      const train::Sharding& sharding) const override;
+  std::vector<Trainer::Part> PartsAfter(
+      const train::Sharding& sharding) const override;
+  void AfterStep(int64_t step) override;
 
+ private:
   // Moves the factors and diagonals towards this batch's.
   NetDef StatisticsNet(const train::Sharding& sharding) const;
   // Damps and inverts the factors.
   NetDef InversesNet() const;
-  // Stores each parameter's next version.
-  void WriteUpdate(train::StepWriter& w) const;
   // After an update, compares the change of the loss with the predicted one.
   NetDef DampingNet(const train::Sharding& sharding) const;
 
   // Tells of the blocks whose damping the last inversion raised, once for each.
   void ReportRaisedDamping();
 
- private:
   // One that leaves the net's own state, such as running means, and
   // the step's outputs alone.
   train::StepWriter SideWriter(const train::Sharding& sharding) const;
@@ -44,6 +48,18 @@ class Kfac {
                bool inverse = false) const;
   Values Preconditioned(train::StepWriter& w, const Block& block,
                         const Values& gradients) const;
+  // The change of the parameters is step * u + momentum * v, where u is the
+  // preconditioned gradient and v the last change.
+  struct Coefficients {
+    Value step, momentum;
+  };
+  // Those that minimise the quadratic model. `ug` is Dot(u, g).
+  Coefficients AdaptedCoefficients(train::StepWriter& w, LossModel& model,
+                                   const Values& g, const Values& u,
+                                   const Values& v, Value ug) const;
+  // Those of the options, with the step cut to the norm constraint.
+  Coefficients ConstrainedCoefficients(train::StepWriter& w,
+                                       const LossModel& model, Value ug) const;
   Values Velocities(train::StepWriter& w) const;
   Values Parameters() const;
   void Notice(const std::string& text) const;
@@ -52,7 +68,7 @@ class Kfac {
   std::string prefix_;
   TrainingOptions options_;
   TaggedNet tagged_;
-  Survey survey_;
+  NetAnalysis analysis_;
   std::vector<Block> blocks_;
   std::vector<std::string> parameters_;  // In the order of the blocks.
   std::vector<bool> reported_;

@@ -8,18 +8,19 @@ namespace doppio::kfac {
 namespace {
 
 bool Is(const Node& tag, std::string_view distribution) {
-  return StringArgument(tag, "distribution", "") == distribution;
+  return tag.Text("distribution") == distribution;
 }
 
 // A value whose first axis counts the examples.
-Value BatchOf(const Survey& s, const std::vector<Block>& blocks) {
-  const auto tag = std::ranges::find(s.graph.nodes, "LossTag", &Node::type);
-  if (tag != s.graph.nodes.end()) return tag->inputs[0];
+Value BatchOf(const NetAnalysis& net, const std::vector<Block>& blocks) {
+  const auto tag = std::ranges::find(net.graph.nodes, "LossTag", &Node::type);
+  if (tag != net.graph.nodes.end()) return tag->inputs[0];
   for (const Block& block : blocks) {
     if (!block.uses.empty()) return block.uses[0].inputs[0];
   }
-  for (int id = 0; id < s.graph.num_values(); ++id) {
-    if (s.sees_data[id] && s.matters[id] && s.shapes[id].rank() > 0)
+  for (int id = 0; id < net.graph.num_values(); ++id) {
+    if (net.depends_on_data[id] && net.reaches_loss[id] &&
+        net.shapes[id].rank() > 0)
       return {id};
   }
   return {};
@@ -27,29 +28,26 @@ Value BatchOf(const Survey& s, const std::vector<Block>& blocks) {
 
 }  // namespace
 
-LossModel::LossModel(train::StepWriter& w, const Survey& survey,
+LossModel::LossModel(train::StepWriter& w, const NetAnalysis& analysis,
                      const std::vector<Block>& blocks)
-    : w_(w), survey_(survey) {
-  const Value batch = BatchOf(survey, blocks);
+    : w_(w), analysis_(analysis) {
+  const Value batch = BatchOf(analysis, blocks);
   examples_ =
       batch ? w.Op("AlignAt", {w.As(w.Op("Shape", {batch}, {{"axes", {0}}}),
                                     DType::kFloat64)})
-            : w.Op("ConstantFill", {},
-                   {{"value", 1.0}, {"dtype", DType::kFloat64}});
+            : w.Number(1);
   batch_examples_ = batch ? w.CountOfBatch(examples_) : examples_;
   Values weights;
-  for (const Node& node : survey.graph.nodes) {
+  for (const Node& node : analysis.graph.nodes) {
     if (node.type() != "LossTag") continue;
     terms_.push_back({node, {}});
-    const bool sum = StringArgument(node, "reduction", "mean") == "sum";
-    weights.push_back(
-        w.Formula(fmt::format("n -> {}{}", FloatArgument(node, "weight", 1),
-                              sum ? " * n" : ""),
-                  {batch_examples_}));
+    const bool sum = node.Text("reduction") == "sum";
+    weights.push_back(w.Formula(
+        fmt::format("n -> {}{}", node.Float("weight"), sum ? " * n" : ""),
+        {batch_examples_}));
   }
   if (weights.empty()) {
-    const bool averaged =
-        batch && IsAveraged(survey.graph, survey.shapes, batch, survey.loss);
+    const bool averaged = batch && analysis.IsAveraged(batch);
     weights.push_back(
         w.Formula(averaged ? "n -> 1" : "n -> n", {batch_examples_}));
   }
@@ -59,10 +57,10 @@ LossModel::LossModel(train::StepWriter& w, const Survey& survey,
     sizes.push_back(w.Op(
         "AlignAt", {w.As(w.Op("Size", {tag.inputs[0]}), DType::kFloat64)}));
   };
-  for (const Term& term : terms_) add_size(term.tag);
-  const auto last = std::find_if(survey.graph.nodes.rbegin(),
-                                 survey.graph.nodes.rend(), IsLayerTag);
-  if (terms_.empty() && last != survey.graph.nodes.rend()) add_size(*last);
+  for (const TaggedLoss& term : terms_) add_size(term.tag);
+  const auto last = std::find_if(analysis.graph.nodes.rbegin(),
+                                 analysis.graph.nodes.rend(), IsLayerTag);
+  if (terms_.empty() && last != analysis.graph.nodes.rend()) add_size(*last);
   outputs_ = w.Op("Div", {w.Op("Max", sizes), examples_});
   for (size_t i = 0; i < terms_.size(); ++i) {
     terms_[i].root_weight =
@@ -72,11 +70,11 @@ LossModel::LossModel(train::StepWriter& w, const Survey& survey,
   }
 }
 
-Value LossModel::Rows(const Term& term, Value x) {
-  return w_.Op("Flatten", {x}, {{"axis", IntArgument(term.tag, "axis", -1)}});
+Value LossModel::Rows(const TaggedLoss& term, Value x) {
+  return w_.Op("Flatten", {x}, {{"axis", term.tag.Int("axis")}});
 }
 
-Value LossModel::Seed(const Term& term, CurvatureEstimate estimate,
+Value LossModel::Seed(const TaggedLoss& term, CurvatureEstimate estimate,
                       int64_t column) {
   const Value z = term.tag.inputs[0];
   const auto noise = [&](std::string_view type) {
@@ -103,7 +101,7 @@ Value LossModel::Seed(const Term& term, CurvatureEstimate estimate,
   } else {
     // B times random signs, or times one column of the identity.
     if (estimate == CurvatureEstimate::kExact) {
-      const Shape example = survey_.shape(z).From(1);
+      const Shape example = analysis_.shape(z).From(1);
       std::vector<double> unit(example.size());
       unit[column] = 1;
       seed = w_.Op(
@@ -131,12 +129,13 @@ void LossModel::ForEachPass(
     CurvatureEstimate estimate,
     const std::function<void(const Values&, const Values&)>& pass) {
   if (estimate == CurvatureEstimate::kEmpirical) {
-    const Value seed =
-        w_.Op("CastLike", {w_.Op("Div", {examples_, multiple_}), survey_.loss});
-    return pass({survey_.loss}, {w_.Op("ResizeLike", {seed, survey_.loss})});
+    const Value seed = w_.Op(
+        "CastLike", {w_.Op("Div", {examples_, multiple_}), analysis_.loss});
+    return pass({analysis_.loss},
+                {w_.Op("ResizeLike", {seed, analysis_.loss})});
   }
   Values predictions, seeds;
-  for (const Term& term : terms_) {
+  for (const TaggedLoss& term : terms_) {
     const Value z = term.tag.inputs[0];
     if (estimate != CurvatureEstimate::kExact) {
       predictions.push_back(z);
@@ -144,7 +143,7 @@ void LossModel::ForEachPass(
       continue;
     }
     constexpr int64_t kMostPasses = 1024;
-    const int64_t outputs = survey_.shape(z).From(1).size();
+    const int64_t outputs = analysis_.shape(z).From(1).size();
     DOPPIO_ENFORCE(outputs <= kMostPasses,
                    "exact curvature takes a backward pass for each of {} "
                    "outputs; the limit is {}",
@@ -158,7 +157,7 @@ void LossModel::ForEachPass(
 Values LossModel::Whitened(const Values& parameters, const Values& direction) {
   // The backward pass is J' z, so its derivative by z, along v, is J v.
   Values predictions, dummies, of, along;
-  for (const Term& term : terms_) {
+  for (const TaggedLoss& term : terms_) {
     predictions.push_back(term.tag.inputs[0]);
     dummies.push_back(w_.Op("FillLike", {predictions.back()}));
   }
@@ -173,7 +172,7 @@ Values LossModel::Whitened(const Values& parameters, const Values& direction) {
 
   Values whitened;
   for (size_t i = 0; i < terms_.size(); ++i) {
-    const Term& term = terms_[i];
+    const TaggedLoss& term = terms_[i];
     Value v = pushed[i] ? pushed[i] : dummies[i];
     if (Is(term.tag, "categorical")) {
       const Value p = w_.Op("Softmax", {Rows(term, predictions[i])});

@@ -16,8 +16,8 @@ namespace doppio::kfac {
 
 class LossModel {
  public:
-  // The writer's graph must start as the survey's.
-  LossModel(train::StepWriter& w, const Survey& survey,
+  // The writer's graph must start as that of `analysis`.
+  LossModel(train::StepWriter& w, const NetAnalysis& analysis,
             const std::vector<Block>& blocks);
 
   // These are float64 scalars, and concern the whole batch, not a shard.
@@ -37,18 +37,19 @@ class LossModel {
   Values Whitened(const Values& parameters, const Values& direction);
 
  private:
-  struct Term {
+  struct TaggedLoss {
     Node tag;
     Value root_weight;
   };
 
-  Value Seed(const Term& term, CurvatureEstimate estimate, int64_t column);
-  Value Rows(const Term& term, Value x);
+  Value Seed(const TaggedLoss& term, CurvatureEstimate estimate,
+             int64_t column);
+  Value Rows(const TaggedLoss& term, Value x);
   Value RowSums(Value x) { return w_.Op("ReduceSum", {x}, {{"axes", {1}}}); }
 
   train::StepWriter& w_;
-  const Survey& survey_;
-  std::vector<Term> terms_;
+  const NetAnalysis& analysis_;
+  std::vector<TaggedLoss> terms_;
   Value examples_;  // In this rank's shard.
   Value batch_examples_, multiple_, outputs_;
 };

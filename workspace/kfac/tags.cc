@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "doppio/workspace/kfac/blocks.h"
+#include "doppio/workspace/kfac/find_tags.h"
 #include "doppio/workspace/train/parameters.h"
 
 namespace doppio {
@@ -57,8 +58,8 @@ class Inserter {
 void SeparateActivations(Graph& graph) {
   Inserter inserter(graph);
   inserter.Rebuild([&](const Node& node) {
-    std::string activation = StringArgument(node, "activation", "none");
-    if (activation == "none") return;
+    std::string activation(node.Text("activation"));
+    if (activation.empty() || activation == "none") return;
     graph.nodes.back().args = node.args.Without("activation");
     graph.nodes.back().is_original = false;
     activation[0] = std::toupper(activation[0], std::locale::classic());
@@ -108,7 +109,7 @@ TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
   kfac::SeparateActivations(graph);
 
   TaggedNet tagged;
-  const kfac::Survey before(graph, workspace, loss, parameters);
+  const kfac::NetAnalysis before(graph, workspace, loss, parameters);
   std::vector<kfac::NewTag> tags = kfac::FindLayers(before);
   if (std::ranges::count(graph.nodes, "LossTag", &Node::type) == 0) {
     std::ranges::move(kfac::FindLosses(before, tagged.untagged_loss),

@@ -30,14 +30,16 @@ struct DOPPIO_EXPORT CurvatureBlock {
 
 struct TaggedNet {
   NetDef net;
-  // Each parameter that would be trained is in just one.
+  // Each parameter that would be trained is in exactly one.
   std::vector<CurvatureBlock> blocks;
   // Why it has no LossTag, if so.
   std::string untagged_loss;
 };
 
 // Adds the tags that the net lacks; those that it has win. The workspace must
-// hold the parameters and a batch, on which the net is run without changing it.
+// hold the parameters and a batch. It is only read, so several threads may call
+// this while nobody changes it. Throws if the net's own tags contradict each
+// other, or if the loss depends on no parameter that may be trained.
 DOPPIO_EXPORT TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
                                const std::string& loss,
                                const std::vector<std::string>& frozen = {});

@@ -15,9 +15,7 @@ struct Gradient {
 
 // Whether it spreads values over the first axis of a table, and no other.
 bool FillsRows(const Node& node) {
-  const Argument* axis = node.args.Find("axis");
-  return node.type() == "SparseToDense" &&
-         (!axis || *axis == Argument("axis", 0));
+  return node.type() == "SparseToDense" && node.Int("axis") == 0;
 }
 
 // All ranks' rows, so that the others of the table stay as they are.
@@ -93,24 +91,20 @@ void Update(StepWriter& w, const std::string& name, Gradient gradient,
     inputs.push_back(w.graph.Read(prefix + kOwnSteps));
     args.Set({"beta1", options.momentum.value_or(0.9)});
   }
-  const Values next =
-      w.graph.Op(fmt::format("{}{}", gradient.rows ? "Sparse" : "",
-                             adam ? "Adam" : "Adagrad"),
-                 inputs, args, static_cast<int>(blobs.size()));
+  const Values next = w.Op(fmt::format("{}{}", gradient.rows ? "Sparse" : "",
+                                       adam ? "Adam" : "Adagrad"),
+                           inputs, args, static_cast<int>(blobs.size()));
   for (size_t i = 0; i < blobs.size(); ++i) w.Store(blobs[i], next[i]);
 }
 
 }  // namespace
 
-void WriteFirstOrderUpdate(StepWriter& w,
-                           const std::vector<std::string>& parameters,
-                           const std::string& prefix,
-                           const TrainingOptions& options) {
-  const std::vector<Gradient> gradients = GradientsOf(w, parameters, options);
+void FirstOrderRule::WriteUpdate(StepWriter& w) const {
+  const std::vector<Gradient> gradients = GradientsOf(w, parameters_, options_);
   for (const Gradient& gradient : gradients)
-    w.graph.Op("EnforceFinite", {gradient.values}, {}, 0);
-  for (size_t i = 0; i < parameters.size(); ++i)
-    Update(w, parameters[i], gradients[i], prefix, options);
+    w.Op("EnforceFinite", {gradient.values}, {}, 0);
+  for (size_t i = 0; i < parameters_.size(); ++i)
+    Update(w, parameters_[i], gradients[i], prefix_, options_);
 }
 
 }  // namespace doppio::train

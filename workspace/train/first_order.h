@@ -4,19 +4,33 @@
 #define DOPPIO_WORKSPACE_TRAIN_FIRST_ORDER_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "doppio/workspace/train/options.h"
-#include "doppio/workspace/train/step_writer.h"
+#include "doppio/workspace/train/update_rule.h"
 
 namespace doppio::train {
 
-// Stores each parameter's next version, and the optimizer's state, whose names
-// start with `prefix`.
-void WriteFirstOrderUpdate(StepWriter& w,
-                           const std::vector<std::string>& parameters,
-                           const std::string& prefix,
-                           const TrainingOptions& options);
+// SGD, Adam or Adagrad.
+class FirstOrderRule final : public UpdateRule {
+ public:
+  // The names of its blobs start with `prefix`.
+  FirstOrderRule(NetDef net, std::vector<std::string> parameters,
+                 std::string prefix, TrainingOptions options)
+      : net_(std::move(net)),
+        parameters_(std::move(parameters)),
+        prefix_(std::move(prefix)),
+        options_(std::move(options)) {}
+
+  const NetDef& net() const override { return net_; }
+  void WriteUpdate(StepWriter& w) const override;
+
+ private:
+  NetDef net_;
+  std::vector<std::string> parameters_;
+  std::string prefix_;
+  TrainingOptions options_;
+};
 
 }  // namespace doppio::train
 

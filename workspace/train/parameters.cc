@@ -4,6 +4,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/graph/analysis.h"
 
 namespace doppio::train {
 
@@ -13,35 +14,25 @@ std::vector<std::string> TrainableParameters(
   DOPPIO_ENFORCE(graph.Last(loss),
                  "the net has no blob \"{}\" to be the loss{}", loss,
                  Suggestion(loss, graph.names));
-  std::vector<bool> matters(graph.num_values()), fixed(graph.num_values());
+  std::vector<bool> fixed(graph.num_values());
   for (const std::string& name : frozen) {
     DOPPIO_ENFORCE(graph.Fed(name),
                    "the net has no parameter \"{}\" to freeze{}", name,
                    Suggestion(name, workspace.Names()));
     fixed[graph.Fed(name).id] = true;
   }
-  matters[graph.Last(loss).id] = true;
-  for (size_t n = graph.nodes.size(); n-- > 0;) {
-    const Node& node = graph.nodes[n];
-    const Schema& schema = node.kind->schema;
-    bool flows = false;
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      flows |= node.outputs[i] && matters[node.outputs[i].id] &&
-               !schema.output(i).Is(kNoGradient);
-    }
-    for (size_t i = 0; flows && i < node.inputs.size(); ++i) {
-      const Port& port = schema.input(i);
-      if (!node.inputs[i] || port.Is(kNoGradient)) continue;
-      matters[node.inputs[i].id] = true;
-      if (node.type() == "SpatialBN" &&
-          (port.name == "mean" || port.name == "var"))
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] && node.schema().input(i).Is(kRunningStatistic))
         fixed[node.inputs[i].id] = true;
     }
   }
+  const std::vector<bool> reaches_loss =
+      Ancestors(graph, {graph.Last(loss)}, Edges::kGradients);
   std::vector<std::string> parameters;
   for (int id = 0; id < graph.num_values(); ++id) {
     const std::string& name = graph.names[id];
-    if (!matters[id] || fixed[id] || graph.Fed(name) != Value{id} ||
+    if (!reaches_loss[id] || fixed[id] || graph.Fed(name) != Value{id} ||
         graph.Last(name) != Value{id})
       continue;
     const Blob* blob = workspace.FindBlob(name);

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/graph/analysis.h"
-#include "doppio/workspace/kfac/survey.h"
+#include "doppio/workspace/train/probe.h"
 
 namespace doppio::train {
 namespace {
@@ -42,10 +41,20 @@ std::vector<double> NumbersIn(const Tensor& tensor) {
 template <class Visit>
 void ForOperands(const Node& node, const Visit& visit) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Port& port = node.kind->schema.input(i);
+    const Port& port = node.schema().input(i);
     if (node.inputs[i] && !port.Is(kShapeOnly) && !port.Is(kValue))
       visit(node.inputs[i]);
   }
+}
+
+// The graph without the inputs that only say what shape a result has.
+Graph WithoutShapeArguments(Graph graph) {
+  for (Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.schema().input(i).Is(kValue)) node.inputs[i] = {};
+    }
+  }
+  return graph;
 }
 
 class TotalFinder {
@@ -67,7 +76,7 @@ class TotalFinder {
     AddCounts();
     Values values;
     for (const RowTotal& total : totals_) values.push_back(total.value);
-    const std::vector<Tensor> samples = kfac::Evaluate(graph_, once_, values);
+    const std::vector<Tensor> samples = Evaluate(graph_, once_, values);
     for (size_t i = 0; i < totals_.size(); ++i) {
       totals_[i].dtype = samples[i].dtype();
       totals_[i].feeds_rows = roles_[values[i].id].feeds_rows;
@@ -88,8 +97,8 @@ class TotalFinder {
   };
 
   void MarkRows() {
-    const std::vector<Shape> small = kfac::ShapesOf(graph_, once_),
-                             large = kfac::ShapesOf(graph_, twice_);
+    const std::vector<Shape> small = ShapesOf(graph_, once_),
+                             large = ShapesOf(graph_, twice_);
     for (const std::string& name : options_.sharded) {
       if (const Value fed = graph_.Fed(name))
         roles_[fed.id].source = Role::kRows;
@@ -110,7 +119,7 @@ class TotalFinder {
         // A mask may have left no row.
         const bool has_rows = small[id] != large[id] || small[id].size() == 0;
         roles_[id].source = has_rows ? Role::kRows
-                            : node.kind->schema.output(i).Is(kShapeOnly)
+                            : node.schema().output(i).Is(kShapeOnly)
                                 ? Role::kExtents
                                 : source;
         roles_[id].pairs_rows = large[id].size() > 2 * small[id].size();
@@ -119,26 +128,35 @@ class TotalFinder {
   }
 
   void MarkNeeded() {
-    std::vector<std::string> wanted = options_.net.outputs;
-    wanted.push_back(options_.loss);
-    for (const std::string& name : wanted) {
-      if (const Value last = graph_.Last(name))
-        roles_[last.id].needed = roles_[last.id].meets_totals = true;
+    Values wanted = {graph_.Last(options_.loss)};
+    for (const std::string& name : options_.net.outputs)
+      wanted.push_back(graph_.Last(name));
+    for (const Value value : wanted) {
+      if (value) roles_[value.id].meets_totals = true;
     }
-    for (const Node& node : graph_.nodes | std::views::reverse) {
+    const Graph operands = WithoutShapeArguments(graph_);
+    const std::vector<bool> needed =
+        Ancestors(operands, wanted, Edges::kElements);
+    Values read_by_rows;
+    for (const Node& node : graph_.nodes) {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
-        if (!node.outputs[i] || node.kind->schema.output(i).Is(kShapeOnly))
+        const Value output = node.outputs[i];
+        if (!output || !needed[output.id] ||
+            node.schema().output(i).Is(kShapeOnly))
           continue;
-        const Role output = roles_[node.outputs[i].id];
-        if (!output.needed) continue;
+        const auto source = roles_[output.id].source;
         ForOperands(node, [&](Value input) {
-          Role& role = roles_[input.id];
-          role.needed = true;
-          role.feeds_rows |= output.feeds_rows || output.source == Role::kRows;
-          role.meets_rows |= output.source == Role::kRows;
-          role.meets_totals |= output.source == Role::kTotals;
+          roles_[input.id].meets_rows |= source == Role::kRows;
+          roles_[input.id].meets_totals |= source == Role::kTotals;
+          if (source == Role::kRows) read_by_rows.push_back(input);
         });
       }
+    }
+    const std::vector<bool> feeds_rows =
+        Ancestors(operands, read_by_rows, Edges::kElements);
+    for (size_t id = 0; id < roles_.size(); ++id) {
+      roles_[id].needed = needed[id];
+      roles_[id].feeds_rows = feeds_rows[id];
     }
   }
 
@@ -160,9 +178,7 @@ class TotalFinder {
       if (roles_[output.id].pairs_rows)
         Refuse(node, "it pairs the batch's rows with one another");
       if (roles_[output.id].source != Role::kTotals) continue;
-      const auto& tell = node.kind->schema.output(i).aggregation;
-      const Aggregation how =
-          tell ? tell(node.kind->Create(node.args).get()) : Aggregation();
+      const Aggregation how = AggregationOf(node, i);
       if (how.kind == Aggregation::kOther) {
         // Running statistics are averaged after each step.
         if (graph_.Fed(graph_.names[output.id])) continue;
@@ -188,8 +204,8 @@ class TotalFinder {
     }
     const std::vector<int> producers = Producers(graph_);
     std::ranges::sort(extents, {}, [&](Value v) { return producers[v.id]; });
-    const std::vector<Tensor> small = kfac::Evaluate(graph_, once_, extents),
-                              large = kfac::Evaluate(graph_, twice_, extents);
+    const std::vector<Tensor> small = Evaluate(graph_, once_, extents),
+                              large = Evaluate(graph_, twice_, extents);
     enum Extent { kConstant, kOfShard, kOfBatch };
     std::vector<Extent> kinds(graph_.num_values());
     for (size_t i = 0; i < extents.size(); ++i) {
@@ -228,8 +244,8 @@ class TotalFinder {
     for (const RowTotal& total : totals_)
       summands.push_back(total.Summands(graph, total.value)[0]);
     const auto on = [&](std::initializer_list<int64_t> firsts) {
-      return kfac::Evaluate(
-          graph, Rows(workspace_, options_.sharded, firsts, half_), summands);
+      return Evaluate(graph, Rows(workspace_, options_.sharded, firsts, half_),
+                      summands);
     };
     const std::vector<Tensor> first = on({0}), second = on({half_}),
                               both = on({0, half_});
@@ -259,6 +275,11 @@ class TotalFinder {
 };
 
 }  // namespace
+
+Aggregation AggregationOf(const Node& node, size_t output) {
+  const auto& rule = node.schema().output(output).aggregation;
+  return rule ? rule(node.kind->Create(node.args).get()) : Aggregation();
+}
 
 Values RowTotal::Summands(Graph& graph, Value own) const {
   const auto wide = [&](Value x) {

@@ -11,6 +11,9 @@
 
 namespace doppio::train {
 
+// What the schema says of that output, given the node's arguments.
+Aggregation AggregationOf(const Node& node, size_t output);
+
 // A sum or a mean over the rows. A count of them is a sum.
 struct RowTotal {
   // Appends what adds up over the parts of a batch, in float64: a sum itself,

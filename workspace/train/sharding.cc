@@ -12,31 +12,27 @@ namespace {
 
 // Appends what makes the whole batch's total from `own`, the shard's.
 Value WholeTotal(Graph& graph, const RowTotal& total, Value own) {
-  const auto op = [&](std::string_view type, const Values& inputs) {
-    return graph.Op(type, inputs);
-  };
-  const auto formula = [&](std::string_view text, const Values& inputs) {
-    return graph.Op("Formula", inputs, {{"formula", text}});
-  };
   // Unless the total feeds the rows, its gradient is the same on every rank and
   // needs no message.
   Values estimates, message = {graph.Read(kShardWeightBlob)};
   for (const Value summand : total.Summands(graph, own)) {
-    estimates.push_back(op("Mul", {summand, graph.Read(kShardScaleBlob)}));
+    estimates.push_back(
+        graph.Op("Mul", {summand, graph.Read(kShardScaleBlob)}));
     message.push_back(total.feeds_rows
                           ? estimates.back()
-                          : op("StopGradient", {estimates.back()}));
+                          : graph.Op("StopGradient", {estimates.back()}));
   }
   Values wholes = graph.Op("WeightedAllreduce", message, {},
                            static_cast<int>(estimates.size()));
   for (size_t i = 0; i < wholes.size() && !total.feeds_rows; ++i) {
-    wholes[i] = formula("all, own, held -> all + (own - held)",
-                        {wholes[i], estimates[i], message[i + 1]});
+    wholes[i] = graph.Formula("all, own, held -> all + (own - held)",
+                              {wholes[i], estimates[i], message[i + 1]});
   }
   const Value whole =
-      total.terms ? formula("sum, count -> count ? sum / count : 0", wholes)
-                  : wholes[0];
-  return IsFloat(total.dtype) ? whole : formula("x -> round(x)", {whole});
+      total.terms
+          ? graph.Formula("sum, count -> count ? sum / count : 0", wholes)
+          : wholes[0];
+  return IsFloat(total.dtype) ? whole : graph.Formula("x -> round(x)", {whole});
 }
 
 }  // namespace
@@ -65,8 +61,7 @@ void Sharding::ShareTotals(Graph& graph) const {
       if (std::ranges::count(node.outputs, total.value) == 0) continue;
       const Value own = graph.NewValue();
       std::ranges::replace(graph.nodes[position].outputs, total.value, own);
-      graph.Op("Cast", {WholeTotal(graph, total, own)}, {{"to", total.dtype}},
-               1);
+      graph.Op("Cast", {WholeTotal(graph, total, own)}, {{"to", total.dtype}});
       graph.nodes.back().outputs[0] = total.value;
     }
   }

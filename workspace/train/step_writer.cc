@@ -72,7 +72,7 @@ Values StepWriter::Allreduce(Value weight, Values tensors) {
   const int count = static_cast<int>(tensors.size());
   if (count == 0) return {};
   tensors.insert(tensors.begin(), weight);
-  return graph.Op("WeightedAllreduce", tensors, {}, count);
+  return Op("WeightedAllreduce", tensors, {}, count);
 }
 
 Values StepWriter::MeansOfBatch(const Values& means) {

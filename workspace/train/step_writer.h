@@ -18,19 +18,18 @@ inline constexpr char kStepBlob[] = "doppio/step";  // int64 [1]
 inline constexpr char kRateBlob[] =
     "doppio/learning_rate";  // A float64 scalar.
 
-class StepWriter {
+class StepWriter final : public GraphWriter {
  public:
+  // The workspace must outlive it.
   StepWriter(Workspace& workspace, const NetDef& model,
              const Sharding& sharding = {});
 
-  Value Op(std::string_view type, const Values& inputs,
-           const Arguments& args = {}) {
-    return graph.Op(type, inputs, args);
-  }
-  Value Formula(std::string_view formula, const Values& inputs) {
-    return Op("Formula", inputs, {{"formula", formula}});
-  }
   Value As(Value x, DType dtype) { return Op("Cast", {x}, {{"to", dtype}}); }
+  // A float64 scalar.
+  Value Number(double value) {
+    return Op("ConstantFill", {},
+              {{"value", value}, {"dtype", DType::kFloat64}});
+  }
 
   // A blob of the optimizer's, which starts as zeros of this type, or as given.
   Value State(const std::string& name, const TensorType& type);
@@ -66,6 +65,10 @@ class StepWriter {
   Graph graph;
 
  private:
+  Values Append(std::string_view type, const Values& inputs,
+                const Arguments& args, int count) override {
+    return graph.Op(type, inputs, args, count);
+  }
   Values Allreduce(Value weight, Values tensors);
 
   Workspace& workspace_;

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/distributed/world.h"
-#include "doppio/workspace/kfac/kfac.h"
-#include "doppio/workspace/train/first_order.h"
+#include "doppio/workspace/train/non_finite.h"
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
-#include "doppio/workspace/train/step_writer.h"
+#include "doppio/workspace/train/update_rule.h"
 
 namespace doppio {
 namespace {
@@ -29,8 +29,17 @@ double NumberIn(const Tensor& tensor) {
   return number;
 }
 
-bool IsDue(int64_t step, int64_t period) {
-  return step < period || step % period == 0;
+double DefaultRate(const TrainingOptions& options) {
+  switch (options.optimizer) {
+    case Optimizer::kAdam:
+      return 0.001;
+    case Optimizer::kKfac:
+      return options.kfac.adapt_rate ? 1 : 0.1;
+    case Optimizer::kSgd:
+    case Optimizer::kAdagrad:
+      break;
+  }
+  return 0.01;
 }
 
 void CheckOptions(const TrainingOptions& options) {
@@ -44,47 +53,6 @@ void CheckOptions(const TrainingOptions& options) {
   check("length for clipping", options.clip, INFINITY);
   DOPPIO_ENFORCE(options.optimizer != Optimizer::kAdagrad || !options.momentum,
                  "Adagrad has no momentum");
-}
-
-// Replays a net an operator at a time, without changing the workspace, and
-// names the first blob that is not finite and leads to a guard.
-std::string FirstFault(const Workspace& workspace, const NetDef& net,
-                       NetOptions options) {
-  // The other ranks may stop sooner.
-  const distributed::Alone alone;
-  Workspace replay(&workspace);
-  options.outputs.clear();
-  const Graph graph = ToGraph(net, workspace.registry());
-  std::vector<std::string> causes(graph.num_values());
-  for (const Node& node : graph.nodes) {
-    const auto spoilt = [&](Value value) {
-      const Blob* blob =
-          value ? replay.FindBlob(graph.names[value.id]) : nullptr;
-      if (!blob || !IsFloat(blob->tensor().dtype())) return false;
-      const Tensor numbers =
-          blob->tensor().To(HostMemory()).Cast(DType::kComplex128);
-      return !std::ranges::all_of(
-          numbers.values<Complex128>(), [](Complex128 z) {
-            return std::isfinite(z.real()) && std::isfinite(z.imag());
-          });
-    };
-    std::string cause;
-    for (const Value input : node.inputs) {
-      if (!cause.empty() || !input) continue;
-      const std::string& name = graph.names[input.id];
-      cause = graph.Fed(name) == input && spoilt(input)
-                  ? fmt::format("\"{}\" holds NaN or an infinity", name)
-                  : causes[input.id];
-    }
-    if (node.type() == "EnforceFinite" && !cause.empty()) return cause;
-    replay.Run(net.op(node.origin), options);
-    if (cause.empty())
-      cause = graph.Place(node) + " is the first to give NaN or an infinity";
-    for (const Value output : node.outputs) {
-      if (spoilt(output)) causes[output.id] = cause;
-    }
-  }
-  return "";
 }
 
 // Each rank's running statistics have followed its own rows.
@@ -108,7 +76,7 @@ struct Trainer::State {
   std::vector<std::string> parameters = {};
   std::vector<Part> parts = {};
   std::vector<Net> nets = {};
-  std::optional<kfac::Kfac> kfac = {};
+  std::unique_ptr<train::UpdateRule> rule = {};
   Tensor rate = Tensor::Scalar(0.0);
   Tensor random_state = {};
   bool is_sharded = false;
@@ -124,12 +92,7 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
     : state_(new State{workspace, given}) {
   TrainingOptions& options = state_->options;
   CheckOptions(options);
-  constexpr double kDefaultRates[] = {0.01, 0.001, 0.01, 0.1};
-  const bool second_order = options.optimizer == Optimizer::kKfac;
-  if (second_order && options.kfac.adapt_rate && !options.learning_rate)
-    options.learning_rate = 1;
-  options.learning_rate = options.learning_rate.value_or(
-      kDefaultRates[static_cast<int>(options.optimizer)]);
+  if (!options.learning_rate) options.learning_rate = DefaultRate(options);
   const bool sharded =
       !options.sharded.empty() && distributed::World().size > 1;
   if (sharded) distributed::BroadcastState(workspace);
@@ -141,26 +104,22 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
   if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
 
-  std::vector<Part>& parts = state_->parts;
-  std::optional<kfac::Kfac>& kfac = state_->kfac;
   state_->parameters =
       train::TrainableParameters(ToGraph(net, workspace.registry()), workspace,
                                  options.loss, options.frozen);
   const std::string prefix =
       train::ClaimOptimizerState(workspace, state_->parameters, options);
   state_->own_steps_blob = prefix + train::kOwnSteps;
-  if (second_order)
-    kfac.emplace(workspace, net, state_->parameters, prefix, options);
-  const NetDef& tagged = kfac ? kfac->tagged_net() : net;
+  state_->rule = train::MakeUpdateRule(workspace, net, state_->parameters,
+                                       prefix, options);
+  const train::UpdateRule& rule = *state_->rule;
   const train::Sharding sharding =
-      sharded ? train::Sharding(workspace, tagged, options) : train::Sharding();
-  if (kfac) {
-    parts.push_back(
-        {kfac->StatisticsNet(sharding), options.kfac.statistics_period});
-    parts.push_back({kfac->InversesNet(), options.kfac.inverse_period});
-  }
+      sharded ? train::Sharding(workspace, rule.net(), options)
+              : train::Sharding();
+  std::vector<Part>& parts = state_->parts;
+  parts = rule.PartsBefore(sharding);
 
-  train::StepWriter w(workspace, tagged, sharding);
+  train::StepWriter w(workspace, rule.net(), sharding);
   std::vector<std::string> outputs = train::StateBlobs(w.graph);
   if (sharded) AverageState(w, outputs, workspace);
   outputs.push_back(options.loss);
@@ -170,15 +129,12 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   const TensorType counter = {DType::kInt64, {1}};
   const Value step = w.State(kStepBlob, counter),
               own_step = w.State(state_->own_steps_blob, counter);
-  w.graph.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
-  kfac ? kfac->WriteUpdate(w)
-       : train::WriteFirstOrderUpdate(w, state_->parameters, prefix, options);
+  w.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
+  rule.WriteUpdate(w);
   w.Store(kStepBlob, w.Op("Iter", {step}));
   w.Store(state_->own_steps_blob, w.Op("Iter", {own_step}));
   parts.push_back({w.Finish("step", outputs)});
-  if (kfac && options.kfac.adapt_damping)
-    parts.push_back(
-        {kfac->DampingNet(sharding), options.kfac.statistics_period});
+  std::ranges::move(rule.PartsAfter(sharding), std::back_inserter(parts));
 
   for (const Part& part : parts)
     state_->nets.emplace_back(workspace, part.def, options.net);
@@ -194,27 +150,27 @@ double Trainer::Step(double rate_factor) {
   s.workspace.Feed(kRateBlob, s.rate);
   const int64_t step = s.Count(s.own_steps_blob);
   for (size_t i = 0; i < s.parts.size(); ++i) {
-    if (!IsDue(step, s.parts[i].period)) continue;
+    if (!train::IsDue(step, s.parts[i].period)) continue;
     s.random_state = s.workspace.Get(kRandomStateBlob);
     try {
       s.nets[i].Run();
     } catch (Error& error) {
       s.workspace.Feed(kRandomStateBlob, s.random_state);
-      if (std::string_view(error.what()).find("is not finite") !=
-          std::string_view::npos) {
+      if (error.code() == ErrorCode::kNotFinite) {
         std::string cause =
-            FirstFault(s.workspace, s.parts[i].def, s.options.net);
+            train::CauseOfNonFinite(s.workspace, s.parts[i].def, s.options.net);
         if (cause.empty() && s.is_sharded) cause = "another rank has the cause";
-        if (!cause.empty())
-          error = Error("the loss or its gradient is not finite: " + cause);
+        if (!cause.empty()) {
+          error = Error("the loss or its gradient is not finite: " + cause,
+                        ErrorCode::kNotFinite);
+        }
       }
       const int64_t of_others = steps() - s.Count(s.own_steps_blob);
       error.AddContext(fmt::format("step {}", of_others + step + 1));
       throw;
     }
   }
-  if (s.kfac && IsDue(step, s.options.kfac.inverse_period))
-    s.kfac->ReportRaisedDamping();
+  s.rule->AfterStep(step);
   return NumberIn(s.workspace.Get(s.options.loss));
 }
 

@@ -17,7 +17,8 @@ namespace doppio {
 // it. All its state is in that workspace, in blobs named "doppio/...". A new
 // Trainer with an earlier one's optimizer, loss and parameters goes on from
 // where that one stopped. Any other starts a state of its own, so several may
-// take turns.
+// take turns. A Trainer is for one thread at a time, and during its calls no
+// other thread may use the workspace.
 class DOPPIO_EXPORT Trainer {
  public:
   // One of the nets of ordinary operators that make up a step.
@@ -30,7 +31,7 @@ class DOPPIO_EXPORT Trainer {
 
   // The workspace must hold the parameters, and for K-FAC a first batch. To
   // train on shards it must hold a whole batch, and gets rank 0's parameters
-  // and state.
+  // and state. The net and the options are copied.
   Trainer(Workspace& workspace, const NetDef& net,
           const TrainingOptions& options);
   Trainer(Trainer&&) noexcept;
@@ -38,7 +39,8 @@ class DOPPIO_EXPORT Trainer {
 
   // Trains on the batch that has been fed, at the learning rate times
   // `rate_factor`, and returns the loss before the update. If that or a
-  // gradient is not finite it changes nothing, and throws naming the cause.
+  // gradient is not finite it changes nothing, and throws an Error with the
+  // code kNotFinite that names the cause.
   double Step(double rate_factor = 1);
 
   // With those of all other trainers in this workspace.

@@ -133,6 +133,18 @@ TEST_F(Linear, CatchesAnInfiniteGradientOfAFiniteLoss) {
   ExpectWeights(1, 1);
 }
 
+TEST_F(Linear, ANonFiniteStepHasItsOwnErrorCode) {
+  workspace_.Feed("x", Tensor::Of<double>({2}, {NAN, 0}));
+  Trainer trainer(workspace_, net_, {.loss = "loss"});
+  try {
+    trainer.Step();
+    FAIL() << "the step succeeded";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::kNotFinite);
+    EXPECT_THAT(error.cause(), HasSubstr("\"x\" holds NaN"));
+  }
+}
+
 TEST_F(Linear, ChoosesParameters) {
   workspace_.FeedParameter("x", workspace_.Fetch("x"));
   workspace_.FeedParameter("unused", Tensor::Scalar(1.0));
