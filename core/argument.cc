@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "doppio/core/internal/text.h"
@@ -89,10 +90,13 @@ std::string Argument::ToString() const {
 }
 
 bool Argument::operator==(const Argument& other) const {
+  if (data_ == other.data_) return true;
+  const auto bits = [](double x) { return std::bit_cast<uint64_t>(x); };
   return name() == other.name() && kind() == other.kind() &&
          is_list() == other.is_list() && ints() == other.ints() &&
-         floats() == other.floats() && strings() == other.strings() &&
-         net() == other.net() && (!tensor() || *tensor() == *other.tensor());
+         std::ranges::equal(floats(), other.floats(), {}, bits, bits) &&
+         strings() == other.strings() && net() == other.net() &&
+         (!tensor() || *tensor() == *other.tensor());
 }
 
 Arguments::Arguments() = default;

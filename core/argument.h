@@ -54,7 +54,7 @@ class DOPPIO_EXPORT Argument {
 
   // The value for a message or a manual: 3, 0.5, "NCHW", [1, 2].
   std::string ToString() const;
-  // Tensors are compared by value and nets by identity.
+  // Numbers and tensors are compared bit for bit, and nets by identity.
   bool operator==(const Argument& other) const;
 
  private:
@@ -79,7 +79,7 @@ class DOPPIO_EXPORT Arguments {
   [[nodiscard]] Arguments With(const Argument& argument) const;
   [[nodiscard]] Arguments Without(std::string_view name) const;
 
-  // Equal for equal arguments, in any order. It tells 0 from -0.
+  // Equal for equal arguments, in any order.
   size_t Hash() const;
   bool empty() const { return list_.empty(); }
   auto begin() const { return list_.begin(); }

@@ -5,11 +5,11 @@
 
 namespace doppio {
 
-// Where a kernel runs.
+// Where a kernel runs. It owns nothing, and an operator passes it on as it is.
 struct Context {
   const Device* device = &CpuDevice();
-  int threads = 1;
-  // In Run on an accelerator, and otherwise null.
+  int threads = 1;  // At least 1.
+  // In Run on an accelerator, and otherwise null. Only kernels use it.
   kernels::Stream* stream = nullptr;
 
   // For a kernel called from the body of a parallel loop.

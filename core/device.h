@@ -18,7 +18,9 @@ class Stream;
 // Selects a column of the kernel table. On arm64 the baseline is NEON.
 enum class InstructionSet { kBaseline, kAvx2, kAvx512 };
 
-// A memory space and a set of kernels.
+// A memory space and a set of kernels. Devices are told apart by their
+// addresses, so pass on references and not copies. One must not change once a
+// net uses it.
 struct Device {
   std::string name;
   std::string description;
@@ -37,6 +39,9 @@ struct Device {
   }
 };
 
+// The functions below are safe from several threads, and the devices that they
+// give last as long as the process.
+
 // The devices that work here. The first is "cpu", the best instruction set
 // present; each lesser one follows as a device of its own. "cuda" is among them
 // only once FindDevice has found it.
@@ -45,9 +50,11 @@ DOPPIO_EXPORT std::vector<const Device*> Devices();
 // Throws if there is no such device here. Asking for "cuda" loads its module.
 DOPPIO_EXPORT const Device& FindDevice(std::string_view name);
 
+// The first of Devices().
 DOPPIO_EXPORT const Device& CpuDevice();
 
-// Adds to Devices(). `device` must outlive every use of the library.
+// Adds to Devices(). `device` must outlive every use of the library. Throws if
+// its name is taken.
 DOPPIO_EXPORT void RegisterDevice(const Device& device);
 
 }  // namespace doppio

@@ -1,4 +1,5 @@
-// How the executor calls an operator whose C++ type it does not know.
+// How an operator is called without its C++ type. Operators use BlobOperands;
+// the rest is here because Registry::Add is a template that needs it.
 
 #ifndef DOPPIO_CORE_OPERANDS_H_
 #define DOPPIO_CORE_OPERANDS_H_
@@ -34,6 +35,7 @@ struct Operands {
 
 // What RunOnBlobs gets. It is for operators whose results no shape rule can
 // foretell or that handle other things than tensors: If, Load, CreateMutex.
+// It owns nothing, and is valid during that call alone.
 struct BlobOperands {
   Context context;
   Workspace* workspace;

@@ -41,9 +41,10 @@ class DOPPIO_EXPORT Registry {
     Add<Op, float, double, Complex64, Complex128>(name, std::move(prototype));
   }
 
-  // Adds an operator, or takes the place of the one with its name.
+  // OperatorKind is the library's own type. A program needs these only to ask
+  // whether a name is registered. Replace adds an operator, or takes the place
+  // of the one with its name, which no graph or net may still use.
   void Replace(OperatorKind kind);
-
   const OperatorKind* Find(std::string_view name) const;  // Null if unknown.
   const OperatorKind& Get(std::string_view name) const;   // Throws if unknown.
   // Sorted, and without the operators that only passes may emit.

@@ -91,17 +91,22 @@ Argument FromProto(const ArgumentDef& def) {
 ArgumentDef ToProto(const Argument& argument) {
   ArgumentDef def;
   def.set_name(argument.name());
-  const bool list = argument.is_list();
-  for (const int64_t i : argument.ints()) list ? def.add_ints(i) : def.set_i(i);
-  for (const std::string& s : argument.strings()) {
-    list ? def.add_strings(s) : def.set_s(s);
-  }
   // The float32 value is always there, for Caffe2 to read.
   const bool fits = std::ranges::all_of(argument.floats(), FitsFloat);
+  if (argument.is_list()) {
+    for (const int64_t i : argument.ints()) def.add_ints(i);
+    for (const std::string& s : argument.strings()) def.add_strings(s);
+    for (const double x : argument.floats()) {
+      def.add_floats(static_cast<float>(x));
+      if (!fits) def.add_doubles(x);
+    }
+    return def;
+  }
+  for (const int64_t i : argument.ints()) def.set_i(i);
+  for (const std::string& s : argument.strings()) def.set_s(s);
   for (const double x : argument.floats()) {
-    const auto rounded = static_cast<float>(x);
-    list ? def.add_floats(rounded) : def.set_f(rounded);
-    if (!fits) list ? def.add_doubles(x) : def.set_d(x);
+    def.set_f(static_cast<float>(x));
+    if (!fits) def.set_d(x);
   }
   if (argument.tensor()) *def.mutable_t() = ToProto(*argument.tensor());
   if (argument.net()) *def.mutable_n() = *argument.net();

@@ -1,5 +1,6 @@
 // Nets and plans as files: text (.pbtxt, .prototxt) or binary (.pb), by the
-// path's extension. A file is written whole or not at all.
+// path's extension. A file is written whole or not at all. Every error names
+// the path, and a mistake in text its line. All are safe from several threads.
 
 #ifndef DOPPIO_PROTO_NET_FILE_H_
 #define DOPPIO_PROTO_NET_FILE_H_

@@ -28,10 +28,10 @@ doppio grad "$example/net.pbtxt" --of y --wrt x --output grad.pbtxt "${plugin[@]
 doppio run grad.pbtxt --fetch x_grad "${plugin[@]}" | grep -E '\b1\b.*\b2\b.*\b1\b'
 doppio check Snake "${plugin[@]}" | grep -E '^Snake( +passed){6}'
 
-# A test program with a spoilt Snake: every installed header compiles, the suite notices, and
+# A test program with a faulty Snake: every installed header compiles, the suite notices, and
 # the command that it prints repeats the failure.
-mkdir spoilt
-sed 's/(1 + sin/(1.01 + sin/' "$example/snake.cc" >spoilt/snake.cc
+mkdir faulty
+sed 's/(1 + sin/(1.01 + sin/' "$example/snake.cc" >faulty/snake.cc
 {
   (cd prefix/include && find doppio -name '*.h' -printf '#include "%p"\n')
   cat <<'END'
@@ -45,17 +45,17 @@ const Registry* Ours() {
 DOPPIO_CHECK_OPERATORS(Operators, {.registry = Ours(), .failure_folder = "failures"});
 }
 END
-} >spoilt/test.cc
-cat >spoilt/CMakeLists.txt <<'END'
+} >faulty/test.cc
+cat >faulty/CMakeLists.txt <<'END'
 cmake_minimum_required(VERSION 3.25)
-project(spoilt LANGUAGES CXX)
+project(faulty LANGUAGES CXX)
 find_package(doppio REQUIRED COMPONENTS testing)
 add_library(snake SHARED snake.cc)
 target_link_libraries(snake PRIVATE doppio::doppio)
 add_executable(suite test.cc)
 target_link_libraries(suite PRIVATE snake doppio::testing)
 END
-project spoilt spoilt/build
-refuses 'doppio check failures/Snake-gradient' spoilt/build/suite --gtest_filter='*/Snake'
-refuses 'differences give' doppio check failures/Snake-gradient --plugin spoilt/build/libsnake.so
+project faulty faulty/build
+refuses 'doppio check failures/Snake-gradient' faulty/build/suite --gtest_filter='*/Snake'
+refuses 'differences give' doppio check failures/Snake-gradient --plugin faulty/build/libsnake.so
 doppio check failures/Snake-gradient "${plugin[@]}"

@@ -23,6 +23,8 @@ struct GradientName {
 // X_grad: dense, shaped like X, and zero if nothing depends on X. If X is fed,
 // it is the gradient at the value fed. If the net declares its outputs, these
 // gradients join them.
+//
+// Throws ErrorCode::kNoGradient if an operator on the way has none.
 DOPPIO_EXPORT NetDef
 WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
                  const std::vector<GradientName>& wrt,

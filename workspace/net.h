@@ -27,10 +27,12 @@ struct StepProfile {
 };
 
 // A net that is ready to run in a workspace, which must outlive it. For one
-// thread at a time: give each thread a child workspace and a Net.
+// thread at a time: give each thread a child workspace and a Net. They share
+// the weights, and all that is folded or packed from them.
 class DOPPIO_EXPORT Net {
  public:
-  // Throws one Error with all the mistakes that show without data.
+  // Copies `def`. Throws one Error with all the mistakes that show without
+  // data.
   Net(Workspace& workspace, const NetDef& def, const NetOptions& options = {});
   Net(Net&&) noexcept;
   Net& operator=(Net&&) noexcept;

@@ -1,3 +1,5 @@
+// Caffe2's plans, which are nets and the order to run them in.
+
 #ifndef DOPPIO_WORKSPACE_PLAN_H_
 #define DOPPIO_WORKSPACE_PLAN_H_
 

@@ -14,13 +14,16 @@ DTypeSet At(const std::vector<DTypeSet>& sets, size_t i) {
 }
 
 void CheckSide(std::string_view side, const std::vector<Port>& ports,
-               const std::vector<bool>& given, Mistakes& mistakes) {
-  std::vector<std::string> names;
-  for (const Port& port : ports) names.push_back(port.name);
+               std::span<const Value> given, Mistakes& mistakes) {
+  const auto names = [&] {
+    std::vector<std::string> list;
+    for (const Port& port : ports) list.push_back(port.name);
+    return Join(list);
+  };
   const bool variadic = !ports.empty() && ports.back().Is(kVariadic);
   if (!variadic && given.size() > ports.size()) {
     mistakes.Add(fmt::format("it has at most {} {}s ({}), got {}", ports.size(),
-                             side, Join(names), given.size()));
+                             side, names(), given.size()));
     return;
   }
   for (size_t i = 0; i < std::max(ports.size(), given.size()); ++i) {
@@ -29,7 +32,7 @@ void CheckSide(std::string_view side, const std::vector<Port>& ports,
     const bool named = i < given.size() && (given[i] || side == "output");
     if (!named && !port.Is(kOptional)) {
       mistakes.Add(fmt::format("{} {} is missing (the {}s are {})", side,
-                               port.name, side, Join(names)));
+                               port.name, side, names()));
     }
   }
 }
@@ -85,8 +88,8 @@ OperatorObject OperatorKind::Create(const Arguments& args) const {
   return op;
 }
 
-void OperatorKind::CheckPorts(const std::vector<bool>& inputs,
-                              const std::vector<bool>& outputs,
+void OperatorKind::CheckPorts(std::span<const Value> inputs,
+                              std::span<const Value> outputs,
                               Mistakes& mistakes) const {
   CheckSide("input", schema.inputs, inputs, mistakes);
   CheckSide("output", schema.outputs, outputs, mistakes);

@@ -8,17 +8,17 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "doppio/core/builder.h"
 #include "doppio/core/export.h"
 #include "doppio/core/operands.h"
 #include "doppio/core/schema.h"
 
 namespace doppio {
 
-class Builder;
-class GradientBuilder;
 class Mistakes;
 class Samples;
 class Shapes;
@@ -48,8 +48,8 @@ struct DOPPIO_EXPORT OperatorKind {
   OperatorObject Create(const Arguments& args) const;
 
   // Adds the mistakes in which inputs and outputs are given.
-  void CheckPorts(const std::vector<bool>& inputs,
-                  const std::vector<bool>& outputs, Mistakes& mistakes) const;
+  void CheckPorts(std::span<const Value> inputs, std::span<const Value> outputs,
+                  Mistakes& mistakes) const;
 
   // Runs the reference in the widest type of the family of `type`. An absent
   // input is null. Returns `num_outputs` tensors of the reference's own types.

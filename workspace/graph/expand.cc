@@ -1,8 +1,8 @@
 // Replacing operators with their definitions in terms of others.
 
 #include <algorithm>
-#include <iterator>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -22,72 +22,123 @@ bool OverwritesInput(const Graph& graph, const Node& node) {
   });
 }
 
-// The nodes of the expansion, or none if it declines. The graph's own list of
-// nodes is left as it was.
-std::optional<std::vector<Node>> ExpansionOf(Graph& graph, const Node& node) {
-  const int first_new = graph.num_values();
-  const auto first_node = std::ssize(graph.nodes);
-  internal::RuleCall call = {graph, node.inputs, node.outputs, node.args};
-  Builder builder(call);
-  const int outer_origin = std::exchange(graph.origin, node.origin);
-  node.kind->expand(node.kind->Create(node.args).get(), builder);
-  graph.origin = outer_origin;
-  std::vector<Node> parts(std::move_iterator(graph.nodes.begin() + first_node),
-                          std::move_iterator(graph.nodes.end()));
-  graph.nodes.resize(first_node);
-  if (call.results.empty()) return std::nullopt;
-
-  // A blob's old version must be done with when its new one is written, which
-  // among several outputs only copies at the end ensure. They cost nothing.
-  const bool copies = node.outputs.size() > 1 && OverwritesInput(graph, node);
-  Values renamed(graph.num_values() - first_new);
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    const Value output = node.outputs[i], result = call.results[i];
-    if (!output) continue;
-    DOPPIO_ENFORCE(result, "it cannot give the output {}",
-                   node.schema().output(i).name);
-    if (!copies && result.id >= first_new && !renamed[result.id - first_new]) {
-      renamed[result.id - first_new] = output;
-    } else {
-      parts.push_back(
-          {&graph.registry->Get("Copy"), {result}, {output}, {}, node.origin});
+// What an Expand has emitted. It sees only arguments and which ports are given,
+// so this serves every node that is the same in those.
+struct Expansion {
+  // The values below node.inputs.size() stand for the node's inputs.
+  Expansion(const Registry& registry, const Node& given) : node(given) {
+    Graph graph(registry);
+    Values inputs;
+    for (const Value input : node.inputs) {
+      const Value stand_in = graph.NewValue();
+      inputs.push_back(input ? stand_in : Value());
     }
+    internal::RuleCall call = {graph, inputs, node.outputs, node.args};
+    Builder builder(call);
+    node.kind->expand(node.kind->Create(node.args).get(), builder);
+    parts = std::move(graph.nodes);
+    results = std::move(call.results);
+    num_values = graph.num_values();
   }
-  for (Node& part : parts) {
-    for (Values* side : {&part.inputs, &part.outputs}) {
-      for (Value& value : *side) {
-        if (value.id >= first_new && renamed[value.id - first_new])
-          value = renamed[value.id - first_new];
-      }
-    }
-  }
-  return parts;
-}
 
-// It recurses as deep as operators are defined by each other, not as the net.
-void AppendExpanded(Graph& graph, Node node,
-                    const std::function<bool(const Node&)>& chosen, int depth) {
-  std::optional<std::vector<Node>> parts;
-  if (node.kind->expand && chosen(node)) {
+  bool Serves(const Node& other) const {
+    const auto is_given = [](Value value) { return value.id >= 0; };
+    return node.kind == other.kind && node.args == other.args &&
+           std::ranges::equal(node.inputs, other.inputs, {}, is_given,
+                              is_given) &&
+           std::ranges::equal(node.outputs, other.outputs, {}, is_given,
+                              is_given);
+  }
+
+  Node node;
+  std::vector<Node> parts;
+  Values results;  // Empty if it declines.
+  int num_values;
+};
+
+class Expander {
+ public:
+  Expander(Graph& graph, const std::function<bool(const Node&)>& chosen)
+      : graph_(graph), chosen_(chosen) {}
+
+  // It recurses as deep as operators are defined by each other, not as the net.
+  void Append(Node node, int depth = 0) {
+    std::vector<Node> parts;
+    bool expands = node.kind->expand && chosen_(node);
     try {
-      DOPPIO_ENFORCE(depth < 32, "its expansion never ends");
-      parts = ExpansionOf(graph, node);
+      DOPPIO_ENFORCE(!expands || depth < 32, "its expansion never ends");
+      expands = expands && PartsOf(node, parts);
     } catch (Error& error) {
-      error.AddContext(graph.Place(node));
+      error.AddContext(graph_.Place(node));
       throw;
     }
+    if (!expands) graph_.nodes.push_back(std::move(node));
+    for (Node& part : parts) Append(std::move(part), depth + 1);
   }
-  if (!parts) return graph.nodes.push_back(std::move(node));
-  for (Node& part : *parts)
-    AppendExpanded(graph, std::move(part), chosen, depth + 1);
-}
+
+ private:
+  const Expansion& ExpansionOf(const Node& node) {
+    std::optional<Expansion>& known =
+        known_[node.args.Hash() + reinterpret_cast<uintptr_t>(node.kind) +
+               node.inputs.size()];
+    if (!known || !known->Serves(node)) known.emplace(*graph_.registry, node);
+    return *known;
+  }
+
+  // Returns false if the operator declines.
+  bool PartsOf(const Node& node, std::vector<Node>& parts) {
+    const Expansion& expansion = ExpansionOf(node);
+    if (expansion.results.empty()) return false;
+    // By value of the expansion: the graph's.
+    values_ = node.inputs;
+    values_.resize(expansion.num_values);
+    // A blob's old version must be done with when its new one is written, which
+    // among several outputs only copies at the end ensure. They cost nothing.
+    const bool copies =
+        node.outputs.size() > 1 && OverwritesInput(graph_, node);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!node.outputs[i]) continue;
+      const Value result = expansion.results[i];
+      DOPPIO_ENFORCE(result, "it cannot give the output {}",
+                     node.schema().output(i).name);
+      if (!copies && !values_[result.id]) values_[result.id] = node.outputs[i];
+    }
+    parts = expansion.parts;
+    for (Node& part : parts) {
+      part.origin = node.origin;
+      for (Values* side : {&part.inputs, &part.outputs}) {
+        for (Value& value : *side) {
+          if (value && !values_[value.id])
+            values_[value.id] = graph_.NewValue();
+          if (value) value = values_[value.id];
+        }
+      }
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Value output = node.outputs[i];
+      if (!output || values_[expansion.results[i].id] == output) continue;
+      parts.push_back({&graph_.registry->Get("Copy"),
+                       {values_[expansion.results[i].id]},
+                       {output},
+                       {},
+                       node.origin});
+    }
+    return true;
+  }
+
+  Graph& graph_;
+  const std::function<bool(const Node&)>& chosen_;
+  std::unordered_map<size_t, std::optional<Expansion>> known_;  // By hash.
+  Values values_;
+};
 
 }  // namespace
 
 void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen) {
   std::vector<Node> old = std::exchange(graph.nodes, {});
-  graph.nodes.reserve(old.size());
-  for (Node& node : old) AppendExpanded(graph, std::move(node), chosen, 0);
+  graph.nodes.reserve(2 * old.size());
+  Expander expander(graph, chosen);
+  for (Node& node : old) expander.Append(std::move(node));
 }
 
 void ExpandComposites(Graph& graph) {

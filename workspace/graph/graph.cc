@@ -101,12 +101,7 @@ std::string Graph::Place(const Node& node) const {
 }
 
 void CheckNode(const Node& node, Mistakes& mistakes) {
-  const auto given = [](const Values& values) {
-    std::vector<bool> present;
-    for (const Value value : values) present.push_back(value.id >= 0);
-    return present;
-  };
-  node.kind->CheckPorts(given(node.inputs), given(node.outputs), mistakes);
+  node.kind->CheckPorts(node.inputs, node.outputs, mistakes);
   node.kind->Create(node.args, mistakes);
 }
 

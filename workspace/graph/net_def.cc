@@ -1,5 +1,7 @@
 // Graphs from and to NetDefs.
 
+#include <google/protobuf/arena.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -44,32 +46,41 @@ void AddOuterNames(const OperatorDef& def, Names& reads, Names& writes) {
   writes.erase("");
 }
 
+// In an arena, where a long net is made and freed several times as fast.
+std::shared_ptr<const NetDef> SharedCopy(const NetDef& net) {
+  auto arena = std::make_shared<google::protobuf::Arena>();
+  NetDef* const copy = net.New(arena.get());
+  *copy = net;
+  return {std::move(arena), copy};
+}
+
 void Connect(Graph& graph, const OperatorDef& def, Node& node) {
-  std::vector<std::string> inputs(def.input().begin(), def.input().end());
-  std::vector<std::string> outputs(def.output().begin(), def.output().end());
   Names reads, writes;
   AddOuterNames(def, reads, writes);
   // A net that does not run leaves a blob as it was, so that counts as read.
   for (const std::string& name : writes) {
     if (graph.Last(name)) reads.insert(name);
   }
-  for (const std::string& name : inputs) reads.erase(name);
-  for (const std::string& name : outputs) writes.erase(name);
-  inputs.insert(inputs.end(), reads.begin(), reads.end());
-  outputs.insert(outputs.end(), writes.begin(), writes.end());
-  for (const std::string& name : inputs) {
+  node.inputs.reserve(def.input_size());
+  for (const std::string& name : def.input()) {
+    reads.erase(name);
     node.inputs.push_back(name.empty() ? Value() : graph.Read(name));
   }
-  for (const std::string& name : outputs) {
+  for (const std::string& name : reads) node.inputs.push_back(graph.Read(name));
+  for (const std::string& name : def.output()) {
+    writes.erase(name);
     node.outputs.push_back(name.empty() ? Value() : graph.Write(name));
   }
+  for (const std::string& name : writes)
+    node.outputs.push_back(graph.Write(name));
 }
 
 void CheckOperator(const OperatorDef& def, const Registry& registry, Node& node,
                    Mistakes& mistakes) {
   std::unordered_set<std::string_view> outputs;
   for (const std::string& name : def.output()) {
-    if (!name.empty() && !outputs.insert(name).second) {
+    if (def.output_size() > 1 && !name.empty() &&
+        !outputs.insert(name).second) {
       mistakes.Add(fmt::format("it writes {} twice", name));
     }
   }
@@ -187,7 +198,7 @@ class NetDefWriter {
 }  // namespace
 
 Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
-  Graph graph(registry, std::make_shared<const NetDef>(net));
+  Graph graph(registry, SharedCopy(net));
   graph.nodes.reserve(net.op_size());
   graph.names.reserve(net.op_size());
   graph.last.reserve(net.op_size());

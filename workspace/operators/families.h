@@ -1,4 +1,5 @@
-// The operators that need nets, files or whole blobs.
+// The operators that need nets, files or whole blobs. Each call adds a family,
+// and throws if the registry has it already.
 
 #ifndef DOPPIO_WORKSPACE_OPERATORS_FAMILIES_H_
 #define DOPPIO_WORKSPACE_OPERATORS_FAMILIES_H_

@@ -194,12 +194,12 @@ TEST(Kfac, APenaltyOnWeightsLeavesTheLossKnown) {
 }
 
 TEST(Kfac, ABatchWithNaNChangesNothing) {
-  for (const char* spoilt : {"x", "t"}) {
+  for (const char* invalid : {"x", "t"}) {
     TestModel m;
     AddLayer(m, kNormal, 5);
     Trainer trainer(m.workspace, m.net, Kfac());
     trainer.Step();
-    m.workspace.MutableBlob(spoilt).mutable_tensor().data<double>()[1] = NAN;
+    m.workspace.MutableBlob(invalid).mutable_tensor().data<double>()[1] = NAN;
     std::map<std::string, Tensor> before;
     for (const std::string& name : m.workspace.Names())
       before[name] = m.workspace.Fetch(name);
