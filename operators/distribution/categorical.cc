@@ -239,7 +239,7 @@ struct CategoricalLogProb {
            Out<T> y) const {
     ForEachRow(ctx, logits, mask, 6, [&](int64_t i, const Row<T>& row) {
       const int64_t j = actions[i];
-      DOPPIO_ENFORCE(j >= 0 && j < row.size,
+      DOPPIO_ENFORCE(j >= 0 && j < row.size, ErrorCode::kOutOfRange,
                      "the action of {} is {}, outside [0, {})",
                      RowName(logits.shape(), i), j, row.size);
       DOPPIO_ENFORCE(row.allowed[j], "{} of the mask forbids its action, {}",

@@ -67,6 +67,7 @@ void ForEachRow(const Context& ctx, In<T> logits, AnyIn mask,
       for (int64_t j = 0; j < n; ++j) {
         const T logit = row.logits[j];
         DOPPIO_ENFORCE(std::isfinite(logit) || !row.allowed[j],
+                       ErrorCode::kNotFinite,
                        "{} allows action {}, whose logit is {}",
                        RowName(logits.shape(), i), j, logit);
         const bool better = row.allowed[j] & (logit > best);

@@ -112,6 +112,7 @@ struct OneHot {
     std::fill_n(y.data(), y.size(), 0.0F);
     for (int64_t i = 0; i < indices.size(); ++i) {
       DOPPIO_ENFORCE(indices[i] >= 0 && indices[i] < width,
+                     ErrorCode::kOutOfRange,
                      "index {} at position {} is out of range [0, {})",
                      indices[i], i, width);
       y[i * width + indices[i]] = 1;

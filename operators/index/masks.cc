@@ -101,7 +101,8 @@ struct SegmentCount {
   void Run(Indices ids, Out<int64_t> count) const {
     int64_t largest = -1;
     for (int64_t i = 0; i < ids.size(); ++i) {
-      DOPPIO_ENFORCE(ids[i] >= 0, "the segment id {} is negative", ids[i]);
+      DOPPIO_ENFORCE(ids[i] >= 0, ErrorCode::kOutOfRange,
+                     "the segment id {} is negative", ids[i]);
       largest = std::max(largest, ids[i]);
     }
     count[0] = CheckedAdd(largest, 1);

@@ -17,7 +17,7 @@ inline void CheckedRows(Indices indices, int64_t extent, bool wrap,
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = rows[i];
     DOPPIO_ENFORCE(
-        index >= low && index < extent,
+        index >= low && index < extent, ErrorCode::kOutOfRange,
         "index {} at position {} is out of range for an extent of {}", index, i,
         extent);
     rows[i] = index < 0 ? index + extent : index;

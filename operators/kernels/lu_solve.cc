@@ -23,7 +23,7 @@ namespace doppio::kernels {
 namespace {
 
 [[noreturn]] void FailAsSingular(const Systems& s, int64_t system) {
-  Fail("{} is singular to working precision",
+  Fail(ErrorCode::kSingular, "{} is singular to working precision",
        NameOfMatrix(s.a_batch, s.AOffset(system) / (s.n * s.n)));
 }
 

@@ -24,12 +24,13 @@ int32_t FailedMinor(int64_t n, const T* l) {
 
 [[noreturn]] void FailToFactor(const Shape& a, int64_t index, int32_t minor,
                                double jitter = 0) {
-  Fail(
-      "Cholesky decomposition was not successful: in {}, the leading minor of "
-      "order {} is not positive definite{}",
-      kernels::NameOfMatrix(a.First(-2), index), minor,
-      jitter > 0 ? fmt::format(", even with {:g} added to the diagonal", jitter)
-                 : "");
+  Fail(ErrorCode::kSingular,
+       "Cholesky decomposition was not successful: in {}, the leading minor of "
+       "order {} is not positive definite{}",
+       kernels::NameOfMatrix(a.First(-2), index), minor,
+       jitter > 0
+           ? fmt::format(", even with {:g} added to the diagonal", jitter)
+           : "");
 }
 
 kernels::Fault* WatchFactors(kernels::Stream& stream, AnyIn a) {

@@ -19,7 +19,8 @@ int64_t ExpectLabels(const Shapes& s, const Shape& x) {
 }
 
 [[noreturn]] void FailOnLabel(int64_t label, int64_t row, int64_t classes) {
-  Fail("label {} in row {} is outside [0, {})", label, row, classes);
+  Fail(ErrorCode::kOutOfRange, "label {} in row {} is outside [0, {})", label,
+       row, classes);
 }
 
 kernels::Labels Watched(kernels::Stream& stream, Indices labels,

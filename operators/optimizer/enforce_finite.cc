@@ -34,7 +34,9 @@ struct EnforceFinite {
   void Run(const Context& ctx, In<T> x, Out<T> /*y*/) const {
     const auto* parts = reinterpret_cast<const RealOf<T>*>(x.data());
     const int64_t count = x.size() * (1 + kIsComplex<T>);
-    const auto fail = [](const kernels::Fault&) { Fail("X is not finite"); };
+    const auto fail = [](const kernels::Fault&) {
+      Fail(ErrorCode::kNotFinite, "X is not finite");
+    };
     if (ctx.stream) {
       ctx.stream->rows<RealOf<T>>().EnforceFinite(parts, count,
                                                   ctx.stream->Watch(fail));

@@ -254,7 +254,8 @@ struct TopKGradient {
            ++i, at += lines.step) {
         const int64_t index = indices[at];
         DOPPIO_ENFORCE(index >= -1 && index < lines.length,
-                       "index {} is not in [0, {})", index, lines.length);
+                       ErrorCode::kOutOfRange, "index {} is not in [0, {})",
+                       index, lines.length);
         const int64_t place =
             lines.Start(line, lines.length) + index * lines.step;
         if (index >= 0) to[gather ? at : place] += from[gather ? place : at];

@@ -116,7 +116,8 @@ struct TTSVD {
     const Tensor w = s.value(0).Cast(DType::kFloat64);
     double largest = 0;
     for (const double x : w.values<double>()) {
-      DOPPIO_ENFORCE(std::isfinite(x), "W must be finite, but holds {}", x);
+      DOPPIO_ENFORCE(std::isfinite(x), ErrorCode::kNotFinite,
+                     "W must be finite, but holds {}", x);
       largest = std::max(largest, std::abs(x));
     }
     // At this scale, sums of squares neither overflow nor vanish.

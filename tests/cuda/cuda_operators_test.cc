@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/tests/cuda/device.h"
+#include "doppio/tests/operators/error_codes.h"
 #include "doppio/tests/operators/linalg/singular_matrices.h"
 #include "doppio/tests/workspace/check/random_net.h"
 
@@ -30,6 +31,8 @@ TEST(RandomNets, AndTheirBackwardPassesAgree) {
         << ReportsAsText({report}) << NetAsText(net.net());
   }
 }
+
+TEST(BadData, GivesTheCodeOfItsKind) { ExpectErrorCodes(Cuda()); }
 
 // Sizes that the operators' examples do not reach.
 
@@ -86,7 +89,7 @@ TEST(MatrixSolve, TellsSingularFromBadlyScaled) {
 }
 
 // Matrix 0 is sound. Matrix 1 has `entry` as the third of its diagonal.
-Tensor Spoilt(int64_t n, float entry) {
+Tensor WithBadPivot(int64_t n, float entry) {
   Tensor a = Tensor::Zeros(DType::kFloat32, {2, n, n});
   for (int64_t i = 0; i < 2 * n; ++i)
     a.data<float>()[i * n + i % n] = i == n + 2 ? entry : 4;
@@ -97,7 +100,7 @@ TEST(Cholesky, KeepsTheContractOfInfoAtEverySize) {
   for (const int64_t n : {5, 104}) {
     for (const float entry : {-0.001F, 0.0F, NAN, INFINITY}) {
       Workspace w;
-      w.Feed("A", Spoilt(n, entry));
+      w.Feed("A", WithBadPivot(n, entry));
       w.Run(MakeOperator("Cholesky", {"A"}, {"L", "info"}),
             {.device = &Cuda()});
       EXPECT_THAT(w.Fetch("info").ToVector<int32_t>(), ElementsAre(0, 3));
@@ -116,7 +119,7 @@ TEST(Cholesky, KeepsTheContractOfInfoAtEverySize) {
     EXPECT_TRUE(AgreesAcrossDevices(
         MakeOperator("Cholesky", {"A"}, {"L", "info", "added"},
                      {{"jitter", 1e-5}}),
-        {Spoilt(n, -0.001F)}, AgainstCpu()));
+        {WithBadPivot(n, -0.001F)}, AgainstCpu()));
   }
 }
 
