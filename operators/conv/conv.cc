@@ -5,8 +5,8 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
-#include "doppio/operators/kernels/dispatch.h"
-#include "doppio/operators/kernels/patches.h"
+#include "doppio/operators/kernels/channels.h"
+#include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
 
@@ -126,17 +126,14 @@ struct Conv {
                                            .activation = activation};
     WritePixels(ctx, plan.y, y.data(), [&](T* out) {
       if (!filters.transposed) {
-        kernels::dispatch::Convolve<T>(
-            ctx, plan.kernel, pixels.data(), w.data(),
-            static_cast<const T*>(w.derived()), epilogue, out);
+        kernels::Convolve<T>(ctx, plan.kernel, pixels.data(), w.data(),
+                             static_cast<const T*>(w.derived()), epilogue, out);
         return;
       }
-      kernels::dispatch::InputGradient<T>(ctx, plan.kernel, pixels.data(),
-                                          w.data(), out);
+      kernels::InputGradient<T>(ctx, plan.kernel, pixels.data(), w.data(), out);
       if (!b.present() && activation == Activation::kNone) return;
-      kernels::dispatch::ApplyEpilogue<T>(
-          ctx, plan.y.batch * plan.y.positions(), plan.y.channels, 1, epilogue,
-          out, out);
+      kernels::ApplyEpilogue<T>(ctx, plan.y.batch * plan.y.positions(),
+                                plan.y.channels, 1, epilogue, out, out);
     });
   }
 
@@ -248,17 +245,15 @@ struct ConvGradient {
       const PixelsIn<T> pixels(ctx, plan.x, x.data());
       const T *in = pixels.data(), *out = slopes.data();
       if (filters.transposed) std::swap(in, out);
-      kernels::dispatch::FilterGradient<T>(ctx, plan.kernel, in, out,
-                                           dw.data());
+      kernels::FilterGradient<T>(ctx, plan.kernel, in, out, dw.data());
     }
     const Out<T> dx = no_bias ? second : third;
     if (!dx.wanted()) return;
     WritePixels(ctx, plan.x, dx.data(), [&](T* out) {
-      filters.transposed
-          ? kernels::dispatch::Convolve<T>(ctx, plan.kernel, slopes.data(),
-                                           w.data(), nullptr, {}, out)
-          : kernels::dispatch::InputGradient<T>(ctx, plan.kernel, slopes.data(),
-                                                w.data(), out);
+      filters.transposed ? kernels::Convolve<T>(ctx, plan.kernel, slopes.data(),
+                                                w.data(), nullptr, {}, out)
+                         : kernels::InputGradient<T>(
+                               ctx, plan.kernel, slopes.data(), w.data(), out);
     });
   }
 
@@ -317,29 +312,7 @@ struct ImagePatches {
   void Run(const Context& ctx, In<T> x, AnyIn /*w*/, Out<T> y) const {
     if (y.size() == 0) return;
     const PixelsIn<T> pixels(ctx, plan.x, x.data());
-    if (ctx.stream) {
-      return ctx.stream->images<T>().ImagePatches(plan.kernel, pixels.data(),
-                                                  y.data());
-    }
-    const kernels::Launch launch(ctx);
-    const kernels::Patches<T> patches(ctx, plan.kernel, pixels.data());
-    const int64_t columns = y.dim(1), channels = plan.weights.channels;
-    const Scratch<int64_t> offsets(columns);
-    for (int64_t g = 0; g < filters.group; ++g) {
-      for (int64_t p = 0; p < plan.kernel.depth(); ++p) {
-        offsets[plan.weights.Index(g, p % channels, p / channels)] =
-            g * channels + patches.taps()[p];
-      }
-    }
-    ParallelFor(ctx, y.dim(0), 0.6 * columns, [&](int64_t begin, int64_t end) {
-      const Scratch<int64_t> corners(end - begin);
-      patches.Corners(begin, {corners.data(), corners.data() + (end - begin)});
-      T* out = y.data() + begin * columns;
-      for (int64_t i = 0; i < end - begin; ++i) {
-        const T* corner = patches.data() + corners[i];
-        for (int64_t j = 0; j < columns; ++j) *out++ = corner[offsets[j]];
-      }
-    });
+    kernels::ImagePatches(ctx, plan.kernel, pixels.data(), y.data());
   }
 
   void Reference(In<double> x, AnyIn w, Result<double> y) const {

@@ -4,7 +4,8 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/convolution.h"
+#include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/operators/kernels/winograd.h"
 #include "doppio/operators/matmul/activation.h"
 
@@ -64,9 +65,9 @@ struct FusedConv {
                                      scale.present() ? shift.data() : b.data(),
                                      residual.data(), activation};
     const bool merges = b.present() && scale.present();
-    const kernels::DeviceScratch<T> merged(ctx.stream, merges ? b.size() : 0);
+    const kernels::DeviceScratch<T> merged(ctx, merges ? b.size() : 0);
     if (merges) {
-      kernels::dispatch::ApplyEpilogue<T>(
+      kernels::ApplyEpilogue<T>(
           ctx, 1, b.size(), 1, kernels::Epilogue<T>{scale.data(), shift.data()},
           b.data(), merged.data());
       epilogue.bias = merged.data();
@@ -82,8 +83,8 @@ struct FusedConv {
         packed = nullptr;
       }
     }
-    kernels::dispatch::Convolve<T>(ctx, conv, x.data(), w.data(), packed,
-                                   epilogue, y.data());
+    kernels::Convolve<T>(ctx, conv, x.data(), w.data(), packed, epilogue,
+                         y.data());
   }
 };
 

@@ -7,7 +7,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/channels.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/device_scratch.h"
 
 namespace doppio::conv {
 
@@ -66,11 +66,11 @@ class PixelsIn {
  public:
   PixelsIn(const Context& ctx, const Images& images, const T* x)
       : copies_(x && !images.has_channels_last()),
-        copy_(ctx.stream, copies_ ? images.size() : 0),
+        copy_(ctx, copies_ ? images.size() : 0),
         data_(copies_ ? copy_.data() : x) {
     if (!copies_) return;
-    kernels::dispatch::SwapLastAxes<T>(ctx, images.batch, images.channels,
-                                       images.positions(), x, copy_.data());
+    kernels::SwapLastAxes<T>(ctx, images.batch, images.channels,
+                             images.positions(), x, copy_.data());
   }
   const T* data() const { return data_; }
 
@@ -85,10 +85,10 @@ template <class T, class Write>
 void WritePixels(const Context& ctx, const Images& images, T* y,
                  const Write& write) {
   if (images.has_channels_last()) return write(y);
-  const kernels::DeviceScratch<T> pixels(ctx.stream, images.size());
+  const kernels::DeviceScratch<T> pixels(ctx, images.size());
   write(pixels.data());
-  kernels::dispatch::SwapLastAxes<T>(ctx, images.batch, images.positions(),
-                                     images.channels, pixels.data(), y);
+  kernels::SwapLastAxes<T>(ctx, images.batch, images.positions(),
+                           images.channels, pixels.data(), y);
 }
 
 }  // namespace doppio::conv

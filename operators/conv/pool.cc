@@ -6,7 +6,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/pool.h"
 #include "doppio/operators/kernels/sliding.h"
 
 namespace doppio::conv {
@@ -83,9 +83,9 @@ struct Pool {
     const PixelsIn<T> pixels(ctx, plan.input, x.data());
     WritePixels(ctx, plan.output, y.data(), [&](T* out) {
       pool.average
-          ? kernels::dispatch::AveragePool<T>(
-                ctx, plan.window, pool.count_include_pad, pixels.data(), out)
-          : kernels::dispatch::MaxPool<T>(ctx, plan.window, pixels.data(), out);
+          ? kernels::AveragePool<T>(ctx, plan.window, pool.count_include_pad,
+                                    pixels.data(), out)
+          : kernels::MaxPool<T>(ctx, plan.window, pixels.data(), out);
     });
   }
 
@@ -188,17 +188,16 @@ struct PoolGradient {
     WritePixels(
         ctx, adjoint ? plan.output : plan.input, result.data(), [&](T* out) {
           if (pool.average) {
-            return kernels::dispatch::AveragePoolGradient<T>(
+            return kernels::AveragePoolGradient<T>(
                 ctx, plan.window, pool.count_include_pad, slopes.data(), out);
           }
           const PixelsIn<T> pixels(ctx, plan.input, x.data());
           const PixelsIn<T> maxima(ctx, plan.output, y.data());
-          adjoint ? kernels::dispatch::MeanAtMaxima<T>(
-                        ctx, plan.window, pixels.data(), maxima.data(),
-                        slopes.data(), out)
-                  : kernels::dispatch::MaxPoolGradient<T>(
-                        ctx, plan.window, pixels.data(), maxima.data(),
-                        slopes.data(), out);
+          adjoint
+              ? kernels::MeanAtMaxima<T>(ctx, plan.window, pixels.data(),
+                                         maxima.data(), slopes.data(), out)
+              : kernels::MaxPoolGradient<T>(ctx, plan.window, pixels.data(),
+                                            maxima.data(), slopes.data(), out);
         });
   }
 

@@ -73,14 +73,14 @@ struct Stretch {
     kernels::Expression identity(1);
     identity.results = {0};
     program = {s.context(), identity, s.dtype(0), {&s.input(0), 1}, y, {true}};
-    if (!program.suits_device()) s.StayOnHost();
+    if (!program.has_kernel()) s.StayOnHost();
   }
 
   void Run(const Context& ctx, AnyIn x, AnyIn /*shape*/, AnyOut y) const {
     const TensorView from = {.data = const_cast<void*>(x.raw()),
                              .present = true},
                      to = {.data = y.raw(), .present = true};
-    program.Run(ctx, {&from, 1}, {&to, 1});
+    kernels::Evaluate(ctx, program, {&from, 1}, {&to, 1});
   }
 
   void Gradient(GradientBuilder& g) const {

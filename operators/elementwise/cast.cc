@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/copy.h"
 
 namespace doppio::elementwise {
 namespace {
@@ -25,18 +25,7 @@ kernels::CopyPlan PlanPart(DType real_type, int64_t count, bool imaginary) {
 }
 
 void RunCast(const Context& ctx, AnyIn x, AnyOut y) {
-  if (ctx.stream) {
-    return ctx.stream->elements().Cast(x.dtype(), x.raw(), y.dtype(), y.raw(),
-                                       x.size());
-  }
-  const kernels::Launch launch(ctx);
-  ParallelFor(ctx, x.size(), 0.3, [&](int64_t begin, int64_t end) {
-    CastElements(x.dtype(),
-                 static_cast<const char*>(x.raw()) + begin * SizeOf(x.dtype()),
-                 y.dtype(),
-                 static_cast<char*>(y.raw()) + begin * SizeOf(y.dtype()),
-                 end - begin);
-  });
+  kernels::Cast(ctx, x.dtype(), x.raw(), y.dtype(), y.raw(), x.size());
 }
 
 struct Conversion {

@@ -1,5 +1,5 @@
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/random.h"
 
 namespace doppio::elementwise {
 namespace {
@@ -45,24 +45,8 @@ struct Dropout : DropoutSettings {
   template <class T>
   void Run(const Context& ctx, Random random, In<T> x, Out<T> y,
            Out<bool> mask) const {
-    // A table, since no processor could predict a branch.
-    const T factors[] = {0, static_cast<T>(Scale())};
-    const double least = is_test ? 0 : ratio;
-    if (ctx.stream) {
-      return ctx.stream->rows<T>().Dropout(random, least, factors[1], x.data(),
-                                           y.data(), mask.data(), x.size());
-    }
-    const kernels::Launch launch(ctx);
-    ParallelFor(ctx, x.size(), 1.5, [&](int64_t begin, int64_t end) {
-      const T* from = x.data();
-      T* to = y.data();
-      bool* kept = mask.data();
-      for (int64_t i = begin; i < end; ++i) {
-        const bool keep = random.Uniform(i) >= least;
-        if (to) to[i] = from[i] * factors[keep];
-        if (kept) kept[i] = keep;
-      }
-    });
+    kernels::Dropout(ctx, random, is_test ? 0 : ratio, Scale(), x.dtype(),
+                     x.raw(), y.raw(), mask.data(), x.size());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -110,20 +94,8 @@ struct DropoutGrad : DropoutSettings {
 
   template <class T>
   void Run(const Context& ctx, In<T> dy, In<bool> mask, Out<T> dx) const {
-    const auto scale = static_cast<T>(Scale());
-    if (ctx.stream) {
-      return ctx.stream->rows<T>().DropoutGradient(
-          scale, dy.data(), mask.data(), dx.data(), dy.size());
-    }
-    const kernels::Launch launch(ctx);
-    ParallelFor(ctx, dy.size(), 0.3, [&](int64_t begin, int64_t end) {
-      const T* from = dy.data();
-      // The compiler vectorises bytes, but not bools.
-      const auto* kept = static_cast<const uint8_t*>(mask.raw());
-      T* to = dx.data();
-#pragma omp simd
-      for (int64_t i = begin; i < end; ++i) to[i] = from[i] * (kept[i] * scale);
-    });
+    kernels::DropoutGradient(ctx, Scale(), dy.dtype(), dy.raw(), mask.data(),
+                             dx.raw(), dy.size());
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -114,7 +114,7 @@ struct Formula {
     }
     if (!s.will_run()) return;
     program = {s.context(), expression, s.type(), inputs, output, written};
-    if (!program.suits_device()) s.StayOnHost();
+    if (!program.has_kernel()) s.StayOnHost();
     if (program.may_fail()) return s.MayFail();
     for (int k = 0; k < s.num_outputs(); ++k) {
       for (int i = 0; written[k] && i < s.num_inputs(); ++i) {
@@ -124,7 +124,7 @@ struct Formula {
   }
 
   void Run(const Context& ctx, Each<AnyIn> x, Each<AnyOut> y) const {
-    program.Run(ctx, x, y);
+    kernels::Evaluate(ctx, program, x, y);
   }
 
   void Gradient(GradientBuilder& g) const { DifferentiateFormula(formula, g); }

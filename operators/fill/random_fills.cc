@@ -1,5 +1,4 @@
-// Fills with random numbers. Element i is a function of number i of the
-// operator's stream, so threads change nothing.
+// Fills with random numbers.
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +6,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/fill/filler.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/random.h"
 
 namespace doppio::fill {
 namespace {
@@ -119,30 +118,8 @@ struct RandomFill : Draw, Sized {
   template <class T>
   void Run(const Context& ctx, Random random, Indices /*dims*/, AnyIn /*a*/,
            AnyIn /*b*/, Out<T> y) const {
-    const bool gaussian = distribution == Distribution::kGaussian;
-    if (ctx.stream) {
-      return ctx.stream->elements().Draw(random, gaussian, a, b, dtype, y.raw(),
-                                         y.size());
-    }
-    const kernels::Launch launch(ctx);
-    const auto draw = [&](int64_t begin, int64_t end) {
-      if constexpr (std::is_integral_v<T>) {
-        const auto low = static_cast<int64_t>(a);
-        const int64_t count = static_cast<int64_t>(b) - low + 1;
-        for (int64_t i = begin; i < end; ++i) {
-          y[i] = low + static_cast<int64_t>(random.Below(i, count));
-        }
-      } else if (gaussian) {
-        for (int64_t i = begin; i < end; ++i) y[i] = a + b * random.Normal(i);
-      } else {
-        // Rounding must not reach the upper bound.
-        const T most = std::nextafter(static_cast<T>(b), static_cast<T>(a));
-        for (int64_t i = begin; i < end; ++i) {
-          y[i] = std::min<T>(a + (b - a) * random.Uniform(i), most);
-        }
-      }
-    };
-    ParallelFor(ctx, y.size(), gaussian ? 25 : 1.5, draw);
+    kernels::Draw(ctx, random, distribution == Distribution::kGaussian, a, b,
+                  dtype, y.raw(), y.size());
   }
 
   void Reference(Random random, Indices dims, In<double> a_input,

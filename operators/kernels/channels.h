@@ -1,5 +1,4 @@
-// Kernels that treat each channel of an image alike. All are for float and
-// double.
+// Kernels that move, scale or shift the channels of images, in float or double.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_CHANNELS_H_
 #define DOPPIO_OPERATORS_KERNELS_CHANNELS_H_
@@ -7,15 +6,10 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::kernels {
-
-// Turns [count, rows, cols] into [count, cols, rows], which moves the channels
-// of images to the end or back.
-template <class T>
-void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
-                  const T* from, T* to);
 
 // What becomes of a value v in channel c: activation(v scale[c] + bias[c] +
 // residual). Each part may be absent. The residual is laid out like the result,
@@ -34,11 +28,43 @@ struct Epilogue {
   Activation activation = Activation::kNone;
 };
 
-// Applies the epilogue to x, which is [outer, channels, inner] and may be y.
+namespace cpu {
+template <class T>
+void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
+                  const T* from, T* to);
 template <class T>
 void ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
                    int64_t inner, const Epilogue<T>& epilogue, const T* x,
                    T* y);
+}  // namespace cpu
+
+template <class T>
+class ChannelKernels {
+ public:
+  virtual ~ChannelKernels() = default;
+  virtual void SwapLastAxes(int64_t count, int64_t rows, int64_t cols,
+                            const T* from, T* to) = 0;
+  virtual void ApplyEpilogue(int64_t outer, int64_t channels, int64_t inner,
+                             const Epilogue<T>& epilogue, const T* x, T* y) = 0;
+};
+
+// Turns [count, rows, cols] into [count, cols, rows], which moves the channels
+// of images to the end or back.
+template <class T>
+void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
+                  const T* from, T* to) {
+  Dispatch(ctx, cpu::SwapLastAxes<T>, &ChannelKernels<T>::SwapLastAxes, count,
+           rows, cols, from, to);
+}
+
+// Applies the epilogue to x, which is [outer, channels, inner] and may be y.
+template <class T>
+void ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
+                   int64_t inner, const Epilogue<T>& epilogue, const T* x,
+                   T* y) {
+  Dispatch(ctx, cpu::ApplyEpilogue<T>, &ChannelKernels<T>::ApplyEpilogue, outer,
+           channels, inner, epilogue, x, y);
+}
 
 }  // namespace doppio::kernels
 

@@ -39,7 +39,7 @@ void ComplexGemm(const Context& ctx, const Matrix<const std::complex<T>>& a,
         {reinterpret_cast<const T*>(blocks.data()), 2 * steps, 2 * n},
         {reinterpret_cast<T*>(c.data), m, 2 * n, 2 * c.row_stride}};
     p.beta = front > 0;
-    Gemm(ctx, p);
+    cpu::Gemm(ctx, p);
   }
 }
 

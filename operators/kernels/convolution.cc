@@ -127,7 +127,7 @@ void PackFilters(const Context& ctx, const Convolution& conv, const T* w,
                  T* packed) {
   const int64_t depth = conv.depth(), taps = conv.window.taps();
   if (conv.is_depthwise()) {
-    return SwapLastAxes(ctx, 1, conv.filters, taps, w, packed);
+    return cpu::SwapLastAxes(ctx, 1, conv.filters, taps, w, packed);
   }
   const Launch launch(ctx);
   const Panels<T> panels(ctx, conv);
@@ -139,8 +139,8 @@ void PackFilters(const Context& ctx, const Convolution& conv, const T* w,
       const auto panel = panels[i];
       const T* filters = w + panel.filter * depth;
       if (swaps) {
-        SwapLastAxes(ctx.OneThread(), panel.cols, depth / taps, taps, filters,
-                     swapped.data());
+        cpu::SwapLastAxes(ctx.OneThread(), panel.cols, depth / taps, taps,
+                          filters, swapped.data());
         filters = swapped.data();
       }
       panels.kernels.pack(Matrix<const T>{filters, panel.cols, depth}.t(),
@@ -151,15 +151,16 @@ void PackFilters(const Context& ctx, const Convolution& conv, const T* w,
 }
 
 template <class T>
-void Convolve(const Context& ctx, const Convolution& conv, const T* x,
-              const T* w, const T* packed, const Epilogue<T>& epilogue, T* y) {
+void cpu::Convolve(const Context& ctx, const Convolution& conv, const T* x,
+                   const T* w, const T* packed, const Epilogue<T>& epilogue,
+                   T* y) {
   if (conv.positions() == 0 || conv.filters == 0) return;
   const Launch launch(ctx);
   if (conv.depth() == 0) {
     const Scratch<T> zeros(conv.positions() * conv.filters);
     std::fill_n(zeros.data(), conv.positions() * conv.filters, 0);
-    return ApplyEpilogue(ctx, conv.positions(), conv.filters, 1, epilogue,
-                         zeros.data(), y);
+    return cpu::ApplyEpilogue(ctx, conv.positions(), conv.filters, 1, epilogue,
+                              zeros.data(), y);
   }
   const Scratch<T> own(packed ? 0 : PackedFiltersSize<T>(ctx, conv));
   if (!packed) {
@@ -175,8 +176,8 @@ void Convolve(const Context& ctx, const Convolution& conv, const T* x,
 #define DOPPIO_INSTANTIATE(T)                                                  \
   template int64_t PackedFiltersSize<T>(const Context&, const Convolution&);   \
   template void PackFilters(const Context&, const Convolution&, const T*, T*); \
-  template void Convolve(const Context&, const Convolution&, const T*,         \
-                         const T*, const T*, const Epilogue<T>&, T*);
+  template void cpu::Convolve(const Context&, const Convolution&, const T*,    \
+                              const T*, const T*, const Epilogue<T>&, T*);
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)
 

@@ -57,11 +57,12 @@ void SpreadPatches(const Context& ctx, const Convolution& conv, const T* dy,
       }
       const int64_t rows = (last - first) * line;
       for (int64_t g = 0; g < conv.groups; ++g) {
-        Gemm<T>(inner, {.a = {dy + first * line * conv.filters + g * filters,
-                              rows, filters, conv.filters},
-                        .b = {w + g * filters * depth, filters, depth},
-                        .c = {patches.data(), rows, depth},
-                        .packed_b = packed.data() + g * packed_size});
+        cpu::Gemm<T>(
+            inner, {.a = {dy + first * line * conv.filters + g * filters, rows,
+                          filters, conv.filters},
+                    .b = {w + g * filters * depth, filters, depth},
+                    .c = {patches.data(), rows, depth},
+                    .packed_b = packed.data() + g * packed_size});
         AddPatches(ctx, window, first, last, conv.group_channels(),
                    patches.data(), dx + g * conv.group_channels());
       }
@@ -115,8 +116,8 @@ void Correlate(const Context& ctx, const Convolution& conv,
 }  // namespace
 
 template <class T>
-void InputGradient(const Context& ctx, const Convolution& conv, const T* dy,
-                   const T* w, T* dx) {
+void cpu::InputGradient(const Context& ctx, const Convolution& conv,
+                        const T* dy, const T* w, T* dx) {
   const Window& window = conv.window;
   if (window.batch == 0 || window.channels == 0) return;
   const Launch launch(ctx);
@@ -128,25 +129,25 @@ void InputGradient(const Context& ctx, const Convolution& conv, const T* dy,
   const bool swaps = conv.is_depthwise() || NeedsSwap(conv);
   const Scratch<T> swapped(swaps ? conv.filters * conv.depth() : 0);
   if (conv.is_depthwise()) {
-    SwapLastAxes(ctx, 1, conv.filters, taps, w, swapped.data());
+    cpu::SwapLastAxes(ctx, 1, conv.filters, taps, w, swapped.data());
     DepthwiseInputGradient(ctx, window, dy, swapped.data(), dx);
   } else if (conv.groups == 1 &&
              std::ranges::all_of(window.axes, IsPointwise)) {
-    Gemm<T>(ctx, {{dy, conv.positions(), conv.filters},
-                  {w, conv.filters, window.channels},
-                  {dx, conv.positions(), window.channels}});
+    cpu::Gemm<T>(ctx, {{dy, conv.positions(), conv.filters},
+                       {w, conv.filters, window.channels},
+                       {dx, conv.positions(), window.channels}});
   } else {
     if (swaps) {
-      SwapLastAxes(ctx, conv.filters, conv.group_channels(), taps, w,
-                   swapped.data());
+      cpu::SwapLastAxes(ctx, conv.filters, conv.group_channels(), taps, w,
+                        swapped.data());
     }
     SpreadPatches(ctx, conv, dy, swaps ? swapped.data() : w, dx);
   }
 }
 
 template <class T>
-void FilterGradient(const Context& ctx, const Convolution& conv, const T* x,
-                    const T* dy, T* dw) {
+void cpu::FilterGradient(const Context& ctx, const Convolution& conv,
+                         const T* x, const T* dy, T* dw) {
   const Launch launch(ctx);
   const int64_t depth = conv.depth(), size = conv.filters * depth;
   const int64_t positions = conv.positions(), taps = conv.window.taps();
@@ -157,7 +158,7 @@ void FilterGradient(const Context& ctx, const Convolution& conv, const T* x,
   const Scratch<T> sums(size);
   if (conv.is_depthwise()) {
     DepthwiseFilterGradient(ctx, conv.window, x, dy, sums.data());
-    return SwapLastAxes(ctx, 1, taps, conv.filters, sums.data(), dw);
+    return cpu::SwapLastAxes(ctx, 1, taps, conv.filters, sums.data(), dw);
   }
 
   // Threads share out the positions if a sum for each is small beside dY.
@@ -175,21 +176,21 @@ void FilterGradient(const Context& ctx, const Convolution& conv, const T* x,
     }
   });
   if (used > 1) {
-    Reduce(ctx, {{used, size}, 1}, Reducer::kSum, kDTypeOf<T>, parts.data(),
-           sums.data());
+    cpu::Reduce(ctx, {{used, size}, 1}, Reducer::kSum, kDTypeOf<T>,
+                parts.data(), sums.data());
   }
   const Scratch<T> swapped(NeedsSwap(conv) ? size : 0);
-  SwapLastAxes(ctx, conv.groups, depth, conv.group_filters(), sums.data(),
-               NeedsSwap(conv) ? swapped.data() : dw);
+  cpu::SwapLastAxes(ctx, conv.groups, depth, conv.group_filters(), sums.data(),
+                    NeedsSwap(conv) ? swapped.data() : dw);
   if (NeedsSwap(conv)) {
-    SwapLastAxes(ctx, conv.filters, taps, conv.group_channels(), swapped.data(),
-                 dw);
+    cpu::SwapLastAxes(ctx, conv.filters, taps, conv.group_channels(),
+                      swapped.data(), dw);
   }
 }
 
-#define DOPPIO_INSTANTIATE(T)                           \
-  template decltype(InputGradient<T>) InputGradient<T>; \
-  template decltype(FilterGradient<T>) FilterGradient<T>;
+#define DOPPIO_INSTANTIATE(T)                                     \
+  template decltype(cpu::InputGradient<T>) cpu::InputGradient<T>; \
+  template decltype(cpu::FilterGradient<T>) cpu::FilterGradient<T>;
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "doppio/core/parallel.h"
+#include "doppio/core/tensor.h"
 #include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -187,10 +187,9 @@ std::vector<int64_t> StridesOf(const Shape& shape) {
   return strides;
 }
 
-void Copy(const Context& ctx, const CopyPlan& plan, const void* from,
-          void* to) {
+void cpu::Copy(const Context& ctx, const CopyPlan& plan, const void* from,
+               void* to) {
   if (plan.size == 0) return;
-  if (ctx.stream) return ctx.stream->elements().Copy(plan, from, to);
   const Launch launch(ctx);
   VisitSize(plan.element_bytes, [&]<class T>(T) {
     CopyPieces(ctx, plan, static_cast<const T*>(from) + plan.from_offset,
@@ -198,9 +197,8 @@ void Copy(const Context& ctx, const CopyPlan& plan, const void* from,
   });
 }
 
-void Fill(const Context& ctx, DType type, const void* value, void* to,
-          int64_t count) {
-  if (ctx.stream) return ctx.stream->elements().Fill(type, value, to, count);
+void cpu::Fill(const Context& ctx, DType type, const void* value, void* to,
+               int64_t count) {
   const Launch launch(ctx);
   const int64_t size = SizeOf(type);
   const auto* bytes = static_cast<const char*>(value);
@@ -222,6 +220,16 @@ void Fill(const Context& ctx, DType type, const void* value, void* to,
   };
   ParallelFor(ctx, count, kNanosecondsPerByte * static_cast<double>(size),
               fill);
+}
+
+void cpu::Cast(const Context& ctx, DType from_type, const void* from,
+               DType to_type, void* to, int64_t count) {
+  const Launch launch(ctx);
+  ParallelFor(ctx, count, 0.3, [&](int64_t begin, int64_t end) {
+    CastElements(
+        from_type, static_cast<const char*>(from) + begin * SizeOf(from_type),
+        to_type, static_cast<char*>(to) + begin * SizeOf(to_type), end - begin);
+  });
 }
 
 }  // namespace doppio::kernels

@@ -1,4 +1,4 @@
-// Moving elements without looking at them.
+// Copying, filling and converting elements of any type.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_COPY_H_
 #define DOPPIO_OPERATORS_KERNELS_COPY_H_
@@ -9,6 +9,7 @@
 #include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::kernels {
 
@@ -38,11 +39,40 @@ struct CopyPlan {
 // The strides of a row-major tensor; zeros if it is empty.
 std::vector<int64_t> StridesOf(const Shape& shape);
 
+namespace cpu {
 void Copy(const Context& ctx, const CopyPlan& plan, const void* from, void* to);
-
-// Writes `count` copies of the element at `value`, which is on the host.
 void Fill(const Context& ctx, DType type, const void* value, void* to,
           int64_t count);
+void Cast(const Context& ctx, DType from_type, const void* from, DType to_type,
+          void* to, int64_t count);
+}  // namespace cpu
+
+class CopyKernels {
+ public:
+  virtual ~CopyKernels() = default;
+  virtual void Copy(const CopyPlan& plan, const void* from, void* to) = 0;
+  virtual void Fill(DType type, const void* value, void* to, int64_t count) = 0;
+  virtual void Cast(DType from_type, const void* from, DType to_type, void* to,
+                    int64_t count) = 0;
+};
+
+inline void Copy(const Context& ctx, const CopyPlan& plan, const void* from,
+                 void* to) {
+  Dispatch(ctx, cpu::Copy, &CopyKernels::Copy, plan, from, to);
+}
+
+// Writes `count` copies of the element at `value`, which is on the host.
+inline void Fill(const Context& ctx, DType type, const void* value, void* to,
+                 int64_t count) {
+  Dispatch(ctx, cpu::Fill, &CopyKernels::Fill, type, value, to, count);
+}
+
+// Converts as CastElements does.
+inline void Cast(const Context& ctx, DType from_type, const void* from,
+                 DType to_type, void* to, int64_t count) {
+  Dispatch(ctx, cpu::Cast, &CopyKernels::Cast, from_type, from, to_type, to,
+           count);
+}
 
 }  // namespace doppio::kernels
 

@@ -1,58 +1,58 @@
-// The kernels of cpu/ that accelerators have too, for operators that are
-// OnDevice. Each goes to the context's stream if there is one.
+// The one place that chooses between the CPU's kernel and an accelerator's.
+//
+// Each subject has a header, such as gemm.h, which gives a kernel X three
+// times:
+//
+//   cpu::X(ctx, ...)        The CPU's.
+//   SubjectKernels::X(...)  An accelerator's, as a pure method of the subject's
+//                           family. stream.h lists the families.
+//   X(ctx, ...)             What operators call. It states the contract of
+//   both,
+//                           and its body is one call of Dispatch.
+//
+// The last is inline, so a static program links only the kernels that it calls.
+//
+// Pointers are into the memory of the context's device, and tensors may be
+// empty. On an accelerator a kernel returns before it has run, and an error
+// about the data is thrown when the executor next waits. So an operator whose
+// kernel can throw must say that it may fail.
+//
+// If an accelerator has no kernel for some inputs, X takes a plan that is made
+// in Prepare, and the plan's has_kernel() says so. The operator then stays on
+// the host.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_DISPATCH_H_
 #define DOPPIO_OPERATORS_KERNELS_DISPATCH_H_
 
-#include "doppio/operators/kernels/sliding.h"
-#include "doppio/operators/kernels/softmax.h"
+#include <cstdint>
+#include <type_traits>
+
+#include "doppio/core/context.h"
 #include "doppio/operators/kernels/stream.h"
 
-namespace doppio::kernels::dispatch {
+namespace doppio::kernels {
 
-template <class T>
-void Gemm(const Context& ctx, const Product<T>& product) {
-  ctx.stream ? ctx.stream->products<T>().Gemm(product)
-             : kernels::Gemm(ctx, product);
-}
-
-template <class T>
-void BatchGemm(const Context& ctx, const Product<T>& first,
-               const Batch& batch) {
-  ctx.stream ? ctx.stream->products<T>().Gemm(first, batch)
-             : kernels::BatchGemm(ctx, first, batch);
-}
-
-// Of the rest, T must be named.
-#define DOPPIO_DISPATCHED(family, Name)                \
-  template <class T, class... Args>                    \
-  void Name(const Context& ctx, const Args&... args) { \
-    ctx.stream ? ctx.stream->family<T>().Name(args...) \
-               : kernels::Name<T>(ctx, args...);       \
+// The two kernels must take the same parameters. Inlining makes the call of the
+// CPU's a direct one.
+template <class Family, class... Params>
+[[gnu::always_inline]] inline void Dispatch(
+    const Context& ctx, void (&on_cpu)(const Context&, Params...),
+    void (Family::*on_stream)(Params...),
+    std::type_identity_t<Params>... args) {
+  if (ctx.stream) [[unlikely]] {
+    (ctx.stream->family<Family>().*on_stream)(args...);
+  } else {
+    on_cpu(ctx, args...);
   }
-
-DOPPIO_DISPATCHED(rows, Softmax)
-DOPPIO_DISPATCHED(images, SwapLastAxes)
-DOPPIO_DISPATCHED(images, ApplyEpilogue)
-DOPPIO_DISPATCHED(images, InputGradient)
-DOPPIO_DISPATCHED(images, FilterGradient)
-DOPPIO_DISPATCHED(images, MaxPool)
-DOPPIO_DISPATCHED(images, MaxPoolGradient)
-DOPPIO_DISPATCHED(images, MeanAtMaxima)
-DOPPIO_DISPATCHED(images, AveragePool)
-DOPPIO_DISPATCHED(images, AveragePoolGradient)
-DOPPIO_DISPATCHED(solvers, CholeskyGradient)
-DOPPIO_DISPATCHED(solvers, TriangularSolve)
-
-#undef DOPPIO_DISPATCHED
-
-template <class T>
-void Convolve(const Context& ctx, const Convolution& conv, const T* x,
-              const T* w, const T* packed, const Epilogue<T>& epilogue, T* y) {
-  ctx.stream ? ctx.stream->images<T>().Convolve(conv, x, w, epilogue, y)
-             : kernels::Convolve(ctx, conv, x, w, packed, epilogue, y);
 }
 
-}  // namespace doppio::kernels::dispatch
+// How many elements to take through a chain of kernels at a time. On the CPU
+// they should stay in the cache; an accelerator does best with few, large
+// launches.
+inline int64_t ElementsPerBlock(const Context& ctx) {
+  return ctx.stream ? 16 << 20 : 16 << 10;
+}
+
+}  // namespace doppio::kernels
 
 #endif  // DOPPIO_OPERATORS_KERNELS_DISPATCH_H_

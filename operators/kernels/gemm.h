@@ -1,4 +1,4 @@
-// The matrix product.
+// Matrix products.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_GEMM_H_
 #define DOPPIO_OPERATORS_KERNELS_GEMM_H_
@@ -6,6 +6,9 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
+#include "doppio/core/dtype.h"
+#include "doppio/core/shape.h"
+#include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::kernels {
 
@@ -34,7 +37,7 @@ struct Product {
   const T* bias = nullptr;  // One for each column.
   Activation activation = Activation::kNone;
   const T* row_bias = nullptr;  // One for each row.
-  // What Pack made of B for this device. Then only B's size is read, and C must
+  // What Pack made of B for this CPU. Then only B's size is read, and C must
   // be row-major.
   const T* packed_b = nullptr;
 };
@@ -46,16 +49,92 @@ struct Batch {
   int64_t a_step, b_step, c_step;
 };
 
-// All of these are for float and double.
+// Batches of batches, from the innermost loop outwards. Only a lone product has
+// a loop of count 1.
+struct NestedBatch {
+  // The product numbered `index` among those of the loops from `first_loop` on.
+  template <class T>
+  Product<T> At(Product<T> p, int64_t index, int first_loop) const {
+    for (int d = first_loop; d < depth; index /= loops[d++].count) {
+      const int64_t i = index % loops[d].count;
+      p.a.data += i * loops[d].a_step;
+      p.b.data += i * loops[d].b_step;
+      p.c.data += i * loops[d].c_step;
+    }
+    return p;
+  }
 
+  Batch loops[Shape::kMaxRank] = {{1, 0, 0, 1}};
+  int depth = 1;
+  int64_t repeats = 1;  // Of the first loop.
+};
+
+// Which operands are conjugated. Each such operand is stored transposed.
+struct Conjugates {
+  bool a = false, b = false;
+};
+
+// `count` row-major matrices that follow one another without gaps.
+struct Matrices {
+  int64_t count, rows, cols;
+};
+
+namespace cpu {
 template <class T>
 void Gemm(const Context& ctx, const Product<T>& product);
-
-// B is not packed.
 template <class T>
 void BatchGemm(const Context& ctx, const Product<T>& first, const Batch& batch);
+template <class T>
+void BroadcastGemm(const Context& ctx, const Product<T>& first,
+                   const NestedBatch& batch, Conjugates conjugates);
+template <class T>
+void Gram(const Context& ctx, Matrices size, RealOf<T> scale, const T* x, T* y);
+}  // namespace cpu
 
-// Rearranges a B that many products will use into PackedSize elements.
+template <class T>
+class ProductKernels {
+ public:
+  virtual ~ProductKernels() = default;
+  virtual void Gemm(const Product<T>& product) = 0;
+  virtual void BatchGemm(const Product<T>& first, const Batch& batch) = 0;
+  virtual void BroadcastGemm(const Product<T>& first, const NestedBatch& batch,
+                             Conjugates conjugates) = 0;
+  virtual void Gram(Matrices size, RealOf<T> scale, const T* x, T* y) = 0;
+};
+
+// For float and double.
+template <class T>
+void Gemm(const Context& ctx, const Product<T>& product) {
+  Dispatch(ctx, cpu::Gemm<T>, &ProductKernels<T>::Gemm, product);
+}
+
+// For float and double. B is not packed. A sum over the batch on an accelerator
+// takes a C without gaps, and no beta, bias or activation.
+template <class T>
+void BatchGemm(const Context& ctx, const Product<T>& first,
+               const Batch& batch) {
+  Dispatch(ctx, cpu::BatchGemm<T>, &ProductKernels<T>::BatchGemm, first, batch);
+}
+
+// C = A B for each product of the batch, which is not empty. C is row-major,
+// and only a lone product may have a packed B. For the complex types too.
+template <class T>
+void BroadcastGemm(const Context& ctx, const Product<T>& first,
+                   const NestedBatch& batch, Conjugates conjugates) {
+  Dispatch(ctx, cpu::BroadcastGemm<T>, &ProductKernels<T>::BroadcastGemm, first,
+           batch, conjugates);
+}
+
+// Y = scale X^H X for each matrix, exactly Hermitian. For the complex types
+// too.
+template <class T>
+void Gram(const Context& ctx, Matrices size, RealOf<T> scale, const T* x,
+          T* y) {
+  Dispatch(ctx, cpu::Gram<T>, &ProductKernels<T>::Gram, size, scale, x, y);
+}
+
+// Rearranges a B that many products will use into PackedSize elements. For
+// float and double, on the CPU.
 template <class T>
 int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols);
 template <class T>

@@ -1,4 +1,4 @@
-// The product of a matrix with its own transpose, in half of Gemm's arithmetic.
+// The parts of the CPU's Gram, which takes half of Gemm's arithmetic.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_GRAM_H_
 #define DOPPIO_OPERATORS_KERNELS_GRAM_H_
@@ -9,11 +9,11 @@
 
 namespace doppio::kernels {
 
+namespace internal {
 // C = scale X' X, row-major and exactly symmetric, in float or double.
 template <class T>
-void Gram(const Context& ctx, const Matrix<const T>& x, T scale, T* c);
+void RealGram(const Context& ctx, const Matrix<const T>& x, T scale, T* c);
 
-namespace internal {
 // The rows [begin, end) of a square, row-major C, on one thread. Right of the
 // diagonal it may write anything, but not from column `end` on.
 template <class T>

@@ -17,15 +17,9 @@
 #include "doppio/operators/kernels/lu_lanes.h"
 #include "doppio/operators/kernels/lu_rows.h"
 #include "doppio/operators/kernels/solve.h"
-#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
-
-[[noreturn]] void FailAsSingular(const Systems& s, int64_t system) {
-  Fail(ErrorCode::kSingular, "{} is singular to working precision",
-       NameOfMatrix(s.a_batch, s.AOffset(system) / (s.n * s.n)));
-}
 
 template <class T>
 RealOf<T> SizeOfEntry(T x) {
@@ -75,12 +69,12 @@ struct Lu {
         Eliminate(i, first, top, begin, end);
     } else {
       // A shallow product is not worth moving its rows to other cores and back.
-      Gemm<T>(top - first > 8 * kLeaf ? ctx : ctx.OneThread(),
-              {.a = {&At(top, first), bottom - top, top - first, n, 1},
-               .b = {&At(first, begin), top - first, end - begin, n, 1},
-               .c = {&At(top, begin), bottom - top, end - begin, n, 1},
-               .alpha = -1,
-               .beta = 1});
+      cpu::Gemm<T>(top - first > 8 * kLeaf ? ctx : ctx.OneThread(),
+                   {.a = {&At(top, first), bottom - top, top - first, n, 1},
+                    .b = {&At(first, begin), top - first, end - begin, n, 1},
+                    .c = {&At(top, begin), bottom - top, end - begin, n, 1},
+                    .alpha = -1,
+                    .beta = 1});
     }
   }
 
@@ -161,7 +155,7 @@ struct Lu {
     };
     for (const bool lower : {!adjoint, adjoint}) {
       if (lower) swap_diagonal();
-      TriangularSolve(ctx, {.n = n, .m = m}, {lower, adjoint}, a, x, x);
+      cpu::TriangularSolve(ctx, {.n = n, .m = m}, {lower, adjoint}, a, x, x);
       if (lower) swap_diagonal();
     }
   }
@@ -204,7 +198,7 @@ void Multiply(const Context& ctx, int64_t n, int64_t m, bool adjoint,
   if constexpr (kIsComplex<T>) {
     ComplexGemm<RealOf<T>>(ctx, left, adjoint, {x, n, m}, false, {r, n, m});
   } else {
-    Gemm<T>(ctx, {.a = left, .b = {x, n, m}, .c = {r, n, m}});
+    cpu::Gemm<T>(ctx, {.a = left, .b = {x, n, m}, .c = {r, n, m}});
   }
 }
 
@@ -278,17 +272,9 @@ void internal::RejectSystem(const Systems& s, int64_t system, const T* a, T* x,
 }
 
 template <class T>
-void MatrixSolve(const Context& ctx, const Systems& s, bool adjoint, const T* a,
-                 const T* b, T* x, int32_t* info) {
+void cpu::MatrixSolve(const Context& ctx, const Systems& s, bool adjoint,
+                      const T* a, const T* b, T* x, int32_t* info) {
   if (!info && (s.n == 0 || s.m == 0)) return;
-  if (ctx.stream) {
-    Fault* const fault =
-        info ? nullptr : ctx.stream->Watch([&s](const Fault& found) {
-          FailAsSingular(s, found.index);
-        });
-    return ctx.stream->solvers<T>().MatrixSolve(s, adjoint, a, b, x, info,
-                                                fault);
-  }
   const Launch launch(ctx);
   if (info) std::fill_n(info, s.batch.size(), 0);
   if (s.n == 0) return;
@@ -305,8 +291,8 @@ void MatrixSolve(const Context& ctx, const Systems& s, bool adjoint, const T* a,
 }
 
 #define DOPPIO_INSTANTIATE(T)                                                 \
-  template void MatrixSolve(const Context&, const Systems&, bool, const T*,   \
-                            const T*, T*, int32_t*);                          \
+  template void cpu::MatrixSolve(const Context&, const Systems&, bool,        \
+                                 const T*, const T*, T*, int32_t*);           \
   template void internal::RejectSystem(const Systems&, int64_t, const T*, T*, \
                                        int32_t*)
 DOPPIO_INSTANTIATE(float);

@@ -4,6 +4,7 @@
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/launch.h"
 
 namespace doppio::kernels {
 namespace {
@@ -132,5 +133,37 @@ void Patches<T>::Corners(int64_t first, std::span<int64_t> corners) const {
 
 template class Patches<float>;
 template class Patches<double>;
+
+template <class T>
+void cpu::ImagePatches(const Context& ctx, const Convolution& conv, const T* x,
+                       T* y) {
+  const Launch launch(ctx);
+  const Patches<T> patches(ctx, conv, x);
+  const int64_t depth = conv.depth(), columns = conv.groups * depth;
+  const int64_t channels = conv.group_channels(), taps = conv.window.taps();
+  const Scratch<int64_t> offsets(columns);
+  for (int64_t g = 0; g < conv.groups; ++g) {
+    for (int64_t p = 0; p < depth; ++p) {
+      const int64_t weight =
+          conv.taps_first ? p : p % channels * taps + p / channels;
+      offsets[g * depth + weight] = g * channels + patches.taps()[p];
+    }
+  }
+  ParallelFor(ctx, conv.positions(), 0.6 * columns,
+              [&](int64_t begin, int64_t end) {
+                const Scratch<int64_t> corners(end - begin);
+                patches.Corners(
+                    begin, {corners.data(), corners.data() + (end - begin)});
+                T* out = y + begin * columns;
+                for (int64_t i = 0; i < end - begin; ++i) {
+                  const T* corner = patches.data() + corners[i];
+                  for (int64_t j = 0; j < columns; ++j)
+                    *out++ = corner[offsets[j]];
+                }
+              });
+}
+
+template decltype(cpu::ImagePatches<float>) cpu::ImagePatches<float>;
+template decltype(cpu::ImagePatches<double>) cpu::ImagePatches<double>;
 
 }  // namespace doppio::kernels

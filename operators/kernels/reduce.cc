@@ -7,7 +7,6 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -97,12 +96,8 @@ ReductionPlan::ReductionPlan(const Shape& shape, AxisSet axes) {
   }
 }
 
-void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
-            DType type, const void* x, void* y, bool average, bool root) {
-  if (ctx.stream) {
-    return ctx.stream->elements().Reduce(plan, reducer, type, x, y, average,
-                                         root);
-  }
+void cpu::Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
+                 DType type, const void* x, void* y, bool average, bool root) {
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = 0; i < plan.count; ++i) {
@@ -120,11 +115,9 @@ void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
       : Finish(y, plan.results * Parts(type), terms, root);
 }
 
-void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
-            const void* y, void* x, bool average) {
+void cpu::Spread(const Context& ctx, const ReductionPlan& plan, DType type,
+                 const void* y, void* x, bool average) {
   if (plan.results == 0) return;
-  if (ctx.stream)
-    return ctx.stream->elements().Spread(plan, type, y, x, average);
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = plan.count - 1; i >= 0; --i) {

@@ -3,11 +3,13 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_REDUCE_H_
 #define DOPPIO_OPERATORS_KERNELS_REDUCE_H_
 
+#include <cmath>
 #include <cstdint>
 
 #include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::kernels {
 
@@ -34,18 +36,60 @@ struct DOPPIO_EXPORT ReductionPlan {
   Pass passes[Shape::kMaxRank / 2] = {};
 };
 
+namespace cpu {
+void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
+            DType type, const void* x, void* y, bool average = false,
+            bool root = false);
+void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
+            const void* y, void* x, bool average);
+void FindExtremes(const Context& ctx, const ReductionPlan::Pass& pass,
+                  bool largest, DType type, const void* x, int64_t* positions);
+}  // namespace cpu
+
+class ReductionKernels {
+ public:
+  virtual ~ReductionKernels() = default;
+  virtual void Reduce(const ReductionPlan& plan, Reducer reducer, DType type,
+                      const void* x, void* y, bool average, bool root) = 0;
+  virtual void Spread(const ReductionPlan& plan, DType type, const void* y,
+                      void* x, bool average) = 0;
+  virtual void FindExtremes(const ReductionPlan::Pass& pass, bool largest,
+                            DType type, const void* x, int64_t* positions) = 0;
+};
+
 // y = the reduction of x, divided by the number of terms if `average`, and
 // then its root if `root`, which is for float32 and float64. The
 // reducers take float32 and float64; the first three also int32 and int64, and
 // kSum the complex types. With no terms y is the reducer's identity.
-void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
-            DType type, const void* x, void* y, bool average = false,
-            bool root = false);
+inline void Reduce(const Context& ctx, const ReductionPlan& plan,
+                   Reducer reducer, DType type, const void* x, void* y,
+                   bool average = false, bool root = false) {
+  Dispatch(ctx, cpu::Reduce, &ReductionKernels::Reduce, plan, reducer, type, x,
+           y, average, root);
+}
 
 // The adjoint of the sum or the average: copies y to all of its terms in x. For
 // the float types.
-void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
-            const void* y, void* x, bool average);
+inline void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
+                   const void* y, void* x, bool average) {
+  Dispatch(ctx, cpu::Spread, &ReductionKernels::Spread, plan, type, y, x,
+           average);
+}
+
+// The position of the first extreme along the length of `pass`, or of the first
+// NaN. For float32, float64, int32 and int64. The length must not be 0.
+inline void FindExtremes(const Context& ctx, const ReductionPlan::Pass& pass,
+                         bool largest, DType type, const void* x,
+                         int64_t* positions) {
+  Dispatch(ctx, cpu::FindExtremes, &ReductionKernels::FindExtremes, pass,
+           largest, type, x, positions);
+}
+
+// The order of FindExtremes: a NaN outranks every number.
+template <class T>
+bool Outranks(T a, T b, bool largest) {
+  return (largest ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
+}
 
 namespace internal {
 // One pass, over a real type.

@@ -1,5 +1,5 @@
-// Kernels in which each channel has windows of its own: pooling and depthwise
-// convolution. They are for float and double, with the channels last.
+// The parts of the CPU's convolutions in which each channel has windows of its
+// own. They are for float and double, with the channels last.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_SLIDING_H_
 #define DOPPIO_OPERATORS_KERNELS_SLIDING_H_
@@ -11,27 +11,6 @@
 #include "doppio/operators/kernels/window.h"
 
 namespace doppio::kernels {
-
-// Every window of a pool has a tap inside the image. The maximum keeps a NaN.
-template <class T>
-void MaxPool(const Context& ctx, const Window& window, const T* x, T* y);
-// The elements that equal their window's maximum share its gradient equally.
-// If the windows tile the image, dx may be x.
-template <class T>
-void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
-                     const T* y, const T* dy, T* dx);
-// Its adjoint: averages v, which is laid out like x, over those elements.
-template <class T>
-void MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
-                  const T* y, const T* v, T* means);
-
-// The divisor counts the taps inside the image, or else all.
-template <class T>
-void AveragePool(const Context& ctx, const Window& window, bool count_padding,
-                 const T* x, T* y);
-template <class T>
-void AveragePoolGradient(const Context& ctx, const Window& window,
-                         bool count_padding, const T* dy, T* dx);
 
 // The weights are [taps, channels].
 template <class T>

@@ -9,7 +9,9 @@
 
 #include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
+#include "doppio/core/error.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::kernels {
 
@@ -42,19 +44,45 @@ struct TriangleForm {
   bool lower = true, adjoint = false;
 };
 
+namespace cpu {
+template <class T>
+void TriangularSolve(const Context& ctx, const Systems& systems,
+                     TriangleForm form, const T* a, const T* b, T* x);
+template <class T>
+void MatrixSolve(const Context& ctx, const Systems& systems, bool adjoint,
+                 const T* a, const T* b, T* x, int32_t* info);
+}  // namespace cpu
+
+template <class T>
+class SolveKernels {
+ public:
+  virtual ~SolveKernels() = default;
+  virtual void TriangularSolve(const Systems& systems, TriangleForm form,
+                               const T* a, const T* b, T* x) = 0;
+  virtual void MatrixSolve(const Systems& systems, bool adjoint, const T* a,
+                           const T* b, T* x, int32_t* info) = 0;
+};
+
 // Solves by substitution. A zero on the diagonal gives infinities or NaN in
 // that system alone. `b` may be `x` if it is not broadcast.
 template <class T>
 void TriangularSolve(const Context& ctx, const Systems& systems,
-                     TriangleForm form, const T* a, const T* b, T* x);
+                     TriangleForm form, const T* a, const T* b, T* x) {
+  Dispatch(ctx, cpu::TriangularSolve<T>, &SolveKernels<T>::TriangularSolve,
+           systems, form, a, b, x);
+}
 
 // Solves A X = B, or A^H X = B, by LU with partial pivoting. A null `b` stands
 // for the identity. Throws if a matrix is singular to working precision, as
 // lu_condition.h defines it, unless there is `info`. That gets 1 for each such
-// system, whose X is then NaN, and 0 for the others.
+// system, whose X is then NaN, and 0 for the others. `systems` must live until
+// the run ends.
 template <class T>
 void MatrixSolve(const Context& ctx, const Systems& systems, bool adjoint,
-                 const T* a, const T* b, T* x, int32_t* info = nullptr);
+                 const T* a, const T* b, T* x, int32_t* info = nullptr) {
+  Dispatch(ctx, cpu::MatrixSolve<T>, &SolveKernels<T>::MatrixSolve, systems,
+           adjoint, a, b, x, info);
+}
 
 // For a message: "the matrix" if it is alone, or else "matrix [1, 3]".
 inline std::string NameOfMatrix(const Shape& batch, int64_t index) {
@@ -64,6 +92,11 @@ inline std::string NameOfMatrix(const Shape& batch, int64_t index) {
     place = fmt::format("{}{}{}", axis ? ", " : "", index % batch[axis], place);
   }
   return "matrix [" + place + "]";
+}
+
+[[noreturn]] inline void FailAsSingular(const Systems& s, int64_t system) {
+  Fail(ErrorCode::kSingular, "{} is singular to working precision",
+       NameOfMatrix(s.a_batch, s.AOffset(system) / (s.n * s.n)));
 }
 
 }  // namespace doppio::kernels

@@ -1,10 +1,5 @@
 // What an accelerator supplies: a queue of work, and the kernels to put in it.
-// Whatever gets a context with a stream hands its arguments on:
-//
-//   if (ctx.stream) return ctx.stream->rows<T>().Softmax(...);
-//
-// Every method is pure, so a module that compiles has them all. Kernels return
-// before they have run, and their pointers are into the device's memory.
+// dispatch.h says how operators reach them.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_STREAM_H_
 #define DOPPIO_OPERATORS_KERNELS_STREAM_H_
@@ -12,15 +7,44 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <tuple>
 
-#include "doppio/core/context.h"
-#include "doppio/core/scratch.h"
-#include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/core/dtype.h"
 
 namespace doppio::kernels {
+
+// What a kernel leaves when it meets bad data: the first row or matrix that is
+// bad, and what is wrong with it.
+struct Fault {
+  bool raised = false;
+  int64_t index = 0, value = 0;
+  double amount = 0;
+};
+
+// The families of kernels. Each is defined in its subject's header.
+class CopyKernels;
+class FormulaKernels;
+class RandomKernels;
+class ReductionKernels;
+// For float and double.
+template <class T>
+class ChannelKernels;
+template <class T>
+class ClassificationKernels;
+template <class T>
+class ConvolutionKernels;
+template <class T>
+class PoolKernels;
+template <class T>
+class StatisticsKernels;
+// For those and the complex types.
+template <class T>
+class CholeskyKernels;
+template <class T>
+class MatrixPartKernels;
+template <class T>
+class ProductKernels;
+template <class T>
+class SolveKernels;
 
 // Serves the steps of one prepared net, for one thread at a time.
 class Stream {
@@ -34,26 +58,13 @@ class Stream {
 
   virtual ~Stream() = default;
 
-  ElementKernels& elements() const { return Get<ElementKernels>(); }
-  template <class T>
-  RowKernels<T>& rows() const {
-    return Get<RowKernels<T>>();
-  }
-  template <class T>
-  ImageKernels<T>& images() const {
-    return Get<ImageKernels<T>>();
-  }
-  template <class T>
-  ProductKernels<T>& products() const {
-    return Get<ProductKernels<T>>();
-  }
-  template <class T>
-  SolverKernels<T>& solvers() const {
-    return Get<SolverKernels<T>>();
+  template <class Family>
+  Family& family() const {
+    return *static_cast<const Slot<Family>&>(families_).kernels;
   }
 
   // The current step's status slot. If a kernel fills it, `raise` is called
-  // later, and must throw. An operator that uses it must say that it may fail.
+  // later, and must throw.
   virtual Fault* Watch(std::function<void(const Fault&)> raise) = 0;
 
   // For DeviceScratch.
@@ -78,52 +89,39 @@ class Stream {
   virtual std::unique_ptr<Recording> Record(
       const std::function<void()>& enqueue) = 0;
 
-  // For the module, which gives a new stream each family.
-  template <class Family>
-  void Set(std::unique_ptr<Family> family) {
-    std::get<std::unique_ptr<Family>>(families_) = std::move(family);
+  // For the module, which must give a new stream every family.
+  template <class... Family, class Kernels>
+  void Set(const std::shared_ptr<Kernels>& kernels) {
+    ((static_cast<Slot<Family>&>(families_).kernels = kernels), ...);
   }
 
  private:
-  template <class... Family>
-  using Families = std::tuple<std::unique_ptr<Family>...>;
-
   template <class Family>
-  Family& Get() const {
-    return *std::get<std::unique_ptr<Family>>(families_);
-  }
+  struct Slot {
+    std::shared_ptr<Family> kernels;
+  };
+  template <template <class> class Family>
+  struct Real : Slot<Family<float>>, Slot<Family<double>> {};
+  template <template <class> class Family>
+  struct RealAndComplex : Real<Family>,
+                          Slot<Family<Complex64>>,
+                          Slot<Family<Complex128>> {};
 
-  Families<ElementKernels, RowKernels<float>, RowKernels<double>,
-           ImageKernels<float>, ImageKernels<double>, ProductKernels<float>,
-           ProductKernels<double>, ProductKernels<Complex64>,
-           ProductKernels<Complex128>, SolverKernels<float>,
-           SolverKernels<double>, SolverKernels<Complex64>,
-           SolverKernels<Complex128>>
-      families_;
-};
+  struct Families : Slot<CopyKernels>,
+                    Slot<FormulaKernels>,
+                    Slot<RandomKernels>,
+                    Slot<ReductionKernels>,
+                    Real<ChannelKernels>,
+                    Real<ClassificationKernels>,
+                    Real<ConvolutionKernels>,
+                    Real<PoolKernels>,
+                    Real<StatisticsKernels>,
+                    RealAndComplex<CholeskyKernels>,
+                    RealAndComplex<MatrixPartKernels>,
+                    RealAndComplex<ProductKernels>,
+                    RealAndComplex<SolveKernels> {};
 
-// Scratch that only kernels touch: a stream's if there is one, else the host's.
-template <class T>
-class DeviceScratch {
- public:
-  DeviceScratch(Stream* stream, int64_t count) : stream_(stream) {
-    data_ =
-        stream
-            ? static_cast<T*>(stream->PushScratch(CheckedMul(count, sizeof(T))))
-            : on_host_.emplace(count).data();
-  }
-  ~DeviceScratch() {
-    if (stream_) stream_->PopScratch();
-  }
-  DeviceScratch(const DeviceScratch&) = delete;
-  DeviceScratch& operator=(const DeviceScratch&) = delete;
-
-  T* data() const { return data_; }
-
- private:
-  Stream* stream_;
-  std::optional<Scratch<T>> on_host_;
-  T* data_;
+  Families families_;
 };
 
 }  // namespace doppio::kernels

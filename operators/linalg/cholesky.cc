@@ -5,50 +5,17 @@
 #include <cmath>
 #include <limits>
 
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/cholesky.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
 namespace doppio::linalg {
 namespace {
 
-// The order of the first leading minor that failed, or 0.
-template <class T>
-int32_t FailedMinor(int64_t n, const T* l) {
-  for (int64_t i = 0; i < n; ++i) {
-    const RealOf<T> root = std::real(l[i * n + i]);
-    if (!(root > 0 && std::isfinite(root))) return i + 1;
-  }
-  return 0;
-}
-
-[[noreturn]] void FailToFactor(const Shape& a, int64_t index, int32_t minor,
-                               double jitter = 0) {
-  Fail(ErrorCode::kSingular,
-       "Cholesky decomposition was not successful: in {}, the leading minor of "
-       "order {} is not positive definite{}",
-       kernels::NameOfMatrix(a.First(-2), index), minor,
-       jitter > 0
-           ? fmt::format(", even with {:g} added to the diagonal", jitter)
-           : "");
-}
-
-kernels::Fault* WatchFactors(kernels::Stream& stream, AnyIn a) {
-  return stream.Watch([a](const kernels::Fault& fault) {
-    FailToFactor(a.shape(), fault.index, static_cast<int32_t>(fault.value),
-                 fault.amount);
-  });
-}
-
-// Rounded down to a power of two, the mean of the diagonal is constant near
-// almost every matrix, so that the jitter has no part in the gradient.
-double JitterScale(double mean) {
-  return mean > 0 && std::isfinite(mean) ? std::ldexp(1, std::ilogb(mean)) : 0;
-}
-
 struct Cholesky {
   double jitter = 0, max_jitter = 0.01;
   kernels::Squares size;
+  Shape batch;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -77,14 +44,15 @@ struct Cholesky {
 
   void Prepare(Shapes& s) {
     size = ExpectSquares(s.input(0), "A");
+    batch = s.input(0).First(-2);
     DOPPIO_ENFORCE(
         0 <= jitter && jitter <= max_jitter && std::isfinite(max_jitter),
         "jitter must lie between 0 and a finite max_jitter, but they "
         "are {:g} and {:g}",
         jitter, max_jitter);
     s.SetOutput(0, s.input(0));
-    s.SetOutput(1, s.input(0).First(-2));
-    s.SetOutput(2, s.input(0).First(-2));
+    s.SetOutput(1, batch);
+    s.SetOutput(2, batch);
     s.SetMultiplyAdds(Cubes(size) / 6);
     if (jitter == 0) s.AllowInPlace(0, 0);
     if (!s.wants_output(1)) s.MayFail();
@@ -93,55 +61,8 @@ struct Cholesky {
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> l, Out<int32_t> info,
            Out<RealOf<T>> added) const {
-    if (ctx.stream) {
-      return ctx.stream->solvers<T>().Cholesky(
-          size, a.data(), l.data(),
-          {jitter, max_jitter, info.data(), added.data(),
-           info.wanted() ? nullptr : WatchFactors(*ctx.stream, a)});
-    }
-    const kernels::Launch launch(ctx);
-    if (info.wanted()) std::fill_n(info.data(), size.count, 0);
-    if (added.wanted()) std::fill_n(added.data(), size.count, 0);
-    if (!kernels::Cholesky(ctx, size, a.data(), l.data())) [[unlikely]] {
-      SettleFailures(ctx, a, l, info, added);
-    }
-  }
-
-  template <class T>
-  [[gnu::noinline]] void SettleFailures(const Context& ctx, In<T> a, Out<T> l,
-                                        Out<int32_t> info,
-                                        Out<RealOf<T>> added) const {
-    const int64_t n = size.n;
-    for (int64_t i = 0; i < size.count; ++i) {
-      T* const factor = &l[i * n * n];
-      if (FailedMinor(n, factor) == 0) continue;
-      const double amount = jitter > 0 ? Retry(ctx, &a[i * n * n], factor) : 0;
-      if (added.wanted()) added[i] = amount;
-      const int32_t minor = FailedMinor(n, factor);
-      if (minor == 0) continue;
-      if (!info.wanted()) FailToFactor(a.shape(), i, minor, amount);
-      info[i] = minor;
-      std::fill_n(factor, n * n,
-                  T(1) * std::numeric_limits<RealOf<T>>::quiet_NaN());
-    }
-  }
-
-  // Returns the last amount tried.
-  template <class T>
-  double Retry(const Context& ctx, const T* a, T* l) const {
-    const int64_t n = size.n;
-    double mean = 0;
-    for (int64_t i = 0; i < n; ++i) mean += std::real(a[i * n + i]) / (1.0 * n);
-    const double scale = JitterScale(mean);
-    if (scale == 0) return 0;
-    for (double relative = jitter;; relative *= 10) {
-      const RealOf<T> amount = std::min(relative, max_jitter) * scale;
-      std::copy_n(a, n * n, l);
-      for (int64_t i = 0; i < n; ++i) l[i * n + i] += amount;
-      if (kernels::Cholesky(ctx, {1, n}, l, l) || relative >= max_jitter) {
-        return amount;
-      }
-    }
+    kernels::Cholesky<T>(ctx, size, batch, a.data(), l.data(),
+                         {jitter, max_jitter, info.data(), added.data()});
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -167,7 +88,7 @@ struct Cholesky {
         info[i] = m.Factor();
         m.Store(l, i);
         const double next =
-            std::min(relative, max_jitter) * JitterScale(trace / n);
+            std::min(relative, max_jitter) * kernels::JitterScale(trace / n);
         if (info[i] == 0 || next <= added[i]) break;
         added[i] = next;
       }
@@ -202,6 +123,7 @@ struct Cholesky {
 
 struct LogDet {
   kernels::Squares size;
+  Shape batch;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -215,7 +137,8 @@ struct LogDet {
 
   void Prepare(Shapes& s) {
     size = ExpectSquares(s.input(0), "A");
-    s.SetOutput(0, s.input(0).First(-2));
+    batch = s.input(0).First(-2);
+    s.SetOutput(0, batch);
     s.SetOutput(1, s.input(0));
     s.SetMultiplyAdds(Cubes(size) / 6);
     s.MayFail();
@@ -223,47 +146,7 @@ struct LogDet {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<RealOf<T>> y, Out<T> l) const {
-    if (ctx.stream) {
-      return ctx.stream->solvers<T>().LogDet(size, a.data(), y.data(), l.data(),
-                                             WatchFactors(*ctx.stream, a));
-    }
-    const kernels::Launch launch(ctx);
-    const int64_t n = size.n, step = n * n;
-    // Factors that nobody wants are made a group of lanes, or one, at a time.
-    const int64_t group = n <= 32 ? 16 : 1;
-    const double nanoseconds = group * (10 + step * (0.2 + n / 300.0));
-    ParallelFor(
-        ctx, CeilDiv(size.count, group), nanoseconds,
-        [&](int64_t begin, int64_t end) {
-          const Context own = size.count == 1 ? ctx : ctx.OneThread();
-          const Scratch<T> unwanted(l.wanted() ? 0 : group * step);
-          for (int64_t i = begin * group; i < end * group; i += group) {
-            const int64_t count = std::min(group, size.count - i);
-            T* factor = l.wanted() ? l.data() + i * step : unwanted.data();
-            const bool ok =
-                kernels::Cholesky(own, {count, n}, a.data() + i * step, factor);
-            for (int64_t k = i; k < i + count; ++k, factor += step) {
-              if (const int32_t minor = ok ? 0 : FailedMinor(n, factor)) {
-                FailToFactor(a.shape(), k, minor);
-              }
-              y[k] = 2 * LogOfDiagonal(factor);
-            }
-          }
-        });
-  }
-
-  // One logarithm serves as many entries as a double can hold the product of.
-  template <class T>
-  double LogOfDiagonal(const T* l) const {
-    double sum = 0, product = 1;
-    for (int64_t i = 0; i < size.n; ++i) {
-      product *= std::real(l[i * size.n + i]);
-      if (product > 1e100 || product < 1e-100) {
-        sum += std::log(product);
-        product = 1;
-      }
-    }
-    return sum + std::log(product);
+    kernels::LogDet(ctx, size, batch, a.data(), y.data(), l.data());
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -1,8 +1,6 @@
-// CholeskyGradient, and CholeskyInverse, which is a special case of it.
+// CholeskyGradient and CholeskyInverse: the operators that start from a factor.
 
-#include <algorithm>
-
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/cholesky.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -34,8 +32,7 @@ struct CholeskyGradient {
 
   template <class T>
   void Run(const Context& ctx, In<T> l, In<T> dl, Out<T> da) const {
-    kernels::dispatch::CholeskyGradient<T>(ctx, size, l.data(), dl.data(),
-                                           da.data());
+    kernels::CholeskyGradient<T>(ctx, size, l.data(), dl.data(), da.data());
   }
 
   void Expand(Builder& b) const {
@@ -96,23 +93,9 @@ struct CholeskyInverse {
     s.SetMultiplyAdds(Cubes(size) / 3);
   }
 
-  // The gradient is the Hermitian Y for which Y L has the lower triangle of
-  // dL / 2. Here Y L is L^-H, whose lower triangle is only its diagonal.
   template <class T>
   void Run(const Context& ctx, In<T> l, Out<T> y) const {
-    if (ctx.stream)
-      return ctx.stream->solvers<T>().CholeskyInverse(size, l.data(), y.data());
-    const kernels::Launch launch(ctx);
-    const int64_t n = size.n;
-    ParallelFor(ctx, size.count * n, 2 + n / 16.0,
-                [&](int64_t begin, int64_t end) {
-                  std::fill(&y[begin * n], y.data() + end * n, T(0));
-                  for (int64_t row = begin, i = begin % n; row < end; ++row) {
-                    y[row * n + i] = T(2) / Conjugate(l[row * n + i]);
-                    if (++i == n) i = 0;
-                  }
-                });
-    kernels::CholeskyGradient(ctx, size, l.data(), y.data(), y.data());
+    kernels::CholeskyInverse(ctx, size, l.data(), y.data());
   }
 
   void Expand(Builder& b) const {

@@ -1,7 +1,4 @@
-#include "doppio/operators/kernels/gram.h"
-
-#include "doppio/operators/kernels/complex_gemm.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -34,35 +31,7 @@ struct Gram {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
-    if (ctx.stream) {
-      return ctx.stream->products<T>().Gram({count, m, n}, scale, x.data(),
-                                            y.data());
-    }
-    const kernels::Launch launch(ctx);
-    const bool by_matrix = count >= ctx.threads;
-    const Context inner = by_matrix ? ctx.OneThread() : ctx;
-    ParallelFor(ctx, count, by_matrix ? 50 + (m / 100.0 + 0.2) * n * n : 0,
-                [&](int64_t i, int64_t end) {
-                  for (; i < end; ++i) {
-                    One<T>(inner, {x.data() + i * m * n, m, n}, &y[i * n * n]);
-                  }
-                });
-  }
-
-  template <class T>
-  void One(const Context& ctx, const kernels::Matrix<const T>& x, T* y) const {
-    if constexpr (std::is_same_v<T, RealOf<T>>) {
-      kernels::Gram<T>(ctx, x, scale, y);
-    } else {
-      kernels::ComplexGemm<RealOf<T>>(ctx, x.t(), true, x, false, {y, n, n});
-      for (int64_t i = 0; i < n; ++i) {
-        for (int64_t j = 0; j <= i; ++j) {
-          y[i * n + j] *= static_cast<RealOf<T>>(scale);
-          y[j * n + i] = std::conj(y[i * n + j]);
-        }
-        y[i * n + i].imag(0);
-      }
-    }
+    kernels::Gram<T>(ctx, {count, m, n}, scale, x.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {

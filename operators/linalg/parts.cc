@@ -5,29 +5,16 @@
 #include <optional>
 #include <vector>
 
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/copy.h"
+#include "doppio/operators/kernels/matrix_parts.h"
 #include "doppio/operators/linalg/matrices.h"
 
 namespace doppio::linalg {
 namespace {
 
-// Calls body(row, i) for each row of a batch [..., m, n], where `row` counts
-// through the batch and i within the matrix.
-template <class Body>
-void ForRows(const Context& ctx, const Shape& shape, const Body& body) {
-  if (shape.size() == 0) return;
-  const int64_t m = shape[-2], n = shape[-1];
-  ParallelFor(ctx, shape.size() / n, 3 + 0.15 * n,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t row = begin, i = begin % m; row < end; ++row) {
-                  body(row, i);
-                  if (++i == m) i = 0;
-                }
-              });
-}
-
 kernels::Matrices MatricesOf(const Shape& shape) {
-  return {shape.size() > 0 ? shape.First(-2).size() : 0, shape[-2], shape[-1]};
+  const int64_t m = shape[-2], n = shape[-1];
+  return {shape.size() > 0 ? shape.size() / (m * n) : 0, m, n};
 }
 
 // For references: the row and the column of a batch's e-th element.
@@ -66,23 +53,8 @@ struct MatrixBandPart {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> y) const {
-    if (ctx.stream) {
-      return ctx.stream->products<T>().BandPart(
-          MatricesOf(a.shape()), num_lower, num_upper, a.data(), y.data());
-    }
-    const kernels::Launch launch(ctx);
-    const int64_t n = a.dim(-1);
-    ForRows(ctx, a.shape(), [&](int64_t row, int64_t i) {
-      const int64_t begin =
-          num_lower < 0 ? 0 : std::clamp<int64_t>(i - num_lower, 0, n);
-      const int64_t end =
-          num_upper < 0 || num_upper >= n - i ? n : i + num_upper + 1;
-      const T* from = &a[row * n];
-      T* to = &y[row * n];
-      std::fill(to, to + begin, T(0));
-      if (from != to) std::copy(from + begin, from + end, to + begin);
-      std::fill(to + end, to + n, T(0));
-    });
+    kernels::BandPart(ctx, MatricesOf(a.shape()), num_lower, num_upper,
+                      a.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -180,19 +152,8 @@ struct MatrixSetDiag {
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> d, Out<T> y) const {
     if (y.size() == 0) return;
-    if (ctx.stream) {
-      return ctx.stream->products<T>().SetDiag(MatricesOf(y.shape()), sources,
-                                               a.data(), d.data(), y.data());
-    }
-    const kernels::Launch launch(ctx);
-    const int64_t n = a.dim(-1), size = a.dim(-2) * n, k = d.dim(-1);
-    for (int64_t matrix = 0; matrix < sources.batch.size(); ++matrix) {
-      T* to = &y[matrix * size];
-      if (a.data() != y.data())
-        std::copy_n(&a[sources.AOffset(matrix) * size], size, to);
-      const T* diagonal = &d[sources.BOffset(matrix) * k];
-      for (int64_t i = 0; i < k; ++i) to[i * n + i] = diagonal[i];
-    }
+    kernels::SetDiag(ctx, MatricesOf(y.shape()), sources, a.data(), d.data(),
+                     y.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -248,27 +209,7 @@ struct MatrixAdjoint {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, Out<T> y) const {
-    if (a.size() == 0) return;
-    if (ctx.stream) {
-      return ctx.stream->products<T>().Adjoint(MatricesOf(a.shape()), a.data(),
-                                               y.data());
-    }
-    const kernels::Launch launch(ctx);
-    // So few rows stay in the cache even if they all fall in one of its sets.
-    constexpr int64_t kRows = 8;
-    const int64_t m = a.dim(-2), n = a.dim(-1), strips = CeilDiv(m, kRows);
-    ParallelFor(ctx, a.size() / (m * n) * strips, 0.5 * std::min(m, kRows) * n,
-                [&](int64_t begin, int64_t end) {
-                  for (int64_t strip = begin; strip < end; ++strip) {
-                    const int64_t at = strip / strips * m * n,
-                                  top = strip % strips * kRows;
-                    const int64_t bottom = std::min(top + kRows, m);
-                    for (int64_t j = 0; j < n; ++j) {
-                      for (int64_t i = top; i < bottom; ++i)
-                        y[at + j * m + i] = Conjugate(a[at + i * n + j]);
-                    }
-                  }
-                });
+    kernels::Adjoint(ctx, MatricesOf(a.shape()), a.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -321,14 +262,7 @@ struct Eye {
 
   template <class T>
   void Run(const Context& ctx, AnyIn, Out<T> y) const {
-    if (ctx.stream)
-      return ctx.stream->products<T>().Eye(MatricesOf(y.shape()), y.data());
-    const kernels::Launch launch(ctx);
-    const int64_t n = y.dim(-1);
-    ForRows(ctx, y.shape(), [&](int64_t row, int64_t i) {
-      std::fill_n(&y[row * n], n, T(0));
-      if (i < n) y[row * n + i] = 1;
-    });
+    kernels::Eye(ctx, MatricesOf(y.shape()), y.data());
   }
 
   template <class T>

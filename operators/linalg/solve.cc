@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -74,8 +74,8 @@ struct TriangularSolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> x) const {
-    kernels::dispatch::TriangularSolve<T>(ctx, systems, form, a.data(),
-                                          b.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, systems, form, a.data(), b.data(),
+                                x.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -115,11 +115,11 @@ struct CholeskySolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> l, In<T> b, Out<T> x) const {
-    kernels::dispatch::TriangularSolve<T>(ctx, forward, kernels::TriangleForm{},
-                                          l.data(), b.data(), x.data());
-    kernels::dispatch::TriangularSolve<T>(
-        ctx, backward, kernels::TriangleForm{.adjoint = true}, l.data(),
-        x.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, forward, kernels::TriangleForm{}, l.data(),
+                                b.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, backward,
+                                kernels::TriangleForm{.adjoint = true},
+                                l.data(), x.data(), x.data());
   }
 
   void Expand(Builder& b) const {

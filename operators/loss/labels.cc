@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/classification.h"
 
 namespace doppio::loss {
 namespace {
@@ -18,23 +18,9 @@ int64_t ExpectLabels(const Shapes& s, const Shape& x) {
   return classes;
 }
 
-[[noreturn]] void FailOnLabel(int64_t label, int64_t row, int64_t classes) {
-  Fail(ErrorCode::kOutOfRange, "label {} in row {} is outside [0, {})", label,
-       row, classes);
-}
-
-kernels::Labels Watched(kernels::Stream& stream, Indices labels,
-                        int64_t classes) {
-  return {labels.raw(), labels.dtype() == DType::kInt64, labels.size(), classes,
-          stream.Watch([classes](const kernels::Fault& fault) {
-            FailOnLabel(fault.value, fault.index, classes);
-          })};
-}
-
-int64_t LabelAt(Indices labels, int64_t row, int64_t classes) {
-  const int64_t label = labels[row];
-  if (label < 0 || label >= classes) FailOnLabel(label, row, classes);
-  return label;
+kernels::Labels AsLabels(Indices labels, int64_t classes) {
+  return {labels.raw(), labels.dtype() == DType::kInt64, labels.size(),
+          classes};
 }
 
 struct PickLabels {
@@ -55,13 +41,7 @@ struct PickLabels {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Indices labels, Out<T> y) const {
-    if (ctx.stream) {
-      return ctx.stream->rows<T>().PickLabels(
-          Watched(*ctx.stream, labels, classes), x.data(), y.data());
-    }
-    const kernels::Launch launch(ctx);
-    for (int64_t i = 0; i < y.size(); ++i)
-      y[i] = x[i * classes + LabelAt(labels, i, classes)];
+    kernels::PickLabels(ctx, AsLabels(labels, classes), x.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -107,18 +87,8 @@ struct PickLabelsGradient {
   template <class T>
   void Run(const Context& ctx, In<T> dy, Indices labels, AnyIn /*x*/,
            Out<T> dx) const {
-    if (ctx.stream) {
-      return ctx.stream->rows<T>().PickLabelsGradient(
-          Watched(*ctx.stream, labels, classes), dy.data(), dx.data());
-    }
-    const kernels::Launch launch(ctx);
-    ParallelFor(ctx, dy.size(), 2 + 0.05 * classes,
-                [&](int64_t begin, int64_t end) {
-                  std::fill(dx.data() + begin * classes,
-                            dx.data() + end * classes, T(0));
-                  for (int64_t i = begin; i < end; ++i)
-                    dx[i * classes + LabelAt(labels, i, classes)] = dy[i];
-                });
+    kernels::PickLabelsGradient(ctx, AsLabels(labels, classes), dy.data(),
+                                dx.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -205,22 +175,8 @@ struct Accuracy {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Indices labels, Out<T> accuracy) const {
-    if (ctx.stream) {
-      return ctx.stream->rows<T>().Accuracy(
-          Watched(*ctx.stream, labels, classes), top_k, x.data(),
-          accuracy.data());
-    }
-    const kernels::Launch launch(ctx);
-    int64_t right = 0;
-    for (int64_t i = 0; i < labels.size(); ++i) {
-      const T* row = x.data() + i * classes;
-      const int64_t label = LabelAt(labels, i, classes);
-      int64_t beaten = 0;
-      for (int64_t j = 0; j < label; ++j) beaten += row[j] < row[label];
-      for (int64_t j = label; j < classes; ++j) beaten += row[j] <= row[label];
-      right += beaten > 0 && classes - beaten < top_k;
-    }
-    accuracy[0] = T(right) / T(labels.size());
+    kernels::Accuracy(ctx, AsLabels(labels, classes), top_k, x.data(),
+                      accuracy.data());
   }
 
   void Reference(In<double> x, Indices labels, Result<double> accuracy) const {

@@ -1,9 +1,7 @@
-#include "doppio/operators/kernels/softmax.h"
-
 #include <cmath>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/loss/plain.h"
 
 namespace doppio::loss {
@@ -36,8 +34,7 @@ struct Softmax {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
-    kernels::dispatch::Softmax<T>(ctx, rows, columns, logarithm, x.data(),
-                                  y.data());
+    kernels::Softmax<T>(ctx, rows, columns, logarithm, x.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -1,7 +1,7 @@
 // Fully connected layers: FC, FCTransposed and Dense, and their gradients.
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
 #include "doppio/operators/matmul/factor.h"
@@ -79,13 +79,12 @@ struct Layer {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> w, In<T> b, Out<T> y) const {
-    kernels::dispatch::Gemm<T>(
-        ctx, {.a = layout.x.At(x.data()),
-              .b = layout.w.At(w.data()),
-              .c = {y.data(), layout.x.rows, layout.w.cols},
-              .bias = b.data(),
-              .activation = activation,
-              .packed_b = static_cast<const T*>(w.derived())});
+    kernels::Gemm<T>(ctx, {.a = layout.x.At(x.data()),
+                           .b = layout.w.At(w.data()),
+                           .c = {y.data(), layout.x.rows, layout.w.cols},
+                           .bias = b.data(),
+                           .activation = activation,
+                           .packed_b = static_cast<const T*>(w.derived())});
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -181,10 +180,10 @@ struct LayerGradient {
       kernels::Reduce(ctx, column_sums, kernels::Reducer::kSum, dy.dtype(),
                       dy.raw(), db.raw());
     if (dw.wanted())
-      kernels::dispatch::Gemm<T>(
+      kernels::Gemm<T>(
           ctx, {layout.x.At(x.data()).t(), slopes, layout.w.At(dw.data())});
     if (dx.wanted())
-      kernels::dispatch::Gemm<T>(
+      kernels::Gemm<T>(
           ctx, {slopes, layout.w.At(w.data()).t(), layout.x.At(dx.data())});
   }
 

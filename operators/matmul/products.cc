@@ -4,8 +4,7 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/complex_gemm.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/matmul/factor.h"
 
 namespace doppio::matmul {
@@ -83,9 +82,7 @@ struct MatMul {
   Sides sides;
   bool broadcast = false;
   // The batch's axes from the last to the first, merged where they can be.
-  kernels::Batch loops[Shape::kMaxRank] = {{1, 0, 0, 1}};
-  int depth = 1;
-  int64_t repeats = 1;  // Of the first loop.
+  kernels::NestedBatch nest;
 
   void Describe(Schema& s) {
     s.Doc(batched
@@ -139,6 +136,7 @@ struct MatMul {
     int64_t a_step = a.matrix.stored().size(),
             b_step = b.matrix.stored().size();
     int64_t c_step = a.matrix.rows * b.matrix.cols;
+    auto& [loops, depth, repeats] = nest;
     depth = 0;
     for (int axis = -1; axis >= -batch.rank(); --axis) {
       const int64_t count = batch[axis];
@@ -160,56 +158,16 @@ struct MatMul {
     repeats = batch.size() / loops[0].count;
   }
 
-  // The one numbered `call` among those of the loops from `first` on.
-  template <class T>
-  kernels::Product<T> ProductOf(int64_t call, int first, In<T> a, In<T> b,
-                                Out<T> y) const {
-    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
-    kernels::Product<T> p = {left.At(a.data()),
-                             right.At(b.data()),
-                             {y.data(), left.rows, right.cols}};
-    for (int d = first; d < depth; call /= loops[d++].count) {
-      const int64_t i = call % loops[d].count;
-      p.a.data += i * loops[d].a_step;
-      p.b.data += i * loops[d].b_step;
-      p.c.data += i * loops[d].c_step;
-    }
-    return p;
-  }
-
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> y) const {
     if (y.size() == 0) return;
-
-    if (ctx.stream) {
-      for (int64_t call = 0; call < repeats; ++call) {
-        ctx.stream->products<T>().Gemm(ProductOf(call, 1, a, b, y), loops[0],
-                                       {sides.a.adjoint, sides.b.adjoint});
-      }
-      return;
-    }
-    // The real kernel takes the first loop itself.
-    const int first = kIsComplex<T> ? 0 : 1;
-    const int64_t calls = kIsComplex<T> ? repeats * loops[0].count : repeats;
-    const bool share_calls = calls >= 2 * int64_t{ctx.threads};
-    const Context inner = share_calls ? ctx.OneThread() : ctx;
-    const double nanoseconds = 30 + static_cast<double>(y.size()) / calls *
-                                        sides.a.matrix.cols * sizeof(T) / 100;
-    ParallelFor(share_calls ? ctx : ctx.OneThread(), calls, nanoseconds,
-                [&](int64_t call, int64_t end) {
-                  for (; call < end; ++call) {
-                    kernels::Product<T> p = ProductOf(call, first, a, b, y);
-                    if constexpr (kIsComplex<T>) {
-                      kernels::ComplexGemm(inner, p.a, sides.a.adjoint, p.b,
-                                           sides.b.adjoint, p.c);
-                    } else if (loops[0].count > 1) {
-                      kernels::BatchGemm(inner, p, loops[0]);
-                    } else {
-                      p.packed_b = static_cast<const T*>(b.derived());
-                      kernels::Gemm(inner, p);
-                    }
-                  }
-                });
+    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
+    kernels::BroadcastGemm<T>(ctx,
+                              {.a = left.At(a.data()),
+                               .b = right.At(b.data()),
+                               .c = {y.data(), left.rows, right.cols},
+                               .packed_b = static_cast<const T*>(b.derived())},
+                              nest, {sides.a.adjoint, sides.b.adjoint});
   }
 
   void Gradient(GradientBuilder& g) const {

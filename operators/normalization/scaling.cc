@@ -7,7 +7,6 @@
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
 #include "doppio/operators/kernels/channels.h"
-#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/matmul/activation.h"
 
 namespace doppio::normalization {
@@ -49,7 +48,7 @@ struct AffineChannel {
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> scale, In<T> bias,
            Out<T> y) const {
-    kernels::dispatch::ApplyEpilogue<T>(
+    kernels::ApplyEpilogue<T>(
         ctx, outer, scale.size(), inner,
         kernels::Epilogue<T>{scale.data(), bias.data(), nullptr, activation},
         x.data(), y.data());

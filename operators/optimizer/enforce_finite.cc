@@ -2,8 +2,7 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/finite.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/statistics.h"
 
 namespace doppio::optimizer {
 namespace {
@@ -33,16 +32,7 @@ struct EnforceFinite {
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<T> /*y*/) const {
     const auto* parts = reinterpret_cast<const RealOf<T>*>(x.data());
-    const int64_t count = x.size() * (1 + kIsComplex<T>);
-    const auto fail = [](const kernels::Fault&) {
-      Fail(ErrorCode::kNotFinite, "X is not finite");
-    };
-    if (ctx.stream) {
-      ctx.stream->rows<RealOf<T>>().EnforceFinite(parts, count,
-                                                  ctx.stream->Watch(fail));
-    } else if (!kernels::AllFinite(ctx, parts, count)) {
-      fail({});
-    }
+    kernels::EnforceFinite(ctx, parts, x.size() * (1 + kIsComplex<T>));
   }
 
   void Gradient(GradientBuilder& g) const {

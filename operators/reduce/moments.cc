@@ -1,10 +1,5 @@
-#include "doppio/operators/kernels/moments.h"
-
-#include <memory>
-
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/formula/flat.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/statistics.h"
 #include "doppio/operators/reduce/axes.h"
 
 namespace doppio::reduce {
@@ -12,8 +7,7 @@ namespace {
 
 struct MomentsAbout {
   std::vector<int64_t> axes;
-  kernels::ReductionPlan plan;
-  std::shared_ptr<const kernels::FlatFormula> subtraction;  // For a stream.
+  kernels::MomentsPlan plan;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -41,31 +35,15 @@ struct MomentsAbout {
     s.ExpectInput(1, kept);
     s.SetOutput(0, kept);
     s.SetOutput(1, kept);
-    plan = {x, set};
-    if (!s.context().device->is_accelerator()) return;
-    const Shape inputs[] = {x, kept};
-    subtraction = kernels::Flatten(kernels::Expression::Parse("x, c -> x - c"),
-                                   s.type(), inputs, x, {true});
-    if (!subtraction) s.StayOnHost();
+    plan = {s.context(), s.type(), x, kept, set};
+    if (!plan.has_kernel()) s.StayOnHost();
   }
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> center, Out<T> first,
            Out<T> second) const {
-    if (!ctx.stream) {
-      return kernels::MomentsAbout(ctx, plan, x.data(), center.data(),
-                                   first.data(), second.data());
-    }
-    const kernels::DeviceScratch<T> deviations(ctx.stream, x.size());
-    kernels::FlatFormula formula = *subtraction;
-    formula.inputs[0] = x.data();
-    formula.inputs[1] = center.data();
-    formula.outputs[0] = deviations.data();
-    ctx.stream->elements().Evaluate(formula);
-    kernels::Reduce(ctx, plan, kernels::Reducer::kSum, x.dtype(),
-                    deviations.data(), first.data(), true);
-    kernels::Reduce(ctx, plan, kernels::Reducer::kSumSquares, x.dtype(),
-                    deviations.data(), second.data(), true);
+    kernels::MomentsAbout(ctx, plan, x.data(), center.data(), first.data(),
+                          second.data());
   }
 
   void Expand(Builder& b) const {

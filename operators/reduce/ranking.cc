@@ -6,10 +6,12 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::reduce {
 namespace {
+
+using kernels::Outranks;
 
 // A tensor as lines along one axis.
 struct Lines {
@@ -23,11 +25,6 @@ struct Lines {
     return line / step * extent * step + line % step;
   }
 };
-
-template <class T>
-bool Outranks(T a, T b, bool largest) {
-  return (largest ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
-}
 
 // For references: how many elements of a line come before number i.
 template <class T>
@@ -69,24 +66,9 @@ struct ArgExtreme {
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<int64_t> indices) const {
     if (lines.count == 0) return;
-    if (ctx.stream) {
-      return ctx.stream->elements().FindExtremes(
-          {lines.count / lines.step, lines.length, lines.step}, largest,
-          x.dtype(), x.raw(), indices.data());
-    }
-    const kernels::Launch launch(ctx);
-    ParallelFor(ctx, lines.count, lines.length, [&](int64_t line, int64_t end) {
-      for (; line < end; ++line) {
-        const T* from = &x[lines.Start(line, lines.length)];
-        T best = *from;
-        int64_t at = 0;
-        for (int64_t i = 1; i < lines.length; ++i) {
-          if (Outranks(from[i * lines.step], best, largest))
-            best = from[i * lines.step], at = i;
-        }
-        indices[line] = at;
-      }
-    });
+    kernels::FindExtremes(ctx,
+                          {lines.count / lines.step, lines.length, lines.step},
+                          largest, x.dtype(), x.raw(), indices.data());
   }
 
   template <class T>

@@ -1,7 +1,7 @@
 #include "doppio/operators/tensor_train/contraction.h"
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::tensor_train {
 namespace {
@@ -123,13 +123,12 @@ struct TTContractionGradient {
     const int64_t k = sizes.k, m = sizes.m, n = sizes.n;
     const kernels::Matrix<const T> slopes{dc.data(), m, n};
     if (da.wanted())
-      kernels::dispatch::BatchGemm<T>(
-          ctx, {{b.data(), k, n}, slopes.t(), {da.data(), k, m}},
-          {sizes.count, k * n, m * n, 0});
+      kernels::BatchGemm<T>(ctx,
+                            {{b.data(), k, n}, slopes.t(), {da.data(), k, m}},
+                            {sizes.count, k * n, m * n, 0});
     if (db.wanted())
-      kernels::dispatch::BatchGemm<T>(
-          ctx, {{a.data(), k, m}, slopes, {db.data(), k, n}},
-          {sizes.count, 0, m * n, k * n});
+      kernels::BatchGemm<T>(ctx, {{a.data(), k, m}, slopes, {db.data(), k, n}},
+                            {sizes.count, 0, m * n, k * n});
   }
 
   // With u and v arriving for dA and dB, what is differentiated is the inner

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "doppio/core/argument.h"
-#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::tensor_train {
@@ -16,8 +15,8 @@ struct Contraction {
   template <class T>
   void Run(const Context& ctx, int64_t count, const T* a, const T* b,
            T* c) const {
-    kernels::dispatch::BatchGemm<T>(
-        ctx, {{a, m, k, 1, m}, {b, k, n}, {c, m, n}}, {count, 0, k * n, m * n});
+    kernels::BatchGemm<T>(ctx, {{a, m, k, 1, m}, {b, k, n}, {c, m, n}},
+                          {count, 0, k * n, m * n});
   }
 
   Arguments ToArguments() const { return {{"K", k}, {"M", m}, {"N", n}}; }

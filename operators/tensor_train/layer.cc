@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/matmul/activation.h"
 #include "doppio/operators/tensor_train/train.h"
 
@@ -60,12 +62,11 @@ struct TT {
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> b, In<T> cores, Out<T> y) const {
     const int64_t most =
-        std::max<int64_t>(1, (ctx.stream ? 16 << 20 : 16 << 10) / widest);
+        std::max<int64_t>(1, kernels::ElementsPerBlock(ctx) / widest);
     const Context inner = rows > 1 ? ctx.OneThread() : ctx;
     ParallelFor(ctx, rows, nanoseconds_each, [&](int64_t row, int64_t end) {
       const int64_t room = CheckedMul(std::min(most, end - row), widest);
-      const kernels::DeviceScratch<T> even(ctx.stream, room),
-          odd(ctx.stream, room);
+      const kernels::DeviceScratch<T> even(ctx, room), odd(ctx, room);
       for (; row < end; row += most) {
         const int64_t now = std::min(most, end - row);
         const T *from = x.data() + row * inputs, *core = cores.data();
@@ -81,14 +82,13 @@ struct TT {
           from = to;
         }
         // A product of no depth leaves the epilogue.
-        kernels::dispatch::Gemm<T>(inner,
-                                   {{from, now, 0},
-                                    {from, 0, outputs},
-                                    {y.data() + row * outputs, now, outputs},
-                                    1,
-                                    1,
-                                    b.data(),
-                                    activation});
+        kernels::Gemm<T>(inner, {{from, now, 0},
+                                 {from, 0, outputs},
+                                 {y.data() + row * outputs, now, outputs},
+                                 1,
+                                 1,
+                                 b.data(),
+                                 activation});
       }
     });
   }

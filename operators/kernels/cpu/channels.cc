@@ -84,8 +84,8 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
-                  const T* from, T* to) {
+void cpu::SwapLastAxes(const Context& ctx, int64_t count, int64_t rows,
+                       int64_t cols, const T* from, T* to) {
   if (count == 0 || rows == 0 || cols == 0) return;
   const Launch launch(ctx);
   if (rows == 1 || cols == 1) {
@@ -111,9 +111,9 @@ void SwapLastAxes(const Context& ctx, int64_t count, int64_t rows, int64_t cols,
 }
 
 template <class T>
-void ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
-                   int64_t inner, const Epilogue<T>& epilogue, const T* x,
-                   T* y) {
+void cpu::ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
+                        int64_t inner, const Epilogue<T>& epilogue, const T* x,
+                        T* y) {
   if (outer == 0 || channels == 0 || inner == 0) return;
   const Launch launch(ctx);
   if (inner == 1) {
@@ -130,11 +130,11 @@ void ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
               });
 }
 
-#define DOPPIO_INSTANTIATE(T)                                            \
-  template void SwapLastAxes(const Context&, int64_t, int64_t, int64_t,  \
-                             const T*, T*);                              \
-  template void ApplyEpilogue(const Context&, int64_t, int64_t, int64_t, \
-                              const Epilogue<T>&, const T*, T*);
+#define DOPPIO_INSTANTIATE(T)                                                 \
+  template void cpu::SwapLastAxes(const Context&, int64_t, int64_t, int64_t,  \
+                                  const T*, T*);                              \
+  template void cpu::ApplyEpilogue(const Context&, int64_t, int64_t, int64_t, \
+                                   const Epilogue<T>&, const T*, T*);
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)
 

@@ -305,12 +305,12 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-bool Cholesky(const Context& ctx, Squares size, const T* a, T* l) {
+bool cpu::TryCholesky(const Context& ctx, Squares size, const T* a, T* l) {
   return DOPPIO_DISPATCH(ctx, linalg::Cholesky<T>)(ctx, size, a, l);
 }
 
-template bool Cholesky(const Context&, Squares, const float*, float*);
-template bool Cholesky(const Context&, Squares, const double*, double*);
+template bool cpu::TryCholesky(const Context&, Squares, const float*, float*);
+template bool cpu::TryCholesky(const Context&, Squares, const double*, double*);
 
 }  // namespace doppio::kernels
 #endif

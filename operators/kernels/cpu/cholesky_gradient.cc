@@ -342,15 +342,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
-                      T* da) {
+void cpu::CholeskyGradient(const Context& ctx, Squares size, const T* l,
+                           const T* dl, T* da) {
   DOPPIO_DISPATCH(ctx, linalg::CholeskyGradient<T>)(ctx, size, l, dl, da);
 }
 
-template void CholeskyGradient(const Context&, Squares, const float*,
-                               const float*, float*);
-template void CholeskyGradient(const Context&, Squares, const double*,
-                               const double*, double*);
+template void cpu::CholeskyGradient(const Context&, Squares, const float*,
+                                    const float*, float*);
+template void cpu::CholeskyGradient(const Context&, Squares, const double*,
+                                    const double*, double*);
 
 }  // namespace doppio::kernels
 #endif

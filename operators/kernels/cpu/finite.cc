@@ -8,7 +8,7 @@
 #include <atomic>
 
 #include "doppio/core/parallel.h"
-#include "doppio/operators/kernels/finite.h"
+#include "doppio/operators/kernels/statistics.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -35,18 +35,18 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-bool AllFinite(const Context& ctx, const T* x, int64_t count) {
+void cpu::EnforceFinite(const Context& ctx, const T* x, int64_t count) {
   const Launch launch(ctx);
   std::atomic<bool> finite = true;
   ParallelFor(ctx, count, 0.1, [&](int64_t begin, int64_t end) {
     if (!DOPPIO_FOR_DEVICE(ctx, RangeIsFinite<T>)(x + begin, end - begin))
       finite = false;
   });
-  return finite;
+  if (!finite) FailAsNotFinite();
 }
 
-template bool AllFinite(const Context&, const float*, int64_t);
-template bool AllFinite(const Context&, const double*, int64_t);
+template void cpu::EnforceFinite(const Context&, const float*, int64_t);
+template void cpu::EnforceFinite(const Context&, const double*, int64_t);
 
 }  // namespace doppio::kernels
 #endif

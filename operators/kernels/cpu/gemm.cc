@@ -252,7 +252,7 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void Gemm(const Context& ctx, const Product<T>& product) {
+void cpu::Gemm(const Context& ctx, const Product<T>& product) {
   DOPPIO_DISPATCH(ctx, gemm::Multiply<T>)(ctx, product);
 }
 
@@ -278,8 +278,8 @@ void Pack(const Context& ctx, const Matrix<const T>& b, T* packed) {
   DOPPIO_DISPATCH(ctx, gemm::PackWhole<T>)(ctx, b, packed);
 }
 
-template void Gemm(const Context&, const Product<float>&);
-template void Gemm(const Context&, const Product<double>&);
+template void cpu::Gemm(const Context&, const Product<float>&);
+template void cpu::Gemm(const Context&, const Product<double>&);
 template void internal::GemmEach(const Context&, const Product<float>&,
                                  const Batch&);
 template void internal::GemmEach(const Context&, const Product<double>&,

@@ -253,7 +253,7 @@ void SumProducts(const Context& ctx, Product<T> p, const Batch& batch,
       p.a = SideBySide(p.a, batch.a_step, count, joined_a.data());
       p.b = SideBySide(p.b.t(), batch.b_step, count, joined_b.data()).t();
     }
-    Gemm(ctx, p);
+    cpu::Gemm(ctx, p);
   }
 }
 
@@ -272,7 +272,7 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
   const int64_t rows = p.c.rows, cols = p.c.cols;
   Product<T> finish = p;
   finish.a.cols = finish.b.rows = 0;
-  if (batch.count == 0 || p.a.cols == 0) return Gemm(ctx, finish);
+  if (batch.count == 0 || p.a.cols == 0) return cpu::Gemm(ctx, finish);
   const double nanoseconds = batch.count * Nanoseconds(p);
   const int64_t shares =
       rows * cols >= kLargeOutput || nanoseconds < kLeastParallelNanoseconds
@@ -297,7 +297,7 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
   }
   finish.beta = 1;
   if (p.bias || p.row_bias || p.activation != Activation::kNone) {
-    Gemm(ctx, finish);
+    cpu::Gemm(ctx, finish);
   }
 }
 
@@ -337,7 +337,7 @@ void MultiplyBatch(const Context& ctx, const Product<T>& p,
                    const Batch& batch) {
   if (p.c.rows == 0 || p.c.cols == 0) return;
   if (const std::optional<Product<T>> whole = AsOneProduct(p, batch))
-    return Gemm(ctx, *whole);
+    return cpu::Gemm(ctx, *whole);
   if (batch.c_step == 0) return MultiplyAndSum(ctx, p, batch);
   if constexpr (kLanes<T> > 1) {
     if (SuitsSharedTiles(p, batch)) {
@@ -360,13 +360,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void BatchGemm(const Context& ctx, const Product<T>& first,
-               const Batch& batch) {
+void cpu::BatchGemm(const Context& ctx, const Product<T>& first,
+                    const Batch& batch) {
   DOPPIO_DISPATCH(ctx, gemm::MultiplyBatch<T>)(ctx, first, batch);
 }
 
-template void BatchGemm(const Context&, const Product<float>&, const Batch&);
-template void BatchGemm(const Context&, const Product<double>&, const Batch&);
+template void cpu::BatchGemm(const Context&, const Product<float>&,
+                             const Batch&);
+template void cpu::BatchGemm(const Context&, const Product<double>&,
+                             const Batch&);
 
 }  // namespace doppio::kernels
 #endif

@@ -107,13 +107,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void Gram(const Context& ctx, const Matrix<const T>& x, T scale, T* c) {
+void internal::RealGram(const Context& ctx, const Matrix<const T>& x, T scale,
+                        T* c) {
   DOPPIO_DISPATCH(ctx, gemm::Gram<T>)(ctx, x, scale, c);
 }
 
-template void Gram(const Context&, const Matrix<const float>&, float, float*);
-template void Gram(const Context&, const Matrix<const double>&, double,
-                   double*);
+template void internal::RealGram(const Context&, const Matrix<const float>&,
+                                 float, float*);
+template void internal::RealGram(const Context&, const Matrix<const double>&,
+                                 double, double*);
 
 }  // namespace doppio::kernels
 #endif

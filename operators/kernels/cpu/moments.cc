@@ -1,13 +1,12 @@
 // Sums the deviations in short blocks of the plan's first pass, and leaves the
 // blocks' sums to Reduce, which adds them pairwise.
 
-#include "doppio/operators/kernels/moments.h"
-
 #include <algorithm>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/statistics.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/moments.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -103,8 +102,9 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void MomentsAbout(const Context& ctx, const ReductionPlan& plan, const T* x,
-                  const T* center, T* first, T* second) {
+void cpu::MomentsAbout(const Context& ctx, const MomentsPlan& moments_plan,
+                       const T* x, const T* center, T* first, T* second) {
+  const ReductionPlan& plan = moments_plan.reduction();
   const Launch launch(ctx);
   if (plan.results == 0 || plan.terms == 0) {
     std::fill_n(first, plan.results, 0);
@@ -117,7 +117,7 @@ void MomentsAbout(const Context& ctx, const ReductionPlan& plan, const T* x,
   rest.passes[0] = {1, 1, lines};
   const Scratch<T> spread(plan.count > 1 ? lines : 0);
   if (plan.count > 1) {
-    Spread(ctx, rest, kDTypeOf<T>, center, spread.data(), false);
+    cpu::Spread(ctx, rest, kDTypeOf<T>, center, spread.data(), false);
     center = spread.data();
   }
 
@@ -145,14 +145,16 @@ void MomentsAbout(const Context& ctx, const ReductionPlan& plan, const T* x,
   const Scratch<T> firsts(lines * blocks), seconds(lines * blocks);
   sum_blocks(firsts.data(), seconds.data());
   if (blocks > 1) rest.passes[0] = {pass.outer, blocks, pass.inner};
-  Reduce(ctx, rest, Reducer::kSum, kDTypeOf<T>, firsts.data(), first, true);
-  Reduce(ctx, rest, Reducer::kSum, kDTypeOf<T>, seconds.data(), second, true);
+  cpu::Reduce(ctx, rest, Reducer::kSum, kDTypeOf<T>, firsts.data(), first,
+              true);
+  cpu::Reduce(ctx, rest, Reducer::kSum, kDTypeOf<T>, seconds.data(), second,
+              true);
 }
 
-template void MomentsAbout(const Context&, const ReductionPlan&, const float*,
-                           const float*, float*, float*);
-template void MomentsAbout(const Context&, const ReductionPlan&, const double*,
-                           const double*, double*, double*);
+template void cpu::MomentsAbout(const Context&, const MomentsPlan&,
+                                const float*, const float*, float*, float*);
+template void cpu::MomentsAbout(const Context&, const MomentsPlan&,
+                                const double*, const double*, double*, double*);
 
 }  // namespace doppio::kernels
 #endif

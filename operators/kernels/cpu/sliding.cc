@@ -13,6 +13,7 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/pool.h"
 #include "doppio/operators/kernels/reduce.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/sliding.cc"
 #include <hwy/foreach_target.h>
@@ -381,32 +382,32 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void MaxPool(const Context& ctx, const Window& window, const T* x, T* y) {
+void cpu::MaxPool(const Context& ctx, const Window& window, const T* x, T* y) {
   DOPPIO_DISPATCH(ctx, image::Max<T>)(ctx, window, x, y);
 }
 
 template <class T>
-void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
-                     const T* y, const T* dy, T* dx) {
+void cpu::MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
+                          const T* y, const T* dy, T* dx) {
   DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, true, x, y, dy, dx);
 }
 
 template <class T>
-void MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
-                  const T* y, const T* v, T* means) {
+void cpu::MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
+                       const T* y, const T* v, T* means) {
   DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, false, x, y, v, means);
 }
 
 template <class T>
-void AveragePool(const Context& ctx, const Window& window, bool count_padding,
-                 const T* x, T* y) {
+void cpu::AveragePool(const Context& ctx, const Window& window,
+                      bool count_padding, const T* x, T* y) {
   DOPPIO_DISPATCH(ctx, image::Average<T>)
   (ctx, window, false, count_padding, x, y);
 }
 
 template <class T>
-void AveragePoolGradient(const Context& ctx, const Window& window,
-                         bool count_padding, const T* dy, T* dx) {
+void cpu::AveragePoolGradient(const Context& ctx, const Window& window,
+                              bool count_padding, const T* dy, T* dx) {
   DOPPIO_DISPATCH(ctx, image::Average<T>)
   (ctx, window, true, count_padding, dy, dx);
 }
@@ -438,8 +439,8 @@ void DepthwiseFilterGradient(const Context& ctx, const Window& window,
                  (window, team.Begin(lines), team.End(lines), x, dy,
                   parts.data() + team.thread * size);
                });
-  Reduce(ctx, {{ctx.threads, size}, 1}, Reducer::kSum, kDTypeOf<T>,
-         parts.data(), dw);
+  cpu::Reduce(ctx, {{ctx.threads, size}, 1}, Reducer::kSum, kDTypeOf<T>,
+              parts.data(), dw);
 }
 
 template <class T>
@@ -449,15 +450,15 @@ void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
   (window, first_line, end_line, width, patches, x);
 }
 
-#define DOPPIO_INSTANTIATE(T)                                               \
-  template decltype(MaxPool<T>) MaxPool<T>;                                 \
-  template decltype(MaxPoolGradient<T>) MaxPoolGradient<T>;                 \
-  template decltype(MeanAtMaxima<T>) MeanAtMaxima<T>;                       \
-  template decltype(AveragePool<T>) AveragePool<T>;                         \
-  template decltype(AveragePoolGradient<T>) AveragePoolGradient<T>;         \
-  template decltype(Depthwise<T>) Depthwise<T>;                             \
-  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;   \
-  template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>; \
+#define DOPPIO_INSTANTIATE(T)                                                 \
+  template decltype(cpu::MaxPool<T>) cpu::MaxPool<T>;                         \
+  template decltype(cpu::MaxPoolGradient<T>) cpu::MaxPoolGradient<T>;         \
+  template decltype(cpu::MeanAtMaxima<T>) cpu::MeanAtMaxima<T>;               \
+  template decltype(cpu::AveragePool<T>) cpu::AveragePool<T>;                 \
+  template decltype(cpu::AveragePoolGradient<T>) cpu::AveragePoolGradient<T>; \
+  template decltype(Depthwise<T>) Depthwise<T>;                               \
+  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;     \
+  template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>;   \
   template decltype(AddPatches<T>) AddPatches<T>;
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)

@@ -9,8 +9,8 @@
 #include <cmath>
 
 #include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/kernels/cpu/math-inl.h"
-#include "doppio/operators/kernels/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE {
@@ -104,8 +104,8 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void Softmax(const Context& ctx, int64_t rows, int64_t columns, bool logarithm,
-             const T* x, T* y) {
+void cpu::Softmax(const Context& ctx, int64_t rows, int64_t columns,
+                  bool logarithm, const T* x, T* y) {
   const Launch launch(ctx);
   ParallelFor(ctx, rows, 15 + 0.4 * columns, [&](int64_t begin, int64_t end) {
     DOPPIO_FOR_DEVICE(ctx, SoftmaxRows<T>)(end - begin, columns, logarithm,
@@ -114,10 +114,10 @@ void Softmax(const Context& ctx, int64_t rows, int64_t columns, bool logarithm,
   });
 }
 
-template void Softmax(const Context&, int64_t, int64_t, bool, const float*,
-                      float*);
-template void Softmax(const Context&, int64_t, int64_t, bool, const double*,
-                      double*);
+template void cpu::Softmax(const Context&, int64_t, int64_t, bool, const float*,
+                           float*);
+template void cpu::Softmax(const Context&, int64_t, int64_t, bool,
+                           const double*, double*);
 
 }  // namespace doppio::kernels
 #endif

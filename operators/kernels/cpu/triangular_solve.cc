@@ -107,12 +107,12 @@ void SolveByHalves(const Context& ctx, const Triangle<T>& t, int64_t n,
   // The product wants each part by its lowest address.
   const int64_t known = direction > 0 ? 0 : head - 1;
   const int64_t unknown = direction > 0 ? head : n - 1;
-  kernels::Gemm<T>(ctx, {.a = {&t(unknown, known), tail, head,
-                               direction * t.row_step, direction * t.col_step},
-                         .b = {x + known * direction, head, 1},
-                         .c = {x + unknown * direction, tail, 1},
-                         .alpha = -1,
-                         .beta = 1});
+  cpu::Gemm<T>(ctx, {.a = {&t(unknown, known), tail, head,
+                           direction * t.row_step, direction * t.col_step},
+                     .b = {x + known * direction, head, 1},
+                     .c = {x + unknown * direction, tail, 1},
+                     .alpha = -1,
+                     .beta = 1});
   SolveByHalves(ctx, t.From(head, head), tail, direction, x + head * direction);
 }
 
@@ -203,15 +203,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void TriangularSolve(const Context& ctx, const Systems& systems,
-                     TriangleForm form, const T* a, const T* b, T* x) {
+void cpu::TriangularSolve(const Context& ctx, const Systems& systems,
+                          TriangleForm form, const T* a, const T* b, T* x) {
   DOPPIO_DISPATCH(ctx, linalg::TriangularSolve<T>)(ctx, systems, form, a, b, x);
 }
 
-template void TriangularSolve(const Context&, const Systems&, TriangleForm,
-                              const float*, const float*, float*);
-template void TriangularSolve(const Context&, const Systems&, TriangleForm,
-                              const double*, const double*, double*);
+template void cpu::TriangularSolve(const Context&, const Systems&, TriangleForm,
+                                   const float*, const float*, float*);
+template void cpu::TriangularSolve(const Context&, const Systems&, TriangleForm,
+                                   const double*, const double*, double*);
 
 }  // namespace doppio::kernels
 #endif

@@ -3,6 +3,7 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_CUDNN_CONVOLUTION_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_CUDNN_CONVOLUTION_H_
 
+#include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/cuda/queue.h"
 
 namespace doppio::kernels::cuda {

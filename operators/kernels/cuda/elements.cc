@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/kernels/cuda/bodies/formula.h"
 #include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/formula/program.h"
+#include "doppio/operators/kernels/random.h"
+#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
 namespace {
@@ -26,8 +30,13 @@ void VisitParts(DType type, const Body& body) {
   body(0.0);
 }
 
-class Elements final : public ElementKernels {
+class Elements final : public CopyKernels,
+                       public FormulaKernels,
+                       public RandomKernels,
+                       public ReductionKernels {
  public:
+  using Pass = ReductionPlan::Pass;
+
   explicit Elements(Queue& queue) : queue_(queue) {}
 
   void Copy(const CopyPlan& plan, const void* from, void* to) override {
@@ -61,7 +70,13 @@ class Elements final : public ElementKernels {
     queue_.ForEach(count, CastElement{from_type, to_type, from, to});
   }
 
-  void Evaluate(const FlatFormula& formula) override {
+  void Evaluate(const FormulaProgram& program, Each<AnyIn> inputs,
+                Each<AnyOut> outputs) override {
+    FlatFormula formula = program.flat();
+    if (formula.size == 0) return;
+    for (int i = 0; i < inputs.size(); ++i) formula.inputs[i] = inputs[i].raw();
+    for (int k = 0; k < outputs.size(); ++k)
+      formula.outputs[k] = outputs[k].raw();
     VisitDType(formula.dtype, [&]<class T>(T) {
       using Element = std::conditional_t<sizeof(T) == 1, uint8_t, Portable<T>>;
       queue_.ForEach(formula.size, EvaluateFormula<Element>{formula});
@@ -76,6 +91,16 @@ class Elements final : public ElementKernels {
       queue_.ForEach(count, DrawElement<T>{random, gaussian, a, b, most,
                                            static_cast<T*>(y)});
     });
+  }
+
+  void Dropout(Random random, double ratio, double scale, DType type,
+               const void* x, void* y, bool* mask, int64_t count) override {
+    Drop(nullptr, random, ratio, scale, type, x, y, mask, count);
+  }
+
+  void DropoutGradient(double scale, DType type, const void* dy,
+                       const bool* mask, void* dx, int64_t count) override {
+    Drop(mask, {}, 0, scale, type, dy, dx, nullptr, count);
   }
 
   void Reduce(const ReductionPlan& plan, Reducer reducer, DType type,
@@ -109,6 +134,19 @@ class Elements final : public ElementKernels {
   }
 
  private:
+  // If no mask is `given`, one is drawn.
+  void Drop(const bool* given, Random random, double ratio, double scale,
+            DType type, const void* x, void* y, bool* mask, int64_t count) {
+    VisitParts(type, [&]<class T>(T) {
+      if constexpr (std::is_floating_point_v<T>) {
+        queue_.ForEach(
+            count,
+            DropElement<T>{given, random, ratio, static_cast<T>(scale),
+                           static_cast<const T*>(x), static_cast<T*>(y), mask});
+      }
+    });
+  }
+
   static Pass PassOf(const ReductionPlan& plan, int i, DType type) {
     Pass pass = plan.passes[i];
     if (IsComplex(type)) pass.inner *= 2;
@@ -163,7 +201,8 @@ class Elements final : public ElementKernels {
 }  // namespace
 
 void AddElementKernels(Queue& queue) {
-  queue.Set<ElementKernels>(std::make_unique<Elements>(queue));
+  queue.Set<CopyKernels, FormulaKernels, RandomKernels, ReductionKernels>(
+      std::make_shared<Elements>(queue));
 }
 
 }  // namespace doppio::kernels::cuda

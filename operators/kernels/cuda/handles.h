@@ -6,7 +6,7 @@
 
 #include "doppio/core/sys/memory.h"
 #include "doppio/operators/kernels/cuda/status.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 

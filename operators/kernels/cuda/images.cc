@@ -3,7 +3,11 @@
 
 #include "doppio/operators/kernels/cuda/bodies/images.h"
 
+#include "doppio/operators/kernels/channels.h"
+#include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/cuda/cudnn_convolution.h"
+#include "doppio/operators/kernels/matrix_parts.h"
+#include "doppio/operators/kernels/pool.h"
 
 namespace doppio::kernels::cuda {
 namespace {
@@ -17,13 +21,16 @@ int64_t OutputSize(const Window& window) {
 }
 
 template <class T>
-class Images final : public ImageKernels<T> {
+class Images final : public ChannelKernels<T>,
+                     public ConvolutionKernels<T>,
+                     public PoolKernels<T> {
  public:
   explicit Images(Queue& queue) : queue_(queue) {}
 
   void SwapLastAxes(int64_t count, int64_t rows, int64_t cols, const T* from,
                     T* to) override {
-    queue_.products<T>().Adjoint({count, rows, cols}, from, to);
+    queue_.family<MatrixPartKernels<T>>().Adjoint({count, rows, cols}, from,
+                                                  to);
   }
 
   void ApplyEpilogue(int64_t outer, int64_t channels, int64_t inner,
@@ -33,7 +40,8 @@ class Images final : public ImageKernels<T> {
   }
 
   void Convolve(const Convolution& conv, const T* x, const T* w,
-                const Epilogue<T>& epilogue, T* y) override {
+                const T* /*packed*/, const Epilogue<T>& epilogue,
+                T* y) override {
     const int64_t size = conv.positions() * conv.filters;
     const bool aside = epilogue.residual == y;
     const DeviceScratch<T> own(&queue_, aside ? size : 0);
@@ -137,11 +145,17 @@ class Images final : public ImageKernels<T> {
   Queue& queue_;
 };
 
+template <class T>
+void AddImages(Queue& queue) {
+  queue.Set<ChannelKernels<T>, ConvolutionKernels<T>, PoolKernels<T>>(
+      std::make_shared<Images<T>>(queue));
+}
+
 }  // namespace
 
 void AddImageKernels(Queue& queue) {
-  queue.Set<ImageKernels<float>>(std::make_unique<Images<float>>(queue));
-  queue.Set<ImageKernels<double>>(std::make_unique<Images<double>>(queue));
+  AddImages<float>(queue);
+  AddImages<double>(queue);
 }
 
 }  // namespace doppio::kernels::cuda

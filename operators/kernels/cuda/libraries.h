@@ -8,6 +8,8 @@
 
 #include "doppio/operators/kernels/cuda/bodies/matrices.h"
 #include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels::cuda {
 

@@ -2,6 +2,9 @@
 #include <utility>
 
 #include "doppio/operators/kernels/cuda/libraries.h"
+#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/matrix_parts.h"
+#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
 namespace {
@@ -102,7 +105,7 @@ class Multiplier {
     });
   }
 
-  // The products are dealt out among partial sums, which are then added.
+  // The products are divided among partial sums, which are then added.
   void SumOverBatch(const Product<T>& p, const Batch& batch) {
     constexpr int64_t kMostElements = 16 << 20;
     const int64_t size = p.c.rows * p.c.cols;
@@ -122,8 +125,9 @@ class Multiplier {
           Run(part, {count, batch.a_step, batch.b_step, size});
         },
         sums);
-    queue_.elements().Reduce({{sums, size}, 1}, Reducer::kSum, kDTypeOf<T>,
-                             partial.data(), p.c.data, false, false);
+    queue_.family<ReductionKernels>().Reduce({{sums, size}, 1}, Reducer::kSum,
+                                             kDTypeOf<T>, partial.data(),
+                                             p.c.data, false, false);
   }
 
   Queue& queue_;
@@ -132,13 +136,23 @@ class Multiplier {
 };
 
 template <class T>
-class Products final : public ProductKernels<T> {
+class Products final : public ProductKernels<T>, public MatrixPartKernels<T> {
  public:
   explicit Products(Queue& queue) : queue_(queue) {}
 
-  void Gemm(const Product<T>& first, const Batch& batch,
-            Conjugates conjugates) override {
-    Multiplier<T>(queue_, queue_.allows_tf32(), conjugates).Run(first, batch);
+  void Gemm(const Product<T>& product) override {
+    BatchGemm(product, {1, 0, 0, 1});
+  }
+
+  void BatchGemm(const Product<T>& first, const Batch& batch) override {
+    Multiplier<T>(queue_, queue_.allows_tf32(), {}).Run(first, batch);
+  }
+
+  void BroadcastGemm(const Product<T>& first, const NestedBatch& batch,
+                     Conjugates conjugates) override {
+    Multiplier<T> multiplier(queue_, queue_.allows_tf32(), conjugates);
+    for (int64_t i = 0; i < batch.repeats; ++i)
+      multiplier.Run(batch.At(first, i, 1), batch.loops[0]);
   }
 
   // Its result is usually factored, which TF32 could make fail.
@@ -195,7 +209,9 @@ class Products final : public ProductKernels<T> {
 
 template <class... T>
 void AddFor(Queue& queue) {
-  (queue.Set<ProductKernels<T>>(std::make_unique<Products<T>>(queue)), ...);
+  (queue.Set<ProductKernels<T>, MatrixPartKernels<T>>(
+       std::make_shared<Products<T>>(queue)),
+   ...);
 }
 
 }  // namespace

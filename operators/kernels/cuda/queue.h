@@ -5,6 +5,7 @@
 
 #include "doppio/operators/kernels/cuda/handles.h"
 #include "doppio/operators/kernels/cuda/launch.h"
+#include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {

@@ -1,12 +1,18 @@
 #include "doppio/operators/kernels/cuda/bodies/rows.h"
 
+#include "doppio/operators/kernels/classification.h"
+#include "doppio/operators/kernels/copy.h"
+#include "doppio/operators/kernels/cuda/bodies/formula.h"
 #include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/reduce.h"
+#include "doppio/operators/kernels/statistics.h"
 
 namespace doppio::kernels::cuda {
 namespace {
 
 template <class T>
-class Rows final : public RowKernels<T> {
+class Rows final : public ClassificationKernels<T>,
+                   public StatisticsKernels<T> {
  public:
   explicit Rows(Queue& queue) : queue_(queue) {}
 
@@ -17,50 +23,70 @@ class Rows final : public RowKernels<T> {
   }
 
   void PickLabels(const Labels& labels, const T* x, T* y) override {
-    queue_.ForEach(labels.rows, PickLabel<T>{labels, x, y});
+    queue_.ForEach(labels.rows, PickLabel<T>{Watch(labels), x, y});
   }
 
   void PickLabelsGradient(const Labels& labels, const T* dy, T* dx) override {
     queue_.Zero(dx, labels.rows * labels.classes * sizeof(T));
-    queue_.ForEach(labels.rows, PlaceAtLabel<T>{labels, dy, dx});
+    queue_.ForEach(labels.rows, PlaceAtLabel<T>{Watch(labels), dy, dx});
   }
 
   void Accuracy(const Labels& labels, int64_t top_k, const T* x,
                 T* accuracy) override {
     if (labels.rows == 0) {
       const T nan = std::numeric_limits<T>::quiet_NaN();
-      return queue_.elements().Fill(kDTypeOf<T>, &nan, accuracy, 1);
+      return queue_.family<CopyKernels>().Fill(kDTypeOf<T>, &nan, accuracy, 1);
     }
     const DeviceScratch<T> hits(&queue_, labels.rows);
-    queue_.ForEach(labels.rows, MarkHit<T>{labels, top_k, x, hits.data()});
-    queue_.elements().Reduce({{labels.rows}, 1}, Reducer::kSum, kDTypeOf<T>,
-                             hits.data(), accuracy, true, false);
+    queue_.ForEach(labels.rows,
+                   MarkHit<T>{Watch(labels), top_k, x, hits.data()});
+    Average({{labels.rows}, 1}, Reducer::kSum, hits.data(), accuracy);
   }
 
-  void EnforceFinite(const T* x, int64_t count, Fault* fault) override {
+  void MomentsAbout(const MomentsPlan& plan, const T* x, const T* center,
+                    T* first, T* second) override {
+    FlatFormula formula = plan.subtraction();
+    const DeviceScratch<T> deviations(&queue_, formula.size);
+    formula.inputs[0] = x;
+    formula.inputs[1] = center;
+    formula.outputs[0] = deviations.data();
+    queue_.ForEach(formula.size, EvaluateFormula<T>{formula});
+    Average(plan.reduction(), Reducer::kSum, deviations.data(), first);
+    Average(plan.reduction(), Reducer::kSumSquares, deviations.data(), second);
+  }
+
+  void EnforceFinite(const T* x, int64_t count) override {
+    Fault* const fault = queue_.Watch([](const Fault&) { FailAsNotFinite(); });
     queue_.ForEach(count, CheckFinite<T>{x, fault});
   }
 
-  void Dropout(Random random, double ratio, T scale, const T* x, T* y,
-               bool* mask, int64_t count) override {
-    queue_.ForEach(count,
-                   DropElement<T>{nullptr, random, ratio, scale, x, y, mask});
-  }
-
-  void DropoutGradient(T scale, const T* dy, const bool* mask, T* dx,
-                       int64_t count) override {
-    queue_.ForEach(count, DropElement<T>{mask, {}, 0, scale, dy, dx, nullptr});
-  }
-
  private:
+  WatchedLabels Watch(const Labels& labels) {
+    return {labels,
+            queue_.Watch([classes = labels.classes](const Fault& fault) {
+              FailOnLabel(fault.value, fault.index, classes);
+            })};
+  }
+
+  void Average(const ReductionPlan& plan, Reducer reducer, const T* x, T* y) {
+    queue_.family<ReductionKernels>().Reduce(plan, reducer, kDTypeOf<T>, x, y,
+                                             true, false);
+  }
+
   Queue& queue_;
 };
+
+template <class T>
+void AddRows(Queue& queue) {
+  queue.Set<ClassificationKernels<T>, StatisticsKernels<T>>(
+      std::make_shared<Rows<T>>(queue));
+}
 
 }  // namespace
 
 void AddRowKernels(Queue& queue) {
-  queue.Set<RowKernels<float>>(std::make_unique<Rows<float>>(queue));
-  queue.Set<RowKernels<double>>(std::make_unique<Rows<double>>(queue));
+  AddRows<float>(queue);
+  AddRows<double>(queue);
 }
 
 }  // namespace doppio::kernels::cuda

@@ -1,9 +1,12 @@
 // Matrices that fit a block's shared memory go to our own kernels, and larger
 // ones to cuSOLVER and cuBLAS.
 
+#include "doppio/operators/kernels/cholesky.h"
 #include "doppio/operators/kernels/cuda/bodies/triangles.h"
 #include "doppio/operators/kernels/cuda/libraries.h"
 #include "doppio/operators/kernels/cuda/lu_factors.h"
+#include "doppio/operators/kernels/matrix_parts.h"
+#include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels::cuda {
 namespace {
@@ -23,13 +26,13 @@ bool SuitsBatch(int64_t count, int64_t n) {
 }
 
 template <class T>
-class Solvers final : public SolverKernels<T> {
+class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
  public:
   using R = RealOf<T>;
 
   explicit Solvers(Queue& queue) : queue_(queue) {}
 
-  void Cholesky(Squares size, const T* a, T* l,
+  void Cholesky(Squares size, const Shape& batch, const T* a, T* l,
                 const CholeskyFailures<T>& failures) override {
     const int n = OrderOf(size.n);
     const bool small = n == 0 || SharedBytes(n) <= kMostSharedBytes;
@@ -45,14 +48,18 @@ class Solvers final : public SolverKernels<T> {
                         small ? nullptr : reported.data(), failures.jitter,
                         failures.max_jitter, info, added},
         small ? SharedBytes(n) : 0);
-    if (failures.fault)
-      queue_.ForEach(size.count, ReportFailure<R>{info, added, failures.fault});
+    if (failures.info) return;
+    Fault* const fault = queue_.Watch([&batch](const Fault& found) {
+      FailToFactor(batch, found.index, found.value, found.amount);
+    });
+    queue_.ForEach(size.count, ReportFailure<R>{info, added, fault});
   }
 
-  void LogDet(Squares size, const T* a, R* y, T* l, Fault* fault) override {
+  void LogDet(Squares size, const Shape& batch, const T* a, R* y,
+              T* l) override {
     const DeviceScratch<T> own(&queue_, l ? 0 : Elements(size));
     if (!l) l = own.data();
-    Cholesky(size, a, l, {.fault = fault});
+    Cholesky(size, batch, a, l, {});
     queue_.ForTeams(size.count, size.n,
                     LogOfDeterminant<P>{OrderOf(size.n), AsPortable(l), y});
   }
@@ -77,7 +84,7 @@ class Solvers final : public SolverKernels<T> {
 
   void CholeskyInverse(Squares size, const T* l, T* y) override {
     if (GradientOfSmall(size, l, nullptr, y)) return;
-    queue_.products<T>().Eye({size.count, size.n, size.n}, y);
+    queue_.family<MatrixPartKernels<T>>().Eye({size.count, size.n, size.n}, y);
     DivideOnBothSides(size, l, y);
   }
 
@@ -100,9 +107,9 @@ class Solvers final : public SolverKernels<T> {
   // The pivots must be rows of A, as on the CPU, or a matrix could be singular
   // on one device alone. So A is made column-major, and then B must be too.
   void MatrixSolve(const Systems& s, bool adjoint, const T* a, const T* b, T* x,
-                   int32_t* info, Fault* fault) override {
+                   int32_t* info) override {
     const int64_t count = s.batch.size();
-    if (count == 0) return;
+    if (count == 0 || (!info && s.m == 0)) return;
     if (s.n == 0) {
       if (info) queue_.Zero(info, count * sizeof(int32_t));
       return;
@@ -123,7 +130,11 @@ class Solvers final : public SolverKernels<T> {
       }
       lu.Solve(adjoint, Narrow(s.m), columns.data() + s.XOffset(i), codes + i);
     }
-    if (fault) queue_.ForEach(count, ReportFailure<R>{codes, nullptr, fault});
+    if (!info) {
+      Fault* const fault = queue_.Watch(
+          [&s](const Fault& found) { FailAsSingular(s, found.index); });
+      queue_.ForEach(count, ReportFailure<R>{codes, nullptr, fault});
+    }
     Move({count, s.n, s.m}, Rearrange<P>::kTranspose, InOrder(), columns.data(),
          x);
   }
@@ -240,7 +251,9 @@ class Solvers final : public SolverKernels<T> {
 
 template <class... T>
 void AddSolvers(Queue& queue) {
-  (queue.Set<SolverKernels<T>>(std::make_unique<Solvers<T>>(queue)), ...);
+  (queue.Set<CholeskyKernels<T>, SolveKernels<T>>(
+       std::make_shared<Solvers<T>>(queue)),
+   ...);
 }
 
 }  // namespace

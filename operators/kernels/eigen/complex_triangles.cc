@@ -94,7 +94,7 @@ void Substitute(int64_t n, int64_t m, TriangleForm form, const T* a, T* x) {
 }  // namespace
 
 template <class T>
-bool Cholesky(const Context& ctx, Squares size, const T* a, T* l) {
+bool cpu::TryCholesky(const Context& ctx, Squares size, const T* a, T* l) {
   const int64_t n = size.n, step = n * n;
   std::atomic<bool> ok = true;
   ForEach(ctx, n ? size.count : 0, step * (n / 6.0 + 2), [&](int64_t i) {
@@ -104,8 +104,8 @@ bool Cholesky(const Context& ctx, Squares size, const T* a, T* l) {
 }
 
 template <class T>
-void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
-                      T* da) {
+void cpu::CholeskyGradient(const Context& ctx, Squares size, const T* l,
+                           const T* dl, T* da) {
   const int64_t n = size.n, step = n * n;
   ForEach(ctx, n ? size.count : 0, step * (n / 3.0 + 2), [&](int64_t i) {
     Gradient(n, l + i * step, dl + i * step, da + i * step);
@@ -113,8 +113,8 @@ void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
 }
 
 template <class T>
-void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
-                     const T* a, const T* b, T* x) {
+void cpu::TriangularSolve(const Context& ctx, const Systems& s,
+                          TriangleForm form, const T* a, const T* b, T* x) {
   if (s.n == 0 || s.m == 0) return;
   ForEach(ctx, s.batch.size(), 0.5 * s.n * s.n * (s.m + 2), [&](int64_t i) {
     if (b != x) std::copy_n(b + s.BOffset(i), s.n * s.m, x + s.XOffset(i));
@@ -122,12 +122,12 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   });
 }
 
-#define DOPPIO_INSTANTIATE(T)                                                 \
-  template bool Cholesky(const Context&, Squares, const T*, T*);              \
-  template void CholeskyGradient(const Context&, Squares, const T*, const T*, \
-                                 T*);                                         \
-  template void TriangularSolve(const Context&, const Systems&, TriangleForm, \
-                                const T*, const T*, T*)
+#define DOPPIO_INSTANTIATE(T)                                            \
+  template bool cpu::TryCholesky(const Context&, Squares, const T*, T*); \
+  template void cpu::CholeskyGradient(const Context&, Squares, const T*, \
+                                      const T*, T*);                     \
+  template void cpu::TriangularSolve(const Context&, const Systems&,     \
+                                     TriangleForm, const T*, const T*, T*)
 DOPPIO_INSTANTIATE(Complex64);
 DOPPIO_INSTANTIATE(Complex128);
 

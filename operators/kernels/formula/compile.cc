@@ -212,7 +212,7 @@ FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,
       .Compile(inputs, output, wanted);
   if (ctx.device->is_accelerator()) {
     flat_ = Flatten(expression, dtype, inputs, output, wanted);
-    suits_device_ = flat_ != nullptr;
+    has_kernel_ = flat_ != nullptr;
   }
   constexpr double kNanosecondsToMoveAByte = 0.015;
   nanoseconds_ += kNanosecondsToMoveAByte * element_bytes_ *

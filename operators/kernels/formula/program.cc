@@ -6,7 +6,6 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -153,25 +152,16 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
   }
 }
 
-[[gnu::noinline]] void FormulaProgram::Enqueue(Stream& stream,
-                                               Each<AnyIn> inputs,
-                                               Each<AnyOut> outputs) const {
-  FlatFormula flat = *flat_;
-  for (int i = 0; i < inputs.size(); ++i) flat.inputs[i] = inputs[i].raw();
-  for (int k = 0; k < outputs.size(); ++k) flat.outputs[k] = outputs[k].raw();
-  stream.elements().Evaluate(flat);
-}
-
-void FormulaProgram::Run(const Context& ctx, Each<AnyIn> inputs,
-                         Each<AnyOut> outputs) const {
-  if (size_ == 0) return;
-  if (ctx.stream) return Enqueue(*ctx.stream, inputs, outputs);
+void cpu::Evaluate(const Context& ctx, const FormulaProgram& program,
+                   Each<AnyIn> inputs, Each<AnyOut> outputs) {
+  const int64_t size = program.size_, block = program.block_size_;
+  if (size == 0) return;
   const Launch launch(ctx);
-  if (size_ <= block_size_) return RunBlocks(inputs, outputs, 0, size_);
-  ParallelFor(ctx, CeilDiv(size_, block_size_), nanoseconds_ * block_size_,
+  if (size <= block) return program.RunBlocks(inputs, outputs, 0, size);
+  ParallelFor(ctx, CeilDiv(size, block), program.nanoseconds_ * block,
               [&](int64_t first, int64_t last) {
-                RunBlocks(inputs, outputs, first * block_size_,
-                          std::min(size_, last * block_size_));
+                program.RunBlocks(inputs, outputs, first * block,
+                                  std::min(size, last * block));
               });
 }
 

@@ -1,20 +1,30 @@
 // Evaluates an expression over broadcast tensors, a block at a time, so that
-// its temporaries never leave the first cache and each tensor is passed once.
+// its temporaries never leave the L1 cache and each tensor is passed once.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_FORMULA_PROGRAM_H_
 #define DOPPIO_OPERATORS_KERNELS_FORMULA_PROGRAM_H_
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "doppio/core/context.h"
 #include "doppio/core/shape.h"
 #include "doppio/core/view.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/formula/flat.h"
 #include "doppio/operators/kernels/formula/loops.h"
 
 namespace doppio::kernels {
+
+class FormulaProgram;
+
+namespace cpu {
+void Evaluate(const Context& ctx, const FormulaProgram& program,
+              Each<AnyIn> inputs, Each<AnyOut> outputs);
+}  // namespace cpu
 
 class FormulaProgram {
  public:
@@ -25,18 +35,20 @@ class FormulaProgram {
                  std::span<const Shape> inputs, const Shape& output,
                  const std::vector<bool>& wanted);
 
-  void Run(const Context& ctx, Each<AnyIn> inputs, Each<AnyOut> outputs) const;
-
   // Whether the input has been read for good when the output is written.
   bool MayShare(int input, int output) const {
     return last_read_[input] <= written_[output];
   }
   bool may_fail() const { return may_fail_; }
   // False if it was made for an accelerator that cannot run it.
-  bool suits_device() const { return suits_device_; }
+  bool has_kernel() const { return has_kernel_; }
+  // Only a program for an accelerator has it.
+  const FlatFormula& flat() const { return *flat_; }
 
  private:
   friend class FormulaCompiler;
+  friend void cpu::Evaluate(const Context&, const FormulaProgram&, Each<AnyIn>,
+                            Each<AnyOut>);
 
   struct Instruction {
     Loop loop;
@@ -62,15 +74,14 @@ class FormulaProgram {
 
   void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
                  int64_t last) const;
-  void Enqueue(Stream& stream, Each<AnyIn> inputs, Each<AnyOut> outputs) const;
   Block Fetch(const Binding& input, const char* data, int64_t begin,
               int64_t count, char* buffer) const;
 
   int64_t size_ = 0, element_bytes_ = 1, block_size_ = 1;
   int num_registers_ = 0;
   double nanoseconds_ = 0;  // For an element.
-  bool may_fail_ = false, suits_device_ = true;
-  std::shared_ptr<const FlatFormula> flat_;  // For an accelerator.
+  bool may_fail_ = false, has_kernel_ = true;
+  std::shared_ptr<const FlatFormula> flat_;
   std::vector<Constant> constants_;
   std::vector<Binding> scalars_, arrays_, outputs_;
   // What depends on scalars alone is computed once, before the body.
@@ -79,6 +90,20 @@ class FormulaProgram {
   // Positions in the body.
   std::vector<int> last_read_, written_;
 };
+
+class FormulaKernels {
+ public:
+  virtual ~FormulaKernels() = default;
+  virtual void Evaluate(const FormulaProgram& program, Each<AnyIn> inputs,
+                        Each<AnyOut> outputs) = 0;
+};
+
+// `program` must have been made for this device, and have a kernel there.
+inline void Evaluate(const Context& ctx, const FormulaProgram& program,
+                     Each<AnyIn> inputs, Each<AnyOut> outputs) {
+  Dispatch(ctx, cpu::Evaluate, &FormulaKernels::Evaluate, program, inputs,
+           outputs);
+}
 
 }  // namespace doppio::kernels
 

@@ -268,7 +268,7 @@ TYPED_TEST(GemmTest, GramIsTheProduct) {
     for (const Device* device : Devices()) {
       for (const int threads : {1, 2, 5}) {
         std::fill_n(got.data(), got.size(), NAN);
-        Gram<T>({device, threads}, x.in(), 0.5, got.data());
+        internal::RealGram<T>({device, threads}, x.in(), 0.5, got.data());
         EXPECT_TRUE(std::equal(want.begin(), want.end(), got.data()))
             << m << "x" << n << " on " << device->name << ", " << threads;
       }

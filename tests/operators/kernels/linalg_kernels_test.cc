@@ -108,8 +108,9 @@ TYPED_TEST(LinalgKernels, CholeskyAndItsGradient) {
       SCOPED_TRACE(
           fmt::format("{} of order {} on {}", size.count, n, ctx.device->name));
       std::vector<T> l(a.size(), NAN), da = l, l_in_place = a, da_in_place = a;
-      ASSERT_TRUE(Cholesky(ctx, size, a.data(), l.data()));
-      ASSERT_TRUE(Cholesky(ctx, size, l_in_place.data(), l_in_place.data()));
+      ASSERT_TRUE(cpu::TryCholesky(ctx, size, a.data(), l.data()));
+      ASSERT_TRUE(
+          cpu::TryCholesky(ctx, size, l_in_place.data(), l_in_place.data()));
       ASSERT_TRUE(l == l_in_place);
       // Any lower triangle serves as L, and as dL.
       CholeskyGradient(ctx, size, a.data(), a.data(), da.data());
@@ -143,7 +144,7 @@ TYPED_TEST(LinalgKernels, ABadMatrixLeavesItsNeighboursBitsAlone) {
     const std::vector<T> good = Triangles<T>(size);
     for (const Context& ctx : Contexts<T>()) {
       std::vector<T> l = good, da = good, bad_l = good, bad_da = good;
-      ASSERT_TRUE(Cholesky(ctx, size, good.data(), l.data()));
+      ASSERT_TRUE(cpu::TryCholesky(ctx, size, good.data(), l.data()));
       CholeskyGradient(ctx, size, l.data(), good.data(), da.data());
       for (int64_t bad = 0; bad < size.count; ++bad) {
         SCOPED_TRACE(fmt::format("matrix {} of order {} on {}", bad, n,
@@ -151,7 +152,7 @@ TYPED_TEST(LinalgKernels, ABadMatrixLeavesItsNeighboursBitsAlone) {
         const int64_t pivot = bad * 17 % n;
         std::vector<T> a = good;
         a[bad * step + pivot * (n + 1)] = faults[(bad + n) % 4];
-        ASSERT_FALSE(Cholesky(ctx, size, a.data(), bad_l.data()));
+        ASSERT_FALSE(cpu::TryCholesky(ctx, size, a.data(), bad_l.data()));
         for (int64_t j = 0; j <= pivot; ++j) {
           const RealOf<T> root = std::real(bad_l[bad * step + j * (n + 1)]);
           ASSERT_EQ(root > 0 && std::isfinite(root), j < pivot);

@@ -5,8 +5,10 @@
 
 #include <numbers>
 
+#include "doppio/core/dtype.h"
+#include "doppio/core/random.h"
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
 
@@ -179,6 +181,22 @@ struct SpreadElement {
   const T* y;
   T* x;
   T divisor;
+};
+
+template <class T>
+struct DropElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const bool keep = given ? given[i] : random.Uniform(i) >= ratio;
+    if (y) y[i] = x[i] * (keep ? scale : 0);
+    if (mask) mask[i] = keep;
+  }
+  const bool* given;  // If it is null, the mask is drawn.
+  Random random;
+  double ratio;
+  T scale;
+  const T* x;
+  T* y;
+  bool* mask;
 };
 
 }  // namespace doppio::kernels::cuda

@@ -4,8 +4,8 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
 
+#include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/stream_kernels.h"
 
 namespace doppio::kernels::cuda {
 

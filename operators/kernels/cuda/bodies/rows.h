@@ -1,10 +1,11 @@
-// Softmax, labels, dropout and the guard against NaN.
+// Softmax, labels and the guard against NaN.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
 
+#include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 
@@ -29,13 +30,19 @@ struct SoftmaxRow {
   T* y;
 };
 
+// A label out of range is a fault, with the label as its value.
+struct WatchedLabels : Labels {
+  Fault* fault;
+};
+
 DOPPIO_PORTABLE inline int64_t LabelOf(const Labels& labels, int64_t row) {
   return labels.wide ? static_cast<const int64_t*>(labels.data)[row]
                      : static_cast<const int32_t*>(labels.data)[row];
 }
 
 // Whether the row's label is in range. The first that is not is reported.
-DOPPIO_PORTABLE inline bool CheckLabel(const Labels& labels, int64_t row) {
+DOPPIO_PORTABLE inline bool CheckLabel(const WatchedLabels& labels,
+                                       int64_t row) {
   const auto bad = [&](int64_t i) {
     return LabelOf(labels, i) < 0 || LabelOf(labels, i) >= labels.classes;
   };
@@ -50,7 +57,7 @@ struct PickLabel {
                  ? x[row * labels.classes + LabelOf(labels, row)]
                  : 0;
   }
-  Labels labels;
+  WatchedLabels labels;
   const T* x;
   T* y;
 };
@@ -62,7 +69,7 @@ struct PlaceAtLabel {
     if (CheckLabel(labels, row))
       dx[row * labels.classes + LabelOf(labels, row)] = dy[row];
   }
-  Labels labels;
+  WatchedLabels labels;
   const T* dy;
   T* dx;
 };
@@ -81,7 +88,7 @@ struct MarkHit {
     }
     hits[row] = beaten > 0 && labels.classes - beaten < top_k;
   }
-  Labels labels;
+  WatchedLabels labels;
   int64_t top_k;
   const T* x;
   T* hits;
@@ -95,22 +102,6 @@ struct CheckFinite {
   }
   const T* x;
   Fault* fault;
-};
-
-template <class T>
-struct DropElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const bool keep = given ? given[i] : random.Uniform(i) >= ratio;
-    if (y) y[i] = x[i] * (keep ? scale : 0);
-    if (mask) mask[i] = keep;
-  }
-  const bool* given;  // If it is null, the mask is drawn.
-  Random random;
-  double ratio;
-  T scale;
-  const T* x;
-  T* y;
-  bool* mask;
 };
 
 }  // namespace doppio::kernels::cuda

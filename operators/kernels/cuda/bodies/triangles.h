@@ -5,7 +5,8 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_TRIANGLES_H_
 
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/operators/kernels/solve.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 

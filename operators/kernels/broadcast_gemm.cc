@@ -1,0 +1,45 @@
+
+#include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/complex_gemm.h"
+#include "doppio/operators/kernels/gemm.h"
+
+namespace doppio::kernels {
+
+template <class T>
+void cpu::BroadcastGemm(const Context& ctx, const Product<T>& first,
+                        const NestedBatch& batch, Conjugates conjugates) {
+  const Batch& innermost = batch.loops[0];
+  if constexpr (!kIsComplex<T>) {
+    if (innermost.count == 1) return cpu::Gemm(ctx, first);
+  }
+  // The real kernel takes the innermost loop itself.
+  const int first_loop = kIsComplex<T> ? 0 : 1;
+  const int64_t products = batch.repeats * innermost.count;
+  const int64_t calls = kIsComplex<T> ? products : batch.repeats;
+  const bool share_calls = calls >= 2 * int64_t{ctx.threads};
+  const Context inner = share_calls ? ctx.OneThread() : ctx;
+  const int64_t elements = products * first.c.rows * first.c.cols;
+  const double nanoseconds = 30 + static_cast<double>(elements) / calls *
+                                      first.a.cols * sizeof(T) / 100;
+  ParallelFor(share_calls ? ctx : ctx.OneThread(), calls, nanoseconds,
+              [&](int64_t call, int64_t end) {
+                for (; call < end; ++call) {
+                  const Product<T> p = batch.At(first, call, first_loop);
+                  if constexpr (kIsComplex<T>) {
+                    ComplexGemm(inner, p.a, conjugates.a, p.b, conjugates.b,
+                                p.c);
+                  } else {
+                    cpu::BatchGemm(inner, p, innermost);
+                  }
+                }
+              });
+}
+
+#define DOPPIO_INSTANTIATE(T) \
+  template decltype(cpu::BroadcastGemm<T>) cpu::BroadcastGemm<T>;
+DOPPIO_INSTANTIATE(float)
+DOPPIO_INSTANTIATE(double)
+DOPPIO_INSTANTIATE(Complex64)
+DOPPIO_INSTANTIATE(Complex128)
+
+}  // namespace doppio::kernels
