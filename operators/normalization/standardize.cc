@@ -3,17 +3,15 @@
 // differ in which elements share a mean and a variance.
 
 #include <cmath>
+#include <string>
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
+#include "doppio/operators/normalization/standardize_gradients.h"
 #include "doppio/operators/normalization/statistics.h"
 
 namespace doppio::normalization {
 namespace {
-
-Value Add(Builder& b, Value sum, Value term) {
-  return sum ? b.Formula("a, b -> a + b", {sum, term}) : term;
-}
 
 struct Standardize {
   Settings settings;
@@ -72,20 +70,8 @@ struct Standardize {
     settings.Describe(s);
   }
 
-  Grouped Group(Builder& b) const {
-    const bool affine =
-        settings.form != Form::kLayer || settings.elementwise_affine;
-    DOPPIO_ENFORCE(!b.input(1) != affine && !b.input(2) != affine,
-                   "scale and bias must both be given if elementwise_affine is "
-                   "1, and otherwise neither");
-    for (int i = 1; settings.is_test && i < b.num_outputs(); ++i) {
-      DOPPIO_ENFORCE(!b.has_output(i), "with is_test it has only the output Y");
-    }
-    return settings.Group(b, b.inputs());
-  }
-
   void Expand(Builder& b) const {
-    const Grouped in = Group(b);
+    const Grouped in = settings.GroupInputs(b);
     if (settings.is_test) {
       const Value factor = b.Formula(
           "s, r -> s * r", {in.scale, settings.InverseDeviation(b, in.var)});
@@ -114,77 +100,31 @@ struct Standardize {
                         {variance})
             : settings.Publish(b, r));
     if (settings.form != Form::kBatch) return;
-    for (const int i : {0, 1}) {
-      const Value moved =
-          b.Formula(fmt::format("old, new, n -> {} * old + {} * new",
-                                OldShare(), NewShare(i)),
-                    {i ? in.var : in.mean, i ? variance : mean, in.count});
-      b.SetOutput(1 + i, b.Op("ResizeLike", {moved, b.input(3 + i)}));
-    }
-  }
-
-  // The weights in a running statistic, as formulas in the count n.
-  std::string OldShare() const {
-    return fmt::format("(n > 0 ? {} : 1)", settings.momentum);
-  }
-  std::string NewShare(bool variance) const {
-    return fmt::format("({}){}", 1 - settings.momentum,
-                       variance ? " * n / max(n - 1, 1)" : "");
+    const auto running = [&](Value old, Value now, const std::string& weight) {
+      return b.Formula(fmt::format("old, new, n -> {} * old + {} * new",
+                                   settings.OldWeight(), weight),
+                       {old, now, in.count});
+    };
+    b.SetOutput(
+        1, b.Op("ResizeLike", {running(in.mean, mean, settings.NewMeanWeight()),
+                               b.input(3)}));
+    b.SetOutput(2, b.Op("ResizeLike", {running(in.var, variance,
+                                               settings.NewVarianceWeight()),
+                                       b.input(4)}));
   }
 
   void Gradient(GradientBuilder& g) const {
-    bool usual = settings.form == Form::kBatch && !settings.is_test;
-    for (int i = 1; i < g.num_outputs(); ++i) usual &= !g.has_output_grad(i);
-    if (!usual) return GeneralGradient(g);
-    const Values d = g.Op(
-        "SpatialBNGradient",
-        {g.input(0), g.input(1), g.output_grad(0), g.output(3), g.output(4)},
-        g.args(), 3);
-    g.SetInputGrads(
-        {d[0], d[1], g.Op("ResizeLike", {d[2], g.input(2)}), Value(), Value()});
-  }
-
-  // Through any of the outputs.
-  void GeneralGradient(GradientBuilder& g) const {
-    const Grouped in = Group(g);
-    const auto grouped = [&](Value v) {
-      return g.Op("ResizeLike", {v, in.count});
-    };
-    const auto set = [&](int i, Value gradient) {
-      if (g.input(i))
-        g.SetInputGrad(i, g.Op("ResizeLike", {gradient, g.input(i)}));
-    };
-    const bool centred = settings.form != Form::kRootMeanSquare,
-               layer = settings.form == Form::kLayer;
-    const Value mean = settings.is_test ? in.mean
-                       : centred        ? grouped(g.output(mean_output()))
-                                        : g.Op("FillLike", {in.count});
-    Value r = grouped(settings.is_test ? settings.InverseDeviation(g, in.var)
-                                       : g.output(spread_output()));
-    if (layer) r = g.Formula("s -> 1 / s", {r});
-
-    Backward back(g, settings, in, mean, r, g.output_grad(0));
-    if (in.scale) set(1, back.ScaleGradient()), set(2, back.BiasGradient());
-    if (settings.is_test) set(3, back.d_mean), set(4, back.d_variance);
-    if (centred && g.has_output_grad(mean_output())) {
-      back.d_mean = Add(g, back.d_mean, grouped(g.output_grad(mean_output())));
+    switch (settings.form) {
+      case Form::kBatch:
+        return DifferentiateBatchNorm(settings, g);
+      case Form::kInstance:
+      case Form::kGroup:
+        return DifferentiateGroupNorm(settings, g);
+      case Form::kLayer:
+        return DifferentiateLayerNorm(settings, g);
+      case Form::kRootMeanSquare:
+        return DifferentiateRmsNorm(settings, g);
     }
-    if (g.has_output_grad(spread_output())) {
-      const Value d = grouped(g.output_grad(spread_output()));
-      back.d_variance = Add(g, back.d_variance,
-                            layer ? g.Formula("d, r -> 0.5 * d * r", {d, r})
-                                  : back.VarianceGradient(d));
-    }
-    for (int i = 0; i < 2 && settings.form == Form::kBatch && !settings.is_test;
-         ++i) {
-      g.SetInputGrad(3 + i, Value());
-      if (!g.has_output_grad(1 + i)) continue;
-      const Values d = {grouped(g.output_grad(1 + i)), in.count};
-      set(3 + i, g.Formula("d, n -> d * " + OldShare(), d));
-      Value& sum = i ? back.d_variance : back.d_mean;
-      sum = Add(g, sum, g.Formula("d, n -> d * " + NewShare(i), d));
-    }
-    set(0, back.InputGradient(!settings.is_test));
   }
 
   // The reference, for any number of ports.
@@ -346,18 +286,7 @@ struct SpatialBNGradient {
     settings.Describe(s);
   }
 
-  void Expand(Builder& b) const {
-    DOPPIO_ENFORCE(!settings.is_test, "is_test must be 0");
-    const Value x = b.input(0), scale = b.input(1);
-    const Grouped in =
-        settings.Group(b, {x, scale, scale, b.input(3), b.input(4)});
-    const Backward back(b, settings, in, in.mean,
-                        b.Op("ResizeLike", {in.var, in.count}),
-                        b.Op("EnsureLike", {b.input(2), x}));
-    b.SetOutputs({b.Op("ResizeLike", {back.InputGradient(true), x}),
-                  b.Op("ResizeLike", {back.ScaleGradient(), scale}),
-                  b.Op("ResizeLike", {back.BiasGradient(), scale})});
-  }
+  void Expand(Builder& b) const { ExpandBatchNormGradient(settings, b); }
 };
 
 }  // namespace

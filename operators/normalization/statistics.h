@@ -1,10 +1,11 @@
-// What the operators that standardise share with SpatialBNGradient.
+// What the operators that standardise share with their gradients.
 
 #ifndef DOPPIO_OPERATORS_NORMALIZATION_STATISTICS_H_
 #define DOPPIO_OPERATORS_NORMALIZATION_STATISTICS_H_
 
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "doppio/core/operator.h"
@@ -16,7 +17,9 @@ using conv::Order;
 
 enum class Form { kBatch, kInstance, kGroup, kLayer, kRootMeanSquare };
 
-// The operator's inputs in the shapes of ChannelGroups.
+// The operator's inputs in the shapes of ChannelGroups, in which they broadcast
+// against each other. `count` has the shape of a statistic, and holds the
+// number of elements that each covers.
 struct Grouped {
   Value count, x, scale, bias, mean, var;
 };
@@ -67,6 +70,18 @@ struct Settings {
     return {v[0], v[1], v[2], v[3], v[4], v[5]};
   }
 
+  // The same for the inputs of a forward operator, which it checks.
+  Grouped GroupInputs(Builder& b) const {
+    const bool affine = form != Form::kLayer || elementwise_affine;
+    DOPPIO_ENFORCE(!b.input(1) != affine && !b.input(2) != affine,
+                   "scale and bias must both be given if elementwise_affine is "
+                   "1, and otherwise neither");
+    for (int i = 1; is_test && i < b.num_outputs(); ++i) {
+      DOPPIO_ENFORCE(!b.has_output(i), "with is_test it has only the output Y");
+    }
+    return Group(b, b.inputs());
+  }
+
   // The axes of a grouped X that one statistic covers.
   std::vector<int64_t> StatisticAxes() const {
     std::vector<int64_t> axes = {-1};
@@ -89,74 +104,25 @@ struct Settings {
     return b.Formula(fmt::format("v -> 1 / sqrt(v + {})", epsilon), {variance});
   }
 
+  // A running statistic becomes a weighted sum of the old one and the batch's.
+  // The weights are
+  // formulas in the count n, and the variance's makes it unbiased.
+  std::string OldWeight() const {
+    return fmt::format("(n > 0 ? {} : 1)", momentum);
+  }
+  std::string NewMeanWeight() const {
+    return fmt::format("({})", 1 - momentum);
+  }
+  std::string NewVarianceWeight() const {
+    return NewMeanWeight() + " * n / max(n - 1, 1)";
+  }
+
   // A statistic in the shape in which the operator gives it.
   Value Publish(Builder& b, Value statistic) const {
     if (form == Form::kLayer) return statistic;
     const std::vector<int64_t> axes = StatisticAxes();
     return b.Op("ReduceSum", {statistic}, {{"axes", axes}, {"keepdims", 0}});
   }
-};
-
-// The backward pass of Y for a fixed mean and r, and then through them. Only
-// two sums and one last formula touch all of X.
-class Backward {
- public:
-  Backward(Builder& b, const Settings& settings, const Grouped& in, Value mean,
-           Value r, Value dy)
-      : b_(b), in_(in), mean_(mean), r_(r) {
-    const auto over_positions = [&](Value v) {
-      if (!settings.has_images()) return v;
-      std::vector<int64_t> axes = {settings.order == Order::kNCHW ? 3 : 1};
-      if (settings.form == Form::kBatch) axes.push_back(0);
-      return b.Op("ReduceSum", {v}, {{"axes", axes}});
-    };
-    const auto scaled = [&](Value v) {
-      return in.scale ? b.Formula("v, s -> v * s", {v, in.scale}) : v;
-    };
-    dy_ = b.Op("ResizeLike", {dy, in.x});
-    sums_ = over_positions(dy_);
-    products_ = over_positions(
-        b.Formula("dy, x, m -> dy * (x - m)", {dy_, in.x, mean}));
-    if (settings.form != Form::kRootMeanSquare) {
-      d_mean = b.Formula("s, r -> -s * r", {b.SumLike(scaled(sums_), r), r});
-    }
-    d_variance = VarianceGradient(b.SumLike(scaled(products_), r));
-  }
-
-  // From that of r.
-  Value VarianceGradient(Value d_r) const {
-    return b_.Formula("d, r -> -0.5 * d * r * r * r", {d_r, r_});
-  }
-
-  Value ScaleGradient() const {
-    return b_.SumLike(b_.Formula("p, r -> p * r", {products_, r_}), in_.scale);
-  }
-  Value BiasGradient() const { return b_.SumLike(sums_, in_.scale); }
-
-  Value InputGradient(bool through_statistics) const {
-    const Value scale = in_.scale ? in_.scale : Filled(1);
-    if (!through_statistics) {
-      return b_.Formula("dy, r, s -> dy * r * s", {dy_, r_, scale});
-    }
-    const Value slope =
-        b_.Formula("d, n -> 2 * d / max(n, 1)", {d_variance, in_.count});
-    const Value shift =
-        d_mean ? b_.Formula("d, n -> d / max(n, 1)", {d_mean, in_.count})
-               : Filled(0);
-    return b_.Formula("dy, r, s, x, m, a, c -> dy * r * s + (x - m) * a + c",
-                      {dy_, r_, scale, in_.x, mean_, slope, shift});
-  }
-
-  Value d_mean, d_variance;
-
- private:
-  Value Filled(double value) const {
-    return b_.Op("FillLike", {r_}, {{"value", value}});
-  }
-
-  Builder& b_;
-  Grouped in_;
-  Value mean_, r_, dy_, sums_, products_;
 };
 
 }  // namespace doppio::normalization
