@@ -236,24 +236,27 @@ struct ConvGradient {
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> w, In<T> dy, Out<T> dw,
            Out<T> second, Out<T> third) const {
-    const PixelsIn<T> slopes(ctx, plan.y, dy.data());
+    const PixelsIn<T> dy_pixels(ctx, plan.y, dy.data());
     if (!no_bias && second.wanted()) {
       kernels::Reduce(ctx, channel_sums, kernels::Reducer::kSum, dy.dtype(),
-                      slopes.data(), second.raw());
+                      dy_pixels.data(), second.raw());
     }
     if (dw.wanted()) {
       const PixelsIn<T> pixels(ctx, plan.x, x.data());
-      const T *in = pixels.data(), *out = slopes.data();
+      const T *in = pixels.data(), *out = dy_pixels.data();
       if (filters.transposed) std::swap(in, out);
       kernels::FilterGradient<T>(ctx, plan.kernel, in, out, dw.data());
     }
     const Out<T> dx = no_bias ? second : third;
     if (!dx.wanted()) return;
     WritePixels(ctx, plan.x, dx.data(), [&](T* out) {
-      filters.transposed ? kernels::Convolve<T>(ctx, plan.kernel, slopes.data(),
-                                                w.data(), nullptr, {}, out)
-                         : kernels::InputGradient<T>(
-                               ctx, plan.kernel, slopes.data(), w.data(), out);
+      if (filters.transposed) {
+        kernels::Convolve<T>(ctx, plan.kernel, dy_pixels.data(), w.data(),
+                             nullptr, {}, out);
+      } else {
+        kernels::InputGradient<T>(ctx, plan.kernel, dy_pixels.data(), w.data(),
+                                  out);
+      }
     });
   }
 

@@ -68,8 +68,11 @@ void PackIfConstant(Shapes& s, const kernels::Convolution& conv) {
   if (!s.is_constant(1) || s.input(1).size() == 0 ||
       conv.positions() >= kManyPositions)
     return;
-  s.type() == DType::kFloat32 ? AskForPacked<float>(s, conv)
-                              : AskForPacked<double>(s, conv);
+  if (s.type() == DType::kFloat32) {
+    AskForPacked<float>(s, conv);
+  } else {
+    AskForPacked<double>(s, conv);
+  }
 }
 
 }  // namespace doppio::conv

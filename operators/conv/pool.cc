@@ -82,10 +82,12 @@ struct Pool {
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
     const PixelsIn<T> pixels(ctx, plan.input, x.data());
     WritePixels(ctx, plan.output, y.data(), [&](T* out) {
-      pool.average
-          ? kernels::AveragePool<T>(ctx, plan.window, pool.count_include_pad,
-                                    pixels.data(), out)
-          : kernels::MaxPool<T>(ctx, plan.window, pixels.data(), out);
+      if (pool.average) {
+        kernels::AveragePool<T>(ctx, plan.window, pool.count_include_pad,
+                                pixels.data(), out);
+      } else {
+        kernels::MaxPool<T>(ctx, plan.window, pixels.data(), out);
+      }
     });
   }
 
@@ -109,7 +111,8 @@ struct Pool {
         if (source < 0) continue;
         const double v = x[g.input.Index(n, c, source)];
         if (v > most || std::isnan(v)) most = v;
-        sum += v, ++inside;
+        sum += v;
+        ++inside;
       }
       y[g.output.Index(n, c, o)] =
           pool.average ? sum / (pool.count_include_pad ? taps : inside) : most;
@@ -184,20 +187,23 @@ struct PoolGradient {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> y, In<T> v, Out<T> result) const {
-    const PixelsIn<T> slopes(ctx, adjoint ? plan.input : plan.output, v.data());
+    const PixelsIn<T> v_pixels(ctx, adjoint ? plan.input : plan.output,
+                               v.data());
     WritePixels(
         ctx, adjoint ? plan.output : plan.input, result.data(), [&](T* out) {
           if (pool.average) {
             return kernels::AveragePoolGradient<T>(
-                ctx, plan.window, pool.count_include_pad, slopes.data(), out);
+                ctx, plan.window, pool.count_include_pad, v_pixels.data(), out);
           }
           const PixelsIn<T> pixels(ctx, plan.input, x.data());
           const PixelsIn<T> maxima(ctx, plan.output, y.data());
-          adjoint
-              ? kernels::MeanAtMaxima<T>(ctx, plan.window, pixels.data(),
-                                         maxima.data(), slopes.data(), out)
-              : kernels::MaxPoolGradient<T>(ctx, plan.window, pixels.data(),
-                                            maxima.data(), slopes.data(), out);
+          if (adjoint) {
+            kernels::MeanAtMaxima<T>(ctx, plan.window, pixels.data(),
+                                     maxima.data(), v_pixels.data(), out);
+          } else {
+            kernels::MaxPoolGradient<T>(ctx, plan.window, pixels.data(),
+                                        maxima.data(), v_pixels.data(), out);
+          }
         });
   }
 

@@ -78,7 +78,11 @@ class PixelMap {
               const int64_t line = plane * x_.positions() + i * in_line;
               for (const int64_t j : sources_[1]) {
                 const int64_t from = i < 0 || j < 0 ? -1 : (line + j) * width;
-                width == 1 ? visit(from, to, 1) : visit(from, to, width);
+                if (width == 1) {
+                  visit(from, to, 1);
+                } else {
+                  visit(from, to, width);
+                }
                 to += width;
               }
             }
@@ -191,7 +195,8 @@ struct PadImage {
     FillImages(padding.Padded(x.shape(), 1), y,
                [&](int64_t n, int64_t c, int64_t i, int64_t j) {
                  const int64_t h = in.extents[0], w = in.extents[1];
-                 i = fold(i - pads[0], h), j = fold(j - pads[1], w);
+                 i = fold(i - pads[0], h);
+                 j = fold(j - pads[1], w);
                  return i < 0 || i >= h || j < 0 || j >= w
                             ? padding.value
                             : x[in.Index(n, c, i * w + j)];

@@ -103,7 +103,9 @@ int64_t Geometry::Source(int64_t position, int64_t tap) const {
                        tap % axis.kernel * axis.dilation - axis.pad;
     if (at < 0 || at >= axis.in) return -1;
     source += at * scale;
-    scale *= axis.in, position /= axis.out, tap /= axis.kernel;
+    scale *= axis.in;
+    position /= axis.out;
+    tap /= axis.kernel;
   }
   return source;
 }

@@ -90,7 +90,7 @@ struct CategoricalProbs {
     TakeMask(TakeLogits(s))
         .Output("probs",
                 "Like the logits; 0 where forbidden, or below e^-50 of the "
-                "likeliest.")
+                "most likely.")
         .Output("log_probs",
                 "Their logarithms, but 0 where forbidden, so that products "
                 "with `probs` are right.",
@@ -159,7 +159,8 @@ struct Choice {
 
 struct CategoricalMode : Choice {
   void Describe(Schema& s) {
-    DescribePorts(s.Doc("The first of each row's likeliest allowed actions."));
+    DescribePorts(
+        s.Doc("The first of each row's most likely allowed actions."));
   }
 
   template <class T>
@@ -338,7 +339,7 @@ struct CategoricalKL {
         .Gives({Given({}, {0.1308120})});
     s.Add("masked", {c.logits, c.logits, c.mask});
     s.Add("no mask", {c.logits, c.logits});
-    s.Add("misfit", {Normal({2, 3}), Normal({3})}).Fails("[2, 3]");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({3})}).Fails("[2, 3]");
   }
 };
 

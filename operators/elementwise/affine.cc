@@ -37,7 +37,7 @@ struct ElementwiseLinear {
     s.Add("two axes", {Normal({m, 2, n}), Normal({2 * n}), Normal({2 * n})});
     s.Add("last axis", {Normal({m, 2, n}), Normal({n}), Normal({n})},
           {{"axis", 2}});
-    s.Add("misfit", {Normal({2, 3}), Normal({2}), Normal({3})})
+    s.Add("wrong shape", {Normal({2, 3}), Normal({2}), Normal({3})})
         .Fails("does not fit");
   }
 };

@@ -51,7 +51,7 @@ struct Broadcasting {
     s.Add("scalar", {first({}), second({n})});
     s.Add("at an axis", {first({k, m, n}), second({m})},
           {{"broadcast", 1}, {"axis", 1}});
-    s.Add("misfit", {first({2, 3}), second({2})}).Fails("[2, 3]");
+    s.Add("wrong shape", {first({2, 3}), second({2})}).Fails("[2, 3]");
   }
 };
 

@@ -59,7 +59,7 @@ struct AlignAt {
     const int64_t n = s.Size(0, 5);
     s.Add("middle", {Normal({n}), Normal({2, n, 3})}, {{"axis", -2}});
     s.Add("scalar", {Normal({1, 1})});
-    s.Add("misfit", {Normal({3}), Normal({2, 3})}).Fails("does not fit");
+    s.Add("wrong shape", {Normal({3}), Normal({2, 3})}).Fails("does not fit");
   }
 };
 
@@ -150,7 +150,7 @@ struct ExpandTo : Stretch {
     const int64_t a = s.Size(0, 4), b = s.Size(1, 5), n = s.Size(1, 70);
     s.Add("both ways", {Normal({b, 1}), GivenIntegers({a, 1, n})});
     s.Add("kept", {Normal({n}), GivenIntegers({b, -1})});
-    s.Add("misfit", {Normal({3}), GivenIntegers({2})}).Fails("[3]");
+    s.Add("wrong shape", {Normal({3}), GivenIntegers({2})}).Fails("[3]");
   }
 };
 

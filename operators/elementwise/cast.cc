@@ -10,8 +10,11 @@ namespace doppio::elementwise {
 namespace {
 
 void PlanCast(Shapes& s, DType to) {
-  to == s.dtype(0) ? s.SetOutputView(0, 0, s.input(0))
-                   : s.SetOutput(0, s.input(0), to);
+  if (to == s.dtype(0)) {
+    s.SetOutputView(0, 0, s.input(0));
+  } else {
+    s.SetOutput(0, s.input(0), to);
+  }
 }
 
 void FillZeros(const Context& ctx, AnyOut y) {
@@ -106,8 +109,11 @@ struct CastGradient : Conversion {
   }
 
   void Prepare(Shapes& s) {
-    IsFloat(s.dtype(0)) ? PlanCast(s, s.dtype(1))
-                        : s.SetOutput(0, s.input(0), s.dtype(1));
+    if (IsFloat(s.dtype(0))) {
+      PlanCast(s, s.dtype(1));
+    } else {
+      s.SetOutput(0, s.input(0), s.dtype(1));
+    }
   }
 
   void Run(const Context& ctx, AnyIn dy, AnyIn /*x*/, AnyOut dx) const {
@@ -128,8 +134,11 @@ struct Part {
   }
 
   void Prepare(Shapes& s) {
-    IsComplex(s.type()) || imaginary ? s.SetOutput(0, s.input(0))
-                                     : s.SetOutputView(0, 0, s.input(0));
+    if (IsComplex(s.type()) || imaginary) {
+      s.SetOutput(0, s.input(0));
+    } else {
+      s.SetOutputView(0, 0, s.input(0));
+    }
     plan = PlanPart(
         s.type() == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64,
         s.input(0).size(), imaginary);
@@ -137,8 +146,11 @@ struct Part {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<RealOf<T>> y) const {
-    kIsComplex<T> ? kernels::Copy(ctx, plan, x.raw(), y.raw())
-                  : FillZeros(ctx, y);
+    if constexpr (kIsComplex<T>) {
+      kernels::Copy(ctx, plan, x.raw(), y.raw());
+    } else {
+      FillZeros(ctx, y);
+    }
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -197,7 +209,7 @@ struct MakeComplex {
   void Examples(Samples& s) const {
     const int64_t n = s.Size(0, 20);
     s.Add("vector", {Normal({n}), Normal({n})});
-    s.Add("misfit", {Normal({2}), Normal({3})}).Fails("imag must be [2]");
+    s.Add("wrong shape", {Normal({2}), Normal({3})}).Fails("imag must be [2]");
   }
 };
 

@@ -99,7 +99,7 @@ struct PRelu {
     s.Add("channels last", {Normal({n, w, c}), Normal({c})},
           {{"order", "NHWC"}});
     s.Add("shared", {Normal({n, c}), Normal({1})});
-    s.Add("misfit", {Normal({2, 3}), Normal({2})}).Fails("does not fit");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({2})}).Fails("does not fit");
   }
 };
 

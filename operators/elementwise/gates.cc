@@ -118,7 +118,7 @@ struct RecurrentUnit {
     std::vector<Sample>& inputs =
         add("no lengths", d, {{"sequence_lengths", 0}}).inputs;
     inputs.erase(inputs.end() - 2);
-    add("misfit", d + 1, {}).Fails("must");
+    add("wrong shape", d + 1, {}).Fails("must");
     add("no timestep", d, {}).Fails("inputs").inputs.pop_back();
   }
 };

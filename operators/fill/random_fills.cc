@@ -55,7 +55,9 @@ struct Draw {
 
 struct RandomFill : Draw, Sized {
   void Describe(Schema& s) {
-    s.Doc("Random numbers. UniformFill and its kin expand to it.").OnDevice();
+    s.Doc(
+         "Random numbers. UniformFill and the other random fills expand to it.")
+        .OnDevice();
     DescribeShape(s);
     s.Input("a", "In place of the argument.", kOptional | kValue)
         .Input("b", "In place of the argument.", kOptional | kValue)

@@ -238,7 +238,7 @@ struct SparseToDense : Lookup {
     s.Add("matched",
           {Integers({m, k}, 0, n), Normal({m, k, 2}), Normal({m, n, 2})},
           {{"axis", 1}, {"match_outer", 1}});
-    s.Add("misfit", {GivenIntegers({0}), Normal({2}), Normal({3})})
+    s.Add("wrong shape", {GivenIntegers({0}), Normal({2}), Normal({3})})
         .Fails("values must be [1]");
     s.Add("beyond", {GivenIntegers({3}), Normal({1}), Normal({3})})
         .Fails("out of range");

@@ -67,7 +67,7 @@ struct ScatterAssign {
         .Gives({Given({3}, {2, 8, 4})});
     s.Add("rows",
           {Normal({n, width}), Integers({k, 2}, 0, n), Normal({k, 2, width})});
-    s.Add("misfit", {Normal({3}), GivenIntegers({0}), Normal({2})})
+    s.Add("wrong shape", {Normal({3}), GivenIntegers({0}), Normal({2})})
         .Fails("slices must have 1");
     s.Add("beyond", {Normal({3}), GivenIntegers({3}), Normal({1})})
         .Fails("out of range");

@@ -52,7 +52,7 @@ struct SumSegments {
   bool mean = false;
 
   void Describe(Schema& s) {
-    s.Doc("The general form to which LengthsSum and its kin expand.")
+    s.Doc("The general form to which LengthsSum and similar operators expand.")
         .Input("data", "[rows, ...]")
         .Input("lengths", kLengthsDoc, kNoGradient)
         .Input("indices", "[n]: the rows to take; by default all in turn.",
@@ -183,7 +183,7 @@ struct SpreadSegments {
     const auto [lengths, n] = DrawLengths(s);
     s.Add("rows", {Normal({4, s.Size(0, 20)}), lengths, Booleans({n})},
           {{"mean", s.Size(0, 1)}});
-    s.Add("misfit", {Normal({1}), GivenIntegers({2}), Booleans({3})})
+    s.Add("wrong shape", {Normal({1}), GivenIntegers({2}), Booleans({3})})
         .Fails("add up to 2");
   }
 };
@@ -227,7 +227,7 @@ struct Lengths {
     const auto [lengths, n] = DrawLengths(s);
     add("vector", Normal({kSparse ? 3 : n}), n, lengths, 3);
     add("rows", Normal({kSparse ? 4 : n, 2, s.Size(0, 10)}), n, lengths, 4);
-    add("misfit", Normal({3}), 3, GivenIntegers({1, 1}), 3)
+    add("wrong shape", Normal({3}), 3, GivenIntegers({1, 1}), 3)
         .Fails("add up to 2");
     if (kSparse) {
       add("beyond", Normal({3}), 1, GivenIntegers({1}), 6)

@@ -168,9 +168,11 @@ void cpu::Convolve(const Context& ctx, const Convolution& conv, const T* x,
     packed = own.data();
   }
   const Patches<T> patches(ctx, conv, x);
-  conv.is_depthwise()
-      ? Depthwise(ctx, patches.window(), patches.data(), packed, epilogue, y)
-      : ConvolvePanels(ctx, conv, patches, packed, epilogue, y);
+  if (conv.is_depthwise()) {
+    Depthwise(ctx, patches.window(), patches.data(), packed, epilogue, y);
+  } else {
+    ConvolvePanels(ctx, conv, patches, packed, epilogue, y);
+  }
 }
 
 #define DOPPIO_INSTANTIATE(T)                                                  \

@@ -2,7 +2,7 @@
 //
 // Scaling. A badly scaled matrix is first equilibrated: its rows and columns
 // are multiplied by powers of two, which rounds nothing, so that the largest
-// entry of each is near 1. The side whose largest entries have the lesser
+// entry of each is near 1. The side whose largest entries have the smaller
 // product goes first, as that is the side that was scaled. But if every entry
 // has |A[i, j]| <= 2 sqrt(|A[i, i] A[j, j]|), as in a positive definite matrix,
 // the columns go first and by the roots of the diagonal, which undoes D A D.

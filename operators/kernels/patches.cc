@@ -55,8 +55,11 @@ void CopyLine(const WindowAxis& axis, int64_t length, int64_t channels,
   }
   for (int64_t i = 0; i < length; ++i, to += channels) {
     const int64_t source = SourceOf(axis, i);
-    source < 0 ? std::fill_n(to, channels, 0)
-               : std::copy_n(from + source * channels, channels, to);
+    if (source < 0) {
+      std::fill_n(to, channels, 0);
+    } else {
+      std::copy_n(from + source * channels, channels, to);
+    }
   }
 }
 
@@ -126,8 +129,14 @@ void Patches<T>::Corners(int64_t first, std::span<int64_t> corners) const {
          corner != end; at += step) {
       *corner++ = at;
     }
-    if (++row == h.out) row = 0, ++layer;
-    if (layer == d.out) layer = 0, ++image;
+    if (++row == h.out) {
+      row = 0;
+      ++layer;
+    }
+    if (layer == d.out) {
+      layer = 0;
+      ++image;
+    }
   }
 }
 

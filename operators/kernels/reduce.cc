@@ -21,7 +21,7 @@ DType PartType(DType type) {
                                       : type;
 }
 
-// Room for what the passes leave for each other. Neighbours take turns.
+// Two buffers for the results between passes, which use them in turn.
 class Intermediates {
  public:
   Intermediates(const ReductionPlan& plan, DType type)
@@ -91,8 +91,8 @@ ReductionPlan::ReductionPlan(const Shape& shape, AxisSet axes) {
     }
     Pass& pass = passes[count++] = {1, runs[longest], 1};
     runs[longest] = 1;
-    for (int i = 0; i <= last; ++i)
-      (i < longest ? pass.outer : pass.inner) *= runs[i];
+    for (int i = 0; i < longest; ++i) pass.outer *= runs[i];
+    for (int i = longest + 1; i <= last; ++i) pass.inner *= runs[i];
   }
 }
 
@@ -110,9 +110,11 @@ void cpu::Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
   }
   if (!(average || root) || plan.terms == 0) return;
   const double terms = average ? static_cast<double>(plan.terms) : 1;
-  PartType(type) == DType::kFloat32
-      ? Finish(y, plan.results * Parts(type), static_cast<float>(terms), root)
-      : Finish(y, plan.results * Parts(type), terms, root);
+  if (PartType(type) == DType::kFloat32) {
+    Finish(y, plan.results * Parts(type), static_cast<float>(terms), root);
+  } else {
+    Finish(y, plan.results * Parts(type), terms, root);
+  }
 }
 
 void cpu::Spread(const Context& ctx, const ReductionPlan& plan, DType type,
@@ -126,9 +128,11 @@ void cpu::Spread(const Context& ctx, const ReductionPlan& plan, DType type,
     void* const to = i > 0 ? between.After(i - 1) : x;
     const double divisor =
         average && i == 0 ? static_cast<double>(plan.terms) : 1;
-    PartType(type) == DType::kFloat32
-        ? SpreadPass(ctx, pass, y, to, static_cast<float>(divisor))
-        : SpreadPass(ctx, pass, y, to, divisor);
+    if (PartType(type) == DType::kFloat32) {
+      SpreadPass(ctx, pass, y, to, static_cast<float>(divisor));
+    } else {
+      SpreadPass(ctx, pass, y, to, divisor);
+    }
     y = to;
   }
 }

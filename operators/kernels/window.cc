@@ -36,7 +36,10 @@ Stretches::Range Stretches::Inside(const WindowAxis& axis, int64_t o) {
 bool Stretches::Next() {
   const auto& [depth, height, width] = window_.axes;
   column_ += count;
-  if (column_ == width.out) column_ = 0, ++line_;
+  if (column_ == width.out) {
+    column_ = 0;
+    ++line_;
+  }
   if (line_ >= end_line_) return false;
 
   const int64_t plane = line_ / height.out, row = line_ % height.out;

@@ -70,7 +70,7 @@ struct CholeskyGradient {
                              Uniform({count, small, small}, -1, 1)});
     s.Add("on paper", {Given({1, 1}, {2}), Given({1, 1}, {3})})
         .Gives({Given({1, 1}, {0.75})});
-    s.Add("unlike shapes", {Normal({2, 2}), Normal({3, 3})})
+    s.Add("different shapes", {Normal({2, 2}), Normal({3, 3})})
         .Fails("dL must be");
   }
 };

@@ -18,7 +18,9 @@ struct Sizes {
   explicit Sizes(const Shape& a) {
     ExpectMatrices(a, "A");
     batch = a.First(-2);
-    m = a[-2], n = a[-1], k = std::min(m, n);
+    m = a[-2];
+    n = a[-1];
+    k = std::min(m, n);
   }
 
   Shape Of(int64_t rows, int64_t cols) const {
@@ -133,7 +135,7 @@ struct Qr {
     });
   }
 
-  // Gram-Schmidt, with each column cleaned twice.
+  // Gram-Schmidt, with each column orthogonalised twice.
   template <class T>
   void Reference(In<T> a, Result<T> q, Result<T> r) const {
     const Sizes z(a.shape());

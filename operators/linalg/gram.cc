@@ -23,7 +23,8 @@ struct Gram {
   void Prepare(Shapes& s) {
     const Shape& x = s.input(0);
     ExpectMatrices(x, "X");
-    m = x[-2], n = x[-1];
+    m = x[-2];
+    n = x[-1];
     count = n > 0 ? x.First(-2).size() : 0;
     s.SetOutput(0, x.With(-2, n));
     s.SetMultiplyAdds(x.size() * (n + 1.0) / 2);

@@ -47,9 +47,9 @@ void SystemExamples(Samples& s, const Arguments& args) {
   add("one column", {large, large}, {2, large, 1});
   add("small systems", {count, small, small}, {count, small, s.Size(0, 4)});
   add("broadcast", {3, 1, small, small}, {s.Size(0, 7), small, 2});
-  s.Add("unlike orders", {Normal({2, 2}), Normal({3, 1})}, args)
+  s.Add("different orders", {Normal({2, 2}), Normal({3, 1})}, args)
       .Fails("B must have 2 rows");
-  s.Add("unlike batches", {Normal({2, 1, 1}), Normal({3, 1, 1})}, args)
+  s.Add("different batches", {Normal({2, 1, 1}), Normal({3, 1, 1})}, args)
       .Fails("the batches");
 }
 

@@ -1,4 +1,4 @@
-// Losses and likenesses of two tensors, one for each row.
+// Losses and similarities of two tensors, one for each row.
 
 #include <cmath>
 
@@ -90,7 +90,7 @@ struct RowDistance {
                                    : Normal(shape),
              Uniform(shape, 0.1, 0.9)});
     }
-    s.Add("misfit", {Normal({2, 3}), Normal({3})}).Fails("[2, 3]");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({3})}).Fails("[2, 3]");
   }
 };
 

@@ -4,7 +4,7 @@
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
-#include "doppio/operators/matmul/factor.h"
+#include "doppio/operators/matmul/matrix_layout.h"
 
 namespace doppio::matmul {
 namespace {
@@ -18,7 +18,7 @@ struct Layout {
   Form form;
   int64_t axis = form == Form::kDense ? -1 : 1, axis_w = 1;
   bool float16_compute = false;
-  Factor x, w;
+  MatrixLayout x, w;
 
   void Describe(Schema& s) {
     if (form == Form::kDense) return;
@@ -32,8 +32,9 @@ struct Layout {
   Shape Prepare(Shapes& s) {
     DOPPIO_ENFORCE(!float16_compute, "float16_compute is not supported");
     if (form == Form::kDense) s.ExpectRank(1, 2);
-    x = Factor::Of(s.input(0), s.input(0).Axis(axis), false);
-    w = Factor::Of(s.input(1), s.input(1).Axis(axis_w), form == Form::kFC);
+    x = MatrixLayout::Of(s.input(0), s.input(0).Axis(axis), false);
+    w = MatrixLayout::Of(s.input(1), s.input(1).Axis(axis_w),
+                         form == Form::kFC);
     DOPPIO_ENFORCE(
         x.cols == w.rows,
         "X is {}, with {} features, but W is {}, which as {} takes {}",

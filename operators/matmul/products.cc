@@ -5,7 +5,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/gemm.h"
-#include "doppio/operators/matmul/factor.h"
+#include "doppio/operators/matmul/matrix_layout.h"
 
 namespace doppio::matmul {
 namespace {
@@ -15,7 +15,7 @@ struct Side {
   std::optional<int64_t> axis;  // If given, the input is one matrix.
   bool trans = false, adjoint = false;
   Shape batch;
-  Factor matrix;
+  MatrixLayout matrix;
   bool is_vector = false;
 
   bool flipped() const { return trans || adjoint; }
@@ -28,12 +28,12 @@ struct Side {
                    left ? 'A' : 'B');
     is_vector = !axis && shape.rank() == 1;
     if (axis) {
-      matrix = Factor::Of(shape, shape.Axis(*axis), flipped());
+      matrix = MatrixLayout::Of(shape, shape.Axis(*axis), flipped());
     } else if (is_vector) {
       matrix = {left ? 1 : shape[0], left ? shape[0] : 1, flipped()};
     } else {
       batch = shape.First(-2);
-      matrix = Factor::Of(shape.From(-2), 1, flipped());
+      matrix = MatrixLayout::Of(shape.From(-2), 1, flipped());
     }
   }
 };
@@ -161,7 +161,7 @@ struct MatMul {
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> y) const {
     if (y.size() == 0) return;
-    const Factor &left = sides.a.matrix, &right = sides.b.matrix;
+    const MatrixLayout &left = sides.a.matrix, &right = sides.b.matrix;
     kernels::BroadcastGemm<T>(ctx,
                               {.a = left.At(a.data()),
                                .b = right.At(b.data()),
@@ -231,7 +231,8 @@ struct MatMul {
     s.Add("plain", {Normal({m, k}), Normal({k, n})});
     s.Add("transposed", {Normal({k, m}), Normal({n, k})},
           {{"trans_a", 1}, {"trans_b", 1}});
-    s.Add("misfit", {Normal({2, 3}), Normal({4, 2})}).Fails("inner extents");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({4, 2})})
+        .Fails("inner extents");
     if (!batched) {
       s.Add("axes", {Normal({2, m, 3}), Normal({n, 1, 3})},
             {{"axis_a", 2}, {"axis_b", -2}, {"trans_b", 1}});

@@ -132,7 +132,7 @@ struct SparseUpdate {
     add("summed", Integers({k, 2}, -n, n), {k, 2, d},
         others.With({"sum_repeats", 1}).With({"epsilon", 0.25}));
     add("beyond", GivenIntegers({n}), {1, d}, {}).Fails("out of range");
-    add("misfit", GivenIntegers({0}), {2, d}, {}).Fails("grad must be");
+    add("wrong shape", GivenIntegers({0}), {2, d}, {}).Fails("grad must be");
   }
 };
 

@@ -198,7 +198,7 @@ struct Update {
     s.Add("defaults", {}).inputs = inputs;
     s.Add("other settings", {}, others).inputs = inputs;
     inputs[1] = Normal({7, 7});
-    s.Add("misfit", {}).Fails("[7, 7]").inputs = inputs;
+    s.Add("wrong shape", {}).Fails("[7, 7]").inputs = inputs;
   }
 };
 

@@ -58,7 +58,11 @@ struct MaskLengths {
     terms = end.Terms(s.input(0));
     s.ExpectSize(1, results);
     const bool same = !s.has_input(1) && statistic != Statistic::kMean;
-    same ? s.SetOutputView(0, 0, s.input(0)) : s.SetOutput(0, s.input(0));
+    if (same) {
+      s.SetOutputView(0, 0, s.input(0));
+    } else {
+      s.SetOutput(0, s.input(0));
+    }
   }
 
   template <class T>

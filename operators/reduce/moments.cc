@@ -74,7 +74,7 @@ struct MomentsAbout {
     s.Add("columns", {Normal({b, c}), Normal({1, c})}, {{"axes", {0}}});
     s.Add("outer axes", {Normal({a, 3, b}), Normal({1, 3, 1})},
           {{"axes", {0, 2}}});
-    s.Add("misfit", {Normal({2, 3}), Normal({2})}, {{"axes", {1}}})
+    s.Add("wrong shape", {Normal({2, 3}), Normal({2})}, {{"axes", {1}}})
         .Fails("center must be [2, 1]");
   }
 };

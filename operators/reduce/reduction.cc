@@ -194,8 +194,11 @@ struct SumGradient {
   void Prepare(Shapes& s) {
     plan = {s.input(1), AxesOf(s.input(1), axes)};
     s.ExpectSize(0, plan.results);
-    plan.terms == 1 ? s.SetOutputView(0, 0, s.input(1))
-                    : s.SetOutput(0, s.input(1));
+    if (plan.terms == 1) {
+      s.SetOutputView(0, 0, s.input(1));
+    } else {
+      s.SetOutput(0, s.input(1));
+    }
   }
 
   template <class T>

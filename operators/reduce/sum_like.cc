@@ -38,7 +38,11 @@ struct SumLike {
     }
     DOPPIO_ENFORCE(fits, "{} does not broadcast to {}", like, x);
     plan = {x, axes};
-    axes == 0 ? s.SetOutputView(0, 0, like) : s.SetOutput(0, like);
+    if (axes == 0) {
+      s.SetOutputView(0, 0, like);
+    } else {
+      s.SetOutput(0, like);
+    }
   }
 
   template <class T>
@@ -66,7 +70,8 @@ struct SumLike {
     s.Add("both ends", {Normal({a, b, c}), Normal({b, 1})});
     s.Add("middle", {Normal({b, a, c}), Normal({b, 1, c})});
     s.Add("scalar", {Normal({b, c}), Normal({})});
-    s.Add("misfit", {Normal({2, 3}), Normal({2})}).Fails("does not broadcast");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({2})})
+        .Fails("does not broadcast");
   }
 };
 

@@ -97,7 +97,11 @@ struct Concat : Parts {
     const Shape y = rest.First(along).Append(total).Concat(rest.From(along));
     Plan(s.dtype(0), y, lengths);
     for (kernels::CopyPlan& plan : plans) plan = plan.Reversed();
-    s.num_inputs() == 1 ? s.SetOutputView(0, 0, y) : s.SetOutput(0, y);
+    if (s.num_inputs() == 1) {
+      s.SetOutputView(0, 0, y);
+    } else {
+      s.SetOutput(0, y);
+    }
     if (!s.wants_output(1)) return;
     DOPPIO_ENFORCE(total <= INT32_MAX,
                    "an extent of {} is too large for split_info", total);
@@ -144,7 +148,7 @@ struct Concat : Parts {
     s.Add("NHWC", {Normal({1, 2, 2, a}), Normal({1, 2, 2, b})},
           {{"order", "NHWC"}});
     s.Add("alone", {Normal({a, b})});
-    s.Add("misfit", {Normal({2, 3}), Normal({3, 3})}).Fails("do not join");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({3, 3})}).Fails("do not join");
     s.Add("mixed", {Booleans({1, 1}), Integers({1, 1}, 0, 2)}).Fails("bool");
   }
 };
@@ -189,7 +193,11 @@ struct Split : Parts {
     Plan(s.dtype(0), x, lengths);
     for (int i = 0; i < count; ++i) {
       const Shape y = add_axis ? x.Without(along) : x.With(along, lengths[i]);
-      count == 1 ? s.SetOutputView(i, 0, y) : s.SetOutput(i, y);
+      if (count == 1) {
+        s.SetOutputView(i, 0, y);
+      } else {
+        s.SetOutput(i, y);
+      }
     }
   }
 

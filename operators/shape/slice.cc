@@ -91,7 +91,11 @@ struct Slice : Window {
 
   void Prepare(Shapes& s) {
     const Shape y = Plan(s, s.input(0), 1);
-    y == s.input(0) ? s.SetOutputView(0, 0, y) : s.SetOutput(0, y);
+    if (y == s.input(0)) {
+      s.SetOutputView(0, 0, y);
+    } else {
+      s.SetOutput(0, y);
+    }
   }
 
   void Run(const Context& ctx, AnyIn x, Indices /*starts*/, Indices /*ends*/,
@@ -167,7 +171,8 @@ struct Unslice : Window {
     const int64_t m = s.Size(0, 40), n = s.Size(0, 9);
     const Arguments args = {{"starts", {0, 1}}, {"ends", {-1, -2}}};
     s.Add("columns", {Normal({m, n}), Normal({m, n + 2})}, args);
-    s.Add("misfit", {Normal({2, 2}), Normal({2, 3})}, args).Fails("[2, 1]");
+    s.Add("wrong shape", {Normal({2, 2}), Normal({2, 3})}, args)
+        .Fails("[2, 1]");
   }
 };
 

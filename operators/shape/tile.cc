@@ -50,7 +50,11 @@ struct Tiling {
       loops.push_back({x[i], from[i], to[i]});
     }
     plan = {s.dtype(0), loops};
-    y == x ? s.SetOutputView(0, 0, y) : s.SetOutput(0, y);
+    if (y == x) {
+      s.SetOutputView(0, 0, y);
+    } else {
+      s.SetOutput(0, y);
+    }
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -147,7 +151,7 @@ struct TileLike : Tiling {
   void Examples(Samples& s) const {
     const int64_t m = s.Size(0, 4), n = s.Size(1, 9);
     s.Add("matrix", {Normal({m, n}), Normal({2 * m, n * s.Size(0, 3)})});
-    s.Add("misfit", {Normal({2}), Normal({3})}).Fails("does not tile");
+    s.Add("wrong shape", {Normal({2}), Normal({3})}).Fails("does not tile");
   }
 };
 
@@ -180,7 +184,11 @@ struct SumTiles {
     DOPPIO_ENFORCE(std::ssize(dims) <= Shape::kMaxRank,
                    "{} repeats along too many axes of {}", tile, s.input(0));
     plan = {Shape(dims), summed};
-    summed == 0 ? s.SetOutputView(0, 0, tile) : s.SetOutput(0, tile);
+    if (summed == 0) {
+      s.SetOutputView(0, 0, tile);
+    } else {
+      s.SetOutput(0, tile);
+    }
   }
   template <class T>
   void Run(const Context& ctx, In<T> x, AnyIn /*like*/, Out<T> y) const {
@@ -200,7 +208,7 @@ struct SumTiles {
   void Examples(Samples& s) const {
     const int64_t m = s.Size(0, 4), n = s.Size(1, 9);
     s.Add("matrix", {Normal({2 * m, n * s.Size(0, 3)}), Normal({m, n})});
-    s.Add("misfit", {Normal({3}), Normal({2})}).Fails("does not tile");
+    s.Add("wrong shape", {Normal({3}), Normal({2})}).Fails("does not tile");
   }
 };
 

@@ -29,7 +29,11 @@ struct Permutation {
 
   void SetOutput(Shapes& s, const Shape& y) const {
     const bool moves = plan.column.extent < plan.size;
-    moves ? s.SetOutput(0, y) : s.SetOutputView(0, 0, y);
+    if (moves) {
+      s.SetOutput(0, y);
+    } else {
+      s.SetOutputView(0, 0, y);
+    }
   }
 
   void Run(const Context& ctx, AnyIn x, AnyOut y) const {

@@ -97,7 +97,7 @@ struct ResizeLike : View {
   void Examples(Samples& s) const {
     const int64_t m = s.Size(0, 5), n = s.Size(1, 9);
     s.Add("swapped", {Normal({m, n}), Booleans({n, 1, m})});
-    s.Add("misfit", {Normal({2, 3}), Normal({5})}).Fails("cannot reshape");
+    s.Add("wrong shape", {Normal({2, 3}), Normal({5})}).Fails("cannot reshape");
   }
 };
 
@@ -163,7 +163,7 @@ struct Reshape : View {
     s.Add("0 and -1", {Normal({a, b, 2})}, {{"shape", {0, -1}}});
     s.Add("input", {Normal({a, 2, b}), GivenIntegers({-1, b})});
     s.Add("to a scalar", {Normal({1, 1}), GivenIntegers({})});
-    s.Add("misfit", {Normal({2, 3})}, {{"shape", {4, -1}}})
+    s.Add("wrong shape", {Normal({2, 3})}, {{"shape", {4, -1}}})
         .Fails("cannot reshape [2, 3] to [4, -1]");
     s.Add("two unknown", {Normal({4})}, {{"shape", {-1, -1}}})
         .Fails("only one");

@@ -65,7 +65,7 @@ struct DenseTag : LayerTag {
     const int64_t m = s.Size(0, 4);
     s.Add("layer",
           {Normal({m, 3}), Normal({m, 2}), Normal({2, 3}), Normal({3})});
-    s.Add("misfit", {Normal({1, 3}), Normal({1, 4}), Normal({2, 3})})
+    s.Add("wrong shape", {Normal({1, 3}), Normal({1, 4}), Normal({2, 3})})
         .Fails("cannot give");
   }
 };
@@ -93,7 +93,7 @@ struct ConvTag : LayerTag {
     const int64_t n = s.Size(0, 2);
     s.Add("layer", {Normal({n, 2, 2, 2}), Normal({n, 1, 3, 3}),
                     Normal({2, 1, 2, 2}), Normal({2})});
-    s.Add("misfit",
+    s.Add("wrong shape",
           {Normal({1, 2, 3, 3}), Normal({1, 1, 3, 3}), Normal({2, 1, 2, 2})})
         .Fails("8 elements");
   }
@@ -123,7 +123,7 @@ struct ScaleAndShiftTag : LayerTag {
   void Examples(Samples& s) const {
     const Sample y = Normal({s.Size(0, 3), 2, 3});
     s.Add("channels", {y, y, Normal({2}), Normal({2})}, {{"axis", 1}});
-    s.Add("misfit", {y, y, Normal({2})}).Fails("3 elements");
+    s.Add("wrong shape", {y, y, Normal({2})}).Fails("3 elements");
   }
 };
 

@@ -115,9 +115,10 @@ struct TTSplit {
   }
 
   void Gradient(GradientBuilder& g) const {
-    Values slopes;
-    for (int i = 0; i < train.length(); ++i) slopes.push_back(g.output_grad(i));
-    g.SetInputGrad(0, g.Op("TTJoin", slopes, g.args()));
+    Values core_grads;
+    for (int i = 0; i < train.length(); ++i)
+      core_grads.push_back(g.output_grad(i));
+    g.SetInputGrad(0, g.Op("TTJoin", core_grads, g.args()));
   }
 };
 

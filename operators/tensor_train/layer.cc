@@ -40,7 +40,8 @@ struct TT {
   void Prepare(Shapes& s) {
     train.Check();
     steps = train.Steps();
-    inputs = train.inputs(), outputs = train.outputs();
+    inputs = train.inputs();
+    outputs = train.outputs();
     const Shape batch = s.input(0).First(s.input(0).Axis(axis));
     DOPPIO_ENFORCE(s.input(0).From(axis).size() == inputs,
                    "X is {}, but inp_sizes make {} features", s.input(0),
@@ -98,21 +99,21 @@ struct TT {
     const std::vector<Contraction> all = train.Steps();
     const Values cores =
         g.Op("TTSplit", {g.input(2)}, train.ToArguments(), train.length());
-    Values states = {g.input(0)}, slopes(all.size());
+    Values states = {g.input(0)}, core_grads(all.size());
     for (size_t i = 0; i + 1 < all.size(); ++i)
       states.push_back(
           g.Op("TTContraction", {cores[i], states[i]}, all[i].ToArguments()));
-    Value slope = matmul::GradientBefore(activation, g);
-    g.SetInputGrad(1, g.SumLike(slope, g.input(1)));
+    Value state_grad = matmul::GradientBefore(activation, g);
+    g.SetInputGrad(1, g.SumLike(state_grad, g.input(1)));
     for (size_t i = all.size(); i-- > 0;) {
       const Values d =
-          g.Op("TTContractionGradient", {slope, cores[i], states[i]},
+          g.Op("TTContractionGradient", {state_grad, cores[i], states[i]},
                all[i].ToArguments(), 2);
-      slopes[i] = d[0];
-      slope = d[1];
+      core_grads[i] = d[0];
+      state_grad = d[1];
     }
-    g.SetInputGrad(0, slope);
-    g.SetInputGrad(2, g.Op("TTJoin", slopes, train.ToArguments()));
+    g.SetInputGrad(0, state_grad);
+    g.SetInputGrad(2, g.Op("TTJoin", core_grads, train.ToArguments()));
   }
 
   // One element of W, by its definition.
@@ -130,7 +131,8 @@ struct TT {
       }
       tail = next;
       core += in * right * left * out;
-      row /= in, col /= out;
+      row /= in;
+      col /= out;
     }
     return tail[0];
   }

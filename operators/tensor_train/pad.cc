@@ -29,7 +29,11 @@ struct TTPad {
   void Prepare(Shapes& s) {
     s.ExpectRank(0, 2);
     const Shape &x = s.input(0), y = x.With(0, Padded(x[0], scale));
-    y == x ? s.SetOutputView(0, 0, y) : s.SetOutput(0, y);
+    if (y == x) {
+      s.SetOutputView(0, 0, y);
+    } else {
+      s.SetOutput(0, y);
+    }
     s.SetOutputValue(1, Tensor::Of<int64_t>({1}, {x[0]}));
   }
 

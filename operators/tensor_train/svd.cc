@@ -165,7 +165,8 @@ struct TTSVD {
     int64_t height = w.dim(0), width = w.dim(1);
     for (int k = 0; k < train.length(); ++k) {
       const int64_t in = train.inp_sizes[k], out = train.out_sizes[k];
-      height /= in, width /= out;
+      height /= in;
+      width /= out;
       linalg::PlainMatrix m(train.tt_ranks[k] * in * out, height * width);
       for (int64_t e = 0; e < std::ssize(rest); ++e) {
         const int64_t row = e / (out * width), col = e % (out * width);

@@ -21,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Above this order, a group is too large for the first cache to help.
+// Above this order, a group is too large for the L1 cache to help.
 constexpr int kMaxOrderInLanes = 31;
 
 template <class D>

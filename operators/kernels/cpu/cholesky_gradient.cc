@@ -26,7 +26,7 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Above this order, two groups are too large for the first cache to help.
+// Above this order, two groups are too large for the L1 cache to help.
 constexpr int kMaxOrderInLanes = 28;
 
 // Turns each lane's dL, in `s`, into dA.
@@ -331,8 +331,11 @@ template <class T>
 void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
                       T* da) {
   if (size.n == 0) return;
-  size.count == 1 ? GradientOne(ctx, size.n, l, dl, da)
-                  : GradientBatch(ctx, size, l, dl, da);
+  if (size.count == 1) {
+    GradientOne(ctx, size.n, l, dl, da);
+  } else {
+    GradientBatch(ctx, size, l, dl, da);
+  }
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::linalg

@@ -59,7 +59,10 @@ Part PartOf(const Team& team, int64_t rows, int64_t cols, int64_t width) {
     const double m = CeilDiv(rows, team.size / tried);
     const double n = std::min(cols, CeilDiv(panels, tried) * width);
     const double cost = m * n + 8 * m + 16 * n;
-    if (cost < least) least = cost, across = tried;
+    if (cost < least) {
+      least = cost;
+      across = tried;
+    }
   }
   const Team down{team.thread / across, team.size / across};
   const Team along{team.thread % across, across};
@@ -78,7 +81,7 @@ Part Slice(const Product<T>& p, const Part& part, int slice) {
     }
     begin += (units - (units >> slice)) * unit;
   };
-  // Each slice packs anew the operand that it does not cut.
+  // Each slice packs the operand that it does not cut again.
   const int64_t width = PanelWidth<T>(p.c.cols);
   const int64_t height = p.packed_b ? kBlockRows / 4 : kBlockRows / 2;
   Part piece = part;

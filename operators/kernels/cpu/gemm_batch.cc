@@ -120,7 +120,8 @@ void FoldedTile(const SharedTile<T>& tile, const Fold<T>& fold, const T* a,
       T* c = tile.c[e] + row * c_row;
       DOPPIO_UNROLL
       for (int i = 0; i < kFolds; ++i) {
-        (i + 1 < kFolds ? full : last).Store(sums[i][e], c + i * each * c_row);
+        const auto& lanes = i + 1 < kFolds ? full : last;
+        lanes.Store(sums[i][e], c + i * each * c_row);
       }
     }
     return;
@@ -246,7 +247,8 @@ void SumProducts(const Context& ctx, Product<T> p, const Batch& batch,
   const Scratch<T> joined_a(room * RoundUp(a.rows, kLanes<T>));
   const Scratch<T> joined_b(room * RoundUp(b.cols, kLanes<T>));
   for (int64_t e = begin; e < end; e += group, p.beta = 1) {
-    p.a = a, p.b = b;
+    p.a = a;
+    p.b = b;
     p.a.data += e * batch.a_step;
     p.b.data += e * batch.b_step;
     if (const int64_t count = std::min(group, end - e); count > 1) {
@@ -284,7 +286,10 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
     for (; s < end; ++s) {
       const Team share{static_cast<int>(s), static_cast<int>(shares)};
       Product<T> part{p.a, p.b, p.c, p.alpha, p.beta};
-      if (s > 0) part.c = {&others[(s - 1) * size], rows, cols}, part.beta = 0;
+      if (s > 0) {
+        part.c = {&others[(s - 1) * size], rows, cols};
+        part.beta = 0;
+      }
       SumProducts(shares > 1 ? ctx.OneThread() : ctx, part, batch,
                   share.Begin(batch.count), share.End(batch.count));
     }

@@ -18,7 +18,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
 
-// A block of A and one of B share the second cache.
+// A block of A and one of B share the L2 cache.
 inline constexpr int64_t kBlockDepth = 512, kBlockRows = 192;
 inline constexpr int64_t kBlockPanels = 1024 / (kTileVectors * kLanes<float>);
 // B is read where it lies if A has few rows, and then only so many of its rows
@@ -32,7 +32,7 @@ struct Tile {
   Operands<T> in;
   Result<T> out;
   int last_lanes;  // How much of the last vector exists.
-  bool padded;     // Whether all of B's last vector may be read nonetheless.
+  bool padded;     // Whether all of B's last vector may be read anyway.
   // Memory to fetch meanwhile, kAheadLines at each step, or null.
   const T* ahead;
   int64_t ahead_step;
@@ -74,7 +74,9 @@ void OuterTile(const Tile<T>& tile) {
         __builtin_prefetch(ahead + line * kLineElements<T>, 0, 2);
       }
       AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
-      a += a_step, b += b_step, ahead += ahead_step;
+      a += a_step;
+      b += b_step;
+      ahead += ahead_step;
     }
   } else if (kLanes<T> == 1 || tile.padded) {
     Accumulate(tile.in, sums);
@@ -153,7 +155,7 @@ HWY_INLINE void RowTile(const Product<T>& p, int64_t row, int64_t col) {
                       Block(p.c, row, col, 1, kSumsInFlight * kLanes<T>));
 }
 
-// A and B fit in the first cache, and B's rows are contiguous. `next_b` is
+// A and B fit in the L1 cache, and B's rows are contiguous. `next_b` is
 // null, or the next B of a batch that is too large for the caches.
 template <class T>
 HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,

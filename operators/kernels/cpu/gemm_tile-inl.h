@@ -201,8 +201,11 @@ HWY_INLINE void StoreTile(Vector<T> (&sums)[kRows][kVectors],
   for (int e = 0; e < kSize; ++e) {
     const int i = e / kVectors, j = e % kVectors;
     T* to = c + i * c_row + j * kLanes<T>;
-    j + 1 < kVectors ? hn::StoreU(sums[i][j], d, to)
-                     : last.Store(sums[i][j], to);
+    if (j + 1 < kVectors) {
+      hn::StoreU(sums[i][j], d, to);
+    } else {
+      last.Store(sums[i][j], to);
+    }
   }
 }
 

@@ -259,7 +259,7 @@ struct Panels {
   int64_t elements_each() const { return padded * kPanelWidth<T>; }
 
   // Each thread stays behind the one before it, and fetches the rows from that
-  // one's cache. A small matrix repays neither.
+  // one's cache. For a small matrix neither is worth it.
   int64_t ThreadsInTurn(const Context& ctx) const {
     constexpr int64_t kLeastRowsEach = 72;
     return std::clamp<int64_t>(std::min(count / 2, n / kLeastRowsEach), 1,

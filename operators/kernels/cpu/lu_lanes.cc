@@ -198,7 +198,11 @@ struct LaneFactors {
     const int n = order<kN>();
     if (scaled) ScaleRows(adjoint ? column_scales : row_scales, m, x);
     for (int64_t k = 0; !adjoint && k < n; ++k) SwapRows<kN>(k, m, x);
-    adjoint ? Substitute<kN, true>(m, x) : Substitute<kN, false>(m, x);
+    if (adjoint) {
+      Substitute<kN, true>(m, x);
+    } else {
+      Substitute<kN, false>(m, x);
+    }
     for (int64_t k = n - 1; adjoint && k >= 0; --k) SwapRows<kN>(k, m, x);
     if (scaled) ScaleRows(adjoint ? row_scales : column_scales, m, x);
   }

@@ -1,5 +1,5 @@
 // Vector functions that are right on the whole real line. Highway's own give
-// finite nonsense outside their stated ranges and for NaN.
+// wrong, finite results outside their stated ranges and for NaN.
 
 #if defined(DOPPIO_OPERATORS_KERNELS_CPU_MATH_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)

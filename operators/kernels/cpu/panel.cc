@@ -66,8 +66,11 @@ HWY_INLINE void StoreTile(const PanelProduct<T>& p, int64_t first,
   for (int e = 0; e < kSize; ++e) {
     const int i = e / kVectors, j = e % kVectors;
     T* to = c + rows[i] + j * kLanes<T>;
-    j + 1 < kVectors ? hn::StoreU(sums[i][j], d, to)
-                     : last.Store(sums[i][j], to);
+    if (j + 1 < kVectors) {
+      hn::StoreU(sums[i][j], d, to);
+    } else {
+      last.Store(sums[i][j], to);
+    }
   }
 }
 
@@ -132,8 +135,11 @@ void MultiplyTiles(const PanelProduct<T>& p, int64_t stride) {
   for (int64_t first = 0, left = tiles; left > 0; --left) {
     const bool high = rows - first > left * (kRows - 1);
     const int64_t height = std::min<int64_t>(kRows - !high, rows - first);
-    high ? Tile<T, kRows, kVectors>(p, stride, first, height, ahead)
-         : Tile<T, kRows - 1, kVectors>(p, stride, first, height, ahead);
+    if (high) {
+      Tile<T, kRows, kVectors>(p, stride, first, height, ahead);
+    } else {
+      Tile<T, kRows - 1, kVectors>(p, stride, first, height, ahead);
+    }
     first += height;
     ahead.next += ahead.step * depth;
   }
@@ -271,8 +277,8 @@ template <class T>
 void Multiply(const PanelProduct<T>& p) {
   const int64_t stride = gemm::RoundUp(p.cols, kLanes<T>);
   PanelProduct<T> tiled = p;
-  // Pieces are set up or stored one element at a time, which takes a long other
-  // side to repay.
+  // Pieces are set up or stored one element at a time, which pays only if the
+  // other side is long.
   const int64_t rest = p.cols % kLanes<T>;
   if (rest > 0 &&
       std::min(std::ssize(p.rows), std::ssize(p.steps)) >= 16 * rest) {
@@ -281,8 +287,11 @@ void Multiply(const PanelProduct<T>& p) {
       tiled.cols -= rest;
     }
     for (int64_t col = tiled.cols; col < p.cols; col += kPair) {
-      along_steps ? PairAlongSteps(p, stride, col)
-                  : PairAlongRows(p, stride, col);
+      if (along_steps) {
+        PairAlongSteps(p, stride, col);
+      } else {
+        PairAlongRows(p, stride, col);
+      }
     }
   }
   if (tiled.cols > 0) MultiplyTiles(tiled, stride);

@@ -216,7 +216,10 @@ void ShareOut(const Context& ctx, const ReductionPlan::Pass& pass,
           } else {
             block(in, length, inner, cols, y + o * inner + j);
           }
-          if ((j += kWidth) >= inner) j = 0, ++o;
+          if ((j += kWidth) >= inner) {
+            j = 0;
+            ++o;
+          }
         }
       });
 }

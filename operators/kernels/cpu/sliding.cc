@@ -249,7 +249,8 @@ void ScatterImage(const Window window, int64_t image, int64_t first,
           ScatterWindow(rule, own, LanesOf<T>(last - c), in + c, out + c, c,
                         channels, adds, dx);
         }
-        in += step, out += channels;
+        in += step;
+        out += channels;
       }
     };
     // The common pools keep their taps' offsets in registers.
@@ -296,24 +297,33 @@ template <class T>
 void AtMaxima(const Context& ctx, const Window& window, bool scatter,
               const T* x, const T* y, const T* v, T* result) {
   const MaximaRule<T> rule = {x, y, v};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather<T>(ctx, window, rule, {}, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather<T>(ctx, window, rule, {}, result);
+  }
 }
 
 template <class T>
 void Average(const Context& ctx, const Window& window, bool scatter,
              bool count_padding, const T* v, T* result) {
   const AverageRule<T> rule = {v, count_padding};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather<T>(ctx, window, rule, {}, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather<T>(ctx, window, rule, {}, result);
+  }
 }
 
 template <class T>
 void Weighted(const Context& ctx, const Window& window, bool scatter,
               const T* v, const T* w, const Epilogue<T>& epilogue, T* result) {
   const WeightedRule<T> rule = {v, w};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather(ctx, window, rule, epilogue, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather(ctx, window, rule, epilogue, result);
+  }
 }
 
 // Adds to dw the terms of some lines.

@@ -92,8 +92,11 @@ template <class T>
 void SoftmaxRows(int64_t rows, int64_t columns, bool logarithm, const T* x,
                  T* y) {
   for (int64_t at = 0; at < rows * columns; at += columns) {
-    logarithm ? Row<true>(columns, x + at, y + at)
-              : Row<false>(columns, x + at, y + at);
+    if (logarithm) {
+      Row<true>(columns, x + at, y + at);
+    } else {
+      Row<false>(columns, x + at, y + at);
+    }
   }
 }
 

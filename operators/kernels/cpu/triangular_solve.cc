@@ -182,7 +182,7 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   if (s.n == 0 || s.m == 0) return;
   const Order order(s.n, form);
   const int64_t count = s.batch.size();
-  // A group must fit in the first cache, and wide rows fill a vector anyway.
+  // A group must fit in the L1 cache, and wide rows fill a vector anyway.
   const bool small = s.n <= 24 && s.m < kLanes<T> && s.n * s.m <= 240;
   const int64_t grouped = small ? CountInGroups<T>(count) : 0;
   const double nanoseconds = SolveNanoseconds<T>(s);

@@ -224,7 +224,7 @@ float Gain(const Convolution& conv, const float* w, int64_t channel) {
   return gain;
 }
 
-// Whether no pixel that the tile reads dwarfs one of its windows.
+// Whether no pixel that the tile reads is far larger than one of its windows.
 bool IsEven(const Window& window, int m, int64_t tile, const float* energies) {
   // Nine equal pixels may then be 48 times smaller than their neighbour.
   constexpr float kMostRatio = 256;
@@ -275,7 +275,10 @@ int WinogradTile(const Convolution& conv) {
   for (const int m : {2, 4}) {
     const int64_t tiles = Tiles(conv.window, m);
     const double products = static_cast<double>(tiles) * Planes(m);
-    if (tiles >= kFewestTiles && products < least) best = m, least = products;
+    if (tiles >= kFewestTiles && products < least) {
+      best = m;
+      least = products;
+    }
   }
   return best;
 }

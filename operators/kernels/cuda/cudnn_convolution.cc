@@ -36,9 +36,12 @@ const Handles::Dnn& Describe(Queue& queue, const Convolution& conv) {
   std::array<int, 3> pads = {}, strides = {}, dilations = {};
   for (int i = 0; i < axes; ++i) {
     const WindowAxis& axis = window.axes[i + flat];
-    x[2 + i] = Narrow(axis.in), y[2 + i] = Narrow(axis.out);
-    w[2 + i] = Narrow(axis.kernel), pads[i] = Narrow(axis.pad);
-    strides[i] = Narrow(axis.stride), dilations[i] = Narrow(axis.dilation);
+    x[2 + i] = Narrow(axis.in);
+    y[2 + i] = Narrow(axis.out);
+    w[2 + i] = Narrow(axis.kernel);
+    pads[i] = Narrow(axis.pad);
+    strides[i] = Narrow(axis.stride);
+    dilations[i] = Narrow(axis.dilation);
   }
   const Handles::Dnn& dnn = queue.handles().Cudnn();
   SetImages(dnn.x, 2 + axes, x);

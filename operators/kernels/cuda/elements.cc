@@ -163,7 +163,9 @@ class Elements final : public CopyKernels,
     const int64_t parts =
         std::max<int64_t>(CeilDiv(pass.length, kLongestRun), 1);
     const int64_t items = pass.outer * parts * pass.inner;
-    whole.length = pass.length, whole.inner = pass.inner, whole.parts = parts;
+    whole.length = pass.length;
+    whole.inner = pass.inner;
+    whole.parts = parts;
     if (parts == 1 && i + 1 == plan.count) return queue_.ForEach(items, whole);
     const DeviceScratch<T> partial(&queue_, items);
     queue_.ForEach(items,
@@ -171,9 +173,11 @@ class Elements final : public CopyKernels,
                                   whole.x, partial.data(), 1, false});
     whole.reducer = Combiner(whole.reducer);
     whole.x = partial.data();
-    parts > 1
-        ? ReduceFrom(plan, i, {pass.outer, parts, pass.inner}, whole, type)
-        : ReduceFrom(plan, i + 1, PassOf(plan, i + 1, type), whole, type);
+    if (parts > 1) {
+      ReduceFrom(plan, i, {pass.outer, parts, pass.inner}, whole, type);
+    } else {
+      ReduceFrom(plan, i + 1, PassOf(plan, i + 1, type), whole, type);
+    }
   }
 
   // Gives `x` what the i-th pass would read.

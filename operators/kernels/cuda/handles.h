@@ -11,8 +11,8 @@
 namespace doppio::kernels::cuda {
 
 // A CUDA stream, and the libraries' handles for it. These take milliseconds to
-// make, so each is made when first needed, and all are lent out again and
-// again but never destroyed.
+// make, so each is made when first needed, and all are reused
+// and never destroyed.
 class Handles {
  public:
   struct Return {
@@ -34,8 +34,8 @@ class Handles {
   cublasHandle_t Blas();
   cusolverDnHandle_t Solver();
   const Dnn& Cudnn();
-  // Clear slots, in memory of the host's that kernels can write to. It ends the
-  // life of those that it gave before.
+  // Clear slots, in host memory that kernels can write to. Those that it gave
+  // before become invalid.
   std::span<Fault> NewFaults(int count);
 
  private:

@@ -13,7 +13,7 @@
 
 namespace doppio::kernels::cuda {
 
-// Every device gives a block 48 KiB unasked, of which a Team takes 2.
+// Every device gives a block 48 KiB by default, of which a Team takes 2.
 inline constexpr int64_t kMostSharedBytes = 40 << 10;
 
 struct Geometry {

@@ -37,13 +37,15 @@ void MergeVectors(Product<T>& p, Batch& batch) {
         batch.a_step < p.a.rows || batch.b_step < p.b.cols)
       return;
     p.a.cols = p.b.rows = batch.count;
-    p.a.col_stride = batch.a_step, p.b.row_stride = batch.b_step;
+    p.a.col_stride = batch.a_step;
+    p.b.row_stride = batch.b_step;
   } else {
     if (batch.a_step != 0 || p.b.cols != 1 || p.b.row_stride != 1 ||
         p.c.row_stride != 1 || batch.b_step < p.b.rows)
       return;
     p.b.cols = p.c.cols = batch.count;
-    p.b.col_stride = batch.b_step, p.c.col_stride = batch.c_step;
+    p.b.col_stride = batch.b_step;
+    p.c.col_stride = batch.c_step;
   }
   batch = {1, 0, 0, 1};
 }

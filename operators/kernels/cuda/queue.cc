@@ -83,7 +83,10 @@ void Queue::CollectFaults() {
   for (const int step : watched_steps_) {
     if (!faults_[step].raised) continue;
     const Fault found = std::exchange(faults_[step], {});
-    if (faulty_step_ < 0) faulty_step_ = step, fault_ = found;
+    if (faulty_step_ < 0) {
+      faulty_step_ = step;
+      fault_ = found;
+    }
   }
 }
 

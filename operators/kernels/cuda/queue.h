@@ -40,7 +40,10 @@ class Queue final : public Stream {
   Fault* Watch(std::function<void(const Fault&)> raise) override;
   void* PushScratch(int64_t bytes) override;
   void PopScratch() override { --depth_; }
-  void BeginStep(int step) override { step_ = step, recordable_ = true; }
+  void BeginStep(int step) override {
+    step_ = step;
+    recordable_ = true;
+  }
   bool StepIsRecordable() const override { return recordable_; }
   void Transfer(const void* from, void* to, int64_t bytes) override;
   int Wait() override;

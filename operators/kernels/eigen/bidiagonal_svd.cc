@@ -64,7 +64,11 @@ double SecularRoot(const ArrayXd& d, const ArrayXd& weights, int64_t j,
       slopes[part] = slope;
     }
     const double f = side * (1 + sums[0] + sums[1]);  // It rises with x.
-    (f < 0 ? low : high) = x;
+    if (f < 0) {
+      low = x;
+    } else {
+      high = x;
+    }
     if (std::abs(f) <= 4 * kEpsilon * (1 - sums[0] + sums[1]) ||
         high - low <= 2 * kEpsilon * high || step == kMostSteps) {
       return std::sqrt(d[pole] * d[pole] + side * x);

@@ -188,9 +188,12 @@ class FormulaCompiler {
       free_.pop_back();
     }
     instruction.result = value.reg;
-    (value.varies ? program_.body_ : program_.prelude_).push_back(instruction);
-    if (value.varies)
+    if (value.varies) {
+      program_.body_.push_back(instruction);
       program_.nanoseconds_ += info.nanoseconds * (vector ? 1 : 4);
+    } else {
+      program_.prelude_.push_back(instruction);
+    }
     program_.may_fail_ |=
         (function == kDiv || function == kPow) && !IsFloat(dtype_);
   }

@@ -161,8 +161,10 @@ struct FindExtreme {
     int64_t at = 0;
     for (int64_t k = 1; k < length && best == best; ++k) {
       const T next = line[k * inner];
-      if ((largest ? next > best : next < best) || next != next)
-        best = next, at = k;
+      if ((largest ? next > best : next < best) || next != next) {
+        best = next;
+        at = k;
+      }
     }
     positions[i] = at;
   }

@@ -21,9 +21,11 @@ struct Sliding {
   // The input that a tap of an output reads, or -1 for padding.
   DOPPIO_PORTABLE int64_t Source(int64_t output, int64_t tap) const {
     const int64_t x = Source(w, output % w.out, tap % w.kernel);
-    output /= w.out, tap /= w.kernel;
+    output /= w.out;
+    tap /= w.kernel;
     const int64_t y = Source(h, output % h.out, tap % h.kernel);
-    output /= h.out, tap /= h.kernel;
+    output /= h.out;
+    tap /= h.kernel;
     const int64_t z = Source(d, output % d.out, tap);
     if (x < 0 || y < 0 || z < 0) return -1;
     return ((output / d.out * d.in + z) * h.in + y) * w.in + x;

@@ -1,5 +1,5 @@
-#ifndef DOPPIO_OPERATORS_MATMUL_FACTOR_H_
-#define DOPPIO_OPERATORS_MATMUL_FACTOR_H_
+#ifndef DOPPIO_OPERATORS_MATMUL_MATRIX_LAYOUT_H_
+#define DOPPIO_OPERATORS_MATMUL_MATRIX_LAYOUT_H_
 
 #include <cstdint>
 
@@ -8,16 +8,18 @@
 
 namespace doppio::matmul {
 
-// One side of a product: rows by cols, stored as such or as its transpose.
-struct Factor {
+// How an operand of a product is read: rows by cols, stored as such or as its
+// transpose.
+struct MatrixLayout {
   int64_t rows = 0, cols = 0;
   bool transposed = false;
 
   // The tensor as a matrix whose columns begin at `axis`, or its transpose.
-  static Factor Of(const Shape& shape, int64_t axis, bool transposed) {
+  static MatrixLayout Of(const Shape& shape, int64_t axis, bool transposed) {
     const int64_t before = shape.First(axis).size(),
                   after = shape.From(axis).size();
-    return transposed ? Factor{after, before, true} : Factor{before, after};
+    return transposed ? MatrixLayout{after, before, true}
+                      : MatrixLayout{before, after};
   }
 
   Shape stored() const {
@@ -32,8 +34,9 @@ struct Factor {
 
 // If the input, the right side of a real product with so many rows, is
 // constant, has it packed once. Run then finds Product::packed_b in derived().
-void PackIfConstant(Shapes& s, int input, int64_t rows, const Factor& factor);
+void PackIfConstant(Shapes& s, int input, int64_t rows,
+                    const MatrixLayout& layout);
 
 }  // namespace doppio::matmul
 
-#endif  // DOPPIO_OPERATORS_MATMUL_FACTOR_H_
+#endif  // DOPPIO_OPERATORS_MATMUL_MATRIX_LAYOUT_H_

@@ -1,0 +1,35 @@
+#include "doppio/operators/matmul/matrix_layout.h"
+
+namespace doppio::matmul {
+namespace {
+
+template <class T>
+void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
+  s.Derive(
+      input,
+      fmt::format("gemm {} {} {}", layout.rows, layout.cols, layout.transposed),
+      CheckedMul(kernels::PackedSize<T>(s.context(), layout.rows, layout.cols),
+                 sizeof(T)),
+      [layout](const Context& ctx, const void* b, void* packed) {
+        kernels::Pack(ctx, layout.At(static_cast<const T*>(b)),
+                      static_cast<T*>(packed));
+      });
+}
+
+}  // namespace
+
+void PackIfConstant(Shapes& s, int input, int64_t rows,
+                    const MatrixLayout& layout) {
+  if (!s.is_constant(input) || s.input(input).size() == 0) return;
+  // One row's dot products read long columns as fast as memory gives them, so
+  // beyond the caches a packed copy would only take room.
+  constexpr int64_t kLongColumn = 512, kCachedElements = 1 << 20;
+  if (rows == 1 && layout.transposed && layout.rows >= kLongColumn &&
+      s.input(input).size() > kCachedElements) {
+    return;
+  }
+  if (s.dtype(input) == DType::kFloat32) AskForPacked<float>(s, input, layout);
+  if (s.dtype(input) == DType::kFloat64) AskForPacked<double>(s, input, layout);
+}
+
+}  // namespace doppio::matmul
