@@ -6,7 +6,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/pool.h"
 #include "doppio/operators/kernels/sliding.h"
 
 namespace doppio::conv {
@@ -82,10 +82,12 @@ struct Pool {
   void Run(const Context& ctx, In<T> x, Out<T> y) const {
     const PixelsIn<T> pixels(ctx, plan.input, x.data());
     WritePixels(ctx, plan.output, y.data(), [&](T* out) {
-      pool.average
-          ? kernels::dispatch::AveragePool<T>(
-                ctx, plan.window, pool.count_include_pad, pixels.data(), out)
-          : kernels::dispatch::MaxPool<T>(ctx, plan.window, pixels.data(), out);
+      if (pool.average) {
+        kernels::AveragePool<T>(ctx, plan.window, pool.count_include_pad,
+                                pixels.data(), out);
+      } else {
+        kernels::MaxPool<T>(ctx, plan.window, pixels.data(), out);
+      }
     });
   }
 
@@ -109,7 +111,8 @@ struct Pool {
         if (source < 0) continue;
         const double v = x[g.input.Index(n, c, source)];
         if (v > most || std::isnan(v)) most = v;
-        sum += v, ++inside;
+        sum += v;
+        ++inside;
       }
       y[g.output.Index(n, c, o)] =
           pool.average ? sum / (pool.count_include_pad ? taps : inside) : most;
@@ -184,21 +187,23 @@ struct PoolGradient {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> y, In<T> v, Out<T> result) const {
-    const PixelsIn<T> slopes(ctx, adjoint ? plan.input : plan.output, v.data());
+    const PixelsIn<T> v_pixels(ctx, adjoint ? plan.input : plan.output,
+                               v.data());
     WritePixels(
         ctx, adjoint ? plan.output : plan.input, result.data(), [&](T* out) {
           if (pool.average) {
-            return kernels::dispatch::AveragePoolGradient<T>(
-                ctx, plan.window, pool.count_include_pad, slopes.data(), out);
+            return kernels::AveragePoolGradient<T>(
+                ctx, plan.window, pool.count_include_pad, v_pixels.data(), out);
           }
           const PixelsIn<T> pixels(ctx, plan.input, x.data());
           const PixelsIn<T> maxima(ctx, plan.output, y.data());
-          adjoint ? kernels::dispatch::MeanAtMaxima<T>(
-                        ctx, plan.window, pixels.data(), maxima.data(),
-                        slopes.data(), out)
-                  : kernels::dispatch::MaxPoolGradient<T>(
-                        ctx, plan.window, pixels.data(), maxima.data(),
-                        slopes.data(), out);
+          if (adjoint) {
+            kernels::MeanAtMaxima<T>(ctx, plan.window, pixels.data(),
+                                     maxima.data(), v_pixels.data(), out);
+          } else {
+            kernels::MaxPoolGradient<T>(ctx, plan.window, pixels.data(),
+                                        maxima.data(), v_pixels.data(), out);
+          }
         });
   }
 

@@ -59,7 +59,7 @@ struct AlignAt {
     const int64_t n = s.Size(0, 5);
     s.Add("middle", {Normal({n}), Normal({2, n, 3})}, {{"axis", -2}});
     s.Add("scalar", {Normal({1, 1})});
-    s.Add("misfit", {Normal({3}), Normal({2, 3})}).Fails("does not fit");
+    s.Add("wrong shape", {Normal({3}), Normal({2, 3})}).Fails("does not fit");
   }
 };
 
@@ -73,14 +73,14 @@ struct Stretch {
     kernels::Expression identity(1);
     identity.results = {0};
     program = {s.context(), identity, s.dtype(0), {&s.input(0), 1}, y, {true}};
-    if (!program.suits_device()) s.StayOnHost();
+    if (!program.has_kernel()) s.StayOnHost();
   }
 
   void Run(const Context& ctx, AnyIn x, AnyIn /*shape*/, AnyOut y) const {
     const TensorView from = {.data = const_cast<void*>(x.raw()),
                              .present = true},
                      to = {.data = y.raw(), .present = true};
-    program.Run(ctx, {&from, 1}, {&to, 1});
+    kernels::Evaluate(ctx, program, {&from, 1}, {&to, 1});
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -150,7 +150,7 @@ struct ExpandTo : Stretch {
     const int64_t a = s.Size(0, 4), b = s.Size(1, 5), n = s.Size(1, 70);
     s.Add("both ways", {Normal({b, 1}), GivenIntegers({a, 1, n})});
     s.Add("kept", {Normal({n}), GivenIntegers({b, -1})});
-    s.Add("misfit", {Normal({3}), GivenIntegers({2})}).Fails("[3]");
+    s.Add("wrong shape", {Normal({3}), GivenIntegers({2})}).Fails("[3]");
   }
 };
 

@@ -4,14 +4,17 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/stream.h"
+#include "doppio/operators/kernels/copy.h"
 
 namespace doppio::elementwise {
 namespace {
 
 void PlanCast(Shapes& s, DType to) {
-  to == s.dtype(0) ? s.SetOutputView(0, 0, s.input(0))
-                   : s.SetOutput(0, s.input(0), to);
+  if (to == s.dtype(0)) {
+    s.SetOutputView(0, 0, s.input(0));
+  } else {
+    s.SetOutput(0, s.input(0), to);
+  }
 }
 
 void FillZeros(const Context& ctx, AnyOut y) {
@@ -25,18 +28,7 @@ kernels::CopyPlan PlanPart(DType real_type, int64_t count, bool imaginary) {
 }
 
 void RunCast(const Context& ctx, AnyIn x, AnyOut y) {
-  if (ctx.stream) {
-    return ctx.stream->elements().Cast(x.dtype(), x.raw(), y.dtype(), y.raw(),
-                                       x.size());
-  }
-  const kernels::Launch launch(ctx);
-  ParallelFor(ctx, x.size(), 0.3, [&](int64_t begin, int64_t end) {
-    CastElements(x.dtype(),
-                 static_cast<const char*>(x.raw()) + begin * SizeOf(x.dtype()),
-                 y.dtype(),
-                 static_cast<char*>(y.raw()) + begin * SizeOf(y.dtype()),
-                 end - begin);
-  });
+  kernels::Cast(ctx, x.dtype(), x.raw(), y.dtype(), y.raw(), x.size());
 }
 
 struct Conversion {
@@ -117,8 +109,11 @@ struct CastGradient : Conversion {
   }
 
   void Prepare(Shapes& s) {
-    IsFloat(s.dtype(0)) ? PlanCast(s, s.dtype(1))
-                        : s.SetOutput(0, s.input(0), s.dtype(1));
+    if (IsFloat(s.dtype(0))) {
+      PlanCast(s, s.dtype(1));
+    } else {
+      s.SetOutput(0, s.input(0), s.dtype(1));
+    }
   }
 
   void Run(const Context& ctx, AnyIn dy, AnyIn /*x*/, AnyOut dx) const {
@@ -139,8 +134,11 @@ struct Part {
   }
 
   void Prepare(Shapes& s) {
-    IsComplex(s.type()) || imaginary ? s.SetOutput(0, s.input(0))
-                                     : s.SetOutputView(0, 0, s.input(0));
+    if (IsComplex(s.type()) || imaginary) {
+      s.SetOutput(0, s.input(0));
+    } else {
+      s.SetOutputView(0, 0, s.input(0));
+    }
     plan = PlanPart(
         s.type() == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64,
         s.input(0).size(), imaginary);
@@ -148,8 +146,11 @@ struct Part {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, Out<RealOf<T>> y) const {
-    kIsComplex<T> ? kernels::Copy(ctx, plan, x.raw(), y.raw())
-                  : FillZeros(ctx, y);
+    if constexpr (kIsComplex<T>) {
+      kernels::Copy(ctx, plan, x.raw(), y.raw());
+    } else {
+      FillZeros(ctx, y);
+    }
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -208,7 +209,7 @@ struct MakeComplex {
   void Examples(Samples& s) const {
     const int64_t n = s.Size(0, 20);
     s.Add("vector", {Normal({n}), Normal({n})});
-    s.Add("misfit", {Normal({2}), Normal({3})}).Fails("imag must be [2]");
+    s.Add("wrong shape", {Normal({2}), Normal({3})}).Fails("imag must be [2]");
   }
 };
 

@@ -7,7 +7,6 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels {
 namespace {
@@ -22,7 +21,7 @@ DType PartType(DType type) {
                                       : type;
 }
 
-// Room for what the passes leave for each other. Neighbours take turns.
+// Two buffers for the results between passes, which use them in turn.
 class Intermediates {
  public:
   Intermediates(const ReductionPlan& plan, DType type)
@@ -92,17 +91,13 @@ ReductionPlan::ReductionPlan(const Shape& shape, AxisSet axes) {
     }
     Pass& pass = passes[count++] = {1, runs[longest], 1};
     runs[longest] = 1;
-    for (int i = 0; i <= last; ++i)
-      (i < longest ? pass.outer : pass.inner) *= runs[i];
+    for (int i = 0; i < longest; ++i) pass.outer *= runs[i];
+    for (int i = longest + 1; i <= last; ++i) pass.inner *= runs[i];
   }
 }
 
-void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
-            DType type, const void* x, void* y, bool average, bool root) {
-  if (ctx.stream) {
-    return ctx.stream->elements().Reduce(plan, reducer, type, x, y, average,
-                                         root);
-  }
+void cpu::Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
+                 DType type, const void* x, void* y, bool average, bool root) {
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = 0; i < plan.count; ++i) {
@@ -115,16 +110,16 @@ void Reduce(const Context& ctx, const ReductionPlan& plan, Reducer reducer,
   }
   if (!(average || root) || plan.terms == 0) return;
   const double terms = average ? static_cast<double>(plan.terms) : 1;
-  PartType(type) == DType::kFloat32
-      ? Finish(y, plan.results * Parts(type), static_cast<float>(terms), root)
-      : Finish(y, plan.results * Parts(type), terms, root);
+  if (PartType(type) == DType::kFloat32) {
+    Finish(y, plan.results * Parts(type), static_cast<float>(terms), root);
+  } else {
+    Finish(y, plan.results * Parts(type), terms, root);
+  }
 }
 
-void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
-            const void* y, void* x, bool average) {
+void cpu::Spread(const Context& ctx, const ReductionPlan& plan, DType type,
+                 const void* y, void* x, bool average) {
   if (plan.results == 0) return;
-  if (ctx.stream)
-    return ctx.stream->elements().Spread(plan, type, y, x, average);
   const Launch launch(ctx);
   const Intermediates between(plan, type);
   for (int i = plan.count - 1; i >= 0; --i) {
@@ -133,9 +128,11 @@ void Spread(const Context& ctx, const ReductionPlan& plan, DType type,
     void* const to = i > 0 ? between.After(i - 1) : x;
     const double divisor =
         average && i == 0 ? static_cast<double>(plan.terms) : 1;
-    PartType(type) == DType::kFloat32
-        ? SpreadPass(ctx, pass, y, to, static_cast<float>(divisor))
-        : SpreadPass(ctx, pass, y, to, divisor);
+    if (PartType(type) == DType::kFloat32) {
+      SpreadPass(ctx, pass, y, to, static_cast<float>(divisor));
+    } else {
+      SpreadPass(ctx, pass, y, to, divisor);
+    }
     y = to;
   }
 }

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/linalg/matrices.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -47,9 +47,9 @@ void SystemExamples(Samples& s, const Arguments& args) {
   add("one column", {large, large}, {2, large, 1});
   add("small systems", {count, small, small}, {count, small, s.Size(0, 4)});
   add("broadcast", {3, 1, small, small}, {s.Size(0, 7), small, 2});
-  s.Add("unlike orders", {Normal({2, 2}), Normal({3, 1})}, args)
+  s.Add("different orders", {Normal({2, 2}), Normal({3, 1})}, args)
       .Fails("B must have 2 rows");
-  s.Add("unlike batches", {Normal({2, 1, 1}), Normal({3, 1, 1})}, args)
+  s.Add("different batches", {Normal({2, 1, 1}), Normal({3, 1, 1})}, args)
       .Fails("the batches");
 }
 
@@ -74,8 +74,8 @@ struct TriangularSolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> x) const {
-    kernels::dispatch::TriangularSolve<T>(ctx, systems, form, a.data(),
-                                          b.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, systems, form, a.data(), b.data(),
+                                x.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -115,11 +115,11 @@ struct CholeskySolve {
 
   template <class T>
   void Run(const Context& ctx, In<T> l, In<T> b, Out<T> x) const {
-    kernels::dispatch::TriangularSolve<T>(ctx, forward, kernels::TriangleForm{},
-                                          l.data(), b.data(), x.data());
-    kernels::dispatch::TriangularSolve<T>(
-        ctx, backward, kernels::TriangleForm{.adjoint = true}, l.data(),
-        x.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, forward, kernels::TriangleForm{}, l.data(),
+                                b.data(), x.data());
+    kernels::TriangularSolve<T>(ctx, backward,
+                                kernels::TriangleForm{.adjoint = true},
+                                l.data(), x.data(), x.data());
   }
 
   void Expand(Builder& b) const {

@@ -1,10 +1,10 @@
 // Fully connected layers: FC, FCTransposed and Dense, and their gradients.
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
-#include "doppio/operators/matmul/factor.h"
+#include "doppio/operators/matmul/matrix_layout.h"
 
 namespace doppio::matmul {
 namespace {
@@ -18,7 +18,7 @@ struct Layout {
   Form form;
   int64_t axis = form == Form::kDense ? -1 : 1, axis_w = 1;
   bool float16_compute = false;
-  Factor x, w;
+  MatrixLayout x, w;
 
   void Describe(Schema& s) {
     if (form == Form::kDense) return;
@@ -32,8 +32,9 @@ struct Layout {
   Shape Prepare(Shapes& s) {
     DOPPIO_ENFORCE(!float16_compute, "float16_compute is not supported");
     if (form == Form::kDense) s.ExpectRank(1, 2);
-    x = Factor::Of(s.input(0), s.input(0).Axis(axis), false);
-    w = Factor::Of(s.input(1), s.input(1).Axis(axis_w), form == Form::kFC);
+    x = MatrixLayout::Of(s.input(0), s.input(0).Axis(axis), false);
+    w = MatrixLayout::Of(s.input(1), s.input(1).Axis(axis_w),
+                         form == Form::kFC);
     DOPPIO_ENFORCE(
         x.cols == w.rows,
         "X is {}, with {} features, but W is {}, which as {} takes {}",
@@ -79,13 +80,12 @@ struct Layer {
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> w, In<T> b, Out<T> y) const {
-    kernels::dispatch::Gemm<T>(
-        ctx, {.a = layout.x.At(x.data()),
-              .b = layout.w.At(w.data()),
-              .c = {y.data(), layout.x.rows, layout.w.cols},
-              .bias = b.data(),
-              .activation = activation,
-              .packed_b = static_cast<const T*>(w.derived())});
+    kernels::Gemm<T>(ctx, {.a = layout.x.At(x.data()),
+                           .b = layout.w.At(w.data()),
+                           .c = {y.data(), layout.x.rows, layout.w.cols},
+                           .bias = b.data(),
+                           .activation = activation,
+                           .packed_b = static_cast<const T*>(w.derived())});
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -181,10 +181,10 @@ struct LayerGradient {
       kernels::Reduce(ctx, column_sums, kernels::Reducer::kSum, dy.dtype(),
                       dy.raw(), db.raw());
     if (dw.wanted())
-      kernels::dispatch::Gemm<T>(
+      kernels::Gemm<T>(
           ctx, {layout.x.At(x.data()).t(), slopes, layout.w.At(dw.data())});
     if (dx.wanted())
-      kernels::dispatch::Gemm<T>(
+      kernels::Gemm<T>(
           ctx, {slopes, layout.w.At(w.data()).t(), layout.x.At(dx.data())});
   }
 

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/matmul/activation.h"
 #include "doppio/operators/tensor_train/train.h"
 
@@ -38,7 +40,8 @@ struct TT {
   void Prepare(Shapes& s) {
     train.Check();
     steps = train.Steps();
-    inputs = train.inputs(), outputs = train.outputs();
+    inputs = train.inputs();
+    outputs = train.outputs();
     const Shape batch = s.input(0).First(s.input(0).Axis(axis));
     DOPPIO_ENFORCE(s.input(0).From(axis).size() == inputs,
                    "X is {}, but inp_sizes make {} features", s.input(0),
@@ -60,12 +63,11 @@ struct TT {
   template <class T>
   void Run(const Context& ctx, In<T> x, In<T> b, In<T> cores, Out<T> y) const {
     const int64_t most =
-        std::max<int64_t>(1, (ctx.stream ? 16 << 20 : 16 << 10) / widest);
+        std::max<int64_t>(1, kernels::ElementsPerBlock(ctx) / widest);
     const Context inner = rows > 1 ? ctx.OneThread() : ctx;
     ParallelFor(ctx, rows, nanoseconds_each, [&](int64_t row, int64_t end) {
       const int64_t room = CheckedMul(std::min(most, end - row), widest);
-      const kernels::DeviceScratch<T> even(ctx.stream, room),
-          odd(ctx.stream, room);
+      const kernels::DeviceScratch<T> even(ctx, room), odd(ctx, room);
       for (; row < end; row += most) {
         const int64_t now = std::min(most, end - row);
         const T *from = x.data() + row * inputs, *core = cores.data();
@@ -81,14 +83,13 @@ struct TT {
           from = to;
         }
         // A product of no depth leaves the epilogue.
-        kernels::dispatch::Gemm<T>(inner,
-                                   {{from, now, 0},
-                                    {from, 0, outputs},
-                                    {y.data() + row * outputs, now, outputs},
-                                    1,
-                                    1,
-                                    b.data(),
-                                    activation});
+        kernels::Gemm<T>(inner, {{from, now, 0},
+                                 {from, 0, outputs},
+                                 {y.data() + row * outputs, now, outputs},
+                                 1,
+                                 1,
+                                 b.data(),
+                                 activation});
       }
     });
   }
@@ -98,21 +99,21 @@ struct TT {
     const std::vector<Contraction> all = train.Steps();
     const Values cores =
         g.Op("TTSplit", {g.input(2)}, train.ToArguments(), train.length());
-    Values states = {g.input(0)}, slopes(all.size());
+    Values states = {g.input(0)}, core_grads(all.size());
     for (size_t i = 0; i + 1 < all.size(); ++i)
       states.push_back(
           g.Op("TTContraction", {cores[i], states[i]}, all[i].ToArguments()));
-    Value slope = matmul::GradientBefore(activation, g);
-    g.SetInputGrad(1, g.SumLike(slope, g.input(1)));
+    Value state_grad = matmul::GradientBefore(activation, g);
+    g.SetInputGrad(1, g.SumLike(state_grad, g.input(1)));
     for (size_t i = all.size(); i-- > 0;) {
       const Values d =
-          g.Op("TTContractionGradient", {slope, cores[i], states[i]},
+          g.Op("TTContractionGradient", {state_grad, cores[i], states[i]},
                all[i].ToArguments(), 2);
-      slopes[i] = d[0];
-      slope = d[1];
+      core_grads[i] = d[0];
+      state_grad = d[1];
     }
-    g.SetInputGrad(0, slope);
-    g.SetInputGrad(2, g.Op("TTJoin", slopes, train.ToArguments()));
+    g.SetInputGrad(0, state_grad);
+    g.SetInputGrad(2, g.Op("TTJoin", core_grads, train.ToArguments()));
   }
 
   // One element of W, by its definition.
@@ -130,7 +131,8 @@ struct TT {
       }
       tail = next;
       core += in * right * left * out;
-      row /= in, col /= out;
+      row /= in;
+      col /= out;
     }
     return tail[0];
   }

@@ -26,7 +26,7 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Above this order, two groups are too large for the first cache to help.
+// Above this order, two groups are too large for the L1 cache to help.
 constexpr int kMaxOrderInLanes = 28;
 
 // Turns each lane's dL, in `s`, into dA.
@@ -331,8 +331,11 @@ template <class T>
 void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
                       T* da) {
   if (size.n == 0) return;
-  size.count == 1 ? GradientOne(ctx, size.n, l, dl, da)
-                  : GradientBatch(ctx, size, l, dl, da);
+  if (size.count == 1) {
+    GradientOne(ctx, size.n, l, dl, da);
+  } else {
+    GradientBatch(ctx, size, l, dl, da);
+  }
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::linalg
@@ -342,15 +345,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void CholeskyGradient(const Context& ctx, Squares size, const T* l, const T* dl,
-                      T* da) {
+void cpu::CholeskyGradient(const Context& ctx, Squares size, const T* l,
+                           const T* dl, T* da) {
   DOPPIO_DISPATCH(ctx, linalg::CholeskyGradient<T>)(ctx, size, l, dl, da);
 }
 
-template void CholeskyGradient(const Context&, Squares, const float*,
-                               const float*, float*);
-template void CholeskyGradient(const Context&, Squares, const double*,
-                               const double*, double*);
+template void cpu::CholeskyGradient(const Context&, Squares, const float*,
+                                    const float*, float*);
+template void cpu::CholeskyGradient(const Context&, Squares, const double*,
+                                    const double*, double*);
 
 }  // namespace doppio::kernels
 #endif

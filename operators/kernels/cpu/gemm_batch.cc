@@ -120,7 +120,8 @@ void FoldedTile(const SharedTile<T>& tile, const Fold<T>& fold, const T* a,
       T* c = tile.c[e] + row * c_row;
       DOPPIO_UNROLL
       for (int i = 0; i < kFolds; ++i) {
-        (i + 1 < kFolds ? full : last).Store(sums[i][e], c + i * each * c_row);
+        const auto& lanes = i + 1 < kFolds ? full : last;
+        lanes.Store(sums[i][e], c + i * each * c_row);
       }
     }
     return;
@@ -246,14 +247,15 @@ void SumProducts(const Context& ctx, Product<T> p, const Batch& batch,
   const Scratch<T> joined_a(room * RoundUp(a.rows, kLanes<T>));
   const Scratch<T> joined_b(room * RoundUp(b.cols, kLanes<T>));
   for (int64_t e = begin; e < end; e += group, p.beta = 1) {
-    p.a = a, p.b = b;
+    p.a = a;
+    p.b = b;
     p.a.data += e * batch.a_step;
     p.b.data += e * batch.b_step;
     if (const int64_t count = std::min(group, end - e); count > 1) {
       p.a = SideBySide(p.a, batch.a_step, count, joined_a.data());
       p.b = SideBySide(p.b.t(), batch.b_step, count, joined_b.data()).t();
     }
-    Gemm(ctx, p);
+    cpu::Gemm(ctx, p);
   }
 }
 
@@ -272,7 +274,7 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
   const int64_t rows = p.c.rows, cols = p.c.cols;
   Product<T> finish = p;
   finish.a.cols = finish.b.rows = 0;
-  if (batch.count == 0 || p.a.cols == 0) return Gemm(ctx, finish);
+  if (batch.count == 0 || p.a.cols == 0) return cpu::Gemm(ctx, finish);
   const double nanoseconds = batch.count * Nanoseconds(p);
   const int64_t shares =
       rows * cols >= kLargeOutput || nanoseconds < kLeastParallelNanoseconds
@@ -284,7 +286,10 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
     for (; s < end; ++s) {
       const Team share{static_cast<int>(s), static_cast<int>(shares)};
       Product<T> part{p.a, p.b, p.c, p.alpha, p.beta};
-      if (s > 0) part.c = {&others[(s - 1) * size], rows, cols}, part.beta = 0;
+      if (s > 0) {
+        part.c = {&others[(s - 1) * size], rows, cols};
+        part.beta = 0;
+      }
       SumProducts(shares > 1 ? ctx.OneThread() : ctx, part, batch,
                   share.Begin(batch.count), share.End(batch.count));
     }
@@ -297,7 +302,7 @@ void MultiplyAndSum(const Context& ctx, const Product<T>& p,
   }
   finish.beta = 1;
   if (p.bias || p.row_bias || p.activation != Activation::kNone) {
-    Gemm(ctx, finish);
+    cpu::Gemm(ctx, finish);
   }
 }
 
@@ -337,7 +342,7 @@ void MultiplyBatch(const Context& ctx, const Product<T>& p,
                    const Batch& batch) {
   if (p.c.rows == 0 || p.c.cols == 0) return;
   if (const std::optional<Product<T>> whole = AsOneProduct(p, batch))
-    return Gemm(ctx, *whole);
+    return cpu::Gemm(ctx, *whole);
   if (batch.c_step == 0) return MultiplyAndSum(ctx, p, batch);
   if constexpr (kLanes<T> > 1) {
     if (SuitsSharedTiles(p, batch)) {
@@ -360,13 +365,15 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void BatchGemm(const Context& ctx, const Product<T>& first,
-               const Batch& batch) {
+void cpu::BatchGemm(const Context& ctx, const Product<T>& first,
+                    const Batch& batch) {
   DOPPIO_DISPATCH(ctx, gemm::MultiplyBatch<T>)(ctx, first, batch);
 }
 
-template void BatchGemm(const Context&, const Product<float>&, const Batch&);
-template void BatchGemm(const Context&, const Product<double>&, const Batch&);
+template void cpu::BatchGemm(const Context&, const Product<float>&,
+                             const Batch&);
+template void cpu::BatchGemm(const Context&, const Product<double>&,
+                             const Batch&);
 
 }  // namespace doppio::kernels
 #endif

@@ -13,6 +13,7 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/pool.h"
 #include "doppio/operators/kernels/reduce.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/sliding.cc"
 #include <hwy/foreach_target.h>
@@ -248,7 +249,8 @@ void ScatterImage(const Window window, int64_t image, int64_t first,
           ScatterWindow(rule, own, LanesOf<T>(last - c), in + c, out + c, c,
                         channels, adds, dx);
         }
-        in += step, out += channels;
+        in += step;
+        out += channels;
       }
     };
     // The common pools keep their taps' offsets in registers.
@@ -295,24 +297,33 @@ template <class T>
 void AtMaxima(const Context& ctx, const Window& window, bool scatter,
               const T* x, const T* y, const T* v, T* result) {
   const MaximaRule<T> rule = {x, y, v};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather<T>(ctx, window, rule, {}, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather<T>(ctx, window, rule, {}, result);
+  }
 }
 
 template <class T>
 void Average(const Context& ctx, const Window& window, bool scatter,
              bool count_padding, const T* v, T* result) {
   const AverageRule<T> rule = {v, count_padding};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather<T>(ctx, window, rule, {}, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather<T>(ctx, window, rule, {}, result);
+  }
 }
 
 template <class T>
 void Weighted(const Context& ctx, const Window& window, bool scatter,
               const T* v, const T* w, const Epilogue<T>& epilogue, T* result) {
   const WeightedRule<T> rule = {v, w};
-  scatter ? Scatter(ctx, window, rule, result)
-          : Gather(ctx, window, rule, epilogue, result);
+  if (scatter) {
+    Scatter(ctx, window, rule, result);
+  } else {
+    Gather(ctx, window, rule, epilogue, result);
+  }
 }
 
 // Adds to dw the terms of some lines.
@@ -381,32 +392,32 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-void MaxPool(const Context& ctx, const Window& window, const T* x, T* y) {
+void cpu::MaxPool(const Context& ctx, const Window& window, const T* x, T* y) {
   DOPPIO_DISPATCH(ctx, image::Max<T>)(ctx, window, x, y);
 }
 
 template <class T>
-void MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
-                     const T* y, const T* dy, T* dx) {
+void cpu::MaxPoolGradient(const Context& ctx, const Window& window, const T* x,
+                          const T* y, const T* dy, T* dx) {
   DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, true, x, y, dy, dx);
 }
 
 template <class T>
-void MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
-                  const T* y, const T* v, T* means) {
+void cpu::MeanAtMaxima(const Context& ctx, const Window& window, const T* x,
+                       const T* y, const T* v, T* means) {
   DOPPIO_DISPATCH(ctx, image::AtMaxima<T>)(ctx, window, false, x, y, v, means);
 }
 
 template <class T>
-void AveragePool(const Context& ctx, const Window& window, bool count_padding,
-                 const T* x, T* y) {
+void cpu::AveragePool(const Context& ctx, const Window& window,
+                      bool count_padding, const T* x, T* y) {
   DOPPIO_DISPATCH(ctx, image::Average<T>)
   (ctx, window, false, count_padding, x, y);
 }
 
 template <class T>
-void AveragePoolGradient(const Context& ctx, const Window& window,
-                         bool count_padding, const T* dy, T* dx) {
+void cpu::AveragePoolGradient(const Context& ctx, const Window& window,
+                              bool count_padding, const T* dy, T* dx) {
   DOPPIO_DISPATCH(ctx, image::Average<T>)
   (ctx, window, true, count_padding, dy, dx);
 }
@@ -438,8 +449,8 @@ void DepthwiseFilterGradient(const Context& ctx, const Window& window,
                  (window, team.Begin(lines), team.End(lines), x, dy,
                   parts.data() + team.thread * size);
                });
-  Reduce(ctx, {{ctx.threads, size}, 1}, Reducer::kSum, kDTypeOf<T>,
-         parts.data(), dw);
+  cpu::Reduce(ctx, {{ctx.threads, size}, 1}, Reducer::kSum, kDTypeOf<T>,
+              parts.data(), dw);
 }
 
 template <class T>
@@ -449,15 +460,15 @@ void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
   (window, first_line, end_line, width, patches, x);
 }
 
-#define DOPPIO_INSTANTIATE(T)                                               \
-  template decltype(MaxPool<T>) MaxPool<T>;                                 \
-  template decltype(MaxPoolGradient<T>) MaxPoolGradient<T>;                 \
-  template decltype(MeanAtMaxima<T>) MeanAtMaxima<T>;                       \
-  template decltype(AveragePool<T>) AveragePool<T>;                         \
-  template decltype(AveragePoolGradient<T>) AveragePoolGradient<T>;         \
-  template decltype(Depthwise<T>) Depthwise<T>;                             \
-  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;   \
-  template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>; \
+#define DOPPIO_INSTANTIATE(T)                                                 \
+  template decltype(cpu::MaxPool<T>) cpu::MaxPool<T>;                         \
+  template decltype(cpu::MaxPoolGradient<T>) cpu::MaxPoolGradient<T>;         \
+  template decltype(cpu::MeanAtMaxima<T>) cpu::MeanAtMaxima<T>;               \
+  template decltype(cpu::AveragePool<T>) cpu::AveragePool<T>;                 \
+  template decltype(cpu::AveragePoolGradient<T>) cpu::AveragePoolGradient<T>; \
+  template decltype(Depthwise<T>) Depthwise<T>;                               \
+  template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;     \
+  template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>;   \
   template decltype(AddPatches<T>) AddPatches<T>;
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)

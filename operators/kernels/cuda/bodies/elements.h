@@ -5,8 +5,10 @@
 
 #include <numbers>
 
+#include "doppio/core/dtype.h"
+#include "doppio/core/random.h"
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/stream_kernels.h"
+#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
 
@@ -159,8 +161,10 @@ struct FindExtreme {
     int64_t at = 0;
     for (int64_t k = 1; k < length && best == best; ++k) {
       const T next = line[k * inner];
-      if ((largest ? next > best : next < best) || next != next)
-        best = next, at = k;
+      if ((largest ? next > best : next < best) || next != next) {
+        best = next;
+        at = k;
+      }
     }
     positions[i] = at;
   }
@@ -179,6 +183,22 @@ struct SpreadElement {
   const T* y;
   T* x;
   T divisor;
+};
+
+template <class T>
+struct DropElement {
+  DOPPIO_PORTABLE void operator()(int64_t i) const {
+    const bool keep = given ? given[i] : random.Uniform(i) >= ratio;
+    if (y) y[i] = x[i] * (keep ? scale : 0);
+    if (mask) mask[i] = keep;
+  }
+  const bool* given;  // If it is null, the mask is drawn.
+  Random random;
+  double ratio;
+  T scale;
+  const T* x;
+  T* y;
+  bool* mask;
 };
 
 }  // namespace doppio::kernels::cuda
