@@ -26,6 +26,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Named = std::map<std::string, Tensor>;
 
+constexpr int kKept = 8;
 constexpr std::string_view kPast = "past_key_values";
 
 Tensor Row(const std::vector<int64_t>& tokens) {
@@ -38,41 +39,40 @@ class Comparison {
       : predictor_(Predictor::FromFiles(model, "", {.threads = threads})) {}
 
   Named Run(const Named& named) const {
-    Tensors outputs = predictor_.Run(InOrder(named));
     Named results;
+    Tensors outputs = predictor_.Run(InOrder(named));
     for (size_t i = 0; i < outputs.size(); ++i)
       results[predictor_.outputs()[i]] = std::move(outputs[i]);
     return results;
   }
 
-  void Time(const Named& named) {
-    const Tensors inputs = InOrder(named);
-    first_.push_back(Seconds(inputs));
-    if (!recent_.empty()) Seconds(recent_.back());
-    again_.push_back(Seconds(inputs));
-    repeated_.push_back(Seconds(inputs));
-    if (recent_.size() == 8) recent_.erase(recent_.begin());
-    recent_.push_back(inputs);
+  // Runs at a new shape, and then again. With `keep`, Print runs it once more.
+  Named Time(const Named& named, bool keep) {
+    Named results;
+    first_.push_back(Seconds([&] { results = Run(named); }));
+    Named again;
+    repeated_.push_back(Seconds([&] { again = Run(named); }));
+    if (keep) kept_.push_back(named);
+    return results;
   }
 
   void Print() const {
     std::vector<double> ratios;
     for (size_t i = 0; i < first_.size(); ++i)
       ratios.push_back(first_[i] / repeated_[i]);
-    std::vector<Tensors> buffers;
-    for (const Tensors& inputs : recent_)
-      buffers.push_back(predictor_.Run(inputs));
+    std::vector<Tensors> inputs, outputs;
+    for (const Named& named : kept_)
+      outputs.push_back(predictor_.Run(inputs.emplace_back(InOrder(named))));
     const int64_t count = AllocationsIn([&] {
-      for (size_t i = 0; i < recent_.size(); ++i)
-        predictor_.Run(recent_[i], buffers[i]);
+      for (size_t i = 0; i < inputs.size(); ++i)
+        predictor_.Run(inputs[i], outputs[i]);
     });
     fmt::print(
-        "Medians over {} shapes: {:.3f} ms when new, {:.3f} ms when seen "
-        "lately, {:.3f} ms when repeated. "
-        "New over repeated: {:.3f}.\nRuns at the last {} shapes allocate {} "
-        "times.\n",
-        first_.size(), 1e3 * Median(first_), 1e3 * Median(again_),
-        1e3 * Median(repeated_), Median(ratios), recent_.size(), count);
+        "Medians over {} shapes: {:.3f} ms when new, {:.3f} ms when repeated, "
+        "and a ratio of {:.3f}.\n"
+        "Runs at the last {} shapes allocate {} times.\n",
+        first_.size(), 1e3 * Median(first_), 1e3 * Median(repeated_),
+        Median(ratios), kept_.size(), count);
   }
 
  private:
@@ -83,22 +83,26 @@ class Comparison {
 
   Tensors InOrder(const Named& named) const {
     Tensors inputs;
-    for (const std::string& name : predictor_.inputs())
-      inputs.push_back(named.at(name));
+    for (const std::string& name : predictor_.inputs()) {
+      const Tensor& input = named.at(name);
+      inputs.push_back(Tensor::Borrow(input.dtype(), input.shape(),
+                                      const_cast<void*>(input.raw())));
+    }
     return inputs;
   }
 
-  double Seconds(const Tensors& inputs) const {
+  template <class Work>
+  static double Seconds(const Work& work) {
     const auto start = std::chrono::steady_clock::now();
-    const Tensors outputs = predictor_.Run(inputs);
+    work();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() -
                                          start)
         .count();
   }
 
   Predictor predictor_;
-  std::vector<double> first_, again_, repeated_;
-  std::vector<Tensors> recent_;
+  std::vector<double> first_, repeated_;
+  std::vector<Named> kept_;
 };
 
 void Encode(Comparison& comparison, const Named& text) {
@@ -110,7 +114,7 @@ void Encode(Comparison& comparison, const Named& text) {
       tokens.resize(8 + 17 * i % 40);  // Each length once, in no order.
       cut[name] = Row(tokens);
     }
-    comparison.Time(cut);
+    comparison.Time(cut, i >= 40 - kKept);
   }
 }
 
@@ -118,16 +122,17 @@ void Decode(Comparison& comparison, Named inputs) {
   const std::vector<int64_t> prompt =
       inputs.at("input_ids").ToVector<int64_t>();
   int64_t position = std::ssize(prompt);
+  Named results = comparison.Run(inputs);
   for (const int64_t token : prompt) {
-    const Named results = comparison.Run(inputs);
     for (auto& [name, tensor] : inputs) {
       if (name.starts_with(kPast))
-        tensor = results.at("present" + name.substr(kPast.size()));
+        tensor = std::move(results.at("present" + name.substr(kPast.size())));
     }
     inputs["input_ids"] = Row({token});
     inputs["position_ids"] = Row({position++});
     inputs["attention_mask"] = Row(std::vector<int64_t>(position, 1));
-    comparison.Time(inputs);
+    results =
+        comparison.Time(inputs, position > 2 * std::ssize(prompt) - kKept);
   }
 }
 

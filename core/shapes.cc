@@ -148,9 +148,9 @@ void Shapes::Derive(int input, std::string_view key, int64_t bytes,
   DOPPIO_ENFORCE(is_constant(input),
                  "{} is not constant, so nothing derives from it",
                  InputName(call_, input));
-  call_.derivations.push_back(
-      {input, fmt::format("{}: {}", call_.context.device->name, key), bytes,
-       std::move(make)});
+  call_.derivations.push_back({input,
+                               (call_.context.device->name + ": ").append(key),
+                               bytes, std::move(make)});
 }
 
 }  // namespace doppio

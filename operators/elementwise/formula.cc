@@ -89,13 +89,11 @@ struct Formula {
   }
 
   void Prepare(Shapes& s) {
-    std::vector<Shape> inputs;
     Shape output;
     for (int i = 0; i < s.num_inputs(); ++i) {
       DOPPIO_ENFORCE(s.dtype(i) == s.type(),
                      "the inputs must have one type, got {} and {}", s.type(),
                      s.dtype(i));
-      inputs.push_back(s.input(i));
       output = Broadcast(output, s.input(i));
     }
     const Expression& expression = *parsed;
@@ -105,7 +103,7 @@ struct Formula {
       int term = expression.results[k];
       if (expression[term].function == Function::kConj && !IsComplex(s.type()))
         term = expression[term].slots[0];
-      if (term < s.num_inputs() && inputs[term].size() == output.size()) {
+      if (term < s.num_inputs() && s.input(term).size() == output.size()) {
         s.SetOutputView(k, term, output);
       } else {
         s.SetOutput(k, output);
@@ -113,6 +111,8 @@ struct Formula {
       }
     }
     if (!s.will_run()) return;
+    std::vector<Shape> inputs(s.num_inputs());
+    for (int i = 0; i < s.num_inputs(); ++i) inputs[i] = s.input(i);
     program = {s.context(), expression, s.type(), inputs, output, written};
     if (!program.has_kernel()) s.StayOnHost();
     if (program.may_fail()) return s.MayFail();

@@ -1,5 +1,7 @@
 #include "doppio/operators/matmul/matrix_layout.h"
 
+#include <fmt/compile.h>
+
 namespace doppio::matmul {
 namespace {
 
@@ -7,7 +9,8 @@ template <class T>
 void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
   s.Derive(
       input,
-      fmt::format("gemm {} {} {}", layout.rows, layout.cols, layout.transposed),
+      fmt::format(FMT_COMPILE("gemm {} {} {:d}"), layout.rows, layout.cols,
+                  layout.transposed),
       CheckedMul(kernels::PackedSize<T>(s.context(), layout.rows, layout.cols),
                  sizeof(T)),
       [layout](const Context& ctx, const void* b, void* packed) {

@@ -97,7 +97,7 @@ class ConstantCache::Folding {
     AppendBytes(key, op.hash);
     AppendBytes(key, op.device);
     AppendBytes(key, inference_.threads());
-    for (const bool wanted : op.wanted) key += wanted ? '+' : '-';
+    for (const uint8_t wanted : op.wanted) key += wanted ? '+' : '-';
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       key += input ? 'i' : 'n';

@@ -161,19 +161,20 @@ const ParsedOperator& Inference::Parse(const Node& node) {
       return op;
     }
   }
+  std::vector<unsigned> input_flags(node.inputs.size());
+  for (size_t i = 0; i < node.inputs.size() && !node.kind->run_on_blobs; ++i)
+    input_flags[i] = node.schema().input(i).flags;
+  std::vector<uint8_t> wanted;
+  for (const Value output : node.outputs) wanted.push_back(is_wanted(output));
   ParsedOperator op = {node.kind,
-                       node.args,
                        device,
-                       {},
-                       {},
-                       hash,
+                       InPool<unsigned>(input_flags),
+                       InPool<uint8_t>(wanted),
                        node.kind->Create(node.args),
-                       !node.kind->is_random() && !node.schema().has_effects};
-  for (size_t i = 0; i < node.inputs.size(); ++i)
-    op.input_flags.push_back(
-        node.kind->run_on_blobs ? 0 : node.schema().input(i).flags);
-  for (const Value output : node.outputs)
-    op.wanted.push_back(is_wanted(output));
+                       !node.kind->is_random() && !node.schema().has_effects,
+                       node.kind->run_on_blobs != nullptr,
+                       node.args,
+                       hash};
   return parsed_.emplace(hash, std::move(op))->second;
 }
 
@@ -196,12 +197,7 @@ const PreparedOperator*& Inference::Memo() {
   const Key key = key_;
   if (const auto found = memo_.find(key); found != memo_.end())
     return found->second;
-  const PreparedOperator* inherited = nullptr;
-  if (base_) {
-    const auto found = base_->memo_.find(key);
-    if (found != base_->memo_.end()) inherited = found->second;
-  }
-  return memo_.emplace(InPool(key), inherited).first->second;
+  return memo_.emplace(InPool(key), nullptr).first->second;
 }
 
 PreparedOperator Inference::Prepare(const ParsedOperator& op,
@@ -224,7 +220,7 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
     if (op.Reads(i)) read += info.type->bytes();
   }
   call_.outputs.clear();
-  for (const bool wanted : op.wanted) call_.outputs.push_back({wanted});
+  for (const uint8_t wanted : op.wanted) call_.outputs.push_back({wanted != 0});
   OperatorObject object = op.kind->clone(op.object.get());
   call_.Run(object.get());
   if (call_.stays_on_host && !device.is_host())
@@ -347,7 +343,7 @@ const PreparedOperator* Inference::Infer(const ParsedOperator& op,
                                          std::span<const Value> inputs,
                                          std::span<const Value> outputs,
                                          Purpose purpose) {
-  if (op.kind->run_on_blobs) return nullptr;
+  if (op.works_on_blobs) return nullptr;
   bool varies = false;
   // Of all that it reads.
   bool are_constant = op.is_pure, fold = op.is_pure, are_there = op.is_pure;

@@ -70,13 +70,14 @@ struct ParsedOperator {
   bool NeedsValue(size_t i) const { return Is(i, kValue); }
 
   const OperatorKind* kind;
-  Arguments args;
   const Device* device;  // The one that the net asks for.
-  std::vector<unsigned> input_flags;
-  std::vector<bool> wanted;  // By output.
+  std::span<const unsigned> input_flags;
+  std::span<const uint8_t> wanted;  // By output: 0 or 1.
+  OperatorObject object;
+  bool is_pure;  // It has no effects and draws no random numbers.
+  bool works_on_blobs;
+  Arguments args;
   size_t hash;
-  OperatorObject object = {nullptr, nullptr};
-  bool is_pure = false;  // It has no effects and draws no random numbers.
 };
 
 // An operator that is ready to run on certain shapes.
@@ -116,9 +117,8 @@ class Inference {
  public:
   // The graph must outlive it, and may grow meanwhile.
   Inference(const Graph& graph, const NetOptions& options);
-  // Starts with all that `base` knows, and uses its operators where their
-  // shapes recur. It must outlive this one and no longer change. Several
-  // threads may each start from it.
+  // Starts with all that `base` knows. That must outlive this one and no longer
+  // change. Several threads may each start from it.
   explicit Inference(const Inference* base);
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
@@ -180,7 +180,7 @@ class Inference {
   const Device& WantedDevice(const Node& node) const;
   const Tensor& OnHost(Value value, std::forward_list<Tensor>& copies);
 
-  // The entry for `key_`, here or in the base. It is null until it is filled.
+  // The entry for `key_`. It is null until it is filled.
   const PreparedOperator*& Memo();
   const PreparedOperator& Prepared(const ParsedOperator& op,
                                    std::span<const Value> inputs,
@@ -200,8 +200,10 @@ class Inference {
   std::vector<ValueInfo> values_;
   std::vector<bool> assumed_;  // By value.
 
-  std::unordered_multimap<size_t, ParsedOperator> parsed_;  // By hash.
+  // Keeps together what a plan reads when the caches are cold.
   std::pmr::monotonic_buffer_resource pool_;
+  std::pmr::unordered_multimap<size_t, ParsedOperator> parsed_{
+      &pool_};  // By hash.
   std::pmr::unordered_set<TensorType, Hash> types_{&pool_};
   std::pmr::unordered_map<Key, const PreparedOperator*, Hash, SameKey> memo_{
       &pool_};

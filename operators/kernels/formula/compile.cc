@@ -23,6 +23,7 @@ class FormulaCompiler {
         dtype_(dtype),
         program_(program),
         results_(expression.results) {
+    values_.reserve(expression.size() + results_.size());
     for (int i = 0; i < expression.size(); ++i)
       values_.push_back({expression[i]});
   }

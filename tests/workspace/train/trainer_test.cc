@@ -179,7 +179,7 @@ TEST(Batches, AFingerprintTellsTheRowsButNotTheirFile) {
   const TemporaryFolder folder;
   Tensor x = Tensor::Zeros(DType::kFloat32, {300000, 2});
   WriteTensor(folder / "x.npy", x);
-  const Settings mapped =
+  const auto mapped =
       Batches::Open({{"x", folder / "x.npy"}}, 1, 0).Fingerprints();
   EXPECT_EQ(Batches({{"x", x}}, 1, 0).Fingerprints(), mapped);
   x.values<float>().back() = 1;
