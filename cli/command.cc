@@ -8,6 +8,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/proto/defs.h"
 #include "doppio/workspace/io/tensor_text.h"
 
 DEFINE_string(input, "", "Blobs to feed: a.npz,X=x.npy.");

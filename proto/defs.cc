@@ -53,6 +53,17 @@ std::vector<std::string> BlobsRead(const NetDef& net) {
   return read;
 }
 
+std::vector<std::string> DefaultOutputs(const NetDef& net) {
+  const bool by_last = net.external_output().empty() && net.op_size() > 0;
+  std::vector<std::string> outputs;
+  std::unordered_set<std::string_view> met = {""};
+  for (const std::string& name :
+       by_last ? net.op().rbegin()->output() : net.external_output()) {
+    if (met.insert(name).second) outputs.push_back(name);
+  }
+  return outputs;
+}
+
 Argument FromProto(const ArgumentDef& def) {
   const std::string& name = def.name();
   DOPPIO_ENFORCE(def.nets().empty() && def.tensors().empty(),

@@ -27,6 +27,9 @@ DOPPIO_EXPORT NetDef MakeNet(const std::vector<OperatorDef>& operators,
 // The blobs that it reads before it writes them, in that order.
 DOPPIO_EXPORT std::vector<std::string> BlobsRead(const NetDef& net);
 
+// Its external_output, or else its last operator's outputs, each once.
+DOPPIO_EXPORT std::vector<std::string> DefaultOutputs(const NetDef& net);
+
 // Throws if it has values of several kinds. One with none is an empty list.
 DOPPIO_EXPORT Argument FromProto(const ArgumentDef& def);
 DOPPIO_EXPORT ArgumentDef ToProto(const Argument& argument);

@@ -247,15 +247,6 @@ std::vector<std::string> FedInputs(const Workspace& workspace) {
   return names;
 }
 
-std::vector<std::string> DefaultOutputs(const NetDef& net) {
-  const auto& names = net.external_output().empty() && net.op_size() > 0
-                          ? net.op().rbegin()->output()
-                          : net.external_output();
-  std::vector<std::string> given;
-  std::ranges::remove_copy(names, std::back_inserter(given), "");
-  return given;
-}
-
 void LoadPlugin(const std::string& path, Registry& registry) {
   // A bare name would be looked for among the system's libraries.
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW);

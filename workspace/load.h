@@ -77,9 +77,6 @@ DOPPIO_EXPORT NamedTensors ReadTensorFile(const TensorFile& file);
 // loading into a new workspace, these are the `inputs`.
 DOPPIO_EXPORT std::vector<std::string> FedInputs(const Workspace& workspace);
 
-// The net's external_output, or else its last operator's outputs.
-DOPPIO_EXPORT std::vector<std::string> DefaultOutputs(const NetDef& net);
-
 // Adds the operators of a shared library: see docs/custom-operators.md.
 DOPPIO_EXPORT void LoadPlugin(const std::string& path,
                               Registry& registry = DefaultRegistry());

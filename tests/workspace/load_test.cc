@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "doppio/proto/defs.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/plan.h"
 

@@ -48,7 +48,7 @@ void BoundStage::NoticeNewBlobs() {
 
 void BoundStage::FindBlobs() {
   has_blobs_ = false;
-  plans_.clear();
+  while (!plans_.empty()) ForgetOldestPlan();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::string& name = NameOf(stage_.inputs[i].value);
     if (stage_.inputs[i].own_blob == Stage::kByName)
@@ -60,10 +60,10 @@ void BoundStage::FindBlobs() {
     const Stage::Output& output = stage_.outputs[i];
     Blob*& blob = outputs_[i].blob;
     if (!blob) blob = &workspace_.MutableBlob(NameOf(output.value));
-    if (output.state < 0) continue;
+    if (output.replaces < 0) continue;
     // State that is the parent's becomes this workspace's own.
-    *blob = *inputs_[output.state];
-    inputs_[output.state] = blob;
+    *blob = *inputs_[output.replaces];
+    inputs_[output.replaces] = blob;
   }
   has_blobs_ = true;
 }
@@ -99,28 +99,33 @@ std::string BoundStage::ReasonForNewPlan() const {
          " has new values, on which a shape or a folded constant depends";
 }
 
-// Makes room for one more.
-void BoundStage::ForgetOldPlans() {
-  // Old weights never come back, and their folded forms are large.
-  const auto has_old_weights = [&](const std::unique_ptr<BoundPlan>& bound) {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Assumption& assumed = bound->plan().assumptions[i];
-      if (assumed.weight && !Holds(assumed, stage_.inputs[i], *inputs_[i]))
-        return true;
-    }
-    return false;
-  };
-  if (!plans_.empty() && has_old_weights(plans_.front())) plans_.clear();
-  // Two plans are always kept, as for an epoch's batches and its last one. More
-  // are not if they are long, or each has a stream of its own.
-  constexpr size_t kMostSteps = 1 << 16;
-  size_t kept = std::min<size_t>(plans_.size(), 1), steps = 0;
-  for (; kept < std::min<size_t>(plans_.size(), kMostPlans - 1); ++kept) {
-    const Plan& plan = plans_[kept]->plan();
-    steps += plan.steps.size();
-    if (steps > kMostSteps || plan.accelerator) break;
+void BoundStage::ForgetOldestPlan() {
+  memory_.plan_bytes -= plans_.back()->plan().bytes();
+  plans_.pop_back();
+}
+
+bool BoundStage::HasNewWeights(const Plan& plan) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Assumption& assumed = plan.assumptions[i];
+    if (assumed.version != 0 && assumed.version != inputs_[i]->version())
+      return true;
   }
-  plans_.resize(kept);
+  return false;
+}
+
+void BoundStage::MakeRoomForPlan() {
+  // Old weights never come back, and their folded forms are large.
+  if (!plans_.empty() && HasNewWeights(plans_.front()->plan())) {
+    while (!plans_.empty()) ForgetOldestPlan();
+  }
+  // Two plans are always kept, as for an epoch's batches and its last one. More
+  // are not if they are large, or each has a stream of its own.
+  constexpr int64_t kMostBytes = 32 << 20;
+  while (plans_.size() > 1 &&
+         (plans_.size() >= kMostPlans || memory_.plan_bytes > kMostBytes ||
+          plans_.back()->plan().accelerator)) {
+    ForgetOldestPlan();
+  }
 }
 
 bool BoundStage::ChangePlan() {
@@ -133,9 +138,10 @@ bool BoundStage::ChangePlan() {
   if (is_new) {
     DOPPIO_LOG("planning the stage that starts at {}: {}",
                stage_.graph.Place(stage_.graph.nodes[0]), ReasonForNewPlan());
-    ForgetOldPlans();
+    MakeRoomForPlan();
     plans_.insert(plans_.begin(),
                   std::make_unique<BoundPlan>(net_.PlanFor(index_, inputs_)));
+    memory_.plan_bytes += plans_.front()->plan().bytes();
   } else {
     std::rotate(plans_.begin(), found, found + 1);
   }

@@ -50,7 +50,9 @@ class BoundStage {
   void FindBlobs();
   bool Suits(const Plan& plan) const;
   std::string ReasonForNewPlan() const;
-  void ForgetOldPlans();
+  bool HasNewWeights(const Plan& plan) const;
+  void ForgetOldestPlan();
+  void MakeRoomForPlan();
   void BindOutputs();
   void CopyDeferredResults() const;
 

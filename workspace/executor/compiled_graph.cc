@@ -24,6 +24,12 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
       graph_(stage.graph),
       inference_(graph_, options),
       program_(graph_, WithInputs(inputs)) {
+  for (const Node& node : graph_.nodes) {
+    DOPPIO_ENFORCE(program_.prepared()[node.id],
+                   "{}: its shape rule reads an output that is marked "
+                   "kShapeOnly, but depends on data",
+                   graph_.Place(node));
+  }
   DropKnownNodes();
   if (options.optimize) {
     RemoveDeadNodes(graph_, stage.results(), Edges::kElements);
@@ -54,6 +60,8 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
 }
 
 Inference& CompiledGraph::WithInputs(InputBlobs inputs) {
+  inference_.SetStore(
+      [this](Tensor tensor) { return constants_.Share(std::move(tensor)); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (IsWeight(stage_.inputs[i], *inputs[i]))
       inference_.SetWeight(stage_.inputs[i].value, *inputs[i]);

@@ -172,6 +172,8 @@ void CompiledNet::FindStateBeforeCheck() {
 std::shared_ptr<const CompiledGraph> CompiledNet::NextGraph(
     int stage, InputBlobs inputs,
     const std::vector<std::shared_ptr<const CompiledGraph>>& tried) const {
+  const ForkGuard guard;
+  const std::lock_guard lock(list_mutex_);
   auto& graphs = compiled_[stage];
   std::erase_if(graphs,
                 [&](const auto& graph) { return !graph->HasWeights(inputs); });
@@ -184,33 +186,35 @@ std::shared_ptr<const CompiledGraph> CompiledNet::NextGraph(
 }
 
 std::unique_ptr<Plan> CompiledNet::PlanFor(int stage, InputBlobs inputs) const {
-  // Each is for other types or ranks, or other axes of extent 1.
-  constexpr size_t kMostGraphs = 8;
   std::vector<std::shared_ptr<const CompiledGraph>> tried;
-  while (true) {
-    bool is_new = false;
-    {
-      const ForkGuard guard;
-      const std::lock_guard lock(mutex_);
-      std::shared_ptr<const CompiledGraph> graph =
-          NextGraph(stage, inputs, tried);
-      is_new = !graph;
-      if (is_new) {
-        const Graph& written = stages_[stage].graph;
-        DOPPIO_LOG("compiling the stage that starts at {}",
-                   written.Place(written.nodes[0]));
-        graph = std::make_shared<CompiledGraph>(stages_[stage], inputs,
-                                                options_, *constants_);
-        auto& graphs = compiled_[stage];
-        graphs.insert(graphs.begin(), graph);
-        if (graphs.size() > kMostGraphs) graphs.pop_back();
-      }
+  const auto from_a_known_graph = [&]() -> std::unique_ptr<Plan> {
+    while (auto graph = NextGraph(stage, inputs, tried)) {
+      if (std::unique_ptr<Plan> plan = graph->PlanFor(inputs)) return plan;
       tried.push_back(std::move(graph));
     }
-    if (std::unique_ptr<Plan> plan = tried.back()->PlanFor(inputs)) return plan;
-    DOPPIO_ENFORCE(
-        !is_new, "an operator's Prepare gave two answers for the same inputs");
+    return nullptr;
+  };
+  if (std::unique_ptr<Plan> plan = from_a_known_graph()) return plan;
+
+  const ForkGuard guard;
+  const std::lock_guard compiling(compile_mutex_);
+  // Another thread may have compiled it meanwhile.
+  if (std::unique_ptr<Plan> plan = from_a_known_graph()) return plan;
+  const Graph& written = stages_[stage].graph;
+  DOPPIO_LOG("compiling the stage that starts at {}",
+             written.Place(written.nodes[0]));
+  const auto graph = std::make_shared<const CompiledGraph>(
+      stages_[stage], inputs, options_, *constants_);
+  {
+    // Each is for other types or ranks, or other axes of extent 1.
+    constexpr size_t kMostGraphs = 8;
+    const std::lock_guard lock(list_mutex_);
+    auto& graphs = compiled_[stage];
+    graphs.insert(graphs.begin(), graph);
+    if (graphs.size() > kMostGraphs) graphs.pop_back();
   }
+  // Nothing has changed since it was compiled, so it serves these inputs.
+  return graph->PlanFor(inputs);
 }
 
 }  // namespace doppio::executor

@@ -66,7 +66,8 @@ class CompiledNet {
   int last_check_ = -1;
   bool is_random_ = false;
 
-  mutable std::mutex mutex_;
+  // The first is held for long, but only by a thread that no graph serves.
+  mutable std::mutex compile_mutex_, list_mutex_;
   // By stage. Whichever was last used comes first.
   mutable std::vector<std::vector<std::shared_ptr<const CompiledGraph>>>
       compiled_;

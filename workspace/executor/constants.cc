@@ -55,10 +55,12 @@ class ConstantCache::Folding {
     Lease lease;
     for (Job& job : jobs_) {
       if (job.is_computed) Compute(job);
-      lease.push_back(std::move(job.entry));
+      lease.held.push_back(std::move(job.entry));
     }
     for (const Output& output : outputs_) {
-      if (output.is_kept) lease.push_back(output.blob);
+      if (!output.is_kept) continue;
+      lease.held.push_back(output.blob);
+      lease.bytes += output.blob->tensor().bytes();
     }
     for (const Node* node : part.nodes) {
       for (const Value value : node->outputs) {
@@ -77,6 +79,8 @@ class ConstantCache::Folding {
     bool is_computed = false;
   };
   struct Output {
+    bool is_needed() const { return is_kept || num_reads > 0; }
+
     const Entry* entry;
     int port;
     bool is_kept = false;
@@ -110,7 +114,7 @@ class ConstantCache::Folding {
       inference_.Assume(input);
       if (const Output* output = OutputOf(input)) {
         key += 'e';
-        AppendBytes(key, output->entry);
+        AppendBytes(key, output->entry->serial);
         AppendBytes(key, output->port);
       } else {
         AppendIdentity(key, *info.blob);
@@ -153,13 +157,20 @@ class ConstantCache::Folding {
     }
   }
 
-  void Choose(Job& job) {
+  // Returns whether the cache has all of them that are needed.
+  bool FindOutputs(const Job& job) {
+    bool has_all = true;
     for (size_t i = 0; i < job.node->outputs.size(); ++i) {
       Output& output = outputs_[job.first_output + i];
-      if (!output.is_kept && output.num_reads == 0) continue;
+      if (!output.is_needed()) continue;
       output.blob = job.entry->outputs[i].lock();
-      job.is_computed |= !output.blob;
+      has_all &= output.blob != nullptr;
     }
+    return has_all;
+  }
+
+  void Choose(Job& job) {
+    job.is_computed = !FindOutputs(job);
     if (job.is_computed)
       ForFoldedInputs(*job.node,
                       [](Value, Output& input) { ++input.num_reads; });
@@ -167,23 +178,26 @@ class ConstantCache::Folding {
 
   void Compute(const Job& job) {
     const Node& node = *job.node;
-    ForFoldedInputs(node, [&](Value value, Output& input) {
-      inference_.SetFolded(value, input.blob.get());
-    });
-    std::vector<Tensor> results;
-    try {
-      results = inference_.Compute(program_.parsed(node), node.inputs);
-    } catch (Error& error) {
-      error.AddContext(graph_.Place(node));
-      throw;
-    }
-    DOPPIO_LOG("folded {} into a constant", graph_.Place(node));
-    for (size_t i = 0; i < results.size(); ++i) {
-      Output& output = outputs_[job.first_output + i];
-      if (output.blob || (!output.is_kept && output.num_reads == 0)) continue;
-      auto blob = std::make_shared<Blob>();
-      blob->mutable_tensor() = std::move(results[i]);
-      job.entry->outputs[i] = output.blob = std::move(blob);
+    // An equal job may have been computed since this one was chosen.
+    if (!FindOutputs(job)) {
+      ForFoldedInputs(node, [&](Value value, Output& input) {
+        inference_.SetFolded(value, input.blob.get());
+      });
+      std::vector<Tensor> results;
+      try {
+        results = inference_.Compute(program_.parsed(node), node.inputs);
+      } catch (Error& error) {
+        error.AddContext(graph_.Place(node));
+        throw;
+      }
+      DOPPIO_LOG("folded {} into a constant", graph_.Place(node));
+      for (size_t i = 0; i < results.size(); ++i) {
+        Output& output = outputs_[job.first_output + i];
+        if (output.blob || !output.is_needed()) continue;
+        auto blob = std::make_shared<Blob>();
+        blob->mutable_tensor() = std::move(results[i]);
+        job.entry->outputs[i] = output.blob = std::move(blob);
+      }
     }
     ForFoldedInputs(node, [](Value, Output& input) {
       if (--input.num_reads == 0 && !input.is_kept) input.blob.reset();
@@ -241,10 +255,28 @@ std::shared_ptr<ConstantCache::Entry> ConstantCache::Find(
   std::shared_ptr<Entry> entry = known.lock();
   // The key holds only a hash of the arguments.
   if (!entry || entry->args != op.args) {
-    known = entry = std::make_shared<Entry>(Entry{
-        op.args, std::vector<std::weak_ptr<const Blob>>(op.wanted.size())});
+    known = entry = std::make_shared<Entry>(
+        Entry{++num_entries_, op.args,
+              std::vector<std::weak_ptr<const Blob>>(op.wanted.size())});
   }
   return entry;
+}
+
+std::shared_ptr<const Blob> ConstantCache::Share(Tensor tensor) {
+  const size_t hash =
+      std::hash<std::string_view>()({static_cast<const char*>(tensor.raw()),
+                                     static_cast<size_t>(tensor.bytes())});
+  const ForkGuard guard;
+  const std::lock_guard lock(shared_mutex_);
+  std::shared_ptr<const Blob> known = shared_[hash].lock();
+  if (known && known->tensor() == tensor) return known;
+  auto blob = std::make_shared<Blob>();
+  blob->mutable_tensor() = std::move(tensor);
+  shared_[hash] = blob;
+  // They are large, and therefore few.
+  std::erase_if(shared_,
+                [](const auto& item) { return item.second.expired(); });
+  return blob;
 }
 
 ConstantCache::Lease ConstantCache::Fold(

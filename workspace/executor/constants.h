@@ -30,7 +30,10 @@ struct ConstantPart {
 class ConstantCache {
  public:
   // Keeps constants alive.
-  using Lease = std::vector<std::shared_ptr<const void>>;
+  struct Lease {
+    std::vector<std::shared_ptr<const void>> held;
+    int64_t bytes = 0;
+  };
 
   enum class Nodes { kOfWeights, kAll };
 
@@ -41,18 +44,26 @@ class ConstantCache {
              const std::vector<const PreparedOperator*>& prepared,
              Inference& inference);
 
+  // A blob that holds this tensor, which is the one in use if there is one.
+  std::shared_ptr<const Blob> Share(Tensor tensor);
+
  private:
   class Folding;
   // One operator on certain inputs.
   struct Entry {
+    uint64_t serial;  // Later keys name it so, since an address may come again.
     Arguments args;
     std::vector<std::weak_ptr<const Blob>> outputs;
   };
 
   std::shared_ptr<Entry> Find(std::string key, const ParsedOperator& op);
 
+  std::mutex shared_mutex_;  // Fold may call Share, so it has its own.
+  std::unordered_map<size_t, std::weak_ptr<const Blob>> shared_;  // By hash.
+
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<Entry>> entries_;
+  uint64_t num_entries_ = 0;
   size_t next_sweep_ = 64;  // The size at which expired entries are erased.
 };
 

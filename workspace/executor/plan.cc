@@ -47,7 +47,7 @@ class Layout {
     for (size_t n = 0; n < nodes_.size(); ++n) Add(n);
     for (const Stage::Output& output : stage_.outputs) Claim(output.value);
     for (size_t i = 0; i < plan_.results.size(); ++i)
-      ChooseRoute(plan_.results[i], stage_.outputs[i].state);
+      ChooseRoute(plan_.results[i], stage_.outputs[i]);
     for (const Plan::Step& step : plan_.steps) WorkInPlace(step);
     for (Plan::Operand& operand : plan_.operands)
       operand.buffer = Root(operand.buffer);
@@ -263,11 +263,12 @@ class Layout {
     plan_.buffers[buffer].kind = Kind::kUnused;
   }
 
-  void ChooseRoute(Plan::Result& result, int state) {
+  void ChooseRoute(Plan::Result& result, const Stage::Output& output) {
+    const int state = output.replaces;
     Use& use = uses_[result.buffer];
-    if (state < 0) {
+    if (state < 0 && (!output.is_state || last_fallible_ < 0)) {
       plan_.buffers[result.buffer].kind = Kind::kResult;
-    } else if (use.first >= last_fallible_ &&
+    } else if (state >= 0 && use.first >= last_fallible_ &&
                *plan_.assumptions[state].type == *result.type &&
                MayOverwrite(state, result.buffer)) {
       result.route = Route::kInPlace;
@@ -335,6 +336,13 @@ class Layout {
 };
 
 }  // namespace
+
+int64_t Plan::bytes() const {
+  constexpr int64_t kBytesOfAnItem = 128;
+  return inference->bytes() + folded.bytes +
+         kBytesOfAnItem * static_cast<int64_t>(steps.size() + operands.size() +
+                                               buffers.size());
+}
 
 void LayOut(const Stage& stage,
             const std::vector<const PreparedOperator*>& prepared, Plan& plan) {

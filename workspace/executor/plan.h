@@ -67,6 +67,9 @@ struct Plan {
     Route route = Route::kDirect;
   };
 
+  // About how much memory it and its bindings hold.
+  int64_t bytes() const;
+
   // What the rest points into.
   std::shared_ptr<const CompiledGraph> compiled;
   std::unique_ptr<const Inference> inference;

@@ -25,6 +25,9 @@ class SessionMemory {
   // Frees the sizes that nobody has taken since `most_age` calls of this ago.
   void Age(int most_age);
 
+  // What the plans of all stages hold.
+  int64_t plan_bytes = 0;
+
  private:
   struct Block {
     Buffer buffer;

@@ -98,7 +98,7 @@ std::vector<Passage> Passages(const Graph& graph,
   return passages;
 }
 
-void FindState(Stage& stage) {
+void FindReplacedInputs(Stage& stage) {
   std::unordered_map<std::string_view, int> by_name;
   for (int i = 0; i < std::ssize(stage.inputs); ++i) {
     const Stage::Input& input = stage.inputs[i];
@@ -107,7 +107,7 @@ void FindState(Stage& stage) {
   }
   for (Stage::Output& output : stage.outputs) {
     const auto found = by_name.find(stage.graph.names[output.value.id]);
-    if (found != by_name.end()) output.state = found->second;
+    if (found != by_name.end()) output.replaces = found->second;
   }
 }
 
@@ -166,13 +166,15 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
         stages[passage.last_reader].last_reads.push_back(
             {number, static_cast<int>(stage.outputs.size())});
       }
+      const bool is_state =
+          passage.by_name && graph.Fed(stage.graph.names[here.id]);
       stage.outputs.push_back(
-          {here, passage.own_blob, -1, passage.is_temporary});
+          {here, passage.own_blob, is_state, -1, passage.is_temporary});
     }
   }
   graph.nodes = std::vector<Node>();
   for (Stage& stage : stages) {
-    FindState(stage);
+    FindReplacedInputs(stage);
     FindInputsThatDecideShapes(stage);
   }
   return stages;

@@ -26,7 +26,10 @@ struct Stage {
   struct Output {
     Value value;
     int own_blob = kByName;
-    int state = -1;  // The input whose blob it replaces, if any.
+    // Whether the net reads its blob before it, so that a failure must leave
+    // that.
+    bool is_state = false;
+    int replaces = -1;  // The input that is in its blob, if any.
     // Whether later stages alone need it, so that its tensor is on loan.
     bool is_temporary = false;
   };

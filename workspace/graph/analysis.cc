@@ -125,9 +125,9 @@ UseLists::UseLists(const Graph& graph)
 
 void UseLists::Connect(int node, size_t i) {
   const Node& user = graph_->nodes[node];
-  Uses& uses = values_[user.inputs[i].id];
+  Entry& uses = values_[user.inputs[i].id];
   uses.num_reads += user.Reads(i);
-  links_.push_back({node, uses.last_link});
+  links_.push_back({{node, static_cast<int>(i)}, uses.last_link});
   uses.last_link = static_cast<int>(links_.size()) - 1;
 }
 
@@ -157,19 +157,16 @@ void UseLists::Reconnect(int node, size_t i, Value old) {
   Connect(node, i);
 }
 
-std::vector<int> UseLists::Users(Value value) const {
-  std::vector<int> users;
+std::vector<UseLists::Use> UseLists::UsesOf(Value value) const {
+  std::vector<Use> uses;
   for (int link = values_[value.id].last_link; link >= 0;
        link = links_[link].previous) {
-    users.push_back(links_[link].node);
+    const Use& use = links_[link].use;
+    if (present_[use.node] &&
+        graph_->nodes[use.node].inputs[use.input] == value)
+      uses.push_back(use);
   }
-  std::ranges::sort(users);
-  users.erase(std::unique(users.begin(), users.end()), users.end());
-  std::erase_if(users, [&](int node) {
-    return !present_[node] ||
-           std::ranges::count(graph_->nodes[node].inputs, value) == 0;
-  });
-  return users;
+  return uses;
 }
 
 }  // namespace doppio

@@ -50,26 +50,31 @@ class UseLists {
   int producer(Value value) const { return values_[value.id].producer; }
   // The number of inputs that read its elements.
   int num_reads(Value value) const { return values_[value.id].num_reads; }
-  // The nodes that read its elements or its shape, each once.
-  std::vector<int> Users(Value value) const;
+  // The inputs that take its elements or its shape.
+  struct Use {
+    int node, input;
+    bool operator==(const Use&) const = default;
+  };
+  std::vector<Use> UsesOf(Value value) const;
 
   // Says that the node's i-th input, which was `old`, is another value now.
   void Reconnect(int node, size_t i, Value old);
 
  private:
-  struct Uses {
+  struct Entry {
     int producer = -1;  // -1 if it is fed.
     int num_reads = 0;
     int last_link = -1;
   };
-  // Links are never taken out, so Users skips those that no longer hold.
+  // Links are never taken out, so UsesOf skips those that no longer hold.
   struct Link {
-    int node, previous;
+    Use use;
+    int previous;
   };
   void Connect(int node, size_t i);
 
   const Graph* graph_;
-  std::vector<Uses> values_;
+  std::vector<Entry> values_;
   std::vector<Link> links_;
   std::vector<bool> present_;  // By node.
 };

@@ -10,6 +10,8 @@
 namespace doppio {
 namespace {
 
+constexpr int64_t kAlwaysSmall = 64 << 10;  // In bytes.
+
 ShapePattern PatternOf(const TensorType& type) {
   ShapePattern pattern = {type.dtype, static_cast<uint8_t>(type.shape.rank())};
   for (const int64_t extent : type.shape)
@@ -69,7 +71,7 @@ Inference::Inference(const Inference* base)
       folds_(base->folds_),
       values_(base->values_),
       assumed_(base->assumed_),
-      pool_(size_t{32} << 10) {
+      pool_(std::min<size_t>(2048 + 64 * values_.size(), 32 << 10)) {
   types_.reserve(base->types_.size());
   memo_.reserve(base->memo_.size());
 }
@@ -87,7 +89,16 @@ const TensorType* Inference::Intern(const TensorType& type) {
   return &*types_.insert(type).first;
 }
 
+int64_t Inference::bytes() const {
+  constexpr int64_t kOverhead = 4096, kPreparedBytes = 1024;
+  return kOverhead + tensor_bytes_ + kPreparedBytes * std::ssize(prepared_) +
+         int64_t{sizeof(ValueInfo)} * std::ssize(values_);
+}
+
 const Blob* Inference::Hold(Tensor tensor) {
+  tensor_bytes_ += tensor.bytes();
+  if (store_ && tensor.bytes() > kAlwaysSmall)
+    return stored_.emplace_back(store_(std::move(tensor))).get();
   Blob& blob = blobs_.emplace_back();
   blob.mutable_tensor() = std::move(tensor);
   return &blob;
@@ -255,7 +266,6 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
   }
   prepared.outputs = InPool<PreparedOperator::Output>(outputs_);
   DOPPIO_ENFORCE(prepared.overload || !prepared.needs_run, "it has no Run");
-  constexpr int64_t kAlwaysSmall = 64 << 10;
   prepared.expands = written > std::max(read, kAlwaysSmall);
   if (call_.will_run && prepared.needs_run) {
     prepared.object = std::move(object);
@@ -345,33 +355,34 @@ const PreparedOperator* Inference::Infer(const ParsedOperator& op,
                                          Purpose purpose) {
   if (op.works_on_blobs) return nullptr;
   bool varies = false;
-  // Of all that it reads.
-  bool are_constant = op.is_pure, fold = op.is_pure, are_there = op.is_pure;
+  // Whether all that it reads is constant, folds, and has its elements by now.
+  bool reads_constants = op.is_pure, reads_folded = op.is_pure,
+       reads_known = op.is_pure;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     const ValueInfo& info = (*this)[inputs[i]];
     if (!info.type || (op.NeedsValue(i) && !info.blob)) return nullptr;
     varies |= info.varies;
     if (!op.Reads(i)) continue;
-    are_constant &= info.pattern.is_constant;
-    fold &= info.folds;
-    are_there &= info.folds && info.blob;
+    reads_constants &= info.pattern.is_constant;
+    reads_folded &= info.folds;
+    reads_known &= info.folds && info.blob;
   }
   // A pass may have a value written again.
   for (const Value output : outputs) varies |= output && (*this)[output].varies;
-  if (purpose == Purpose::kValues && !are_there) purpose = Purpose::kRun;
+  if (purpose == Purpose::kValues && !reads_known) purpose = Purpose::kRun;
   const PreparedOperator* prepared = &Prepared(op, inputs, purpose);
   if (purpose == Purpose::kValues && prepared->needs_run)
     prepared = &Evaluated(op, inputs, *prepared);
 
-  if (are_constant) {
-    const auto is_result = [&](Value v) { return v && (*this)[v].is_result; };
-    are_constant = folds_ && std::ranges::none_of(outputs, is_result);
-  }
-  fold &= are_constant && !prepared->expands;
-  // What expands at some shapes may not at others, and passes must not see
-  // that.
-  if (!varies) are_constant = fold;
+  // Of the outputs that Run writes. Whether one expands may depend on the
+  // extents, which passes must not see. So one that varies is a constant all
+  // the same.
+  const auto is_result = [&](Value v) { return v && (*this)[v].is_result; };
+  const bool may_fold =
+      reads_constants && folds_ && std::ranges::none_of(outputs, is_result);
+  const bool folds = may_fold && reads_folded && !prepared->expands;
+  const bool is_constant = varies ? may_fold : folds;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) continue;
     const PreparedOperator::Output& output = prepared->outputs[i];
@@ -383,8 +394,8 @@ const PreparedOperator* Inference::Infer(const ParsedOperator& op,
       info.folds = viewed.folds;
       info.pattern.is_constant = viewed.pattern.is_constant;
     } else {
-      info.folds = output.value || fold;
-      info.pattern.is_constant = output.value || are_constant;
+      info.folds = output.value || folds;
+      info.pattern.is_constant = output.value || is_constant;
     }
     ValueInfo& entry = Mutable(outputs[i]);
     info.is_result = entry.is_result;

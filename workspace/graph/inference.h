@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <deque>
 #include <forward_list>
+#include <functional>
+#include <memory>
 #include <memory_resource>
 #include <span>
 #include <string_view>
@@ -46,7 +48,15 @@ struct ShapePattern {
   bool is_constant = false;
 };
 
-// What is known of a value before the run.
+// What is known of a value before the run. For example:
+//
+//                           varies  is_constant  folds  blob
+//   an input                yes     no           no     none
+//   a weight W              no      yes          yes    its own
+//   Transpose(W)            no      yes          yes    once it is folded
+//   Shape(input)            yes     yes          yes    from Prepare
+//   FillLike(small input)   yes     yes          yes    once it is folded
+//   FillLike(large input)   yes     yes          no     none; each run makes it
 struct ValueInfo {
   const TensorType* type = nullptr;  // Null if it is unknown.
   // Where its elements are already, perhaps in another shape.
@@ -123,6 +133,10 @@ class Inference {
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
 
+  // Where large tensors that Prepare gives are kept, in place of here.
+  using Store = std::function<std::shared_ptr<const Blob>(Tensor)>;
+  void SetStore(Store store) { store_ = std::move(store); }
+
   // These describe a value that no node writes. A blob must outlive this.
   void SetInput(Value value, const TensorType& type);
   void SetWeight(Value value, const Blob& blob);
@@ -160,6 +174,8 @@ class Inference {
   bool Assumes(Value input) const;
   const Graph& graph() const { return graph_; }
   int threads() const { return threads_; }
+  // About how much memory it holds beyond its base.
+  int64_t bytes() const;
 
  private:
   // The addresses of an operator, and of its inputs' types or blobs.
@@ -209,6 +225,9 @@ class Inference {
       &pool_};
   std::pmr::deque<PreparedOperator> prepared_{&pool_};
   std::pmr::deque<Blob> blobs_{&pool_};
+  Store store_;
+  std::vector<std::shared_ptr<const Blob>> stored_;
+  int64_t tensor_bytes_ = 0;  // Of both.
 
   // Kept between calls to save allocations.
   std::vector<uintptr_t> key_;

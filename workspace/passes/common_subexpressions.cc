@@ -15,37 +15,105 @@ int DeviceTypeOf(const Graph& graph, const Node& node) {
   return def.has_device_option() ? def.device_option().device_type() : -1;
 }
 
-size_t HashOf(const Node& node) {
-  size_t hash = node.args.Hash() + reinterpret_cast<uintptr_t>(node.kind);
-  for (const Value input : node.inputs) hash = hash * 1000003 + input.id;
-  return hash;
-}
-
-bool Repeats(const Graph& graph, const Node& a, const Node& b) {
+bool IsSameOperator(const Graph& graph, const Node& a, const Node& b) {
   const auto is_wanted = [](Value output) { return output.id >= 0; };
-  return a.kind == b.kind && a.inputs == b.inputs && a.args == b.args &&
+  return a.kind == b.kind && a.args == b.args &&
          std::ranges::equal(a.outputs, b.outputs, {}, is_wanted, is_wanted) &&
          DeviceTypeOf(graph, a) == DeviceTypeOf(graph, b);
+}
+
+// By node: the earlier one that gives the same values, or -1.
+std::vector<int> FindRepeats(const Graph& graph, const Values& results) {
+  std::vector<bool> is_result(graph.num_values());
+  for (const Value result : results) is_result[result.id] = true;
+  // By value: the first that has the same elements.
+  Values first_equal(graph.num_values());
+  for (int id = 0; id < graph.num_values(); ++id) first_equal[id] = {id};
+  const auto equal = [&](Value v) { return v ? first_equal[v.id] : v; };
+
+  std::vector<int> repeats(graph.nodes.size(), -1);
+  std::unordered_map<size_t, int> seen(graph.nodes.size());  // By hash.
+  for (int n = 0; n < std::ssize(repeats); ++n) {
+    const Node& node = graph.nodes[n];
+    if (node.kind->is_random() || node.schema().has_effects) continue;
+    size_t hash = node.args.Hash() + reinterpret_cast<uintptr_t>(node.kind);
+    for (const Value input : node.inputs)
+      hash = hash * 1000003 + equal(input).id;
+    const int earlier = seen.try_emplace(hash, n).first->second;
+    const Node& first = graph.nodes[earlier];
+    if (earlier == n || !IsSameOperator(graph, first, node) ||
+        !std::ranges::equal(first.inputs, node.inputs, {}, equal, equal) ||
+        std::ranges::any_of(node.outputs,
+                            [&](Value v) { return v && is_result[v.id]; })) {
+      continue;
+    }
+    repeats[n] = earlier;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i]) first_equal[node.outputs[i].id] = first.outputs[i];
+    }
+  }
+  return repeats;
+}
+
+// By node: the last one that reads its outputs, or itself.
+std::vector<int> LastReaders(const Graph& graph) {
+  const std::vector<int> producers = Producers(graph);
+  std::vector<int> last(graph.nodes.size());
+  for (int n = 0; n < std::ssize(last); ++n) {
+    last[n] = n;
+    for (size_t i = 0; i < graph.nodes[n].inputs.size(); ++i) {
+      const int producer =
+          graph.nodes[n].Reads(i) ? producers[graph.nodes[n].inputs[i].id] : -1;
+      if (producer >= 0) last[producer] = n;
+    }
+  }
+  return last;
+}
+
+// A value that stands in for a later repeat must be kept until then. This
+// leaves the repeats in place where too many would be kept at once.
+void LimitWhatIsKept(const Graph& graph, std::vector<int>& repeats) {
+  constexpr size_t kMostKept = 8;
+  const std::vector<int> last_readers = LastReaders(graph);
+  const std::vector<bool> are_extents = NeededByShapeRules(graph);
+  std::vector<bool> is_read(graph.num_values());
+  std::vector<int> kept;  // The nodes whose outputs are being kept so.
+  for (int n = static_cast<int>(repeats.size()); n-- > 0;) {
+    const Node& node = graph.nodes[n];
+    std::erase_if(kept, [&](int first) { return last_readers[first] >= n; });
+    const int first = repeats[n];
+    const auto takes_room = [&](Value v) {
+      return v && is_read[v.id] && !are_extents[v.id];
+    };
+    if (first >= 0 && last_readers[first] < n &&
+        std::ranges::count(kept, first) == 0 &&
+        std::ranges::any_of(node.outputs, takes_room)) {
+      if (kept.size() < kMostKept) {
+        kept.push_back(first);
+      } else {
+        repeats[n] = -1;
+      }
+    }
+    for (size_t i = 0; i < node.inputs.size() && repeats[n] < 0; ++i) {
+      if (node.Reads(i)) is_read[node.inputs[i].id] = true;
+    }
+  }
 }
 
 }  // namespace
 
 void MergeCommonSubexpressions(Graph& graph, const Values& results) {
-  std::vector<bool> is_result(graph.num_values());
-  for (const Value result : results) is_result[result.id] = true;
+  std::vector<int> repeats = FindRepeats(graph, results);
+  if (std::ranges::count(repeats, -1) == std::ssize(repeats)) return;
+  LimitWhatIsKept(graph, repeats);
   Values same(graph.num_values());
-  std::unordered_map<size_t, const Node*> seen(graph.nodes.size());  // By hash.
-  for (Node& node : graph.nodes) {
+  for (size_t n = 0; n < repeats.size(); ++n) {
+    Node& node = graph.nodes[n];
     for (Value& input : node.inputs) {
       if (input && same[input.id]) input = same[input.id];
     }
-    if (node.kind->is_random() || node.schema().has_effects) continue;
-    const Node& first = *seen.try_emplace(HashOf(node), &node).first->second;
-    if (&first == &node || !Repeats(graph, first, node) ||
-        std::ranges::any_of(node.outputs,
-                            [&](Value v) { return v && is_result[v.id]; })) {
-      continue;
-    }
+    if (repeats[n] < 0) continue;
+    const Node& first = graph.nodes[repeats[n]];
     DOPPIO_LOG("dropped {}, which repeats {}", graph.Place(node),
                graph.Place(first));
     for (size_t i = 0; i < node.outputs.size(); ++i) {

@@ -24,6 +24,7 @@ class FormulaFusion {
  public:
   explicit FormulaFusion(Rewriter& graph)
       : graph_(graph),
+        made_from_shapes_(graph.MadeFromShapes()),
         groups_(graph.num_nodes()),
         reader_(graph.graph().num_values(), kNobody),
         held_by_(reader_.size(), kNobody),
@@ -31,7 +32,8 @@ class FormulaFusion {
 
   void Run() {
     for (int n = graph_.num_nodes(); n-- > 0;) {
-      const int group = graph_.ExpressionOf(n) ? JoinGroup(n) : kSeveral;
+      const int group =
+          graph_.ExpressionOf(n) && IsWorthFusing(n) ? JoinGroup(n) : kSeveral;
       const Node& node = graph_.node(n);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.Reads(i)) Note(reader_[node.inputs[i].id], group);
@@ -66,6 +68,15 @@ class FormulaFusion {
     return graph_
         .pattern(*std::ranges::find_if(graph_.node(n).outputs, is_wanted))
         .long_axes;
+  }
+
+  // Other constants are better folded.
+  bool IsWorthFusing(int n) const {
+    return graph_.Computes(n) ||
+           (LongAxesOf(n) != 0 &&
+            std::ranges::all_of(graph_.node(n).outputs, [&](Value v) {
+              return !v || made_from_shapes_[v.id];
+            }));
   }
 
   bool IsHeld(Value value, int group) const {
@@ -108,6 +119,8 @@ class FormulaFusion {
       graph_.LogFusion(n, group, refusal);
       if (!refusal.empty()) group = kNobody;
     }
+    // Its readers may count on a constant being folded, so it stays as it is.
+    if (group < 0 && !graph_.Computes(n)) return kSeveral;
     if (group < 0) group = n;
     groups_[group].members.push_back(n);
     groups_[group].num_terms += graph_.ExpressionOf(n)->size();
@@ -151,6 +164,7 @@ class FormulaFusion {
   }
 
   Rewriter& graph_;
+  const std::vector<bool> made_from_shapes_;
   std::vector<Group> groups_;
   // By value: the one group that reads it, the group that last counted it as
   // held, and its term in the formula being merged.

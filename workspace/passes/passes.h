@@ -11,8 +11,8 @@
 namespace doppio::passes {
 
 // Drops each node that repeats an earlier one, unless it writes one of
-// `results`. It needs no types, so it comes before inference. No node may work
-// on whole blobs.
+// `results` or too many earlier values would have to be kept. It needs no
+// types, so it comes before inference. No node may work on whole blobs.
 void MergeCommonSubexpressions(Graph& graph, const Values& results);
 
 // Readers of a view that changes nothing read what it views, and each other

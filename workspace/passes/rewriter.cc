@@ -51,7 +51,8 @@ void Rewriter::MoveTo(int n) {
 }
 
 bool Rewriter::IsComputed(Value value) const {
-  return !inference_[value].source && !pattern(value).is_constant;
+  const ValueInfo& info = inference_[value];
+  return !info.source && (info.varies || !info.pattern.is_constant);
 }
 
 bool Rewriter::Computes(int n) const {
@@ -62,14 +63,28 @@ bool Rewriter::Computes(int n) const {
          });
 }
 
+std::vector<bool> Rewriter::MadeFromShapes() const {
+  Values inputs;
+  for (int id = 0; id < graph_.num_values(); ++id) {
+    if (inference_[{id}].source) inputs.push_back({id});
+  }
+  std::vector<bool> made = Descendants(graph_, inputs, Edges::kElements);
+  for (int id = 0; id < graph_.num_values(); ++id)
+    made[id] =
+        !made[id] && inference_[{id}].varies && pattern({id}).is_constant;
+  return made;
+}
+
 bool Rewriter::OnSameDevice(int a, int b) const {
   return prepared(a).context.device == prepared(b).context.device;
 }
 
 const kernels::Expression* Rewriter::ExpressionOf(int n) {
-  const auto is_view = [&](Value v) { return v && pattern(v).view_of >= 0; };
-  if (node(n).type() != "Formula" || !Computes(n) ||
-      std::ranges::any_of(node(n).outputs, is_view)) {
+  const auto is_not_written = [&](Value v) {
+    return v && pattern(v).view_of != ShapePattern::kWritten;
+  };
+  if (node(n).type() != "Formula" ||
+      std::ranges::any_of(node(n).outputs, is_not_written)) {
     return nullptr;
   }
   const ParsedOperator* const op = &program_.parsed(node(n));
@@ -84,7 +99,7 @@ const kernels::Expression* Rewriter::ExpressionOf(int n) {
 
 std::optional<kernels::Function> Rewriter::FunctionOf(int n) {
   const kernels::Expression* const e = ExpressionOf(n);
-  if (!e || e->results.size() != 1) return std::nullopt;
+  if (!e || !Computes(n) || e->results.size() != 1) return std::nullopt;
   const kernels::Term& term = (*e)[e->results[0]];
   constexpr int kInputs[] = {0, 1, 2};
   const std::span<const int> operands = term.operands();
@@ -146,13 +161,9 @@ void Rewriter::Erase(int n) {
 }
 
 void Rewriter::ReplaceUses(Value from, Value to) {
-  for (const int user : uses_.Users(from)) {
-    Values& inputs = graph_.nodes[user].inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] != from) continue;
-      inputs[i] = to;
-      uses_.Reconnect(user, i, from);
-    }
+  for (const auto [user, input] : uses_.UsesOf(from)) {
+    graph_.nodes[user].inputs[input] = to;
+    uses_.Reconnect(user, input, from);
     changed_ = true;
   }
 }

@@ -53,14 +53,17 @@ class Rewriter final : public GraphWriter {
   bool IsPrivate(Value value) const {
     return uses_.num_reads(value) == 1 && !is_result(value);
   }
-  // Whether a run computes it, so that it takes room in the arena.
+  // Whether a run may compute it, so that it takes room in the arena.
   bool IsComputed(Value value) const;
   // Whether the node does work in each run. Others are views, or constants that
   // are better folded than fused.
   bool Computes(int n) const;
+  // By value: whether it is a constant that follows from the inputs' shapes,
+  // and from no weight. If it is large, each run computes it.
+  std::vector<bool> MadeFromShapes() const;
   bool OnSameDevice(int a, int b) const;
 
-  // That of a Formula which computes all its outputs, or null.
+  // That of a Formula which writes all its outputs, or null.
   const kernels::Expression* ExpressionOf(int n);
   // The f of a Formula that is nothing but f of all its inputs, in any order.
   std::optional<kernels::Function> FunctionOf(int n);

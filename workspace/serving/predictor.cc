@@ -11,7 +11,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
 #include "doppio/core/internal/text.h"
-#include "doppio/proto/doppio.pb.h"
+#include "doppio/proto/defs.h"
 #include "doppio/workspace/executor/session.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inference_form.h"
@@ -31,17 +31,6 @@ void EnforceDistinct(const Names& names, std::string_view what) {
     DOPPIO_ENFORCE(seen.insert(name).second, "the {} \"{}\" is named twice",
                    what, name);
   }
-}
-
-Names DefaultOutputs(const NetDef& net) {
-  const auto& names = net.external_output().empty()
-                          ? net.op().rbegin()->output()
-                          : net.external_output();
-  Names outputs;
-  for (const std::string& name : names) {
-    if (!name.empty() && !Contains(outputs, name)) outputs.push_back(name);
-  }
-  return outputs;
 }
 
 // The part of a net that the outputs need, and what a run must do around it.
@@ -136,7 +125,7 @@ Tensor View(const Tensor& tensor) {
 }
 
 // What one thread at a time runs in.
-struct alignas(Memory::kAlignment) Session {
+struct alignas(Memory::kAlignment) Runner {
   struct Port {
     // Has the net write to `target` if it can, and never to an earlier one. The
     // last run shows which memory it computes in.
@@ -156,9 +145,9 @@ struct alignas(Memory::kAlignment) Session {
     bool borrows = false;
   };
 
-  Session(const Workspace& weights, const Function& function,
-          std::shared_ptr<const executor::CompiledNet> compiled)
-      : workspace(&weights), net(std::move(compiled), workspace) {
+  Runner(const Workspace& weights, const Function& function,
+         std::shared_ptr<const executor::CompiledNet> compiled)
+      : workspace(&weights), session(std::move(compiled), workspace) {
     for (const std::string& name : function.inputs) {
       inputs.push_back(
           {&workspace.MutableBlob(name), !function.overwritten.contains(name)});
@@ -177,21 +166,21 @@ struct alignas(Memory::kAlignment) Session {
 
   std::atomic<bool> busy = false;
   std::atomic<std::thread::id> last_user;
-  Session* next = nullptr;
+  Runner* next = nullptr;
 
   Workspace workspace;
-  executor::Session net;
+  executor::Session session;
   std::vector<Port> inputs, outputs;
   std::vector<std::pair<Blob*, const Blob*>> state;  // Its own, and the source.
   Blob* random = nullptr;
 };
 
 struct Release {
-  void operator()(Session* session) const {
-    session->busy.store(false, std::memory_order_release);
+  void operator()(Runner* runner) const {
+    runner->busy.store(false, std::memory_order_release);
   }
 };
-using Lease = std::unique_ptr<Session, Release>;
+using BusyRunner = std::unique_ptr<Runner, Release>;
 
 void EnforceUsable(std::span<const Tensor> tensors, const Names& names,
                    std::string_view what) {
@@ -234,46 +223,46 @@ struct Predictor::State {
       seed = numbers[0];
       runs = numbers[1];
     }
-    sessions = new Session(weights, function, compiled);
+    runners = new Runner(weights, function, compiled);
   }
   ~State() {
-    for (Session* s = sessions; s;) delete std::exchange(s, s->next);
+    for (Runner* s = runners; s;) delete std::exchange(s, s->next);
   }
 
-  // A thread gets its last session if it can, which is prepared for its shapes.
+  // A thread gets its last runner if it can, which has plans for its shapes.
   // There are as many as there have ever been runs at once.
-  Lease Acquire() {
+  BusyRunner Acquire() {
     const std::thread::id me = std::this_thread::get_id();
     for (const bool any : {false, true}) {
-      for (Session* s = sessions.load(); s; s = s->next) {
+      for (Runner* s = runners.load(); s; s = s->next) {
         if (!any && s->last_user.load(std::memory_order_relaxed) != me)
           continue;
         if (s->busy.exchange(true, std::memory_order_acquire)) continue;
         if (any) s->last_user = me;
-        return Lease(s);
+        return BusyRunner(s);
       }
     }
-    auto* added = new Session(weights, function, compiled);
+    auto* added = new Runner(weights, function, compiled);
     added->busy = true;
     added->last_user = me;
-    added->next = sessions;
-    while (!sessions.compare_exchange_weak(added->next, added)) {
+    added->next = runners;
+    while (!runners.compare_exchange_weak(added->next, added)) {
     }
-    return Lease(added);
+    return BusyRunner(added);
   }
 
-  void Feed(Session& session, std::span<const Tensor> inputs) {
+  void Feed(Runner& runner, std::span<const Tensor> inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      Tensor& tensor = session.inputs[i].blob->mutable_tensor();
-      if (session.inputs[i].in_place) {
+      Tensor& tensor = runner.inputs[i].blob->mutable_tensor();
+      if (runner.inputs[i].in_place) {
         tensor = View(inputs[i]);
       } else {
         tensor = inputs[i];
       }
     }
-    for (const auto& [own, source] : session.state) *own = *source;
-    if (session.random) {  // One counter, so that no two threads draw the same.
-      Tensor& tensor = session.random->mutable_tensor();
+    for (const auto& [own, source] : runner.state) *own = *source;
+    if (runner.random) {  // One counter, so that no two threads draw the same.
+      Tensor& tensor = runner.random->mutable_tensor();
       tensor.Reset({DType::kInt64, {2}});
       std::ranges::copy(std::array{seed, runs++}, tensor.data<int64_t>());
     }
@@ -283,7 +272,7 @@ struct Predictor::State {
   const Workspace& weights;
   const Function function;
   const std::shared_ptr<const executor::CompiledNet> compiled;
-  std::atomic<Session*> sessions = nullptr;
+  std::atomic<Runner*> runners = nullptr;
   int64_t seed = 0;
   std::atomic<int64_t> runs = 0;
 };
@@ -319,16 +308,16 @@ void Predictor::Run(std::span<const Tensor> inputs,
                    "the output \"{}\" overlaps an input or another output",
                    function.outputs[i]);
   }
-  const Lease session = state_->Acquire();
-  state_->Feed(*session, inputs);
+  const BusyRunner runner = state_->Acquire();
+  state_->Feed(*runner, inputs);
   for (size_t i = 0; i < outputs.size(); ++i)
-    session->outputs[i].WriteTo(&outputs[i]);
-  session->net.Run();
+    runner->outputs[i].WriteTo(&outputs[i]);
+  runner->session.Run();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Blob& own = *session->outputs[i].blob;
+    const Blob& own = *runner->outputs[i].blob;
     const Tensor& result = own.is_tensor()
                                ? own.tensor()
-                               : session->workspace.Get(function.outputs[i]);
+                               : runner->workspace.Get(function.outputs[i]);
     Tensor& output = outputs[i];
     DOPPIO_ENFORCE(result.type() == output.type(),
                    "the output \"{}\" is {}, but its buffer is {}",
@@ -342,19 +331,19 @@ void Predictor::Run(std::span<const Tensor> inputs,
 
 std::vector<Tensor> Predictor::Run(std::span<const Tensor> inputs) const {
   EnforceUsable(inputs, state_->function.inputs, "input");
-  const Lease session = state_->Acquire();
-  state_->Feed(*session, inputs);
-  for (Session::Port& output : session->outputs) output.WriteTo(nullptr);
-  session->net.Run();
+  const BusyRunner runner = state_->Acquire();
+  state_->Feed(*runner, inputs);
+  for (Runner::Port& output : runner->outputs) output.WriteTo(nullptr);
+  runner->session.Run();
   std::vector<Tensor> results;
   results.reserve(outputs().size());
   for (size_t i = 0; i < outputs().size(); ++i) {
-    const auto& [blob, is_own, borrows] = session->outputs[i];
+    const auto& [blob, is_own, borrows] = runner->outputs[i];
     // The next run allocates another, which costs less than a copy.
     const bool moves = is_own && blob->is_tensor() &&
                        &blob->tensor().memory() == &HostMemory();
     results.push_back(moves ? std::move(blob->mutable_tensor())
-                            : session->workspace.Fetch(outputs()[i]));
+                            : runner->workspace.Fetch(outputs()[i]));
   }
   return results;
 }

@@ -58,7 +58,7 @@ std::vector<Shape> ShapesOf(Graph graph, const Workspace& workspace) {
   Values unknown, questions;
   for (int id = 0; id < std::ssize(shapes); ++id) {
     const Value value = {id};
-    if (uses.producer(value) < 0 && uses.Users(value).empty()) continue;
+    if (uses.producer(value) < 0 && uses.UsesOf(value).empty()) continue;
     if (inference[value].type) {
       shapes[id] = inference[value].type->shape;
     } else {

@@ -191,6 +191,42 @@ TEST_F(Plans, ShareFoldedWeightsAmongShapesAndNets) {
                 plain.Get("y").data<float>()[i], 1e-4);
 }
 
+TEST_F(Plans, ThatHoldLargeConstantsAreFew) {
+  weights_.FeedParameter("w", Tensor::Zeros(DType::kFloat32, {5 << 20}));
+  Net net(
+      weights_,
+      MakeNet({MakeOperator("Size", {"x"}, {"size"}),
+               MakeOperator("CastLike", {"size", "w"}, {"n"}),
+               MakeOperator("Div", {"w", "n"}, {"scaled"}),
+               MakeOperator("Counted", {"x"}, {"x2"}),
+               MakeOperator("Concat", {"x2", "scaled"}, {"y"}, {{"axis", 0}})},
+              {"y"}));
+  const auto prepares_for = [&](int64_t size) {
+    Counted::prepares = 0;
+    weights_.Feed("x", Drawn({size}));
+    net.Run();
+    return Counted::prepares.load();
+  };
+  for (const int64_t size : {2, 3, 4, 5}) prepares_for(size);
+  EXPECT_EQ(prepares_for(4), 0);
+  EXPECT_EQ(prepares_for(3), 1);
+}
+
+TEST_F(Plans, ShareWhatIsFoldedFromALargeGivenTensor) {
+  const std::vector<double> ones(200 * 200, 1);
+  NetDef def =
+      MakeNet({MakeOperator("GivenTensorFill", {}, {"w"},
+                            {{"shape", {200, 200}}, {"values", ones}})});
+  def.MergeFrom(folding_);
+  Net first(weights_, def), second(weights_, def);
+  for (const int64_t rows : {2, 1}) {
+    weights_.Feed("x", Drawn({rows, 200}));
+    first.Run();
+    second.Run();
+  }
+  EXPECT_EQ(Counted::runs, 1);
+}
+
 TEST_F(Plans, KeepAChildsOwnWeightsApart) {
   Workspace first(&weights_), second(&weights_);
   first.FeedParameter("w", Drawn({20, 30}, 1));

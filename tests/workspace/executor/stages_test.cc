@@ -55,6 +55,25 @@ TEST(Stages, AFailureUndoesTheStateOfEarlierOnes) {
   EXPECT_EQ(count, 2);
 }
 
+TEST(Stages, OneThatFailsLeavesStateThatAnEarlierOneRead) {
+  Workspace workspace;
+  const Tensor before = Tensor::Of<float>({2}, {1, 2});
+  workspace.Feed("s", before);
+  workspace.Feed("x", Tensor::Of<float>({2}, {NAN, 1}));
+  workspace.Feed("k", Tensor::Of<int64_t>({1}, {2}));
+  Net net(workspace, MakeNet({MakeOperator("Add", {"s", "x"}, {"t"}),
+                              MakeOperator("Abs", {"k"}, {"size"}),
+                              MakeOperator("Reshape", {"t", "size"}, {"u"}),
+                              MakeOperator("Negative", {"u"}, {"s"}),
+                              MakeOperator("EnforceFinite", {"u"}, {})},
+                             {"s"}));
+  EXPECT_THROW(net.Run(), Error);
+  EXPECT_EQ(workspace.Get("s"), before);
+  workspace.Feed("x", before);
+  net.Run();
+  EXPECT_EQ(workspace.Get("s"), Tensor::Of<float>({2}, {-2, -4}));
+}
+
 TEST(Stages, AFailureAfterTheLastCheckUndoesNothing) {
   Workspace workspace;
   for (const char* name : {"a", "b"}) workspace.Feed(name, Filled({1}, 1));

@@ -66,11 +66,13 @@ TEST(Analysis, UseListsFollowChanges) {
   graph.Op("ResizeLike", {square, x});
   UseLists uses(graph);
   EXPECT_EQ(uses.num_reads(x), 2);
-  EXPECT_THAT(uses.Users(x), ElementsAre(0, 1));
+  using Use = UseLists::Use;
+  EXPECT_THAT(uses.UsesOf(x),
+              testing::UnorderedElementsAre(Use{0, 0}, Use{0, 1}, Use{1, 1}));
   graph.nodes[1].inputs[1] = other;
   uses.Reconnect(1, 1, x);
-  EXPECT_THAT(uses.Users(x), ElementsAre(0));
-  EXPECT_THAT(uses.Users(other), ElementsAre(1));
+  EXPECT_EQ(uses.UsesOf(x).size(), 2);
+  EXPECT_THAT(uses.UsesOf(other), ElementsAre(Use{1, 1}));
   EXPECT_EQ(uses.producer(square), 0);
   uses.Remove(0);
   EXPECT_EQ(uses.producer(square), -1);

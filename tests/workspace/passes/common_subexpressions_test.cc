@@ -26,6 +26,20 @@ TEST(CommonSubexpressions, NeedEqualArgumentsInAnyOrder) {
   EXPECT_EQ(LeftOfTwo("FillLike", {{"value", 0.0}}, {{"value", -0.0}}), 2);
 }
 
+TEST(CommonSubexpressions, KeepOnlyAFewValuesForLater) {
+  Graph graph(DefaultRegistry());
+  const Value x = graph.Read("x");
+  Value total = x;
+  for (int i = 0; i < 2 * 20; ++i) {
+    const Value scaled = graph.Op("Scale", {x}, {{"scale", i % 20}});
+    total = graph.Op("Add", {total, graph.Op("Softmax", {scaled})});
+  }
+  passes::MergeCommonSubexpressions(graph, {total});
+  EXPECT_EQ(std::ranges::count(graph.nodes, "Softmax", &Node::type),
+            2 * 20 - 8);
+  EXPECT_EQ(std::ranges::count(graph.nodes, "Scale", &Node::type), 2 * 20 - 8);
+}
+
 TEST(CommonSubexpressions, AreNeitherRandomNorResults) {
   EXPECT_EQ(LeftOfTwo("Dropout", {}, {}), 2);
   Graph graph(DefaultRegistry());

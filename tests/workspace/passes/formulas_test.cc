@@ -46,6 +46,15 @@ TEST_F(Formulas, WorkOnWeightsIsFoldedAndNotFused) {
   EXPECT_THAT(Steps({"y"}), ElementsAre("Formula"));
 }
 
+TEST_F(Formulas, WorkOnShapesJoinsTheDataThatItMeets) {
+  Feed("x", {200, 200});
+  Add("FillLike", {"x"}, {"a"}, {{"value", 0.5}});
+  Add("Exp", {"a"}, {"a"});
+  Add("Tanh", {"a"}, {"a"});
+  Add("Add", {"x", "a"}, {"y"});
+  EXPECT_THAT(Steps({"y"}), ElementsAre("FillLike", "Formula"));
+}
+
 TEST_F(Formulas, ALongSumIsCutSoThatItsTermsAreFreed) {
   Feed("x", {4, 5});
   Feed("y", {4, 5});
