@@ -22,10 +22,11 @@ Value Accumulate(Builder& b, Value total, const Values& inputs, size_t width,
     for (size_t i = first; i < std::min(inputs.size(), first + kMostInputs);
          ++i) {
       operands.push_back(inputs[i]);
-      names += fmt::format(", x{}", i);
+      names += fmt::format(", x{}", i - first);
       if (i % width != 0) continue;
-      body = fmt::format(fmt::runtime(step), body, fmt::format("x{}", i),
-                         fmt::format("x{}", i + 1));
+      body =
+          fmt::format(fmt::runtime(step), body, fmt::format("x{}", i - first),
+                      fmt::format("x{}", i - first + 1));
     }
     total = b.Formula(fmt::format("{} -> {}", names, body), operands);
   }

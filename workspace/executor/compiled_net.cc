@@ -69,8 +69,9 @@ CompiledNet::CompiledNet(const Workspace& workspace, const NetDef& def,
       graph_.nodes, [](const Node& node) { return node.kind->is_random(); });
   stages_ = CutIntoStages(graph_, results);
   for (Stage& stage : stages_) {
-    if (options_.optimize && !stage.works_on_blobs())
-      passes::MergeCommonSubexpressions(stage.graph, stage.results());
+    if (!options_.optimize || stage.works_on_blobs()) continue;
+    passes::MergeCommonSubexpressions(stage.graph, stage.results());
+    stage.DropUnusedValues();
   }
   FindStateBeforeCheck();
   compiled_.resize(stages_.size());
@@ -92,8 +93,8 @@ Values CompiledNet::Results(const Workspace& workspace, Mistakes& mistakes) {
     }
   }
   const std::unordered_set<std::string_view> kept(wanted.begin(), wanted.end());
-  std::vector<bool> is_last(graph_.num_values());
-  for (const auto& [name, value] : graph_.last) is_last[value.id] = true;
+  std::vector<bool> is_last(graph_.num_values(), true);
+  for (const Value value : graph_.overwritten) is_last[value.id] = false;
   Values results;
   for (const Node& node : graph_.nodes) {
     for (const Value output : node.outputs) {

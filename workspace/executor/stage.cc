@@ -125,6 +125,23 @@ Values Stage::results() const {
   return values;
 }
 
+void Stage::DropUnusedValues() {
+  std::vector<std::string> old_names = std::exchange(graph.names, {});
+  Values renumbered(old_names.size());
+  const auto renumber = [&](Value& value) {
+    if (!value) return;
+    Value& known = renumbered[value.id];
+    if (!known) known = graph.NewValue(std::move(old_names[value.id]));
+    value = known;
+  };
+  for (Input& input : inputs) renumber(input.value);
+  for (Node& node : graph.nodes) {
+    std::ranges::for_each(node.inputs, renumber);
+    std::ranges::for_each(node.outputs, renumber);
+  }
+  for (Output& output : outputs) renumber(output.value);
+}
+
 std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
   const std::vector<int> numbers = StageNumbers(graph),
                          producers = Producers(graph);
@@ -132,15 +149,13 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
       Passages(graph, numbers, producers, results);
   std::vector<Stage> stages(numbers.empty() ? 0 : numbers.back() + 1,
                             Stage{Graph(*graph.registry, graph.source)});
-  for (int number = 0; number < std::ssize(stages); ++number)
-    stages[number].graph.nodes.reserve(
-        std::ranges::equal_range(numbers, number).size());
+  if (stages.size() == 1) stages[0].graph.names.reserve(graph.names.size());
   // By value: the last stage that has met it, and its number there.
   std::vector<std::pair<int, Value>> local(graph.num_values(), {-1, {}});
   for (size_t n = 0; n < numbers.size(); ++n) {
     const int number = numbers[n];
     Stage& stage = stages[number];
-    Node& node = stage.graph.nodes.emplace_back(std::move(graph.nodes[n]));
+    Node& node = graph.nodes[n];
     for (Value& input : node.inputs) {
       if (!input) continue;
       auto& [met_in, here] = local[input.id];
@@ -172,7 +187,13 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
           {here, passage.own_blob, is_state, -1, passage.is_temporary});
     }
   }
-  graph.nodes = std::vector<Node>();
+  std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  if (stages.size() == 1) {
+    stages[0].graph.nodes = std::move(nodes);
+  } else {
+    for (size_t n = 0; n < nodes.size(); ++n)
+      stages[numbers[n]].graph.nodes.push_back(std::move(nodes[n]));
+  }
   for (Stage& stage : stages) {
     FindReplacedInputs(stage);
     FindInputsThatDecideShapes(stage);

@@ -41,6 +41,8 @@ struct Stage {
     return graph.nodes[0].kind->run_on_blobs != nullptr;
   }
   Values results() const;
+  // Numbers the values afresh. Each plan has a table by value.
+  void DropUnusedValues();
 
   // It numbers its values afresh, to stay as small as it is.
   Graph graph;

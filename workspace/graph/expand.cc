@@ -136,7 +136,9 @@ class Expander {
 
 void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen) {
   std::vector<Node> old = std::exchange(graph.nodes, {});
-  graph.nodes.reserve(2 * old.size());
+  // Pages that stay unused cost nothing, and moving a long list does.
+  graph.nodes.reserve(4 * old.size());
+  graph.names.reserve(5 * old.size());
   Expander expander(graph, chosen);
   for (Node& node : old) expander.Append(std::move(node));
 }

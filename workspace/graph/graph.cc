@@ -74,7 +74,9 @@ Value Graph::Read(const std::string& name) {
 }
 
 Value Graph::Write(const std::string& name) {
-  return last[name] = NewValue(name);
+  Value& version = last[name];
+  if (version) overwritten.push_back(version);
+  return version = NewValue(name);
 }
 
 Values Graph::Append(std::string_view type, const Values& inputs,

@@ -79,6 +79,7 @@ class Graph final : public GraphWriter {
   // By value: its blob's name, or nothing for a temporary.
   std::vector<std::string> names;
   std::unordered_map<std::string, Value> fed, last;
+  Values overwritten;  // The versions that Write has put another after.
   // The origin of the nodes that are appended from now on.
   int origin = -1;
 

@@ -144,6 +144,10 @@ class Inference {
   void SetInputValue(Value value, const Tensor& tensor);
   // A result is not folded, because each run would have to copy it out.
   void SetResult(Value value) { Mutable(value).is_result = true; }
+  // Changes nothing else, so the two must have the same ShapePattern.
+  void SetTypeLike(Value value, Value like) {
+    values_[value.id].type = values_[like.id].type;
+  }
   // Says where the elements of a value that folds are.
   void SetFolded(Value value, const Blob* blob) { Mutable(value).blob = blob; }
 

@@ -8,6 +8,29 @@
 #include "doppio/workspace/graph/analysis.h"
 
 namespace doppio {
+namespace {
+
+// For a Formula with one result that a run computes: an input of its shape.
+Value LargestOperand(const Node& node, const Inference& inference) {
+  if (node.type() != "Formula" || node.outputs.size() != 1 || !node.outputs[0])
+    return {};
+  const ShapePattern& result = inference[node.outputs[0]].pattern;
+  if (result.is_constant || result.view_of != ShapePattern::kWritten) return {};
+  const auto found = std::ranges::find_if(node.inputs, [&](Value input) {
+    return inference[input].pattern.SameShape(result);
+  });
+  return found == node.inputs.end() ? Value() : *found;
+}
+
+// The first must not have the higher rank.
+bool BroadcastsTo(const TensorType& from, const TensorType& to) {
+  return &from == &to ||
+         std::equal(from.shape.begin(), from.shape.end(),
+                    to.shape.end() - from.shape.rank(),
+                    [](int64_t a, int64_t b) { return a == 1 || a == b; });
+}
+
+}  // namespace
 
 ShapeProgram::ShapeProgram(Graph& graph, Inference& inference)
     : inference_(inference) {
@@ -37,6 +60,7 @@ void ShapeProgram::Append(Node& node, Purpose purpose) {
     return;
   steps_.Add(node, op);
   purposes_.push_back(purpose);
+  shaped_like_.push_back(LargestOperand(node, inference_));
   for (const Value output : node.outputs)
     patterns_.push_back(output ? inference_[output].pattern : ShapePattern());
 }
@@ -79,6 +103,17 @@ std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
     if (std::ranges::none_of(read, has_changed) &&
         std::ranges::none_of(written, is_written_anew))
       continue;
+    if (const Value like = shaped_like_[i];
+        like && purposes_[i] == Purpose::kShapes) {
+      const TensorType& type = *inference[like].type;
+      if (!std::ranges::all_of(read, [&](Value v) {
+            return BroadcastsTo(*inference[v].type, type);
+          }))
+        return std::nullopt;
+      inference.SetTypeLike(written[0], like);
+      states[written[0].id] = differs(written[0]) ? kChanged : kWrittenAnew;
+      continue;
+    }
     try {
       prepared[step.id] =
           inference.Infer(*step.op, read, written, purposes_[i]);

@@ -47,6 +47,9 @@ class ShapeProgram {
   // The steps that depend on the inputs, and what each is for.
   NodeList steps_;
   std::vector<Purpose> purposes_;
+  // Most steps are formulas that were fused, and need no Prepare if their
+  // result has the shape of an input. This is that input, or none.
+  Values shaped_like_;
   std::vector<ShapePattern> patterns_;  // Of each step's outputs in turn.
 };
 

@@ -1,7 +1,9 @@
 #include <algorithm>
-#include <unordered_map>
+#include <bit>
+#include <vector>
 
 #include "doppio/core/internal/log.h"
+#include "doppio/core/random.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/passes/passes.h"
 
@@ -32,14 +34,24 @@ std::vector<int> FindRepeats(const Graph& graph, const Values& results) {
   const auto equal = [&](Value v) { return v ? first_equal[v.id] : v; };
 
   std::vector<int> repeats(graph.nodes.size(), -1);
-  std::unordered_map<size_t, int> seen(graph.nodes.size());  // By hash.
+  // A hash table of nodes, with linear probing.
+  struct Slot {
+    uint32_t hash = 0;
+    int node = -1;
+  };
+  std::vector<Slot> seen(std::bit_ceil(2 * repeats.size() + 1));
   for (int n = 0; n < std::ssize(repeats); ++n) {
     const Node& node = graph.nodes[n];
     if (node.kind->is_random() || node.schema().has_effects) continue;
     size_t hash = node.args.Hash() + reinterpret_cast<uintptr_t>(node.kind);
     for (const Value input : node.inputs)
       hash = hash * 1000003 + equal(input).id;
-    const int earlier = seen.try_emplace(hash, n).first->second;
+    const auto mixed = static_cast<uint32_t>(Random(hash).Bits(0));
+    size_t at = mixed % seen.size();
+    while (seen[at].node >= 0 && seen[at].hash != mixed)
+      at = (at + 1) % seen.size();
+    if (seen[at].node < 0) seen[at] = {mixed, n};
+    const int earlier = seen[at].node;
     const Node& first = graph.nodes[earlier];
     if (earlier == n || !IsSameOperator(graph, first, node) ||
         !std::ranges::equal(first.inputs, node.inputs, {}, equal, equal) ||

@@ -139,6 +139,17 @@ TEST_F(Plans, RefuseWhatTheNetAsWrittenRefuses) {
   EXPECT_EQ(weights_.Get("y").shape(), Shape{4});
 }
 
+TEST_F(Plans, NameTheFusedOperatorThatRefuses) {
+  Net net(weights_, MakeNet({MakeOperator("Add", {"x", "b"}, {"h"}),
+                             MakeOperator("Relu", {"h"}, {"y"})},
+                            {"y"}));
+  weights_.Feed("x", Drawn({2, 3}));
+  weights_.Feed("b", Drawn({3}));
+  net.Run();
+  weights_.Feed("b", Drawn({4}));
+  EXPECT_THAT([&] { net.Run(); }, ThrowsMessage<Error>(HasSubstr("op 0 Add")));
+}
+
 TEST_F(Plans, FollowTheValuesThatDecideShapes) {
   Net net(weights_,
           MakeNet({MakeOperator("Reshape", {"x", "extents"}, {"y"})}));
