@@ -47,7 +47,8 @@ class Signal {
   void WaitWhile(uint32_t value) {
     using Clock = std::chrono::steady_clock;
     constexpr auto kYieldAfter = std::chrono::microseconds(2);
-    constexpr auto kSleepAfter = std::chrono::microseconds(200);
+    // Longer than a model takes to plan a new shape.
+    constexpr auto kSleepAfter = std::chrono::microseconds(500);
     const Clock::time_point start = Clock::now();
     for (Clock::duration waited{}; waited < kSleepAfter;
          waited = Clock::now() - start) {
