@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
@@ -25,17 +26,18 @@ Tensor Filled(const Shape& shape, float value) {
   return Tensor::Of(shape, std::vector<float>(shape.size(), value));
 }
 
+double BytesInUse() {
+  const struct mallinfo2 info = mallinfo2();
+  return static_cast<double>(info.uordblks + info.hblkhd);
+}
+
 // What a net holds on to after two runs, in units of `unit` bytes.
 double HeldBy(Workspace& workspace, const NetDef& def, int64_t unit) {
-  const auto in_use = [] {
-    const struct mallinfo2 info = mallinfo2();
-    return static_cast<double>(info.uordblks + info.hblkhd);
-  };
-  const double before = in_use();
+  const double before = BytesInUse();
   Net net(workspace, def, {.threads = 1});
   net.Run();
   net.Run();
-  return (in_use() - before) / static_cast<double>(unit);
+  return (BytesInUse() - before) / static_cast<double>(unit);
 }
 
 TEST(Stages, AFailureUndoesTheStateOfEarlierOnes) {
@@ -184,6 +186,25 @@ TEST(Growth, AWeightIsTransposedOnceForAllItsUses) {
     EXPECT_LT(HeldBy(workspace, def, shape.size() * 4), 40) << is_parameter;
     EXPECT_TRUE(workspace.Get("w_grad") == Filled(shape, 100));
   }
+}
+
+TEST(Growth, EightNetsHoldOneTransposedAndPackedWeight) {
+  Workspace weights;
+  weights.FeedParameter("w", Filled({2048, 2048}, 1));
+  const NetDef def = MakeNet({MakeOperator("Transpose", {"w"}, {"t"}),
+                              MakeOperator("MatMul", {"x", "t"}, {"y"})},
+                             {"y"});
+  std::deque<Workspace> children;
+  std::vector<Net> nets;
+  const auto add_net = [&](int64_t rows) {
+    children.emplace_back(&weights).Feed("x", Filled({rows, 2048}, 1));
+    nets.emplace_back(children.back(), def).Run();
+    EXPECT_EQ(children.back().Get("y"), Filled({rows, 2048}, 2048));
+  };
+  add_net(8);
+  const double with_one = BytesInUse();
+  for (int64_t rows = 1; rows < 8; ++rows) add_net(rows);
+  EXPECT_LT(BytesInUse() - with_one, 2 << 20);
 }
 
 TEST(Growth, OnlyOperatorsThatMustAgreeAreMerged) {
