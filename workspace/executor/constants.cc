@@ -10,9 +10,12 @@
 namespace doppio::executor {
 namespace {
 
-template <class T>
-void AppendBytes(std::string& key, const T& value) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof(value));
+void AppendNumber(std::string& key, uint64_t number) {
+  key.append(reinterpret_cast<const char*>(&number), sizeof(number));
+}
+
+void AppendAddress(std::string& key, const void* address) {
+  AppendNumber(key, reinterpret_cast<uintptr_t>(address));
 }
 
 // Small tensors are told apart by their elements, because each net has its own.
@@ -23,8 +26,8 @@ void AppendIdentity(std::string& key, const Blob& blob) {
       tensor.bytes() <= kSmallBytes && &tensor.memory() == &HostMemory();
   key += is_small ? 's' : 'b';
   if (!is_small) {
-    AppendBytes(key, &blob);
-    AppendBytes(key, blob.version());
+    AppendAddress(key, &blob);
+    AppendNumber(key, blob.version());
   } else if (tensor.bytes() > 0) {
     key.append(static_cast<const char*>(tensor.raw()), tensor.bytes());
   }
@@ -97,25 +100,25 @@ class ConstantCache::Folding {
   std::string KeyOf(const Node& node) {
     const ParsedOperator& op = program_.parsed(node);
     std::string key;
-    AppendBytes(key, op.kind);
-    AppendBytes(key, op.hash);
-    AppendBytes(key, op.device);
-    AppendBytes(key, inference_.threads());
+    AppendAddress(key, op.kind);
+    AppendNumber(key, op.hash);
+    AppendAddress(key, op.device);
+    AppendNumber(key, inference_.threads());
     for (const uint8_t wanted : op.wanted) key += wanted ? '+' : '-';
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       key += input ? 'i' : 'n';
       if (!input) continue;
       const ValueInfo& info = inference_[input];
-      AppendBytes(key, info.type->dtype);
-      AppendBytes(key, info.type->shape.rank());
-      for (const int64_t extent : info.type->shape) AppendBytes(key, extent);
+      AppendNumber(key, SetOf(info.type->dtype));
+      AppendNumber(key, info.type->shape.rank());
+      for (const int64_t extent : info.type->shape) AppendNumber(key, extent);
       if (!op.Reads(i)) continue;
       inference_.Assume(input);
       if (const Output* output = OutputOf(input)) {
         key += 'e';
-        AppendBytes(key, output->entry->serial);
-        AppendBytes(key, output->port);
+        AppendNumber(key, output->entry->serial);
+        AppendNumber(key, output->port);
       } else {
         AppendIdentity(key, *info.blob);
       }

@@ -23,7 +23,7 @@ Tensor Drawn(const Shape& shape, int64_t seed = 0) {
 }
 
 // A copy that counts its calls.
-struct Counted {
+struct CountedCopy {
   static inline std::atomic<int> prepares = 0, runs = 0;
 
   void Describe(Schema& s) { s.Input("X").Output("Y"); }
@@ -39,10 +39,10 @@ struct Counted {
 
 class Plans : public testing::Test {
  protected:
-  static Registry WithCounted() {
+  static Registry WithCountedCopy() {
     Registry registry = DefaultRegistry();
-    registry.Add<Counted, float>("Counted");
-    Counted::prepares = Counted::runs = 0;
+    registry.Add<CountedCopy, float>("CountedCopy");
+    CountedCopy::prepares = CountedCopy::runs = 0;
     return registry;
   }
 
@@ -61,9 +61,9 @@ class Plans : public testing::Test {
     }
   }
 
-  const Registry registry_ = WithCounted();
+  const Registry registry_ = WithCountedCopy();
   Workspace weights_{registry_};
-  const NetDef folding_ = MakeNet({MakeOperator("Counted", {"w"}, {"a"}),
+  const NetDef folding_ = MakeNet({MakeOperator("CountedCopy", {"w"}, {"a"}),
                                    MakeOperator("Transpose", {"a"}, {"b"}),
                                    MakeOperator("MatMul", {"x", "b"}, {"y"})},
                                   {"y"});
@@ -162,15 +162,15 @@ TEST_F(Plans, FollowTheValuesThatDecideShapes) {
 }
 
 TEST_F(Plans, PrepareEachOperatorOnceAndKeepTheLastSixteen) {
-  const OperatorDef op = MakeOperator("Counted", {"x"}, {"x"});
+  const OperatorDef op = MakeOperator("CountedCopy", {"x"}, {"x"});
   Net net(weights_, MakeNet({op, op, op}));
   const auto prepares_for = [&](int64_t first, int64_t last) {
-    Counted::prepares = 0;
+    CountedCopy::prepares = 0;
     for (int64_t size = first; size <= last; ++size) {
       weights_.Feed("x", Drawn({size}));
       net.Run();
     }
-    return Counted::prepares.load();
+    return CountedCopy::prepares.load();
   };
   EXPECT_EQ(prepares_for(2, 20), 19);
   EXPECT_EQ(prepares_for(5, 20), 0);
@@ -190,7 +190,7 @@ TEST_F(Plans, ShareFoldedWeightsAmongShapesAndNets) {
         nets[i].Run();
       }
     }
-    EXPECT_EQ(Counted::runs, version);
+    EXPECT_EQ(CountedCopy::runs, version);
     weights_.FeedParameter("w", Drawn({20, 30}, version));
   }
   nets[0].Run();
@@ -209,14 +209,14 @@ TEST_F(Plans, ThatHoldLargeConstantsAreFew) {
       MakeNet({MakeOperator("Size", {"x"}, {"size"}),
                MakeOperator("CastLike", {"size", "w"}, {"n"}),
                MakeOperator("Div", {"w", "n"}, {"scaled"}),
-               MakeOperator("Counted", {"x"}, {"x2"}),
+               MakeOperator("CountedCopy", {"x"}, {"x2"}),
                MakeOperator("Concat", {"x2", "scaled"}, {"y"}, {{"axis", 0}})},
               {"y"}));
   const auto prepares_for = [&](int64_t size) {
-    Counted::prepares = 0;
+    CountedCopy::prepares = 0;
     weights_.Feed("x", Drawn({size}));
     net.Run();
-    return Counted::prepares.load();
+    return CountedCopy::prepares.load();
   };
   for (const int64_t size : {2, 3, 4, 5}) prepares_for(size);
   EXPECT_EQ(prepares_for(4), 0);
@@ -235,7 +235,7 @@ TEST_F(Plans, ShareWhatIsFoldedFromALargeGivenTensor) {
     first.Run();
     second.Run();
   }
-  EXPECT_EQ(Counted::runs, 1);
+  EXPECT_EQ(CountedCopy::runs, 1);
 }
 
 TEST_F(Plans, KeepAChildsOwnWeightsApart) {
@@ -264,7 +264,7 @@ TEST_F(Plans, AreMadeByManyThreadsFromOneGraph) {
       });
     }
   }
-  EXPECT_EQ(Counted::runs, 1);
+  EXPECT_EQ(CountedCopy::runs, 1);
   for (int i = 0; i < 4 * 30; ++i) EXPECT_EQ(results[i], predict(1 + i % 30));
 }
 

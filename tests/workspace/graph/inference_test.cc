@@ -6,7 +6,7 @@
 namespace doppio {
 namespace {
 
-TensorType Floats(const Shape& shape) { return {DType::kFloat32, shape}; }
+TensorType FloatType(const Shape& shape) { return {DType::kFloat32, shape}; }
 
 TEST(Inference, ExtendsAsTheGraphGrowsAndToleratesWhatIsUnknown) {
   Graph graph(DefaultRegistry());
@@ -17,13 +17,13 @@ TEST(Inference, ExtendsAsTheGraphGrowsAndToleratesWhatIsUnknown) {
     return output;
   };
   const Value x = graph.Read("x"), extents = graph.Read("extents");
-  inference.SetInput(x, Floats({2, 3}));
+  inference.SetInput(x, FloatType({2, 3}));
   inference.SetInput(extents, {DType::kInt64, {1}});
   const Value transposed = infer("Transpose", {x});
-  EXPECT_EQ(*inference[transposed].type, Floats({3, 2}));
+  EXPECT_EQ(*inference[transposed].type, FloatType({3, 2}));
   EXPECT_EQ(
       *inference[infer("Reshape", {x, infer("Shape", {transposed})})].type,
-      Floats({3, 2}));
+      FloatType({3, 2}));
   EXPECT_EQ(inference[infer("Softmax", {infer("Reshape", {x, extents})})].type,
             nullptr);
   EXPECT_THROW(infer("MatMul", {x, x}), Error);
@@ -36,7 +36,7 @@ TEST(Inference, PreparesEqualOperatorsOnEqualShapesOnce) {
            {graph.Op("Transpose",
                      {graph.Op("Softmax", {graph.Op("Softmax", {x})})})});
   Inference inference(graph, {});
-  inference.SetInput(x, Floats({2, 3}));
+  inference.SetInput(x, FloatType({2, 3}));
   const ShapeProgram program(graph, inference);
   EXPECT_EQ(program.prepared()[0], program.prepared()[1]);
   EXPECT_NE(program.prepared()[0], program.prepared()[3]);
@@ -47,12 +47,12 @@ TEST(ShapeProgram, ReplaysForShapesWithTheSamePatterns) {
   const Value x = graph.Read("x"), w = graph.Read("w");
   const Value y = graph.Op("MatMul", {x, w});
   Inference first(graph, {});
-  first.SetInput(x, Floats({2, 3}));
-  first.SetInput(w, Floats({3, 4}));
+  first.SetInput(x, FloatType({2, 3}));
+  first.SetInput(w, FloatType({3, 4}));
   const ShapeProgram program(graph, first);
   const auto replayed = [&](const Shape& shape) {
     Inference next(&first);
-    next.SetInput(x, Floats(shape));
+    next.SetInput(x, FloatType(shape));
     return program.Replay(next, {x}) ? next[y].type->shape.ToString() : "none";
   };
   EXPECT_EQ(replayed({7, 3}), "[7, 4]");
