@@ -1,9 +1,11 @@
 #include "doppio/core/registry.h"
 
 #include <algorithm>
+#include <set>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/internal/order_rule.h"
 #include "doppio/core/internal/text.h"
 
 namespace doppio {
@@ -44,6 +46,37 @@ Overload Checked(const internal::RawOverload& raw, const Schema& schema,
   return overload;
 }
 
+// Passes trust these, so a slip would give wrong results without a sign.
+void CheckTraits(const Schema& schema) {
+  const bool has_order = schema.FindArg("order") != nullptr;
+  DOPPIO_ENFORCE(
+      has_order || !schema.layout.channels_last.target<internal::OrderRule>(),
+      "ChannelsLast without a rule needs the argument `order`");
+  DOPPIO_ENFORCE(
+      !schema.scales_channels || (has_order && schema.inputs.size() == 3),
+      "ScalesChannels needs three inputs and the argument `order`");
+  DOPPIO_ENFORCE(
+      !schema.reshapes || (!schema.inputs.empty() && !schema.outputs.empty()),
+      "Reshapes needs an input and an output");
+  if (!schema.epilogue) return;
+  const auto [bias, scale, shift, residual] = *schema.epilogue;
+  std::set<int> seen;
+  for (const int port : {bias, scale, shift, residual}) {
+    if (port < 0) continue;
+    DOPPIO_ENFORCE(
+        port < std::ssize(schema.inputs) && schema.inputs[port].Is(kOptional) &&
+            seen.insert(port).second,
+        "input {} of its epilogue must be an optional input of its own", port);
+  }
+  DOPPIO_ENFORCE((scale < 0) == (shift < 0),
+                 "its epilogue must have both a scale and a shift, or neither");
+  const ArgumentSpec* activation = schema.FindArg("activation");
+  DOPPIO_ENFORCE(
+      !activation || std::ranges::count(activation->choices, "none") > 0,
+      "in an epilogue, `activation` must be a choice of \"none\" and functions "
+      "of Formula");
+}
+
 }  // namespace
 
 void Registry::Insert(std::string_view name, const void* prototype,
@@ -67,6 +100,7 @@ void Registry::Insert(std::string_view name, const void* prototype,
     schema.object_ = static_cast<const char*>(kind.prototype.get());
     schema.object_size_ = methods.size;
     methods.describe(kind.prototype.get(), schema);
+    CheckTraits(schema);
     for (const Raw& run : methods.runs) {
       if (run.call) kind.overloads.push_back(Checked(run, schema, "Run"));
     }
@@ -94,8 +128,8 @@ const OperatorKind* Registry::Find(std::string_view name) const {
 
 const OperatorKind& Registry::Get(std::string_view name) const {
   const OperatorKind* kind = Find(name);
-  DOPPIO_ENFORCE(kind, ErrorCode::kNotFound, "unknown operator \"{}\"{}", name,
-                 Suggestion(name, Names()));
+  DOPPIO_ENFORCE(kind && !kind->schema.is_internal, ErrorCode::kNotFound,
+                 "unknown operator \"{}\"{}", name, Suggestion(name, Names()));
   return *kind;
 }
 

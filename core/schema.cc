@@ -6,6 +6,7 @@
 #include <locale>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/order_rule.h"
 #include "doppio/core/internal/text.h"
 
 namespace doppio {
@@ -265,11 +266,7 @@ Schema& Schema::HasEpilogue(const EpiloguePorts& ports) {
 }
 
 Schema& Schema::ChannelsLast(LayoutRule::Speed speed) {
-  layout.speed = speed;
-  layout.channels_last = [](const void*, const Arguments& given,
-                            std::span<const int>) {
-    return Equivalent{"", given.With({"order", "NHWC"})};
-  };
+  layout = {internal::OrderRule(), speed};
   return *this;
 }
 

@@ -124,17 +124,27 @@ void InitTrainer(LockedTrainer* self, LockedWorkspace& workspace, NetDef net,
                         clip, frozen, outputs, device, threads));
 }
 
-using Data = std::variant<
-    Path, std::vector<Path>,
-    nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>>;
+using Data =
+    std::variant<Path,
+                 nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>,
+                 std::vector<Path>>;
 template <class Signature>
 using Callback = std::optional<nb::typed<nb::callable, Signature>>;
 
 Dataset ToDataset(const Data& data) {
   if (const auto* one = std::get_if<0>(&data)) return {TensorFiles(*one)};
-  if (const auto* paths = std::get_if<1>(&data)) return {TensorFiles(*paths)};
+  // nanobind takes a list for a mapping, and an open .npz for a list.
+  const nb::object given = nb::cast(data);
+  if (!nb::isinstance(
+          given, nb::module_::import_("collections.abc").attr("Mapping"))) {
+    std::vector<Path> paths;
+    DOPPIO_ENFORCE(nb::try_cast(given, paths),
+                   "data is a file, a list of files, or a dict from names to "
+                   "arrays or files");
+    return {TensorFiles(paths)};
+  }
   Dataset dataset;
-  for (const nb::handle item : std::get<2>(data).items()) {
+  for (const nb::handle item : given.attr("items")()) {
     const auto name = nb::cast<std::string>(item[0]);
     const nb::object value = item[1];
     if (Path path; nb::try_cast(value, path)) {
@@ -234,7 +244,7 @@ void BindFit(nb::module_& m) {
           },
           "The means of the loss and `outputs` since the last report, and of "
           "each on held-out data as 'validation NAME'.")
-      .def("__str__", &FitReport::ToString);
+      .def("__repr__", &FitReport::ToString);
   nb::class_<FitResult>(m, "FitResult", "From `fit`.")
       .def_ro("steps", &FitResult::steps)
       .def_ro("last_step", &FitResult::last_step)

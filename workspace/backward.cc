@@ -63,7 +63,8 @@ NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
   const auto find = [&](const std::string& name) {
     if (!graph.Last(name)) {
       mistakes.Add(fmt::format("the net has no blob \"{}\"{}", name,
-                               Suggestion(name, graph.names)));
+                               Suggestion(name, graph.names)),
+                   ErrorCode::kNotFound);
     }
     return graph.Last(name);
   };

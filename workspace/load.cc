@@ -6,6 +6,7 @@
 #include <climits>
 #include <filesystem>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <set>
 #include <utility>
@@ -39,6 +40,13 @@ struct Sources {
 };
 
 Sources ReadSources(const LoadOptions& options) {
+  for (const auto* files : {&options.weights, &options.inputs}) {
+    for (const auto& [name, path] : *files) {
+      DOPPIO_ENFORCE(name.empty() || !(IsArchive(path) || IsNetFile(path)),
+                     "{} brings its own names, so it cannot be the blob \"{}\"",
+                     path, name);
+    }
+  }
   Sources sources = {.init_place = options.init};
   if (!options.init.empty()) sources.init = ReadNet(options.init);
   for (const TensorFile& file : options.weights) {
@@ -70,12 +78,13 @@ std::vector<std::string> OwnNames(const Workspace& child,
 void CheckFiles(const Sources& sources, const NetAndWeights& model,
                 io::NetInputs taken) {
   if (sources.init) taken.Add(*sources.init);
-  std::set<std::string_view> seen;
+  std::map<std::string_view, std::string_view> seen;  // And where.
   for (const Sources::File& file : sources.files) {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : file.tensors) {
-      DOPPIO_ENFORCE(seen.insert(name).second, "the blob \"{}\" is fed twice",
-                     name);
+      const auto [first, is_new] = seen.emplace(name, file.place);
+      DOPPIO_ENFORCE(is_new, "the blob \"{}\" is fed twice, by {} and by {}",
+                     name, first->second, file.place);
       names.push_back(name);
     }
     InContext(file.place, [&] {
@@ -250,7 +259,8 @@ std::vector<std::string> FedInputs(const Workspace& workspace) {
 void LoadPlugin(const std::string& path, Registry& registry) {
   // A bare name would be looked for among the system's libraries.
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW);
-  DOPPIO_ENFORCE(library, "cannot load the plugin: {}", dlerror());
+  DOPPIO_ENFORCE(library, ErrorCode::kFile, "cannot load the plugin: {}",
+                 dlerror());
   void* entry = dlsym(library, "DoppioRegister");
   DOPPIO_ENFORCE(entry,
                  "{} lacks extern \"C\" void DoppioRegister(doppio::Registry&)",

@@ -99,6 +99,25 @@ TEST(Registry, RefusesARunThatDoesNotFitTheSchema) {
               ThrowsMessage<Error>(HasSubstr("2 inputs and 1 outputs")));
 }
 
+TEST(Registry, RefusesTraitsThatCannotHold) {
+  struct Claiming {
+    void (*claim)(Schema&);
+    std::string activation = {};
+    void Describe(Schema& s) {
+      claim(s.Input("X").Output("Y").Arg("activation", &activation, ""));
+    }
+    void Prepare(Shapes& /*s*/) {}
+  };
+  const auto expect = [](void (*claim)(Schema&), const char* words) {
+    EXPECT_THAT([&] { Registry().AddReal<Claiming>("Claiming", {claim}); },
+                ThrowsMessage<Error>(HasSubstr(words)));
+  };
+  expect([](Schema& s) { s.HasEpilogue({.bias = 1}); }, "input 1");
+  expect([](Schema& s) { s.HasEpilogue(); }, "must be a choice");
+  expect([](Schema& s) { s.ChannelsLast(LayoutRule::kFaster); }, "`order`");
+  expect([](Schema& s) { s.ScalesChannels(); }, "three inputs");
+}
+
 TEST(Registry, RefusesATakenNameAndSuggestsANearOne) {
   Registry registry = WithPick();
   EXPECT_THROW(registry.AddReal<Pick>("Pick"), Error);

@@ -114,3 +114,14 @@ def test_changes_are_logged_or_refused(
     assert "it was 0.1, and is now 0.5" in record.message
     with pytest.raises(doppio.Error, match=r"another `batch_size` \(16\)"):
         fit(workspace, batch_size=8, **options)
+
+
+def test_data_may_be_an_open_archive_but_not_a_tuple(tmp_path: Path) -> None:
+    np.savez(tmp_path / "data.npz", x=DATA["x"], target=DATA["target"])
+    by_dict, by_archive = untrained(), untrained()
+    doppio.fit(by_dict, NET, "loss", DATA)
+    doppio.fit(by_archive, NET, "loss", np.load(tmp_path / "data.npz"))
+    assert_equal(by_archive["w"], by_dict["w"])
+    arrays: Any = tuple(DATA.values())
+    with pytest.raises(doppio.Error, match="dict from names"):
+        doppio.fit(untrained(), NET, "loss", arrays)

@@ -319,6 +319,7 @@ void CheckContract(const Trial& trial, const CheckOptions& options,
     }
   }
   const Tensors outputs = run(trial.subject.inputs);
+  CheckTraits(trial, outputs);
   ExpectSecondRun(trial, outputs);
   ExpectEachOutputAlone(trial.subject, outputs);
 }

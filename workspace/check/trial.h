@@ -60,6 +60,8 @@ struct Tally {
 };
 
 void CheckContract(const Trial& trial, const CheckOptions& options, Tally&);
+// A part of that. `outputs` are those of the plain run.
+void CheckTraits(const Trial& trial, const Tensors& outputs);
 void CheckReference(const Trial& trial, const CheckOptions& options, Tally&);
 void CheckDevices(const Trial& trial, const CheckOptions& options, Tally&);
 void CheckGradient(const Trial& trial, const CheckOptions& options, Tally&);

@@ -56,7 +56,7 @@ void SetFedValues(const Workspace& workspace, const NamedTypes& stand_ins,
   for (const auto& [name, type] : stand_ins) {
     DOPPIO_ENFORCE(graph.Fed(name) ||
                        std::ranges::count(graph.source->external_input(), name),
-                   "the net has no input \"{}\"{}", name,
+                   ErrorCode::kNotFound, "the net has no input \"{}\"{}", name,
                    Suggestion(name, graph.names));
   }
   const NamedTypes declared = DeclaredInputs(*graph.source);

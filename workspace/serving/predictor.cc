@@ -58,7 +58,8 @@ Function::Function(const Workspace& weights, const NetDef& whole,
   DOPPIO_ENFORCE(net.op_size() > 0, "the net has no operators");
   Graph graph = ToGraph(net, weights.registry());
   if (outputs.empty()) outputs = DefaultOutputs(net);
-  DOPPIO_ENFORCE(!outputs.empty(), "the net has no outputs");
+  DOPPIO_ENFORCE(!outputs.empty(), ErrorCode::kNotFound,
+                 "the net has no outputs");
   EnforceDistinct(inputs, "input");
   EnforceDistinct(outputs, "output");
   Values results;
@@ -103,7 +104,7 @@ void Function::ChooseInputs(const Workspace& weights, const Graph& graph,
   known.insert(known.end(), needed.begin(), needed.end());
   for (const std::string& name : inputs) {
     DOPPIO_ENFORCE(graph.Fed(name) || Contains(known, name),
-                   "the net has no input \"{}\"{}", name,
+                   ErrorCode::kNotFound, "the net has no input \"{}\"{}", name,
                    Suggestion(name, known));
   }
   const bool are_named = !inputs.empty();

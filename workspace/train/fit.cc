@@ -25,11 +25,14 @@ namespace {
 void CheckFitOptions(const FitOptions& options) {
   const auto& name = options.option_name;
   DOPPIO_ENFORCE(!options.training.loss.empty() && !options.data.empty(),
-                 "{} and {} are needed", name("loss"), name("data"));
+                 "{} and {} are needed, and neither may be empty", name("loss"),
+                 name("data"));
   DOPPIO_ENFORCE(!options.epochs || !options.steps, "give {} or {}, not both",
                  name("epochs"), name("steps"));
   DOPPIO_ENFORCE(!options.resume || !options.checkpoint.empty(), "{} needs {}",
                  name("resume"), name("checkpoint"));
+  DOPPIO_ENFORCE(options.batch_size > 0, "{} must be at least 1, got {}",
+                 name("batch_size"), options.batch_size);
   for (const auto& [option, value] :
        {std::pair("epochs", options.epochs.value_or(0)),
         {"steps", options.steps.value_or(0)},
@@ -67,10 +70,11 @@ void CheckFitPaths(const FitOptions& options) {
                  options.checkpoint, name("resume"));
 }
 
-// Throws if the net has no use for a file, or if the ranks of a job would get
-// different batches.
+// Throws if the net has no use for a file or a tensor, or if the ranks of a job
+// would get different batches.
 Batches OpenDataset(Dataset data, const io::NetInputs& taken, int64_t size,
                     std::optional<int64_t> seed) {
+  for (const auto& [name, tensor] : data.tensors) taken.EnforceTakesAny({name});
   Batches batches =
       Batches::Open(data.files, size, seed, std::move(data.tensors));
   std::vector<std::string> paths;
@@ -123,6 +127,13 @@ class FitRun {
                              const std::string& notice) {
       Tell(callback, notice);
     };
+  }
+
+  // A later run that lacks one of these must not find the last batch.
+  ~FitRun() {
+    if (!batches_) return;
+    for (const std::string& name : batches_->names())
+      workspace_.MutableBlob(name).Clear();
   }
 
   // Restores the checkpoint, opens the data and makes the trainer.

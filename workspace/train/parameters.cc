@@ -11,12 +11,12 @@ namespace doppio::train {
 std::vector<std::string> TrainableParameters(
     const Graph& graph, const Workspace& workspace, const std::string& loss,
     const std::vector<std::string>& frozen) {
-  DOPPIO_ENFORCE(graph.Last(loss),
+  DOPPIO_ENFORCE(graph.Last(loss), ErrorCode::kNotFound,
                  "the net has no blob \"{}\" to be the loss{}", loss,
                  Suggestion(loss, graph.names));
   std::vector<bool> fixed(graph.num_values());
   for (const std::string& name : frozen) {
-    DOPPIO_ENFORCE(graph.Fed(name),
+    DOPPIO_ENFORCE(graph.Fed(name), ErrorCode::kNotFound,
                    "the net has no parameter \"{}\" to freeze{}", name,
                    Suggestion(name, workspace.Names()));
     fixed[graph.Fed(name).id] = true;

@@ -55,8 +55,9 @@ int FindLayer(const NetDef& net, const Workspace& workspace,
     }
   }
   DOPPIO_ENFORCE(!names.empty(), "the net has no Dense or FC layer");
-  DOPPIO_ENFORCE(found >= 0, "no layer has \"{}\" as output or weights{}",
-                 wanted, Suggestion(wanted, names));
+  DOPPIO_ENFORCE(found >= 0, ErrorCode::kNotFound,
+                 "no layer has \"{}\" as output or weights{}", wanted,
+                 Suggestion(wanted, names));
   return found;
 }
 

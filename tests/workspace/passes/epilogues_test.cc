@@ -38,6 +38,8 @@ TEST_F(Epilogues, ATermThatIsBroadcastAlongTheRowIsNoBias) {
 
 // Y = 2 X + residual.
 struct Doubling {
+  bool forgets = false;
+
   void Describe(Schema& s) {
     s.Input("X")
         .Input("residual", "", kOptional)
@@ -47,7 +49,7 @@ struct Doubling {
   void Prepare(Shapes& s) { s.SetOutput(0, s.input(0)); }
   void Run(In<float> x, In<float> residual, Out<float> y) const {
     for (int64_t i = 0; i < y.size(); ++i)
-      y[i] = 2 * x[i] + (residual.present() ? residual[i] : 0);
+      y[i] = 2 * x[i] + (residual.present() && !forgets ? residual[i] : 0);
   }
 };
 
@@ -57,6 +59,22 @@ TEST_F(Epilogues, APluginTakesPartThroughItsSchema) {
   Add("Doubling", {"x"}, {"h"});
   Add("Add", {"x", "h"}, {"y"});
   EXPECT_THAT(Steps({"y"}), ElementsAre("Doubling"));
+}
+
+TEST_F(Epilogues, TheCheckerFindsOneThatIsLeftOut) {
+  Registry registry = DefaultRegistry();
+  registry.Add<Doubling, float>("Sound");
+  registry.Add<Doubling, float>("Forgetful", {.forgets = true});
+  const auto detail = [&](const char* type) {
+    return CheckCall(MakeOperator(type, {"x"}, {"y"}), Draw({Normal({2, 3})}),
+                     {},
+                     {.registry = &registry,
+                      .checks = {Check::kContract}})[Check::kContract]
+        .detail;
+  };
+  EXPECT_EQ(detail("Sound"), "");
+  EXPECT_THAT(detail("Forgetful"),
+              testing::HasSubstr("with a residual in its epilogue"));
 }
 
 TEST_F(Epilogues, ResidualBlockIsItsConvolutions) {

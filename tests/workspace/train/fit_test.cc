@@ -179,6 +179,17 @@ TEST_F(FitTest, ASecondCallStartsAfreshFromTheWeights) {
   EXPECT_GT(weight(), first);
 }
 
+TEST_F(FitTest, ALaterRunDoesNotFindTheLastBatch) {
+  Train(options_);
+  const auto again = [&] { Fit(*workspace_, ParseNet(kNoisyLine), options_); };
+  options_.data.tensors[1].first = "targe";
+  EXPECT_THAT(again, testing::ThrowsMessage<Error>(
+                         HasSubstr("did you mean \"target\"")));
+  options_.data.tensors.pop_back();
+  EXPECT_THAT(again,
+              testing::ThrowsMessage<Error>(HasSubstr("no blob \"target\"")));
+}
+
 TEST_F(FitTest, RefusalsNameTheOptions) {
   options_.checkpoint = folder_ / "run.npz";
   Train(options_);
