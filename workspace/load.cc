@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
@@ -118,6 +119,35 @@ void CheckInit(const NetDef& init, const NetAndWeights& model,
   taken.EnforceTakesAny(made);
 }
 
+// A file may hold more than the net takes, and `init` may make what no file
+// holds, as when a model gets a new last layer. But if two such have one shape
+// and nearly one name, a random weight would stand in for a trained one.
+void CheckMisspelt(const Sources& sources, const Workspace& made,
+                   std::vector<std::string> names, const io::NetInputs& taken) {
+  std::set<std::string_view> fed;
+  for (const Sources::File& file : sources.files) {
+    for (const auto& [name, tensor] : file.tensors) fed.insert(name);
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return fed.contains(name) || !taken.Takes(name) ||
+           !made.GetBlob(name).is_tensor();
+  });
+  for (const Sources::File& file : sources.files) {
+    for (const auto& [name, tensor] : file.tensors) {
+      if (taken.Takes(name) || made.Has(name) || IsState(name)) continue;
+      std::vector<std::string> alike;
+      for (const std::string& other : names) {
+        if (made.Get(other).shape() == tensor.shape()) alike.push_back(other);
+      }
+      const std::string suggestion = Suggestion(name, alike);
+      DOPPIO_ENFORCE(suggestion.empty(), ErrorCode::kNotFound,
+                     "{}: the net does not take \"{}\", and would use a blob "
+                     "of its shape as {} makes it{}",
+                     file.place, name, sources.init_place, suggestion);
+    }
+  }
+}
+
 // Every loader ends here. `taken` are the blobs that the net or plan takes.
 void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
           const LoadOptions& options, Workspace& workspace) {
@@ -141,7 +171,9 @@ void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
       staged.Run(*sources.init, options.init_options);
       CheckInit(*sources.init, model, taken);
     });
-    for (const std::string& name : OwnNames(staged, workspace)) {
+    const std::vector<std::string> made = OwnNames(staged, workspace);
+    CheckMisspelt(sources, staged, made, taken);
+    for (const std::string& name : made) {
       Blob& blob = staged.MutableBlob(name);
       blob.set_is_parameter(blob.is_tensor() && !IsState(name));
     }

@@ -42,8 +42,9 @@ struct LoadOptions {
 //
 // A misnamed tensor would leave a random or a built-in one in use, unnoticed.
 // So it refuses a file of which the net takes nothing, a blob that two files
-// hold, and a weight that an ONNX model has no place for. If it throws, the
-// workspace is as it was.
+// hold, a weight that an ONNX model has no place for, and an unused tensor with
+// the shape and nearly the name of one that only `init` makes. If it throws,
+// the workspace is as it was.
 DOPPIO_EXPORT NetDef LoadModel(Workspace& workspace,
                                const std::string& net_path,
                                const LoadOptions& options = {});

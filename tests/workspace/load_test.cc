@@ -11,6 +11,7 @@
 namespace doppio {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -35,7 +36,7 @@ class LoadTest : public testing::Test {
 
   TemporaryFolder folder_;
   Workspace workspace_;
-  const std::string net_ = folder_.Put(
+  std::string net_ = folder_.Put(
       "net.pbtxt",
       R"(op { type: "Sum" input: ["x", "a", "b", "c"] output: "y" })");
 };
@@ -83,6 +84,28 @@ TEST_F(LoadTest, RefusesWhatWouldHaveNoEffectAndThenFeedsNothing) {
   EXPECT_THAT(workspace_.Names(), IsEmpty());
   LoadModel(workspace_, net_, {.weights = {z}, .outputs = {"z"}});
   EXPECT_EQ(ValueOf("z"), 1);
+}
+
+TEST_F(LoadTest, RefusesAMisspeltWeightThatTheInitNetWouldStandInFor) {
+  net_ = folder_.Put("layers.pbtxt", R"(
+    op { type: "Sum" input: ["body_w", "head_w"] output: "y" })");
+  const std::string init = folder_.Put("init.pbtxt", R"(
+    op { type: "GaussianFill" output: "body_w" }
+    op { type: "GaussianFill" output: "head_w" })");
+  const TensorFile misspelt =
+      Archive("misspelt.npz", {{"body_w", 1}, {"head_W", 2}});
+  EXPECT_THAT(Refusal({.weights = {misspelt}, .init = init}),
+              AllOf(HasSubstr("misspelt.npz: the net does not take \"head_W\""),
+                    HasSubstr("did you mean \"head_w\"")));
+  EXPECT_THAT(workspace_.Names(), IsEmpty());
+
+  // A new head in place of one with another shape, or with another name.
+  WriteTensors(folder_ / "old.npz", {{"body_w", Tensor::Scalar(1.0F)},
+                                     {"head_W", Tensor::Of<float>({1}, {2})},
+                                     {"classifier", Tensor::Scalar(3.0F)}});
+  LoadModel(workspace_, net_,
+            {.weights = {{.path = folder_ / "old.npz"}}, .init = init});
+  EXPECT_EQ(ValueOf("body_w"), 1);
 }
 
 TEST_F(LoadTest, OfACheckpointOnlyWhatTheNetReadsCounts) {
