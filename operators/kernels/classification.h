@@ -23,6 +23,9 @@ template <class T>
 void Softmax(const Context& ctx, int64_t rows, int64_t columns, bool logarithm,
              const T* x, T* y);
 template <class T>
+void SoftmaxGradient(const Context& ctx, int64_t rows, int64_t columns,
+                     bool logarithm, const T* y, const T* dy, T* dx);
+template <class T>
 void PickLabels(const Context& ctx, const Labels& labels, const T* x, T* y);
 template <class T>
 void PickLabelsGradient(const Context& ctx, const Labels& labels, const T* dy,
@@ -38,6 +41,8 @@ class ClassificationKernels {
   virtual ~ClassificationKernels() = default;
   virtual void Softmax(int64_t rows, int64_t columns, bool logarithm,
                        const T* x, T* y) = 0;
+  virtual void SoftmaxGradient(int64_t rows, int64_t columns, bool logarithm,
+                               const T* y, const T* dy, T* dx) = 0;
   virtual void PickLabels(const Labels& labels, const T* x, T* y) = 0;
   virtual void PickLabelsGradient(const Labels& labels, const T* dy, T* dx) = 0;
   virtual void Accuracy(const Labels& labels, int64_t top_k, const T* x,
@@ -50,6 +55,16 @@ void Softmax(const Context& ctx, int64_t rows, int64_t columns, bool logarithm,
              const T* x, T* y) {
   Dispatch(ctx, cpu::Softmax<T>, &ClassificationKernels<T>::Softmax, rows,
            columns, logarithm, x, y);
+}
+
+// In each row dx = y * (dy - sum(y * dy)), or for the logarithm
+// dx = dy - exp(y) * sum(dy). dx may be y or dy.
+template <class T>
+void SoftmaxGradient(const Context& ctx, int64_t rows, int64_t columns,
+                     bool logarithm, const T* y, const T* dy, T* dx) {
+  Dispatch(ctx, cpu::SoftmaxGradient<T>,
+           &ClassificationKernels<T>::SoftmaxGradient, rows, columns, logarithm,
+           y, dy, dx);
 }
 
 // y[i] = x[i, labels[i]]

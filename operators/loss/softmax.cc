@@ -101,13 +101,31 @@ struct SafeSoftmax {
 struct SoftmaxGradient {
   bool logarithm;
   int64_t axis = 1;
+  int64_t rows = 0, columns = 0;
 
   void Describe(Schema& s) {
     s.GradientOf(logarithm ? "LogSoftmax" : "Softmax")
         .Input("Y")
         .Input("dY")
         .Output("dX")
-        .Arg("axis", &axis, "As there.");
+        .Arg("axis", &axis, "As there.")
+        .OnDevice();
+  }
+
+  void Prepare(Shapes& s) {
+    const Shape& y = s.input(0);
+    s.ExpectSize(1, y.size());
+    rows = y.First(axis).size();
+    columns = y.From(axis).size();
+    s.SetOutput(0, y);
+    s.AllowInPlace(1, 0);
+    s.AllowInPlace(0, 0);
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> y, In<T> dy, Out<T> dx) const {
+    kernels::SoftmaxGradient<T>(ctx, rows, columns, logarithm, y.data(),
+                                dy.data(), dx.data());
   }
 
   void Expand(Builder& b) const {

@@ -91,6 +91,18 @@ TEST(LongSums, InSoftmaxDoNotDrift) {
   EXPECT_NEAR(ResultOf("Softmax", {x}).data<float>()[0] / first, 1, 5e-6);
 }
 
+TEST(LongSums, InTheGradientsOfSoftmaxDoNotDrift) {
+  const Shape row = {1, 8 * kMillion + 1};
+  const Tensor y = AllEqual(row, 0.5F), dy = AllEqual(row, 0.1F);
+  const double sum = 0.1F * static_cast<double>(row.size());
+  EXPECT_NEAR(ResultOf("SoftmaxGradient", {y, dy}).data<float>()[0] /
+                  (0.5 * (0.1 - 0.5 * sum)),
+              1, 5e-6);
+  EXPECT_NEAR(ResultOf("LogSoftmaxGradient", {y, dy}).data<float>()[0] /
+                  (0.1 - std::exp(0.5) * sum),
+              1, 5e-6);
+}
+
 TEST(EqualElements, HaveTheirValueAsMeanAndNoVariance) {
   for (const float value : {0.7F, -1234.567F, 3e-20F, 7e15F}) {
     for (const std::vector<int64_t>& axes :

@@ -35,6 +35,7 @@ DOPPIO_REALS(SpreadElement)
 DOPPIO_FLOATS(EvaluateFormula) DOPPIO_INDICES(EvaluateFormula) DOPPIO_BODY(EvaluateFormula<uint8_t>)
 
 DOPPIO_REALS(SoftmaxRow)
+DOPPIO_REALS(SoftmaxGradientRow)
 DOPPIO_REALS(PickLabel)
 DOPPIO_REALS(PlaceAtLabel)
 DOPPIO_REALS(MarkHit)

@@ -22,6 +22,13 @@ class Rows final : public ClassificationKernels<T>,
       queue_.ForTeams(rows, columns, SoftmaxRow<T>{columns, logarithm, x, y});
   }
 
+  void SoftmaxGradient(int64_t rows, int64_t columns, bool logarithm,
+                       const T* y, const T* dy, T* dx) override {
+    if (columns == 0) return;
+    queue_.ForTeams(rows, columns,
+                    SoftmaxGradientRow<T>{columns, logarithm, y, dy, dx});
+  }
+
   void PickLabels(const Labels& labels, const T* x, T* y) override {
     queue_.ForEach(labels.rows, PickLabel<T>{Watch(labels), x, y});
   }

@@ -30,6 +30,24 @@ struct SoftmaxRow {
   T* y;
 };
 
+template <class T>
+struct SoftmaxGradientRow {
+  DOPPIO_PORTABLE void operator()(const Team& team, int64_t row) const {
+    const int64_t at = row * columns;
+    const T sum = team.Sum<T>(columns, [&](int64_t j) {
+      return logarithm ? dy[at + j] : y[at + j] * dy[at + j];
+    });
+    team.ForEach(columns, [&](int64_t j) {
+      dx[at + j] = logarithm ? dy[at + j] - std::exp(y[at + j]) * sum
+                             : y[at + j] * (dy[at + j] - sum);
+    });
+  }
+  int64_t columns;
+  bool logarithm;
+  const T *y, *dy;
+  T* dx;
+};
+
 // A label out of range is a fault, with the label as its value.
 struct WatchedLabels : Labels {
   Fault* fault;
