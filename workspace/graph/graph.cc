@@ -10,12 +10,6 @@
 namespace doppio {
 namespace {
 
-Value Find(const std::unordered_map<std::string, Value>& values,
-           const std::string& name) {
-  const auto found = values.find(name);
-  return found == values.end() ? Value() : found->second;
-}
-
 template <class Names>
 std::string Abridged(const Names& names) {
   constexpr int kMostShown = 8;
@@ -63,9 +57,9 @@ Value Graph::NewValue(std::string name) {
   return {num_values() - 1};
 }
 
-Value Graph::Last(const std::string& name) const { return Find(last, name); }
+Value Graph::Last(const std::string& name) const { return last.Find(name); }
 
-Value Graph::Fed(const std::string& name) const { return Find(fed, name); }
+Value Graph::Fed(const std::string& name) const { return fed.Find(name); }
 
 Value Graph::Read(const std::string& name) {
   Value& value = last[name];

@@ -9,12 +9,12 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "doppio/core/builder.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
+#include "doppio/workspace/graph/name_table.h"
 
 namespace doppio {
 
@@ -78,7 +78,7 @@ class Graph final : public GraphWriter {
   std::vector<Node> nodes;
   // By value: its blob's name, or nothing for a temporary.
   std::vector<std::string> names;
-  std::unordered_map<std::string, Value> fed, last;
+  NameTable fed, last;
   Values overwritten;  // The versions that Write has put another after.
   // The origin of the nodes that are appended from now on.
   int origin = -1;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -106,10 +107,12 @@ class NetDefWriter {
       : graph_(graph),
         where_(graph.names),
         last_read_(graph.num_values(), -1),
-        holders_(graph.fed),
-        taken_(graph.names.begin(), graph.names.end()) {
-    taken_.insert(graph.source->external_input().begin(),
-                  graph.source->external_input().end());
+        holders_(graph.fed) {
+    const auto take = [&](std::string_view name) {
+      if (name.find('/') != std::string_view::npos) taken_.insert(name);
+    };
+    std::ranges::for_each(graph.names, take);
+    std::ranges::for_each(graph.source->external_input(), take);
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
       for (const Value input : graph.nodes[i].inputs) {
         if (input) last_read_[input.id] = static_cast<int>(i);
@@ -182,7 +185,7 @@ class NetDefWriter {
   std::string FreshName(const std::string& stem) {
     while (true) {
       std::string name = fmt::format("{}/{}", stem, ++counter_);
-      if (taken_.insert(name).second) return name;
+      if (!taken_.contains(name)) return name;
     }
   }
 
@@ -190,8 +193,9 @@ class NetDefWriter {
   std::vector<std::string> where_;
   std::vector<int> last_read_;
   std::unordered_map<int, int> last_part_;  // By expanded operator.
-  std::unordered_map<std::string, Value> holders_;
-  std::unordered_set<std::string> taken_;
+  NameTable holders_;
+  // The graph's names that FreshName might give.
+  std::unordered_set<std::string_view> taken_;
   int counter_ = 0;
 };
 
@@ -201,7 +205,7 @@ Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
   Graph graph(registry, SharedCopy(net));
   graph.nodes.reserve(net.op_size());
   graph.names.reserve(net.op_size());
-  graph.last.reserve(net.op_size());
+  graph.last.Reserve(net.op_size());
   // Each unknown type is named once, so that all of them fit in the message.
   std::map<std::string, std::pair<int, int>> unknown;  // First use, count.
   for (int i = 0; i < net.op_size(); ++i) {

@@ -23,7 +23,7 @@ void Restore(ModelState& model, const NetDef& net, const NetDef& init,
              const Workspace& weights) {
   model.graph = ToGraph(net, model.workspace.registry());
   // The model gives inputs and weights values of its own.
-  model.graph.fed.clear();
+  model.graph.fed = {};
   std::vector<Node> nodes = std::exchange(model.graph.nodes, {});
   const NamedTypes inputs = inspect::DeclaredInputs(net);
   for (const std::string& name : net.external_input()) {

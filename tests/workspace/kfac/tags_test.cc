@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "doppio/core/internal/text.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/tests/workspace/kfac/model.h"
@@ -65,7 +67,7 @@ TEST(Tags, OfTheAutoencoderEqualThoseWrittenByHand) {
                   a.inputs == b.inputs && a.outputs == b.outputs)
           << found.Place(a);
     }
-    EXPECT_EQ(found.fed, expected.fed);
+    EXPECT_TRUE(std::ranges::equal(found.fed, expected.fed));
   }
 }
 
