@@ -48,7 +48,7 @@ class Signal {
     using Clock = std::chrono::steady_clock;
     constexpr auto kYieldAfter = std::chrono::microseconds(2);
     // Longer than a model takes to plan a new shape.
-    constexpr auto kSleepAfter = std::chrono::microseconds(500);
+    constexpr auto kSleepAfter = std::chrono::milliseconds(1);
     const Clock::time_point start = Clock::now();
     for (Clock::duration waited{}; waited < kSleepAfter;
          waited = Clock::now() - start) {

@@ -42,6 +42,7 @@ struct Parts {
     const int64_t inner = whole.From(along + 1).size();
     const int64_t stride = whole.From(along).size();
     int64_t offset = 0;
+    plans.reserve(lengths.size());
     for (const int64_t length : lengths) {
       const int64_t width = length * inner;
       plans.push_back({type, {{rows, stride, width}, {width, 1, 1}}, offset});

@@ -138,8 +138,10 @@ std::unique_ptr<Plan> CompiledGraph::PlanFor(InputBlobs inputs) const {
   plan->folded = constants_.Fold(ConstantCache::Nodes::kAll, *constant_part_,
                                  program_, *prepared, *inference);
   plan->assumptions = AssumptionsOf(inputs, *inference);
+  LayOut(stage_, *inference, *prepared, *plan);
+  // The next plan can then use the same memory, with no page fault.
+  inference->ForgetValues();
   plan->inference = std::move(inference);
-  LayOut(stage_, *prepared, *plan);
   if (VLOG_IS_ON(1)) {
     for (const Plan::Step& step : plan->steps) {
       const Device* const wanted =

@@ -14,12 +14,12 @@ constexpr int kNone = Plan::kNone;
 
 class Layout {
  public:
-  Layout(const Stage& stage,
+  Layout(const Stage& stage, const Inference& inference,
          const std::vector<const PreparedOperator*>& prepared, Plan& plan)
       : stage_(stage),
         prepared_(prepared),
         plan_(plan),
-        inference_(*plan.inference),
+        inference_(inference),
         nodes_(plan.compiled->schedule()),
         buffer_of_(inference_.graph().num_values(), kNone),
         result_of_(buffer_of_.size(), kNone) {
@@ -344,9 +344,9 @@ int64_t Plan::bytes() const {
                                                buffers.size());
 }
 
-void LayOut(const Stage& stage,
+void LayOut(const Stage& stage, const Inference& inference,
             const std::vector<const PreparedOperator*>& prepared, Plan& plan) {
-  Layout(stage, prepared, plan).Run();
+  Layout(stage, inference, prepared, plan).Run();
 }
 
 }  // namespace doppio::executor

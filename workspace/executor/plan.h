@@ -85,10 +85,9 @@ struct Plan {
   const Device* accelerator = nullptr;
 };
 
-// Fills in a plan that has its inference and its assumptions: it lists the
-// steps, adds copies between memories, and gives each tensor its place.
-// `prepared` is by Node::id.
-void LayOut(const Stage& stage,
+// Fills in a plan that has its assumptions: it lists the steps, adds copies
+// between memories, and gives each tensor its place. `prepared` is by Node::id.
+void LayOut(const Stage& stage, const Inference& inference,
             const std::vector<const PreparedOperator*>& prepared, Plan& plan);
 
 }  // namespace doppio::executor

@@ -301,26 +301,26 @@ std::vector<Tensor> Inference::Compute(const ParsedOperator& op,
   const PreparedOperator& prepared = Prepared(op, inputs, Purpose::kValues);
   const Schema& schema = op.kind->schema;
   const size_t num_inputs = std::max(inputs.size(), schema.inputs.size());
-  std::vector<TensorView> views(
-      num_inputs + std::max(op.wanted.size(), schema.outputs.size()));
+  views_.assign(num_inputs + std::max(op.wanted.size(), schema.outputs.size()),
+                {});
   std::forward_list<Tensor> copies;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
-    views[i] = {nullptr, values_[inputs[i].id].type, true};
+    views_[i] = {nullptr, values_[inputs[i].id].type, true};
     if (op.Reads(i))
-      views[i].data = const_cast<void*>(OnHost(inputs[i], copies).raw());
+      views_[i].data = const_cast<void*>(OnHost(inputs[i], copies).raw());
   }
   std::vector<Tensor> results(op.wanted.size());
   for (size_t i = 0; i < results.size(); ++i) {
     const PreparedOperator::Output& output = prepared.outputs[i];
     if (!output.is_written()) continue;
     results[i].Reset(*output.type);
-    views[num_inputs + i] = {results[i].raw(), output.type, true};
+    views_[num_inputs + i] = {results[i].raw(), output.type, true};
   }
   if (prepared.needs_run) {
     prepared.overload->call(
         prepared.object.get(), prepared.context,
-        {views.data(), views.data() + num_inputs, nullptr,
+        {views_.data(), views_.data() + num_inputs, nullptr,
          static_cast<int>(inputs.size()), static_cast<int>(results.size())});
   }
   return results;

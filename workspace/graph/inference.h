@@ -178,6 +178,8 @@ class Inference {
   bool Assumes(Value input) const;
   const Graph& graph() const { return graph_; }
   int threads() const { return threads_; }
+  // Frees what it knows by value. What it has returned stays.
+  void ForgetValues() { values_ = std::vector<ValueInfo>(); }
   // About how much memory it holds beyond its base.
   int64_t bytes() const;
 
@@ -236,6 +238,7 @@ class Inference {
   // Kept between calls to save allocations.
   std::vector<uintptr_t> key_;
   std::vector<PreparedOperator::Output> outputs_;
+  std::vector<TensorView> views_;
   internal::Preparation call_;
 };
 

@@ -1,7 +1,10 @@
 // Turns an expression into instructions on registers.
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <limits>
+#include <memory_resource>
 
 #include "doppio/core/error.h"
 #include "doppio/core/tensor.h"
@@ -22,7 +25,7 @@ class FormulaCompiler {
       : ctx_(ctx),
         dtype_(dtype),
         program_(program),
-        results_(expression.results) {
+        results_(expression.results.begin(), expression.results.end(), &pool_) {
     values_.reserve(expression.size() + results_.size());
     for (int i = 0; i < expression.size(); ++i)
       values_.push_back({expression[i]});
@@ -31,6 +34,9 @@ class FormulaCompiler {
   void Compile(std::span<const Shape> inputs, const Shape& output,
                const std::vector<bool>& wanted) {
     CountUses(wanted);
+    program_.arrays_.reserve(inputs.size());
+    program_.axes_.reserve(2 * inputs.size());
+    program_.body_.reserve(values_.size() - inputs.size() + results_.size());
     program_.last_read_.assign(inputs.size(), -1);
     program_.written_.assign(results_.size(), -1);
     for (Value& value : values_) {
@@ -91,28 +97,29 @@ class FormulaCompiler {
 
   void BindInput(Value& value, const Shape& shape, const Shape& output) {
     value.reg = program_.num_registers_++;
-    FormulaProgram::Binding binding = {value.term.slots[0], value.reg};
+    std::vector<FormulaProgram::Axis>& axes = program_.axes_;
+    FormulaProgram::Binding binding = {value.term.slots[0], value.reg,
+                                       static_cast<int>(axes.size())};
     int64_t stride = 1;
     for (int axis = -1; axis >= -output.rank(); --axis) {
       if (output[axis] == 1) continue;
       const bool repeats = axis < -shape.rank() || shape[axis] == 1;
-      if (!binding.axes.empty() &&
-          repeats == (binding.axes.back().stride == 0)) {
-        binding.axes.back().extent *= output[axis];
+      if (binding.num_axes > 0 && repeats == (axes.back().stride == 0)) {
+        axes.back().extent *= output[axis];
       } else {
-        binding.axes.push_back({output[axis], repeats ? 0 : stride});
+        axes.push_back({output[axis], repeats ? 0 : stride});
+        ++binding.num_axes;
       }
       if (!repeats) stride *= output[axis];
     }
     const int64_t bytes = SizeOf(dtype_);
-    if (binding.axes.size() == 2 && binding.axes[0].stride == 1 &&
+    if (binding.num_axes == 2 && axes[binding.first_axis].stride == 1 &&
         shape.size() * bytes <= kSmallBlock - kWidestVector &&
         output.size() * bytes >= 2 * kLargeBlock) {
       binding.period = shape.size();
       ++program_.num_registers_;
     }
-    (value.varies ? program_.arrays_ : program_.scalars_)
-        .push_back(std::move(binding));
+    (value.varies ? program_.arrays_ : program_.scalars_).push_back(binding);
   }
 
   void BindConstant(Value& value) {
@@ -202,9 +209,12 @@ class FormulaCompiler {
   const Context& ctx_;
   DType dtype_;
   FormulaProgram& program_;
-  std::vector<int> results_;
-  std::vector<Value> values_;
-  std::vector<int> free_;
+  // Each new shape compiles its formulas again, and most of them are short.
+  std::array<std::byte, 2048> room_;
+  std::pmr::monotonic_buffer_resource pool_{room_.data(), room_.size()};
+  std::pmr::vector<int> results_;
+  std::pmr::vector<Value> values_{&pool_};
+  std::pmr::vector<int> free_{&pool_};
 };
 
 FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,

@@ -50,8 +50,8 @@ void RepeatElement(const char* element, int64_t count, char* to) {
 // they are whole vectors in a row, and otherwise gathered into the buffer.
 Block FormulaProgram::Fetch(const Binding& input, const char* data,
                             int64_t begin, int64_t count, char* buffer) const {
-  const std::vector<Axis>& axes = input.axes;
-  const size_t outermost = axes.size() - 1;
+  const Axis* const axes = axes_.data() + input.first_axis;
+  const size_t outermost = input.num_axes - 1;
   int64_t index[Shape::kMaxRank];
   int64_t at = 0;
   for (size_t k = 0; k <= outermost; ++k) {

@@ -61,8 +61,8 @@ class FormulaProgram {
   // An input or output, and the register that stands for it.
   struct Binding {
     int port, reg;
-    // Innermost first, and merged where they can be.
-    std::vector<Axis> axes = {};
+    // In `axes_`: innermost first, and merged where they can be.
+    int first_axis = 0, num_axes = 0;
     // If the input is a short row that repeats, its length. It is then laid out
     // once, over this register and the next.
     int64_t period = 0;
@@ -84,6 +84,7 @@ class FormulaProgram {
   std::shared_ptr<const FlatFormula> flat_;
   std::vector<Constant> constants_;
   std::vector<Binding> scalars_, arrays_, outputs_;
+  std::vector<Axis> axes_;
   // What depends on scalars alone is computed once, before the body.
   std::vector<Instruction> prelude_, body_;
   std::vector<int> hoisted_;  // The registers that the prelude leaves.
