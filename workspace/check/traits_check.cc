@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/check/trial.h"
 
