@@ -142,29 +142,13 @@ void BoundPlan::AddContext(size_t step, Error& error) const {
     error.AddContext(plan_->compiled->graph().Place(*node));
 }
 
-inline void BoundPlan::RunSteps(size_t begin, size_t end) const {
-  const Call* call = calls_.data() + begin;
-  try {
-    for (const Call* const last = calls_.data() + end; call != last; ++call)
-      call->function(call->op, call->context, call->operands);
-  } catch (Error& error) {
-    AddContext(call - calls_.data(), error);
-    throw;
-  }
-}
-
-void BoundPlan::Run(const int64_t* random, std::vector<StepProfile>* profile) {
+void BoundPlan::BindRandom(const int64_t* random) {
   for (const int step : random_steps_)
     calls_[step].operands.random =
         RandomFor(random[0], random[1], plan_->steps[step].node->random_stream);
-  if (profile) [[unlikely]] {
-    Profile(*profile);
-  } else if (runner_) [[unlikely]] {
-    runner_->Run();
-  } else {
-    RunSteps(0, calls_.size());
-  }
 }
+
+void BoundPlan::RunOnStream() { runner_->Run(); }
 
 void BoundPlan::Profile(std::vector<StepProfile>& profile) {
   using Clock = std::chrono::steady_clock;
@@ -174,7 +158,7 @@ void BoundPlan::Profile(std::vector<StepProfile>& profile) {
     if (runner_) {
       runner_->RunAlone(i);
     } else {
-      RunSteps(i, i + 1);
+      RunCalls({&calls_[i], 1});
     }
     times[i + 1] = Clock::now();
   }

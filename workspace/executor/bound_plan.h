@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "doppio/core/error.h"
 #include "doppio/workspace/executor/plan.h"
 #include "doppio/workspace/executor/session_memory.h"
 #include "doppio/workspace/net.h"
@@ -53,7 +55,17 @@ class BoundPlan {
   }
 
   // `random` is the seed and the run. With `profile`, times each step.
-  void Run(const int64_t* random, std::vector<StepProfile>* profile);
+  [[gnu::always_inline]] void Run(const int64_t* random,
+                                  std::vector<StepProfile>* profile) {
+    if (!random_steps_.empty()) BindRandom(random);
+    if (profile) [[unlikely]] {
+      Profile(*profile);
+    } else if (runner_) [[unlikely]] {
+      RunOnStream();
+    } else {
+      RunCalls(calls_);
+    }
+  }
 
  private:
   friend class StreamRunner;
@@ -76,7 +88,18 @@ class BoundPlan {
   void MoveInto(SessionMemory& memory);
   // Adds the place of the step's node to an error.
   void AddContext(size_t step, Error& error) const;
-  void RunSteps(size_t begin, size_t end) const;
+  void BindRandom(const int64_t* random);
+  [[gnu::always_inline]] void RunCalls(std::span<const Call> calls) const {
+    for (const Call& call : calls) {
+      try {
+        call.function(call.op, call.context, call.operands);
+      } catch (Error& error) {
+        AddContext(&call - calls_.data(), error);
+        throw;
+      }
+    }
+  }
+  void RunOnStream();
   void Profile(std::vector<StepProfile>& profile);
 
   std::unique_ptr<const Plan> plan_;

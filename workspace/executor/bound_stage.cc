@@ -158,38 +158,23 @@ bool BoundStage::ChangePlan() {
   return is_new;
 }
 
-inline bool BoundStage::FollowInputs() {
+void BoundStage::BindOutput(size_t i) {
+  Output& output = outputs_[i];
   const Plan& plan = current_->plan();
-  for (int i = 0; i < std::ssize(inputs_); ++i) {
-    const Blob& blob = *inputs_[i];
-    if (blob.version() == versions_[i]) continue;
-    if (!Holds(plan.assumptions[i], stage_.inputs[i], blob)) return false;
-    current_->BindInput(i, blob);
-    versions_[i] = blob.version();
-  }
-  return true;
-}
-
-inline void BoundStage::BindOutputs() {
-  const Plan& plan = current_->plan();
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    Output& output = outputs_[i];
-    const Plan::Result& result = plan.results[i];
-    if (result.route == Plan::Result::Route::kDeferred) continue;
-    const bool untouched = output.blob->version() == output.version;
-    Tensor& tensor = output.blob->mutable_tensor();
-    if (!untouched && result.route == Plan::Result::Route::kDirect) {
-      output.version = kUnbound;  // In case there is no room.
-      const Memory& memory = *plan.buffers[result.buffer].memory;
-      if (stage_.outputs[i].is_temporary) {
-        tensor = memory_.Take(*result.type, memory);
-      } else {
-        tensor.Reset(*result.type, memory);
-      }
-      current_->Bind(result.buffer, tensor.raw());
+  const Plan::Result& result = plan.results[i];
+  output.version = kUnbound;  // In case there is no room.
+  if (result.route == Plan::Result::Route::kDeferred) return;
+  Tensor& tensor = output.blob->mutable_tensor();
+  if (result.route == Plan::Result::Route::kDirect) {
+    const Memory& memory = *plan.buffers[result.buffer].memory;
+    if (stage_.outputs[i].is_temporary) {
+      tensor = memory_.Take(*result.type, memory);
+    } else {
+      tensor.Reset(*result.type, memory);
     }
-    output.version = output.blob->version();
+    current_->Bind(result.buffer, tensor.raw());
   }
+  output.version = output.blob->version();
 }
 
 void BoundStage::CopyDeferredResults() const {
@@ -203,17 +188,6 @@ void BoundStage::CopyDeferredResults() const {
     CopyBytes(memory, current_->address(result.buffer), memory, tensor.raw(),
               tensor.bytes());
   }
-}
-
-bool BoundStage::Run(const int64_t* random, std::vector<StepProfile>* profile) {
-  bool has_planned = false;
-  if (!current_ || !FollowInputs()) [[unlikely]]
-    has_planned = ChangePlan();
-  current_->BindArenas(memory_);
-  BindOutputs();
-  current_->Run(random, profile);
-  if (defers_) CopyDeferredResults();
-  return has_planned;
 }
 
 }  // namespace doppio::executor

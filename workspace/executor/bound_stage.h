@@ -46,7 +46,7 @@ class BoundStage {
   // Follows the changes in the inputs, or returns false if the current plan
   // does not suit them.
   bool FollowInputs();
-  bool ChangePlan();
+  [[gnu::noinline]] bool ChangePlan();
   void FindBlobs();
   bool Suits(const Plan& plan) const;
   std::string ReasonForNewPlan() const;
@@ -54,6 +54,7 @@ class BoundStage {
   void ForgetOldestPlan();
   void MakeRoomForPlan();
   void BindOutputs();
+  [[gnu::noinline]] void BindOutput(size_t i);
   void CopyDeferredResults() const;
 
   const CompiledNet& net_;
@@ -70,6 +71,44 @@ class BoundStage {
   BoundPlan* current_ = nullptr;  // That one, if it is bound.
   bool defers_ = false;
 };
+
+// A repeated run is inline down to its steps. Each call that saves registers
+// shows in a net of 25 ns.
+
+[[gnu::always_inline]] inline bool BoundStage::FollowInputs() {
+  const Plan& plan = current_->plan();
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    const Blob& blob = *inputs_[i];
+    if (blob.version() == versions_[i]) continue;
+    if (!Holds(plan.assumptions[i], stage_.inputs[i], blob)) return false;
+    current_->BindInput(i, blob);
+    versions_[i] = blob.version();
+  }
+  return true;
+}
+
+[[gnu::always_inline]] inline void BoundStage::BindOutputs() {
+  for (Output& output : outputs_) {
+    if (output.blob->version() != output.version) [[unlikely]] {
+      BindOutput(&output - outputs_.data());
+    } else {
+      output.blob->mutable_tensor();
+      output.version = output.blob->version();
+    }
+  }
+}
+
+[[gnu::always_inline]] inline bool BoundStage::Run(
+    const int64_t* random, std::vector<StepProfile>* profile) {
+  bool has_planned = false;
+  if (!current_ || !FollowInputs()) [[unlikely]]
+    has_planned = ChangePlan();
+  current_->BindArenas(memory_);
+  BindOutputs();
+  current_->Run(random, profile);
+  if (defers_) CopyDeferredResults();
+  return has_planned;
+}
 
 }  // namespace doppio::executor
 
