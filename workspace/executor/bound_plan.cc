@@ -58,7 +58,7 @@ BoundPlan::BoundPlan(std::unique_ptr<const Plan> plan)
     : plan_(std::move(plan)),
       views_(plan_->operands.size()),
       bindings_(plan_->buffers.size()) {
-  uses_.reserve(views_.size());
+  uses_.reserve(views_.size() + bindings_.size());  // Some are derived too.
   for (size_t i = 0; i < views_.size(); ++i) {
     const Plan::Operand& operand = plan_->operands[i];
     if (!operand.type) continue;
