@@ -37,7 +37,8 @@ class BoundStage {
 
   struct Output {
     Blob* blob = nullptr;
-    uint64_t version = kUnbound;  // When the current plan was bound to it.
+    // When the current plan was bound to it. A deferred result never is.
+    uint64_t version = kUnbound;
   };
 
   const std::string& NameOf(Value value) const {
@@ -92,7 +93,7 @@ class BoundStage {
     if (output.blob->version() != output.version) [[unlikely]] {
       BindOutput(&output - outputs_.data());
     } else {
-      output.blob->mutable_tensor();
+      output.blob->mutable_tensor();  // Raises its version.
       output.version = output.blob->version();
     }
   }
