@@ -18,7 +18,8 @@ using google::protobuf::RepeatedField;
 StoredType StoredTypeOf(const TensorProto& proto) {
   // Parsing puts a number that the enum lacks among the unknown fields.
   google::protobuf::UnknownFieldSet unknown;
-  unknown.ParseFromString(proto.unknown_fields());
+  DOPPIO_ENFORCE(unknown.ParseFromString(proto.unknown_fields()),
+                 "the tensor is damaged");
   for (int i = 0; i < unknown.field_count(); ++i) {
     DOPPIO_ENFORCE(
         unknown.field(i).number() != TensorProto::kDataTypeFieldNumber,

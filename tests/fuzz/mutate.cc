@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "doppio/core/random.h"
 #include "doppio/tests/fuzz/targets.h"
@@ -64,7 +65,7 @@ std::string Mutate(const std::string& message, Random random) {
         Mutate(field.length_delimited(), random.Fork(3)));
   }
   std::string bytes;
-  fields.SerializeToString(&bytes);
+  std::ignore = fields.SerializeToString(&bytes);
   return bytes;
 }
 

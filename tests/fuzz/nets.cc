@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <tuple>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/preparation.h"
@@ -199,7 +200,7 @@ void RunOnnx(std::string_view input) {
   auto [net, weights] = ParseOnnx(input);
   Workspace workspace(SmallOperators());
   onnx::file::Model model;
-  model.ParseFromString(std::string(input));
+  std::ignore = model.ParseFromString(std::string(input));
   for (const auto& info : model.graph().input()) {
     const auto& type = info.type().tensor_type();
     std::vector<int64_t> dims;
