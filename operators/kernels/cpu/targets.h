@@ -27,6 +27,10 @@
   (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
    HWY_SVE2_128)
 
+// Its emulated vectors give 0 for x / 0, so the fallback must be its scalars.
+#undef HWY_BROKEN_EMU128
+#define HWY_BROKEN_EMU128 1
+
 // Highway would leave out the sets below those that -march promises.
 #if defined(__x86_64__)
 #define HWY_BASELINE_TARGETS HWY_BASELINE_SCALAR
