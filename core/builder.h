@@ -6,6 +6,7 @@
 #ifndef DOPPIO_CORE_BUILDER_H_
 #define DOPPIO_CORE_BUILDER_H_
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -63,6 +64,15 @@ class DOPPIO_EXPORT Builder : public GraphWriter {
   bool has_output(int i) const;
   // As they were given, to pass on.
   const Arguments& args() const;
+
+  // Emits a Scan, and returns the last carried values and then the stacked
+  // ones. `step` is called once to write the body. It gets the body's own
+  // values for the carried ones, a row of each scanned one, and the captured
+  // ones, and may use no others. It returns the next carried values, and then
+  // the rows to stack.
+  using Step = std::function<Values(GraphWriter& body, const Values& inputs)>;
+  Values Scan(const Values& carried, const Values& scanned,
+              const Values& captured, const Step& step, bool reverse = false);
 
   // Sets an output of the operator being expanded. An Expand that sets none
   // declines: the operator stays as it is.

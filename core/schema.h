@@ -193,6 +193,14 @@ class DOPPIO_EXPORT Schema {
     layout = {Erased(rule), speed};
     return *this;
   }
+  // `rule` gives the operator that works on many first inputs at once, stacked
+  // along a new first axis, and stacks their outputs. Its ranks are those for
+  // one of them. With it, the work on a Scan's rows is done before the loop.
+  template <class Op>
+  Schema& StacksAs(EquivalenceRule<Op> rule) {
+    stacked_form = Erased(rule);
+    return *this;
+  }
   // Only passes emit it. Nets cannot name it, and the manual leaves it out.
   Schema& Internal();
 
@@ -213,7 +221,10 @@ class DOPPIO_EXPORT Schema {
   bool reshapes = false, commutes = false, scales_channels = false;
   bool is_internal = false;
   std::optional<EpiloguePorts> epilogue;
-  AnyEquivalenceRule fused_form;  // May be empty.
+  // Whether the nets among its arguments become regions of the graph. That is
+  // so for the built-in Scan, If and While alone.
+  bool has_regions = false;
+  AnyEquivalenceRule fused_form, stacked_form;  // May be empty.
   LayoutRule layout;
 
  private:

@@ -85,6 +85,8 @@ class DOPPIO_EXPORT Shapes {
   void Derive(int input, std::string_view key, int64_t bytes, Deriver make);
 
  private:
+  friend struct internal::Preparation;
+
   internal::Preparation& call_;
 };
 

@@ -23,6 +23,7 @@ class OperatorDef;
 namespace executor {
 class CompiledNet;
 class ConstantCache;
+class RegionCall;
 class Session;
 }  // namespace executor
 
@@ -72,6 +73,7 @@ class DOPPIO_EXPORT Workspace {
 
  private:
   friend class executor::CompiledNet;
+  friend class executor::RegionCall;
   friend class executor::Session;
 
   // Changes whenever a name may have come to mean another blob.
@@ -85,6 +87,8 @@ class DOPPIO_EXPORT Workspace {
   const Registry* registry_;
   const Workspace* parent_ = nullptr;
   std::map<std::string, Blob, std::less<>> blobs_;
+  // In the workspace of a region: the outer blobs that its ports stand for.
+  std::map<std::string, Blob*, std::less<>> links_;
   // Names that a net wrote and did not keep.
   std::set<std::string, std::less<>> not_kept_;
   uint64_t generation_ = 1;

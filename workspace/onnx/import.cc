@@ -26,7 +26,8 @@ const Translations::Translation* TranslationOf(const file::Node& node) {
     auto* all = new Translations;
     for (const auto add :
          {AddAttention, AddElementwise, AddIndexing, AddNormalization,
-          AddProducts, AddReductions, AddResize, AddShapes, AddWindows}) {
+          AddProducts, AddRecurrent, AddReductions, AddResize, AddShapes,
+          AddWindows}) {
       add(*all);
     }
     return all;
@@ -76,10 +77,32 @@ class Importer {
     for (const std::string& name : inputs) result.net.add_external_input(name);
     for (const auto& [name, tensor] : result.weights)
       result.net.add_external_input(name);
+    Declare(result.net);
     return result;
   }
 
  private:
+  // Of the inputs and outputs whose shapes the file gives.
+  void Declare(NetDef& net) const {
+    std::set<std::string> seen;
+    for (const auto* ports : {&graph_.input(), &graph_.output()}) {
+      for (const file::ValueInfo& port : *ports) {
+        const auto extents = context_.declared.find(port.name());
+        const RankedValue value = Lookup(port.name());
+        if (extents == context_.declared.end() ||
+            (ports == &graph_.input() && value->tensor) ||
+            !seen.insert(port.name()).second)
+          continue;
+        Declaration& declared = *net.add_declaration();
+        declared.set_name(port.name());
+        declared.set_data_type(
+            static_cast<TensorProto::DataType>(ToDataType(value->dtype)));
+        for (const int64_t extent : extents->second)
+          declared.add_dims(std::max<int64_t>(extent, -1));
+      }
+    }
+  }
+
   void Try(const std::string& place, const std::function<void()>& body) {
     try {
       body();

@@ -14,8 +14,10 @@ enum AttributeType {
   kInt = 2,
   kString = 3,
   kTensor = 4,
+  kGraph = 5,
   kFloats = 6,
-  kInts = 7
+  kInts = 7,
+  kStrings = 8
 };
 
 }  // namespace
@@ -119,6 +121,11 @@ Ints SourceNode::IntList(std::string_view name, const Ints& otherwise) {
 
 std::vector<float> SourceNode::FloatList(std::string_view name) {
   const auto& values = Find(name, kFloats, true)->floats();
+  return {values.begin(), values.end()};
+}
+
+std::vector<std::string> SourceNode::StringList(std::string_view name) {
+  const auto& values = Find(name, kStrings, true)->strings();
   return {values.begin(), values.end()};
 }
 

@@ -61,6 +61,7 @@ class SourceNode {
                      const std::vector<std::string>& choices);
   Ints IntList(std::string_view name, const Ints& otherwise = {});
   std::vector<float> FloatList(std::string_view name);
+  std::vector<std::string> StringList(std::string_view name);
   Tensor TensorOf(std::string_view name);
   // For those that cannot change the result.
   void Ignore(std::string_view name) { read_attributes_.emplace(name); }
@@ -108,6 +109,7 @@ void AddElementwise(Translations& table);
 void AddIndexing(Translations& table);
 void AddNormalization(Translations& table);
 void AddProducts(Translations& table);
+void AddRecurrent(Translations& table);
 void AddReductions(Translations& table);
 void AddResize(Translations& table);
 void AddShapes(Translations& table);
