@@ -3,12 +3,15 @@
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
+#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/backward.h"
 
 DEFINE_string(of, "",
               "Results, each with its gradient's blob or none: Y:dY,Z.");
 DEFINE_string(wrt, "", "Blobs, each with a name if not X_grad: X:dX,W.");
+DEFINE_bool(jacobian, false,
+            "Gives the whole Jacobian of one result: its shape, then X's.");
 
 namespace doppio::cli {
 namespace {
@@ -16,11 +19,12 @@ namespace {
 std::vector<GradientName> ParseNames(const std::string& list,
                                      const NetDef& net) {
   // A blob's own name may hold a colon.
-  const auto is_blob = [&net](const std::string& name) {
-    return std::ranges::any_of(net.op(), [&](const OperatorDef& op) {
-      return std::ranges::count(op.input(), name) ||
-             std::ranges::count(op.output(), name);
-    });
+  const std::vector<std::string> read = BlobsRead(net);
+  const auto is_blob = [&](const std::string& name) {
+    return std::ranges::count(read, name) ||
+           std::ranges::any_of(net.op(), [&](const OperatorDef& op) {
+             return std::ranges::count(op.output(), name);
+           });
   };
   std::vector<GradientName> names;
   for (const std::string& item : SplitList(list)) {
@@ -38,8 +42,13 @@ int WriteBackwardPass(const Operands& operands) {
   CheckOutputs(operands[0], Content::kNet);
   Workspace workspace;
   const NetDef net = LoadModel(workspace, operands[0]);
-  const NetDef both = WithBackwardPass(net, ParseNames(FLAGS_of, net),
-                                       ParseNames(FLAGS_wrt, net));
+  const std::vector<GradientName> of = ParseNames(FLAGS_of, net),
+                                  wrt = ParseNames(FLAGS_wrt, net);
+  DOPPIO_ENFORCE(!FLAGS_jacobian || (of.size() == 1 && of[0].gradient.empty()),
+                 "with --jacobian, --of takes one blob and no seed, got \"{}\"",
+                 FLAGS_of);
+  const NetDef both = FLAGS_jacobian ? WithJacobian(net, of[0].blob, wrt)
+                                     : WithBackwardPass(net, of, wrt);
   if (FLAGS_output.empty()) {
     Print("{}", NetAsText(both));
   } else {
@@ -55,7 +64,8 @@ const Registration kGrad({
     .most_operands = 1,
     .summary = "Writes a net followed by its backward pass.",
     .example = "doppio grad mlp.pbtxt --of loss --wrt W,b --output both.pbtxt",
-    .flags = {"of", "wrt", "output: Where the net goes, if not printed."},
+    .flags = {"of", "wrt", "jacobian",
+              "output: Where the net goes, if not printed."},
     .run = WriteBackwardPass,
 });
 

@@ -40,6 +40,11 @@ bool Builder::has_output(int i) const {
 
 const Arguments& Builder::args() const { return call_.args; }
 
+Values Builder::Scan(const Values& carried, const Values& scanned,
+                     const Values& captured, const Step& step, bool reverse) {
+  return call_.scan(carried, scanned, captured, step, reverse);
+}
+
 void Builder::SetOutput(int i, Value value) {
   call_.results.resize(call_.outputs.size());
   if (has_output(i)) call_.results[i] = value;

@@ -93,13 +93,13 @@ void Registry::Insert(std::string_view name, const void* prototype,
                        .clone = methods.clone};
   InContext(fmt::format("registering {}", name), [&] {
     DOPPIO_ENFORCE(!Find(name), "the name is taken");
-    DOPPIO_ENFORCE(kind.prepare || kind.expand || kind.run_on_blobs,
-                   "it has no Prepare, Expand or RunOnBlobs");
     Schema& schema = kind.schema;
     schema.name = name;
     schema.object_ = static_cast<const char*>(kind.prototype.get());
     schema.object_size_ = methods.size;
     methods.describe(kind.prototype.get(), schema);
+    DOPPIO_ENFORCE(kind.expand || !kind.is_composite(),
+                   "it has no Prepare, Expand or RunOnBlobs");
     CheckTraits(schema);
     for (const Raw& run : methods.runs) {
       if (run.call) kind.overloads.push_back(Checked(run, schema, "Run"));

@@ -19,6 +19,47 @@ std::vector<T> ListOf(const Field& field) {
 
 bool FitsFloat(double x) { return std::isnan(x) || static_cast<float>(x) == x; }
 
+using NameSet = std::unordered_set<std::string_view>;
+
+// It recurses as deep as nets are nested, which protobuf limits.
+void AddBlobsRead(const NetDef& net, NameSet& met,
+                  std::vector<std::string>& read) {
+  const auto note = [](const auto& names, NameSet& known,
+                       std::vector<std::string>& list) {
+    for (const std::string& name : names) {
+      if (!known.contains(name)) list.push_back(name);
+      known.insert(name);
+    }
+  };
+  for (const OperatorDef& op : net.op()) {
+    note(op.input(), met, read);
+    std::vector<std::string_view> written;
+    // A loop's cond_net runs before its loop_net.
+    for (const bool first : {true, false}) {
+      for (const ArgumentDef& arg : op.arg()) {
+        if (!arg.has_n() || (arg.name() == "cond_net") != first) continue;
+        // What a body lists or writes is its own.
+        const bool is_body = arg.name().ends_with("body");
+        NameSet inside = {""};
+        if (is_body)
+          inside.insert(arg.n().external_input().begin(),
+                        arg.n().external_input().end());
+        std::vector<std::string> free;
+        AddBlobsRead(arg.n(), inside, free);
+        if (is_body) note(arg.n().external_output(), inside, free);
+        for (const std::string& name : free) {
+          if (met.insert(*inside.find(name)).second) read.push_back(name);
+        }
+        if (first) met.merge(inside);
+        if (!is_body)
+          written.insert(written.end(), inside.begin(), inside.end());
+      }
+    }
+    met.insert(written.begin(), written.end());
+    met.insert(op.output().begin(), op.output().end());
+  }
+}
+
 }  // namespace
 
 OperatorDef MakeOperator(std::string_view type,
@@ -43,13 +84,8 @@ NetDef MakeNet(const std::vector<OperatorDef>& operators,
 
 std::vector<std::string> BlobsRead(const NetDef& net) {
   std::vector<std::string> read;
-  std::unordered_set<std::string_view> met = {""};
-  for (const OperatorDef& op : net.op()) {
-    for (const std::string& name : op.input()) {
-      if (met.insert(name).second) read.push_back(name);
-    }
-    met.insert(op.output().begin(), op.output().end());
-  }
+  NameSet met = {""};
+  AddBlobsRead(net, met, read);
   return read;
 }
 

@@ -165,6 +165,46 @@ void BindNets(nb::module_& m) {
           "gradient of ones for each of `of`. A dict names the gradients' "
           "blobs instead.")
       .def(
+          "with_jacobian",
+          [](const NetDef& net, const std::string& of,
+             const GradientNames& wrt) {
+            return WithJacobian(net, of, Paired(wrt), Operators(true));
+          },
+          "of"_a, "wrt"_a,
+          "A new net that also gives, as X_grad, the whole Jacobian of the "
+          "blob `of` by each X in `wrt`. A dict names them instead.")
+      .def(
+          "with_forward_derivative",
+          [](const NetDef& net, const GradientNames& of,
+             const GradientNames& wrt) {
+            return WithForwardDerivative(net, Paired(of), Paired(wrt),
+                                         Operators(true));
+          },
+          "of"_a, "wrt"_a,
+          "A new net that also gives Y_tangent for each Y in `of`: its "
+          "derivative as each X in `wrt` moves along X_tangent. A dict names "
+          "those blobs instead.")
+      .def(
+          "with_hessian",
+          [](const NetDef& net, const std::string& of,
+             const GradientNames& wrt) {
+            return WithHessian(net, of, Paired(wrt), Operators(true));
+          },
+          "of"_a, "wrt"_a,
+          "A new net that also gives X_hessian, the second derivatives of the "
+          "sum of `of` by X, for each X in `wrt`. A dict names them instead.")
+      .def(
+          "with_hessian_vector_product",
+          [](const NetDef& net, const std::string& of,
+             const GradientNames& wrt) {
+            return WithHessianVectorProduct(net, of, Paired(wrt),
+                                            Operators(true));
+          },
+          "of"_a, "wrt"_a,
+          "A new net that also gives X_hvp for each X in `wrt`: the Hessian of "
+          "the sum of `of`, times the vector of the blobs X_tangent. A dict "
+          "names that vector's blobs instead.")
+      .def(
           "inference_form",
           [](const NetDef& net) { return InferenceForm(net); },
           "A new net with is_test set wherever an operator has it.");

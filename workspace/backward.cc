@@ -15,10 +15,6 @@
 namespace doppio {
 namespace {
 
-std::string NameFor(const GradientName& wanted) {
-  return wanted.gradient.empty() ? wanted.blob + "_grad" : wanted.gradient;
-}
-
 // A net that declares no outputs keeps every blob. So a value with no name
 // takes that of one which has been read for the last time, and few are kept.
 void ShareNamesOfTemporaries(Graph& graph) {
@@ -52,79 +48,180 @@ void ShareNamesOfTemporaries(Graph& graph) {
   }
 }
 
+using GradientNames = std::vector<GradientName>;
+
+// A net to which derivatives are added.
+class DerivedNet {
+ public:
+  DerivedNet(const NetDef& net, const Registry& registry)
+      : net_(net), graph_(ToGraph(net, registry, mistakes_)) {
+    for (const std::string& name : net.external_input()) graph_.Read(name);
+  }
+
+  Value Result(const std::string& name) {
+    if (!graph_.Last(name)) {
+      mistakes_.Add(fmt::format("the net has no blob \"{}\"{}", name,
+                                Suggestion(name, graph_.names)),
+                    ErrorCode::kNotFound);
+    }
+    return graph_.Last(name);
+  }
+  Values Results(const GradientNames& of) {
+    Values results;
+    for (const GradientName& result : of)
+      results.push_back(Result(result.blob));
+    return results;
+  }
+  Values Variables(const GradientNames& wrt) {
+    Values variables;
+    for (const GradientName& variable : wrt) {
+      const Value last = Result(variable.blob), fed = graph_.Fed(variable.blob);
+      variables.push_back(fed ? fed : last);
+    }
+    return variables;
+  }
+
+  // The blobs that the derivatives start from. With no name and no suffix,
+  // there is none.
+  Values Seeds(const GradientNames& blobs, std::string_view suffix) {
+    Values seeds;
+    for (const GradientName& blob : blobs) {
+      const std::string name =
+          suffix.empty() ? blob.gradient : NameFor(blob, suffix);
+      if (!name.empty() && !graph_.Last(name)) new_inputs_.push_back(name);
+      seeds.push_back(name.empty() ? Value() : graph_.Read(name));
+    }
+    return seeds;
+  }
+
+  // Names the derivatives, and throws all the mistakes so far.
+  Graph& Begin(const GradientNames& blobs, std::string_view suffix) {
+    std::set<std::string> taken;
+    for (const GradientName& blob : blobs) {
+      const std::string& name = names_.emplace_back(NameFor(blob, suffix));
+      if (graph_.Last(name) || !taken.insert(name).second) {
+        mistakes_.Add(fmt::format(
+            "the name \"{}\" for the gradient of {} is taken; give it another",
+            name, blob.blob));
+      }
+    }
+    mistakes_.ThrowIfAny();
+    // All that the net wrote it still writes.
+    for (const Node& node : graph_.nodes)
+      kept_.insert(kept_.end(), node.outputs.begin(), node.outputs.end());
+    return graph_;
+  }
+
+  // A derivative that is none becomes zeros, in the shape of its `like`.
+  NetDef Finish(const Values& derivatives, const Values& like) {
+    for (size_t i = 0; i < derivatives.size(); ++i) {
+      Value value = derivatives[i];
+      if (!value) value = graph_.Op("FillLike", {like[i]});
+      if (!graph_.names[value.id].empty()) value = graph_.Op("Copy", {value});
+      graph_.names[value.id] = names_[i];
+      kept_.push_back(value);
+    }
+    RemoveDeadNodes(graph_, kept_);
+    if (net_.external_output().empty()) ShareNamesOfTemporaries(graph_);
+
+    NetDef result = ToNetDef(graph_);
+    // So that it is known for a backward pass, whatever its names and
+    // operators.
+    const std::set<std::string> names(names_.begin(), names_.end());
+    for (OperatorDef& def : *result.mutable_op()) {
+      for (const std::string& name : def.output()) {
+        if (names.contains(name)) def.set_is_gradient_op(true);
+      }
+    }
+    if (!net_.external_input().empty()) {
+      for (const std::string& name : new_inputs_)
+        result.add_external_input(name);
+    }
+    if (!net_.external_output().empty()) {
+      for (const std::string& name : names_) result.add_external_output(name);
+    }
+    return result;
+  }
+
+ private:
+  static std::string NameFor(const GradientName& wanted,
+                             std::string_view suffix) {
+    return wanted.gradient.empty() ? std::string(wanted.blob).append(suffix)
+                                   : wanted.gradient;
+  }
+
+  const NetDef& net_;
+  Mistakes mistakes_;
+  Graph graph_;
+  std::vector<std::string> new_inputs_, names_;
+  Values kept_;
+};
+
+// Of the sum of `of`, with zeros where it does not depend on a variable.
+Values DenseGradients(Graph& graph, Value of, const Values& variables) {
+  Values gradients = Differentiate(graph, {of}, {}, variables);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i]) gradients[i] = graph.Op("FillLike", {variables[i]});
+  }
+  return gradients;
+}
+
 }  // namespace
 
-NetDef WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
-                        const std::vector<GradientName>& wrt,
-                        const Registry& registry) {
-  Mistakes mistakes;
-  Graph graph = ToGraph(net, registry, mistakes);
-  for (const std::string& name : net.external_input()) graph.Read(name);
-  const auto find = [&](const std::string& name) {
-    if (!graph.Last(name)) {
-      mistakes.Add(fmt::format("the net has no blob \"{}\"{}", name,
-                               Suggestion(name, graph.names)),
-                   ErrorCode::kNotFound);
-    }
-    return graph.Last(name);
-  };
+NetDef WithBackwardPass(const NetDef& net, const GradientNames& of,
+                        const GradientNames& wrt, const Registry& registry) {
+  DerivedNet d(net, registry);
+  const Values results = d.Results(of), variables = d.Variables(wrt),
+               seeds = d.Seeds(of, "");
+  Graph& graph = d.Begin(wrt, "_grad");
+  return d.Finish(Differentiate(graph, results, seeds, variables), variables);
+}
 
-  Values results, seeds, variables;
-  std::vector<std::string> new_inputs;
-  for (const GradientName& result : of) results.push_back(find(result.blob));
-  for (const GradientName& variable : wrt) {
-    const Value last = find(variable.blob), fed = graph.Fed(variable.blob);
-    variables.push_back(fed ? fed : last);
-  }
-  for (const auto& [blob, seed] : of) {
-    if (!seed.empty() && !graph.Last(seed)) new_inputs.push_back(seed);
-    seeds.push_back(seed.empty() ? Value() : graph.Read(seed));
-  }
-  std::set<std::string> gradient_names;
-  for (const GradientName& variable : wrt) {
-    const std::string name = NameFor(variable);
-    if (graph.Last(name) || !gradient_names.insert(name).second) {
-      mistakes.Add(fmt::format(
-          "the name \"{}\" for the gradient of {} is taken; give it another",
-          name, variable.blob));
-    }
-  }
-  mistakes.ThrowIfAny();
+NetDef WithJacobian(const NetDef& net, const std::string& of,
+                    const GradientNames& wrt, const Registry& registry) {
+  DerivedNet d(net, registry);
+  const Value result = d.Result(of);
+  const Values variables = d.Variables(wrt);
+  Graph& graph = d.Begin(wrt, "_grad");
+  return d.Finish(Jacobians(graph, result, variables), {});
+}
 
-  // All that the net wrote it still writes.
-  Values kept;
-  for (const Node& node : graph.nodes) {
-    kept.insert(kept.end(), node.outputs.begin(), node.outputs.end());
-  }
-  const Values gradients = Differentiate(graph, results, seeds, variables);
-  for (size_t i = 0; i < wrt.size(); ++i) {
-    Value gradient = gradients[i];
-    if (!gradient) gradient = graph.Op("FillLike", {variables[i]});
-    if (!graph.names[gradient.id].empty()) {
-      gradient = graph.Op("Copy", {gradient});
-    }
-    graph.names[gradient.id] = NameFor(wrt[i]);
-    kept.push_back(gradient);
-  }
-  RemoveDeadNodes(graph, kept);
-  if (net.external_output().empty()) ShareNamesOfTemporaries(graph);
+NetDef WithForwardDerivative(const NetDef& net, const GradientNames& of,
+                             const GradientNames& wrt,
+                             const Registry& registry) {
+  DerivedNet d(net, registry);
+  const Values results = d.Results(of), variables = d.Variables(wrt),
+               tangents = d.Seeds(wrt, "_tangent");
+  Graph& graph = d.Begin(of, "_tangent");
+  return d.Finish(DifferentiateForward(graph, results, variables, tangents),
+                  results);
+}
 
-  NetDef result = ToNetDef(graph);
-  // So that it is known for a backward pass, whatever its names and operators.
-  for (OperatorDef& def : *result.mutable_op()) {
-    for (const std::string& name : def.output()) {
-      if (gradient_names.contains(name)) def.set_is_gradient_op(true);
-    }
-  }
-  if (!net.external_input().empty()) {
-    for (const std::string& name : new_inputs) result.add_external_input(name);
-  }
-  if (!net.external_output().empty()) {
-    for (const GradientName& variable : wrt) {
-      result.add_external_output(NameFor(variable));
-    }
-  }
-  return result;
+NetDef WithHessian(const NetDef& net, const std::string& of,
+                   const GradientNames& wrt, const Registry& registry) {
+  DerivedNet d(net, registry);
+  const Value result = d.Result(of);
+  const Values variables = d.Variables(wrt);
+  Graph& graph = d.Begin(wrt, "_hessian");
+  Values blocks = DenseGradients(graph, result, variables);
+  for (size_t i = 0; i < blocks.size(); ++i)
+    blocks[i] = Jacobians(graph, blocks[i], {variables[i]})[0];
+  return d.Finish(blocks, {});
+}
+
+NetDef WithHessianVectorProduct(const NetDef& net, const std::string& of,
+                                const GradientNames& wrt,
+                                const Registry& registry) {
+  DerivedNet d(net, registry);
+  const Value result = d.Result(of);
+  const Values variables = d.Variables(wrt), vector = d.Seeds(wrt, "_tangent");
+  GradientNames products = wrt;
+  for (GradientName& product : products) product.gradient.clear();
+  Graph& graph = d.Begin(products, "_hvp");
+  // The Hessian is symmetric, so a second backward pass gives its product.
+  const Values gradients = DenseGradients(graph, result, variables);
+  return d.Finish(Differentiate(graph, gradients, vector, variables),
+                  variables);
 }
 
 }  // namespace doppio

@@ -1,3 +1,5 @@
+// Derivatives as transforms of a net. docs/derivatives.md is the guide.
+
 #ifndef DOPPIO_WORKSPACE_BACKWARD_H_
 #define DOPPIO_WORKSPACE_BACKWARD_H_
 
@@ -29,6 +31,37 @@ DOPPIO_EXPORT NetDef
 WithBackwardPass(const NetDef& net, const std::vector<GradientName>& of,
                  const std::vector<GradientName>& wrt,
                  const Registry& registry = DefaultRegistry());
+
+// The rest are like it, and may be applied to each other's results.
+
+// Each of `wrt` gets the whole Jacobian of the blob `of`, under the name given
+// or as X_grad. Its shape is that of `of`, followed by X's. It costs one
+// forward pass, and a backward pass for each element of `of`.
+DOPPIO_EXPORT NetDef WithJacobian(const NetDef& net, const std::string& of,
+                                  const std::vector<GradientName>& wrt,
+                                  const Registry& registry = DefaultRegistry());
+
+// A Jacobian-vector product. Each of `wrt` moves along a blob of its shape: the
+// one named, or X_tangent. Each of `of` gets the rate at which it then changes,
+// under the name given or as Y_tangent.
+DOPPIO_EXPORT NetDef
+WithForwardDerivative(const NetDef& net, const std::vector<GradientName>& of,
+                      const std::vector<GradientName>& wrt,
+                      const Registry& registry = DefaultRegistry());
+
+// Each of `wrt` gets the second derivatives of the sum of `of` by its own
+// elements, under the name given or as X_hessian. Its shape is X's twice.
+DOPPIO_EXPORT NetDef WithHessian(const NetDef& net, const std::string& of,
+                                 const std::vector<GradientName>& wrt,
+                                 const Registry& registry = DefaultRegistry());
+
+// The Hessian of the sum of `of` by all of `wrt` together, times a vector whose
+// parts are the blobs named, or X_tangent. The product's parts are X_hvp. The
+// Hessian is never formed.
+DOPPIO_EXPORT NetDef
+WithHessianVectorProduct(const NetDef& net, const std::string& of,
+                         const std::vector<GradientName>& wrt,
+                         const Registry& registry = DefaultRegistry());
 
 }  // namespace doppio
 

@@ -12,10 +12,10 @@
 #include "doppio/core/sys/file.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/proto/quiet.h"
+#include "doppio/workspace/executor/condition.h"
 #include "doppio/workspace/graph/graph.h"
 #include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/net.h"
-#include "doppio/workspace/operators/condition.h"
 
 namespace doppio {
 namespace {
@@ -82,7 +82,9 @@ class PlanRunner {
           Run(step.substep(i));
         }
         const std::string& stop = step.should_stop_blob();
-        if (workspace_.Has(stop) && IsTrue(workspace_, stop)) return;
+        if (workspace_.Has(stop) &&
+            executor::IsTrue(workspace_.GetBlob(stop), stop))
+          return;
       }
     }
   }

@@ -61,6 +61,8 @@ std::vector<std::string> Workspace::Names() const {
 }
 
 const Blob* Workspace::FindBlob(std::string_view name) const {
+  if (const auto link = links_.find(name); link != links_.end())
+    return link->second && !link->second->empty() ? link->second : nullptr;
   const auto found = blobs_.find(name);
   if (found != blobs_.end() && !found->second.empty()) return &found->second;
   return parent_ && !not_kept_.contains(name) ? parent_->FindBlob(name)
@@ -68,6 +70,8 @@ const Blob* Workspace::FindBlob(std::string_view name) const {
 }
 
 Blob& Workspace::MutableBlob(std::string_view name) {
+  if (const auto link = links_.find(name); link != links_.end())
+    return *link->second;
   auto found = blobs_.find(name);
   if (found == blobs_.end())
     found = blobs_.try_emplace(std::string(name)).first;

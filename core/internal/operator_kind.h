@@ -61,7 +61,9 @@ struct DOPPIO_EXPORT OperatorKind {
     return !overloads.empty() && overloads[0].signature.takes_random;
   }
   // Whether it has no Prepare, and exists only as its expansion.
-  bool is_composite() const { return !prepare && !run_on_blobs; }
+  bool is_composite() const {
+    return !prepare && !run_on_blobs && !schema.has_regions;
+  }
 
   Schema schema;
   std::vector<DType> types;  // All eight if it was registered with none.

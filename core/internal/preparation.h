@@ -9,6 +9,10 @@
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/shapes.h"
 
+namespace doppio {
+struct ControlFlow;
+}  // namespace doppio
+
 namespace doppio::internal {
 
 // Something that Shapes::Derive has asked for.
@@ -35,6 +39,8 @@ struct Preparation {
     std::optional<Tensor> value = {};
   };
 
+  static const Preparation& Of(const Shapes& shapes) { return shapes.call_; }
+
   // Picks the overload of Run, and calls the Prepare of `op`. Throws if no
   // overload takes these types.
   void Run(void* op);
@@ -47,6 +53,9 @@ struct Preparation {
   bool will_run = true;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+  // For a Scan: its body, and whether passes may rewrite that.
+  const ControlFlow* control = nullptr;
+  bool optimizes = false;
 
   // Left.
   const Overload* overload = nullptr;

@@ -16,6 +16,12 @@ struct RuleCall {
   Values outputs;
   const Arguments& args;
 
+  // What Builder::Scan does. Only the workspace knows how to make a body.
+  std::function<Values(const Values& carried, const Values& scanned,
+                       const Values& captured, const Builder::Step& step,
+                       bool reverse)>
+      scan = {};
+
   // Of Expand: what stands for each output, or nothing if it declines.
   Values results = {};
 

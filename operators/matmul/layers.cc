@@ -66,9 +66,16 @@ struct Layer {
         .Input("b", "[out]", dense ? unsigned{kOptional} : 0)
         .Output("Y", "[..., out]")
         .OnDevice()
-        .HasEpilogue({.bias = dense ? 2 : -1});
+        .HasEpilogue({.bias = dense ? 2 : -1})
+        .StacksAs(&Layer::ForStackedX);
     DescribeActivation(s, &activation);
     layout.Describe(s);
+  }
+
+  std::optional<Equivalent> ForStackedX(const Arguments& args,
+                                        std::span<const int> /*ranks*/) const {
+    return Equivalent{
+        "", layout.axis < 0 ? args : args.With({"axis", layout.axis + 1})};
   }
 
   void Prepare(Shapes& s) {

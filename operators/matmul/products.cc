@@ -52,13 +52,13 @@ struct Sides {
   }
 
   // Returns the shape of the batch of products.
-  Shape Prepare(const Shapes& s) {
-    a.Prepare(s.input(0), true);
-    b.Prepare(s.input(1), false);
+  Shape Prepare(const Shape& left, const Shape& right) {
+    a.Prepare(left, true);
+    b.Prepare(right, false);
     DOPPIO_ENFORCE(
         a.matrix.cols == b.matrix.rows,
-        "cannot multiply {}{} by {}{}: the inner extents are {} and {}",
-        s.input(0), a.flipped() ? " transposed" : "", s.input(1),
+        "cannot multiply {}{} by {}{}: the inner extents are {} and {}", left,
+        a.flipped() ? " transposed" : "", right,
         b.flipped() ? " transposed" : "", a.matrix.cols, b.matrix.rows);
     return Broadcast(a.batch, b.batch)
         .Append(a.matrix.rows)
@@ -96,7 +96,8 @@ struct MatMul {
         .Output("Y", batched ? "[..., m, n]" : "[m, n]")
         .Aggregates(Aggregation::kSum)
         .OnDevice()
-        .FusesAs(&MatMul::AsDense);
+        .FusesAs(&MatMul::AsDense)
+        .StacksAs(&MatMul::ForStackedA);
     sides.DescribeTransposes(s);
     if (!batched) return sides.DescribeAxes(s);
     s.Arg("adj_a", &sides.a.adjoint, "Whether to transpose and conjugate A.")
@@ -116,8 +117,22 @@ struct MatMul {
     return Equivalent{"Dense", {}};
   }
 
+  std::optional<Equivalent> ForStackedA(const Arguments& args,
+                                        std::span<const int> ranks) const {
+    const Side &a = sides.a, &b = sides.b;
+    if (ranks[1] != 2) return std::nullopt;
+    if (batched) {
+      // Stacked vectors would be taken for one matrix, and transposed.
+      if (ranks[0] == 1 && a.flipped()) return std::nullopt;
+      return Equivalent{"", args};
+    }
+    if (ranks[0] != 2 || a.axis != 1 || b.axis != 1) return std::nullopt;
+    return Equivalent{"BatchMatMul",
+                      {{"trans_a", a.trans}, {"trans_b", b.trans}}};
+  }
+
   void Prepare(Shapes& s) {
-    const Shape full = sides.Prepare(s);
+    const Shape full = sides.Prepare(s.input(0), s.input(1));
     Side &a = sides.a, &b = sides.b;
     Shape y = b.is_vector ? full.Without(-1) : full;
     if (a.is_vector && y.rank() > 1) y = y.Without(b.is_vector ? -1 : -2);
@@ -273,10 +288,13 @@ struct AsMatrices {
     sides.DescribeAxes(s);
   }
 
-  void Prepare(Shapes& s) {
-    s.SetOutputView(2, 2, sides.Prepare(s));
-    s.SetOutputView(0, 0, sides.a.batch.Concat(sides.a.matrix.stored()));
-    s.SetOutputView(1, 1, sides.b.batch.Concat(sides.b.matrix.stored()));
+  // Apart, so that each is read only if its own result is.
+  void Expand(Builder& b) const {
+    for (const int i : {0, 1, 2}) {
+      if (!b.has_output(i)) continue;
+      b.SetOutput(i, b.Op("AsMatrix", {b.input(i), b.input(0), b.input(1)},
+                          b.args().With({"which", i})));
+    }
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -288,12 +306,60 @@ struct AsMatrices {
   }
 };
 
+struct AsMatrix {
+  Sides sides;
+  int64_t which = 0;
+
+  void Describe(Schema& s) {
+    s.Doc("One of the results of AsMatrices. It costs nothing.")
+        .Input("X", "A, B or their product.")
+        .Input("A", "Only its shape matters.", kShapeOnly)
+        .Input("B", "Likewise.", kShapeOnly)
+        .Output("X_matrices")
+        .Arg("which", &which, "0 if X is A, 1 if it is B, and 2 otherwise.")
+        .Reshapes();
+    sides.DescribeTransposes(s);
+    sides.DescribeAxes(s);
+  }
+
+  Shape ShapeFor(const Shape& a, const Shape& b) const {
+    Sides read = sides;
+    const Shape product = read.Prepare(a, b);
+    if (which != 0 && which != 1) return product;
+    const Side& side = which == 0 ? read.a : read.b;
+    return side.batch.Concat(side.matrix.stored());
+  }
+
+  void Prepare(Shapes& s) const {
+    s.SetOutputView(0, 0, ShapeFor(s.input(1), s.input(2)));
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(0, g.Op("ResizeLike", {g.output_grad(0), g.input(0)}));
+  }
+
+  template <class T>
+  void Reference(In<T> x, AnyIn a, AnyIn b, Result<T> y) const {
+    y.Resize(ShapeFor(a.shape(), b.shape()));
+    std::copy_n(x.data(), x.size(), y.data());
+  }
+
+  void Examples(Samples& s) const {
+    const Sample a = Given({2}, {1, 2}), b = Normal({3, 2, 1});
+    s.Add("a vector on the left", {a, a, b}).Gives({Given({1, 2}, {1, 2})});
+    s.Add("a vector on the right", {a, Normal({3, 2}), a}, {{"which", 1}})
+        .Gives({Given({2, 1}, {1, 2})});
+    s.Add("the product", {Normal({3, 1}), a, b}, {{"which", 2}});
+  }
+};
+
 }  // namespace
 
 void RegisterProducts(Registry& r) {
   r.AddRealAndComplex<MatMul>("MatMul", {false, {{1}, {1}}});
   r.AddRealAndComplex<MatMul>("BatchMatMul", {true});
   r.AddRealAndComplex<AsMatrices>("AsMatrices");
+  r.AddRealAndComplex<AsMatrix>("AsMatrix");
 }
 
 }  // namespace doppio::matmul

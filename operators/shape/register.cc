@@ -3,6 +3,7 @@
 namespace doppio {
 namespace shape {
 void RegisterConcat(Registry& r);
+void RegisterRowBlocks(Registry& r);
 void RegisterSlices(Registry& r);
 void RegisterTiles(Registry& r);
 void RegisterTransposes(Registry& r);
@@ -11,6 +12,7 @@ void RegisterViews(Registry& r);
 
 void RegisterShape(Registry& r) {
   shape::RegisterConcat(r);
+  shape::RegisterRowBlocks(r);
   shape::RegisterSlices(r);
   shape::RegisterTiles(r);
   shape::RegisterTransposes(r);

@@ -9,7 +9,7 @@
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/workspace/backward.h"
 #include "doppio/workspace/graph/analysis.h"
-#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/graph/region.h"
 
 namespace doppio::check {
 namespace {
@@ -50,10 +50,46 @@ struct Uses {
   bool hermitian_itself = false, hermitian_later = false;
 };
 
+void Merge(const Uses& from, Uses& into) {
+  into.differentiable |= from.differentiable;
+  into.stopped |= from.stopped;
+  into.hermitian_itself |= from.hermitian_itself;
+  into.hermitian_later |= from.hermitian_later;
+}
+
+void AddUses(const Graph& graph, std::vector<Uses>& all);
+
+// What a step does with a carried value, it does with the last step's result.
+void AddUsesInRegions(const Node& node, std::vector<Uses>& all) {
+  const ControlFlow& flow = *node.control;
+  for (const Region& region : flow.regions) {
+    std::vector<Uses> inside(region.graph.num_values());
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!region.outputs[i] || !node.outputs[i]) continue;
+      Uses later = all[node.outputs[i].id];
+      later.differentiable = true;
+      Merge(later, inside[region.outputs[i].id]);
+    }
+    for (int round = 0; round <= flow.num_carried; ++round) {
+      AddUses(region.graph, inside);
+      for (int i = 0; i < flow.num_carried; ++i)
+        Merge(inside[region.inputs[i].id], inside[region.outputs[i].id]);
+    }
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!node.inputs[i]) continue;
+      Merge(inside[region.inputs[i].id], all[node.inputs[i].id]);
+      all[node.inputs[i].id].differentiable |= i < flow.num_carried;
+    }
+  }
+}
+
 // By value. Each inherits from the results that its gradient comes through.
-std::vector<Uses> UsesOf(const Graph& graph) {
-  std::vector<Uses> all(graph.num_values());
+void AddUses(const Graph& graph, std::vector<Uses>& all) {
   for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (node.control) {
+      AddUsesInRegions(node, all);
+      continue;
+    }
     const Schema& schema = node.kind->schema;
     Uses later;
     bool gives_floats = false;
@@ -76,7 +112,6 @@ std::vector<Uses> UsesOf(const Graph& graph) {
           port.Is(kHermitian) || (flows && later.hermitian_later);
     }
   }
-  return all;
 }
 
 // Gives names that no blob of a subject has.
@@ -146,7 +181,8 @@ Derivative DerivativeOf(const Subject& subject, const Tensors& outputs) {
   Derivative derivative;
   const Graph graph = ToGraph(*subject.net, *subject.registry);
   const std::vector<int> producers = Producers(graph);
-  const std::vector<Uses> all_uses = UsesOf(graph);
+  std::vector<Uses> all_uses(graph.num_values());
+  AddUses(graph, all_uses);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Value value = graph.Last(subject.output_names[i]);
     if (!IsFloat(outputs[i].dtype()) || !value || producers[value.id] < 0) {

@@ -221,7 +221,8 @@ void JudgeCompleteness(const OperatorKind& kind, Examination& examination) {
     if (kind.schema.doc.empty()) missing.emplace_back("no doc");
     if (!kind.run_on_blobs) {
       if (!kind.examples) missing.emplace_back("no examples");
-      if (kind.references.empty()) missing.emplace_back("no reference");
+      if (kind.references.empty() && !kind.schema.has_regions)
+        missing.emplace_back("no reference");
     }
   }
   if (missing.empty()) {

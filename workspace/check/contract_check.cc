@@ -307,7 +307,8 @@ void CheckContract(const Trial& trial, const CheckOptions& options,
   }
   // Making the net checks the ports, which a direct call takes for granted.
   const Function run = Runner(trial.subject);
-  if (trial.kind->prepare) {
+  // A body exists only within a net.
+  if (trial.kind->prepare && !trial.kind->schema.has_regions) {
     ExpectShapeRule(trial);
     for (const Device* device : options.devices) {
       if (!device->is_host()) continue;

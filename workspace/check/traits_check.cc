@@ -63,6 +63,23 @@ void ExpectEpilogue(const Trial& trial, const TensorType& y) {
   }
 }
 
+// The operator as the body of a Scan, over two rows like its first input.
+void ExpectStacks(const Trial& trial) {
+  Subject subject = trial.subject;
+  const Tensor& row = subject.inputs[0];
+  if (!subject.registry->Find("Scan") || row.shape().rank() == Shape::kMaxRank)
+    return;
+  Tensor rows = Draw({Normal(Shape{2}.Concat(row.shape()))}, row.dtype(), 0)[0];
+  subject.inputs[0] = std::move(rows);
+  auto body = std::make_shared<NetDef>(*subject.net);
+  body->add_external_input(subject.input_names[0]);
+  body->add_external_output(subject.output_names[0]);
+  subject.net = std::make_shared<NetDef>(MakeNet({MakeOperator(
+      "Scan", {subject.input_names[0]}, subject.output_names,
+      {{"body", std::shared_ptr<const NetDef>(std::move(body))}})}));
+  ExpectSameWithPasses(subject, "for a stack of first inputs");
+}
+
 }  // namespace
 
 void CheckTraits(const Trial& trial, const Tensors& outputs) {
@@ -73,6 +90,7 @@ void CheckTraits(const Trial& trial, const Tensors& outputs) {
                        !IsComplex(outputs[0].dtype());
   if ((schema.epilogue || schema.fused_form) && is_real)
     ExpectEpilogue(trial, outputs[0].type());
+  if (schema.stacked_form && is_real) ExpectStacks(trial);
 }
 
 }  // namespace doppio::check

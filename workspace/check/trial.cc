@@ -8,6 +8,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/check/region_reference.h"
 
 namespace doppio::check {
 namespace {
@@ -36,6 +37,11 @@ std::vector<int> NameAfterPorts(
 }
 
 }  // namespace
+
+bool Trial::has_reference() const {
+  if (reference || !kind) return static_cast<bool>(reference);
+  return kind->schema.has_regions ? HasBodies(args) : !kind->references.empty();
+}
 
 std::string Trial::ToString() const {
   if (!kind) return fmt::format("seed {}", seed);
@@ -94,6 +100,10 @@ Function ReferenceOf(const Trial& trial) {
       operands.push_back(at < 0 ? nullptr : &inputs[at]);
     }
     Tensors all = InContext("the reference", [&] {
+      if (trial.kind->schema.has_regions) {
+        return RunRegionsPlainly(*trial.subject.registry, *trial.kind,
+                                 trial.args, operands);
+      }
       return trial.kind->RunReference(trial.args, trial.type, operands,
                                       static_cast<int>(trial.output_at.size()),
                                       RandomFor(0, 0, 0));

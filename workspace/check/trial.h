@@ -18,9 +18,7 @@ namespace doppio::check {
 struct Trial {
   // For messages: example "matrix", X float32 [2, 3], axis=1.
   std::string ToString() const;
-  bool has_reference() const {
-    return reference || (kind && !kind->references.empty());
-  }
+  bool has_reference() const;
 
   Subject subject;
   int64_t seed = 0;

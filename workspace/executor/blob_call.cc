@@ -3,52 +3,80 @@
 #include <chrono>
 
 #include "doppio/core/error.h"
+#include "doppio/proto/doppio.pb.h"
 
 namespace doppio::executor {
 
-BlobCall::BlobCall(const Stage& stage)
+BlobCall::BlobCall(const Stage& stage, const NetOptions& options,
+                   Workspace& workspace, std::deque<Blob>& own_blobs)
     : graph_(stage.graph),
       node_(graph_.nodes[0]),
-      op_(node_.kind->Create(node_.args)),
-      inputs_(node_.inputs.size()),
-      outputs_(node_.outputs.size()) {
-  const auto name_of = [&](Value value) {
-    DOPPIO_ENFORCE(
-        !value || !graph_.names[value.id].empty(),
-        "{}: it works on blobs, so it cannot be part of an expansion",
-        graph_.Place(node_));
-    return value ? graph_.names[value.id] : "";
+      workspace_(workspace),
+      context_{options.device ? options.device : &CpuDevice(), options.threads},
+      op_(node_.kind->Create(node_.args)) {
+  DOPPIO_ENFORCE(node_.control || node_.is_original,
+                 "{}: it works on blobs, so it cannot be part of an expansion",
+                 graph_.Place(node_));
+  std::vector<Blob*> own(graph_.num_values());
+  const auto find_own = [&](const auto& ports) {
+    for (const auto& port : ports) {
+      if (port.own_blob == Stage::kByName) continue;
+      while (std::ssize(own_blobs) <= port.own_blob) own_blobs.emplace_back();
+      own[port.value.id] = &own_blobs[port.own_blob];
+    }
   };
-  for (const Value input : node_.inputs) input_names_.push_back(name_of(input));
-  for (const Value output : node_.outputs)
-    output_names_.push_back(name_of(output));
+  find_own(stage.inputs);
+  find_own(stage.outputs);
+  const auto bind = [&](const Values& ports, const auto& written, auto& blobs,
+                        std::vector<std::string>& names,
+                        std::vector<int>& named) {
+    for (int i = 0; i < std::ssize(ports); ++i) {
+      const Value port = ports[i];
+      blobs.push_back(port ? own[port.id] : nullptr);
+      if (port && !own[port.id]) named.push_back(i);
+      names.push_back(i < written.size() ? written[i]
+                      : port             ? graph_.names[port.id]
+                                         : "");
+    }
+  };
+  const OperatorDef& def = node_.is_original ? graph_.source->op(node_.origin)
+                                             : OperatorDef::default_instance();
+  bind(node_.inputs, def.input(), inputs_, input_names_, named_inputs_);
+  bind(node_.outputs, def.output(), outputs_, output_names_, named_outputs_);
+  if (!node_.control) return;
+  regions_ = std::make_unique<RegionCall>(
+      stage, workspace,
+      NetOptions{{}, context_.device, options.threads, options.optimize});
 }
 
-void BlobCall::Run(Workspace& workspace, const NetOptions& options,
-                   std::vector<StepProfile>* profile) {
-  const auto start = std::chrono::steady_clock::now();
-  const Context context = {options.device ? options.device : &CpuDevice(),
-                           options.threads};
+void BlobCall::FindBlobs() {
+  for (const int i : named_inputs_)
+    inputs_[i] = &workspace_.GetBlob(graph_.names[node_.inputs[i].id]);
+  for (const int i : named_outputs_)
+    outputs_[i] = &workspace_.MutableBlob(graph_.names[node_.outputs[i].id]);
+}
+
+void BlobCall::Run(Workspace& home, std::vector<StepProfile>* profile) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = profile ? Clock::now() : Clock::time_point();
+  const BlobOperands operands = {context_, &home,        inputs_,
+                                 outputs_, input_names_, output_names_};
   try {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const std::string& name = input_names_[i];
-      if (!name.empty()) inputs_[i] = &workspace.GetBlob(name);
+    FindBlobs();
+    if (regions_) {
+      regions_->Run(operands, profile);
+    } else {
+      node_.kind->run_on_blobs(op_.get(), operands);
     }
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const std::string& name = output_names_[i];
-      if (!name.empty()) outputs_[i] = &workspace.MutableBlob(name);
-    }
-    node_.kind->run_on_blobs(op_.get(), {context, &workspace, inputs_, outputs_,
-                                         input_names_, output_names_});
   } catch (Error& error) {
     error.AddContext(graph_.Place(node_));
     throw;
   }
-  if (!profile) return;
-  const std::chrono::duration<double, std::nano> time =
-      std::chrono::steady_clock::now() - start;
+  // A branch has added its own steps.
+  if (!profile || (regions_ && !node_.control->is_loop())) return;
+  const std::chrono::duration<double, std::nano> time = Clock::now() - start;
   profile->push_back(
-      {node_.type(), graph_.Place(node_), context.device->name, time.count()});
+      {node_.type(), graph_.Place(node_), context_.device->name, time.count()});
 }
 
 }  // namespace doppio::executor

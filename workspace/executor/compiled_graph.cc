@@ -31,8 +31,8 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
                    graph_.Place(node));
   }
   DropKnownNodes();
+  RemoveDeadNodes(graph_, stage.results(), Edges::kElements);
   if (options.optimize) {
-    RemoveDeadNodes(graph_, stage.results(), Edges::kElements);
     passes::Rewriter rewriter(graph_, inference_, program_, stage.results());
     for (const passes::Pass& pass : passes::kPasses) {
       if (rewriter.Run(pass.run))
@@ -44,7 +44,7 @@ CompiledGraph::CompiledGraph(const Stage& stage, InputBlobs inputs,
       constants.Fold(ConstantCache::Nodes::kOfWeights, ConstantPart(inference_),
                      program_, program_.prepared(), inference_);
   std::erase_if(graph_.nodes, [&](const Node& node) {
-    return !node.schema().has_effects &&
+    return !node.has_effects() &&
            std::ranges::all_of(node.outputs, [&](Value v) {
              return !v || (inference_[v].folds && !inference_[v].varies);
            });
@@ -81,13 +81,14 @@ void CompiledGraph::SetInputs(InputBlobs inputs, Inference& inference) const {
     } else {
       inference.SetInput(input.value, inputs[i]->tensor().type());
     }
+    if (input.is_steady) inference.SetSteady(input.value);
   }
 }
 
 // Inference alone gives the elements of their outputs, in every plan.
 void CompiledGraph::DropKnownNodes() {
   std::erase_if(graph_.nodes, [&](const Node& node) {
-    return !node.schema().has_effects &&
+    return !node.has_effects() &&
            std::ranges::all_of(node.outputs, [&](Value v) {
              return !v || (inference_[v].folds && inference_[v].blob);
            });

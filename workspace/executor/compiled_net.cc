@@ -16,15 +16,14 @@
 namespace doppio::executor {
 namespace {
 
-// Such as a Load of whatever its file holds.
 bool MayWriteAnything(const Node& node) {
-  return node.kind && node.kind->run_on_blobs && node.outputs.empty();
+  return node.kind && node.may_write_any_blob();
 }
 
 // Such as EnforceFinite: its only effect is that it may refuse the run.
 bool IsCheck(const Node& node) {
   const Schema& schema = node.kind->schema;
-  return schema.has_effects && !node.kind->run_on_blobs &&
+  return node.has_effects() && !node.works_on_blobs() &&
          std::ranges::all_of(schema.outputs, [](const Port& port) {
            return port.Is(kOptional);
          });
@@ -33,10 +32,12 @@ bool IsCheck(const Node& node) {
 void NumberRandomNodes(Graph& graph) {
   uint64_t count = 0;
   for (Node& node : graph.nodes) {
-    if (!node.kind->is_random()) continue;
-    const DeviceOption& own = graph.source->op(node.origin).device_option();
+    if (!node.is_random()) continue;
+    const NetDef& net = *graph.source;
+    const bool has_own = node.origin >= 0 &&
+                         net.op(node.origin).device_option().has_random_seed();
     const uint64_t seed =
-        (own.has_random_seed() ? own : graph.source->device_option())
+        (has_own ? net.op(node.origin).device_option() : net.device_option())
             .random_seed();
     node.random_stream = seed << 32 | count++;
   }
@@ -54,20 +55,54 @@ CompiledNet::CompiledNet(const Workspace& workspace, const NetDef& def,
   if (options_.threads == 0) options_.threads = AvailableThreads();
   Mistakes mistakes;
   graph_ = ToGraph(def, workspace.registry(), mistakes);
-  const Values results = Results(workspace, mistakes);
+  Values unkept;
+  const Values results = Results(workspace, unkept, mistakes);
   if (!mistakes.empty()) {
     // Blobs may be fed until the first run, but the message should be whole.
     FindRequirements();
     AddMissingInputs(workspace, true, mistakes);
     mistakes.ThrowIfAny();
   }
+  Simplify(results);
+  FindUnkeptNames(unkept);
+  CutUp(results, {});
+}
+
+CompiledNet::CompiledNet(Graph graph, const Values& results,
+                         const Values& steady, NetOptions options,
+                         std::shared_ptr<ConstantCache> constants)
+    : options_(std::move(options)),
+      constants_(std::move(constants)),
+      graph_(std::move(graph)) {
+  Simplify(results);
+  CutUp(results, steady);
+}
+
+void CompiledNet::Simplify(const Values& results) {
   ExpandComposites(graph_);
   NumberRandomNodes(graph_);
   RemoveDeadNodes(graph_, results);
+  if (options_.optimize) passes::LiftLoopInvariants(graph_);
+}
+
+// What an operator on blobs writes stays in the workspace.
+void CompiledNet::FindUnkeptNames(const Values& unkept) {
+  std::vector<bool> stays(graph_.num_values());
+  for (const Node& node : graph_.nodes) {
+    if (!node.works_on_blobs()) continue;
+    for (const Value output : node.outputs) {
+      if (output) stays[output.id] = true;
+    }
+  }
+  for (const Value value : unkept) {
+    if (!stays[value.id]) unkept_names_.push_back(graph_.names[value.id]);
+  }
+}
+
+void CompiledNet::CutUp(const Values& results, const Values& steady) {
   FindRequirements();
-  is_random_ = std::ranges::any_of(
-      graph_.nodes, [](const Node& node) { return node.kind->is_random(); });
-  stages_ = CutIntoStages(graph_, results);
+  is_random_ = std::ranges::any_of(graph_.nodes, &Node::is_random);
+  stages_ = CutIntoStages(graph_, results, steady);
   for (Stage& stage : stages_) {
     if (!options_.optimize || stage.works_on_blobs()) continue;
     passes::MergeCommonSubexpressions(stage.graph, stage.results());
@@ -77,7 +112,8 @@ CompiledNet::CompiledNet(const Workspace& workspace, const NetDef& def,
   compiled_.resize(stages_.size());
 }
 
-Values CompiledNet::Results(const Workspace& workspace, Mistakes& mistakes) {
+Values CompiledNet::Results(const Workspace& workspace, Values& unkept,
+                            Mistakes& mistakes) const {
   const NetDef& def = *graph_.source;
   std::vector<std::string> wanted = options_.outputs;
   if (wanted.empty()) {
@@ -102,8 +138,8 @@ Values CompiledNet::Results(const Workspace& workspace, Mistakes& mistakes) {
       const std::string& name = graph_.names[output.id];
       if (kept.empty() || kept.contains(name) || graph_.Fed(name)) {
         results.push_back(output);
-      } else if (node.kind && !node.kind->run_on_blobs) {
-        unkept_names_.push_back(name);
+      } else {
+        unkept.push_back(output);
       }
     }
   }

@@ -19,6 +19,10 @@ class CompiledNet {
   // run in `workspace` or in children of it.
   CompiledNet(const Workspace& workspace, const NetDef& def,
               NetOptions options);
+  // For a region, whose fed values and results are named. `steady` are the
+  // inputs that stay the same over many runs.
+  CompiledNet(Graph graph, const Values& results, const Values& steady,
+              NetOptions options, std::shared_ptr<ConstantCache> constants);
 
   // Compiles the stage if nothing so far serves these inputs. Throws if the
   // stage refuses them.
@@ -47,7 +51,11 @@ class CompiledNet {
     int origin;
   };
 
-  Values Results(const Workspace& workspace, Mistakes& mistakes);
+  Values Results(const Workspace& workspace, Values& unkept,
+                 Mistakes& mistakes) const;
+  void Simplify(const Values& results);
+  void FindUnkeptNames(const Values& unkept);
+  void CutUp(const Values& results, const Values& steady);
   void FindRequirements();
   void AddMissingInputs(const Workspace& workspace, bool declared_will_come,
                         Mistakes& mistakes) const;

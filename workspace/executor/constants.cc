@@ -257,9 +257,9 @@ std::shared_ptr<ConstantCache::Entry> ConstantCache::Find(
   std::weak_ptr<Entry>& known = entries_[std::move(key)];
   std::shared_ptr<Entry> entry = known.lock();
   // The key holds only a hash of the arguments.
-  if (!entry || entry->args != op.args) {
+  if (!entry || entry->args != op.args || entry->control != op.control) {
     known = entry = std::make_shared<Entry>(
-        Entry{++num_entries_, op.args,
+        Entry{++num_entries_, op.args, op.control,
               std::vector<std::weak_ptr<const Blob>>(op.wanted.size())});
   }
   return entry;

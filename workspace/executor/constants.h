@@ -53,6 +53,7 @@ class ConstantCache {
   struct Entry {
     uint64_t serial;  // Later keys name it so, since an address may come again.
     Arguments args;
+    std::shared_ptr<const ControlFlow> control;
     std::vector<std::weak_ptr<const Blob>> outputs;
   };
 

@@ -8,13 +8,17 @@
 
 namespace doppio::executor {
 
-Session::Session(std::shared_ptr<const CompiledNet> net, Workspace& workspace)
-    : net_(std::move(net)), workspace_(workspace) {
+Session::Session(std::shared_ptr<const CompiledNet> net, Workspace& workspace,
+                 Workspace* home)
+    : net_(std::move(net)),
+      workspace_(workspace),
+      home_(home ? *home : workspace) {
   for (int i = 0; i < std::ssize(net_->stages()); ++i) {
     const Stage& stage = net_->stages()[i];
     Part& part = parts_.emplace_back(Part{.last_reads = &stage.last_reads});
     if (stage.works_on_blobs()) {
-      part.call = std::make_unique<BlobCall>(stage);
+      part.call = std::make_unique<BlobCall>(stage, net_->options(), workspace,
+                                             own_blobs_);
     } else {
       part.stage = std::make_unique<BoundStage>(*net_, i, workspace, own_blobs_,
                                                 memory_);
@@ -56,7 +60,7 @@ void Session::DiscardUnkept() {
     Part& part, const int64_t* random, std::vector<StepProfile>* profile) {
   bool has_planned = false;
   if (part.call) {
-    part.call->Run(workspace_, net_->options(), profile);
+    part.call->Run(home_, profile);
   } else {
     if (part.generation != workspace_.generation()) [[unlikely]] {
       part.stage->NoticeNewBlobs();

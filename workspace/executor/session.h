@@ -16,8 +16,10 @@ namespace doppio::executor {
 // blobs of its workspace. For one thread at a time.
 class Session {
  public:
-  // The workspace must outlive it.
-  Session(std::shared_ptr<const CompiledNet> net, Workspace& workspace);
+  // The workspace must outlive it. For a region, so must `home`: that of the
+  // outermost net, where an operator writes the blobs that it does not name.
+  Session(std::shared_ptr<const CompiledNet> net, Workspace& workspace,
+          Workspace* home = nullptr);
 
   void Run(std::vector<StepProfile>* profile = nullptr);
   int64_t arena_bytes() const;
@@ -39,6 +41,7 @@ class Session {
 
   std::shared_ptr<const CompiledNet> net_;
   Workspace& workspace_;
+  Workspace& home_;
   SessionMemory memory_;
   StateBackup backup_;
   std::deque<Blob> own_blobs_;

@@ -11,34 +11,35 @@ namespace doppio::executor {
 namespace {
 
 // By node.
-std::vector<int> StageNumbers(const Graph& graph) {
+std::vector<int> StageNumbers(const Graph& graph,
+                              const std::vector<bool>& is_steady) {
   std::vector<int> numbers, written_in(graph.num_values(), -1);
   std::vector<bool> is_static(graph.num_values());
   int stage = -1;
   bool open = false;
   for (const Node& node : graph.nodes) {
-    const Schema& schema = node.kind->schema;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
-      if (input && schema.input(i).Is(kValue) &&
-          written_in[input.id] == stage && !is_static[input.id]) {
+      if (input && node.InputIs(i, kValue) && written_in[input.id] == stage &&
+          !is_static[input.id]) {
         open = false;
       }
     }
-    if (!open || node.kind->run_on_blobs) ++stage;
-    open = !node.kind->run_on_blobs;
+    if (!open || node.works_on_blobs()) ++stage;
+    open = !node.works_on_blobs();
     numbers.push_back(stage);
-    bool all_static = !node.kind->is_random() && !schema.has_effects;
+    bool all_static = node.is_pure();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
-      all_static &= !input || schema.input(i).Is(kShapeOnly) ||
+      all_static &= !node.Reads(i) || is_steady[input.id] ||
                     (written_in[input.id] == stage && is_static[input.id]);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const Value output = node.outputs[i];
       if (!output) continue;
       written_in[output.id] = stage;
-      is_static[output.id] = all_static || schema.output(i).Is(kShapeOnly);
+      is_static[output.id] =
+          all_static || (open && node.schema().output(i).Is(kShapeOnly));
     }
   }
   return numbers;
@@ -46,10 +47,13 @@ std::vector<int> StageNumbers(const Graph& graph) {
 
 // How a value that a stage writes reaches those that need it later.
 struct Passage {
-  bool is_stored() const { return is_result || last_reader >= 0; }
+  bool is_stored() const {
+    return is_result || is_written_whole || last_reader >= 0;
+  }
 
   bool is_result = false;
-  int last_reader = -1;  // The last other stage that reads it.
+  bool is_written_whole = false;  // By an operator on blobs.
+  int last_reader = -1;           // The last other stage that reads it.
   // Whether it must be in the workspace, and not in a blob of the net's own.
   bool by_name = false;
   // Whether its tensor can serve others once it has been read.
@@ -63,10 +67,18 @@ std::vector<Passage> Passages(const Graph& graph,
                               const std::vector<int>& producers,
                               const Values& results) {
   std::vector<Passage> passages(graph.num_values());
-  for (const Value result : results) passages[result.id] = {true, -1, true};
+  for (const Value result : results)
+    passages[result.id] = {.is_result = true, .by_name = true};
   int last_call = -1;  // The last node so far that works on blobs.
   for (int n = 0; n < std::ssize(stages); ++n) {
-    if (graph.nodes[n].kind->run_on_blobs) last_call = n;
+    if (graph.nodes[n].works_on_blobs()) {
+      last_call = n;
+      for (const Value output : graph.nodes[n].outputs) {
+        if (!output) continue;
+        passages[output.id].is_written_whole = true;
+        passages[output.id].by_name = !graph.names[output.id].empty();
+      }
+    }
     for (const Value input : graph.nodes[n].inputs) {
       const int producer = input ? producers[input.id] : -1;
       if (producer < 0 || stages[producer] == stages[n]) continue;
@@ -90,7 +102,7 @@ std::vector<Passage> Passages(const Graph& graph,
   int num_own_blobs = 0;
   for (int id = 0; id < graph.num_values(); ++id) {
     Passage& passage = passages[id];
-    passage.is_temporary = !passage.is_result &&
+    passage.is_temporary = !passage.is_result && !passage.is_written_whole &&
                            (!passage.by_name || versions[graph.names[id]] == 1);
     if (passage.is_stored() && !passage.by_name)
       passage.own_blob = num_own_blobs++;
@@ -142,8 +154,11 @@ void Stage::DropUnusedValues() {
   for (Output& output : outputs) renumber(output.value);
 }
 
-std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
-  const std::vector<int> numbers = StageNumbers(graph),
+std::vector<Stage> CutIntoStages(Graph& graph, const Values& results,
+                                 const Values& steady) {
+  std::vector<bool> is_steady(graph.num_values());
+  for (const Value input : steady) is_steady[input.id] = true;
+  const std::vector<int> numbers = StageNumbers(graph, is_steady),
                          producers = Producers(graph);
   const std::vector<Passage> passages =
       Passages(graph, numbers, producers, results);
@@ -164,19 +179,19 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results) {
         here = stage.graph.NewValue(name);
         stage.inputs.push_back(
             {here, passages[input.id].own_blob,
-             producers[input.id] < 0 && graph.Last(name) == input});
+             producers[input.id] < 0 && graph.Last(name) == input, false,
+             is_steady[input.id]});
       }
       input = here;
     }
     for (Value& output : node.outputs) {
       if (!output) continue;
       const Passage& passage = passages[output.id];
-      const bool is_named = passage.by_name || node.kind->run_on_blobs;
       const Value here =
-          stage.graph.NewValue(is_named ? graph.names[output.id] : "");
+          stage.graph.NewValue(passage.by_name ? graph.names[output.id] : "");
       local[output.id] = {number, here};
       output = here;
-      if (node.kind->run_on_blobs || !passage.is_stored()) continue;
+      if (!passage.is_stored()) continue;
       if (passage.is_temporary) {
         stages[passage.last_reader].last_reads.push_back(
             {number, static_cast<int>(stage.outputs.size())});

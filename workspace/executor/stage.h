@@ -22,6 +22,7 @@ struct Stage {
     bool is_read_only = false;
     // Whether a shape rule reads its elements.
     bool decides_shapes = false;
+    bool is_steady = false;  // As in ValueInfo.
   };
   struct Output {
     Value value;
@@ -37,9 +38,7 @@ struct Stage {
     int stage, output;
   };
 
-  bool works_on_blobs() const {
-    return graph.nodes[0].kind->run_on_blobs != nullptr;
-  }
+  bool works_on_blobs() const { return graph.nodes[0].works_on_blobs(); }
   Values results() const;
   // Numbers the values afresh. Each plan has a table by value.
   void DropUnusedValues();
@@ -53,8 +52,10 @@ struct Stage {
 };
 
 // A new stage begins around an operator on blobs, and where a shape rule needs
-// a value that the stage so far computes from data. It takes the graph's nodes.
-std::vector<Stage> CutIntoStages(Graph& graph, const Values& results);
+// a value that the stage so far computes from data. `steady` inputs do not
+// count as data. It takes the graph's nodes.
+std::vector<Stage> CutIntoStages(Graph& graph, const Values& results,
+                                 const Values& steady = {});
 
 }  // namespace doppio::executor
 

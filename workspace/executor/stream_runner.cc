@@ -17,7 +17,7 @@ bool VariesByRun(const Plan& plan, const Plan::Step& step) {
   }
   const Node& node = *step.node;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Port& port = node.kind->schema.input(i);
+    const Port& port = node.schema().input(i);
     if (node.Reads(i) && port.Is(kOnHost) && !port.Is(kValue)) return true;
   }
   return node.kind->is_random();

@@ -1,13 +1,30 @@
 #include "doppio/workspace/graph/analysis.h"
 
 #include <algorithm>
+#include <ranges>
+
+#include "doppio/workspace/graph/region.h"
 
 namespace doppio {
 namespace {
 
-bool Connects(const Port& port, Edges edges) {
-  return edges == Edges::kAll ||
-         !port.Is(edges == Edges::kElements ? kShapeOnly : kNoGradient);
+// The flags of a port that does not count.
+unsigned Barrier(Edges edges) {
+  return edges == Edges::kElements ? kShapeOnly : kNoGradient;
+}
+
+std::vector<bool> FlagsOf(const Values& ports,
+                          const std::vector<bool>& marked) {
+  std::vector<bool> flags;
+  for (const Value port : ports) flags.push_back(port && marked[port.id]);
+  return flags;
+}
+
+void Mark(const Values& ports, const std::vector<bool>& flags,
+          std::vector<bool>& marked) {
+  for (const Value port : Selected(ports, flags)) {
+    if (port) marked[port.id] = true;
+  }
 }
 
 std::vector<bool> Marked(const Graph& graph, const Values& values) {
@@ -23,7 +40,7 @@ template <class Visit>
 void ForInputs(const Node& node, Edges edges, Visit visit) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] &&
-        (edges == Edges::kAll || Connects(node.schema().input(i), edges)))
+        (edges == Edges::kAll || !node.InputIs(i, Barrier(edges))))
       visit(node.inputs[i].id);
   }
 }
@@ -31,20 +48,28 @@ template <class Visit>
 void ForOutputs(const Node& node, Edges edges, Visit visit) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] &&
-        (edges == Edges::kAll || Connects(node.schema().output(i), edges)))
+        (edges == Edges::kAll || node.schema().outputs.empty() ||
+         !node.schema().output(i).Is(Barrier(edges))))
       visit(node.outputs[i].id);
   }
 }
 
-std::vector<bool> MarkBackwards(const Graph& graph, const Values& values,
-                                Edges outputs, Edges inputs) {
-  std::vector<bool> marked = Marked(graph, values);
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    bool any = false;
-    ForOutputs(*node, outputs, [&](int id) { any |= marked[id]; });
-    if (any) ForInputs(*node, inputs, [&](int id) { marked[id] = true; });
+// Whether a node must run. An output that depends on shapes alone may still
+// take a run.
+bool IsLive(const Node& node, const std::vector<bool>& live) {
+  bool is_live = node.has_effects();
+  ForOutputs(node, Edges::kAll, [&](int id) { is_live |= live[id]; });
+  return is_live;
+}
+
+void DropUnreadOutputs(Node& node, const std::vector<bool>& live) {
+  if (node.control) return PruneRegions(node, FlagsOf(node.outputs, live));
+  for (size_t i = 0; i < node.outputs.size() && !node.works_on_blobs(); ++i) {
+    const Port& port = node.schema().output(i);
+    Value& output = node.outputs[i];
+    if (output && !live[output.id] && port.Is(kOptional) && !port.Is(kSwitch))
+      output = Value();
   }
-  return marked;
 }
 
 }  // namespace
@@ -53,6 +78,13 @@ std::vector<bool> Descendants(const Graph& graph, const Values& values,
                               Edges edges) {
   std::vector<bool> marked = Marked(graph, values);
   for (const Node& node : graph.nodes) {
+    if (node.control && edges == Edges::kGradients) {
+      const std::vector<bool> from = FlagsOf(node.inputs, marked);
+      if (std::ranges::count(from, true) == 0) continue;
+      Mark(node.outputs, GradientDescendants(*node.control, from).outputs,
+           marked);
+      continue;
+    }
     bool any = false;
     ForInputs(node, edges, [&](int id) { any |= marked[id]; });
     if (any) ForOutputs(node, edges, [&](int id) { marked[id] = true; });
@@ -62,7 +94,19 @@ std::vector<bool> Descendants(const Graph& graph, const Values& values,
 
 std::vector<bool> Ancestors(const Graph& graph, const Values& values,
                             Edges edges) {
-  return MarkBackwards(graph, values, edges, edges);
+  std::vector<bool> marked = Marked(graph, values);
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    bool any = false;
+    ForOutputs(node, edges, [&](int id) { any |= marked[id]; });
+    if (!any) continue;
+    if (node.control && edges == Edges::kGradients) {
+      const std::vector<bool> from = FlagsOf(node.outputs, marked);
+      Mark(node.inputs, GradientAncestors(*node.control, from).inputs, marked);
+    } else {
+      ForInputs(node, edges, [&](int id) { marked[id] = true; });
+    }
+  }
+  return marked;
 }
 
 std::vector<bool> GradientPath(const Graph& graph, const Values& of,
@@ -77,9 +121,8 @@ std::vector<bool> GradientPath(const Graph& graph, const Values& of,
 std::vector<bool> NeededByShapeRules(const Graph& graph) {
   Values needed;
   for (const Node& node : graph.nodes) {
-    for (size_t i = 0; i < node.inputs.size() && !node.kind->run_on_blobs;
-         ++i) {
-      if (node.schema().input(i).Is(kValue)) needed.push_back(node.inputs[i]);
+    for (size_t i = 0; i < node.inputs.size() && !node.works_on_blobs(); ++i) {
+      if (node.InputIs(i, kValue)) needed.push_back(node.inputs[i]);
     }
   }
   return Ancestors(graph, needed, Edges::kElements);
@@ -92,30 +135,26 @@ std::vector<int> Producers(const Graph& graph) {
   return producers;
 }
 
+std::vector<bool> LiveValues(const Graph& graph, const Values& results,
+                             Edges edges) {
+  std::vector<bool> live = Marked(graph, results);
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (IsLive(node, live))
+      ForInputs(node, edges, [&](int id) { live[id] = true; });
+  }
+  return live;
+}
+
 void RemoveDeadNodes(Graph& graph, const Values& results, Edges edges) {
-  Values roots = results;
-  for (const Node& node : graph.nodes) {
-    if (node.schema().has_effects)
-      ForInputs(node, edges, [&](int id) { roots.push_back({id}); });
+  std::vector<bool> live = Marked(graph, results);
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    if (!IsLive(node, live)) continue;
+    // First, because pruning a region may spare some of its inputs.
+    if (edges == Edges::kAll) DropUnreadOutputs(node, live);
+    ForInputs(node, edges, [&](int id) { live[id] = true; });
   }
-  // An output that depends on shapes alone may still take a run.
-  const std::vector<bool> live =
-      MarkBackwards(graph, roots, Edges::kAll, edges);
-  std::erase_if(graph.nodes, [&](const Node& node) {
-    bool needed = node.schema().has_effects;
-    ForOutputs(node, Edges::kAll, [&](int id) { needed |= live[id]; });
-    return !needed;
-  });
-  if (edges != Edges::kAll) return;
-  for (Node& node : graph.nodes) {
-    for (size_t i = 0; i < node.outputs.size() && !node.kind->run_on_blobs;
-         ++i) {
-      const Port& port = node.schema().output(i);
-      Value& output = node.outputs[i];
-      if (output && !live[output.id] && port.Is(kOptional) && !port.Is(kSwitch))
-        output = Value();
-    }
-  }
+  std::erase_if(graph.nodes,
+                [&](const Node& node) { return !IsLive(node, live); });
 }
 
 UseLists::UseLists(const Graph& graph)

@@ -31,9 +31,14 @@ std::vector<bool> NeededByShapeRules(const Graph& graph);
 // By value: the index of the node that writes it, or -1.
 std::vector<int> Producers(const Graph& graph);
 
+// By value: whether `results` or a node with effects need it.
+std::vector<bool> LiveValues(const Graph& graph, const Values& results,
+                             Edges edges);
+
 // Drops the nodes that neither have effects nor lead to `results`. With kAll it
-// also drops optional outputs that nothing reads. kElements is for a graph
-// whose shapes are known, so that no node is needed for its shape alone.
+// also drops optional outputs that nothing reads, and prunes regions. kElements
+// is for a graph whose shapes are known, so that no node is needed for its
+// shape alone.
 void RemoveDeadNodes(Graph& graph, const Values& results,
                      Edges edges = Edges::kAll);
 

@@ -8,6 +8,8 @@
 #include "doppio/core/internal/rule_call.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/graph/region.h"
+#include "doppio/workspace/graph/region_gradient.h"
 
 namespace doppio {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 template <class Visit>
 void ForSmoothInputs(const Node& node, Visit visit) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (node.inputs[i] && !node.kind->schema.input(i).Is(kNoGradient)) {
+    if (node.inputs[i] && (node.control || !node.InputIs(i, kNoGradient))) {
       visit(static_cast<int>(i), node.inputs[i]);
     }
   }
@@ -63,9 +65,18 @@ class Differentiator {
         std::ranges::count(call.unread, true) == 0) {
       return;
     }
+    graph_.origin = node.origin;
+    if (node.control) {
+      const Values gradients =
+          DifferentiateRegions(graph_, index, call.output_grads, call.wanted);
+      for (size_t i = 0; i < gradients.size(); ++i)
+        AddTerm(node.inputs[i], gradients[i]);
+      return;
+    }
     call.input_grads.resize(node.inputs.size());
     call.unset = call.wanted;
     call.new_value = [this] { return graph_.NewValue(); };
+    call.scan = std::bind_front(AppendScan, std::ref(graph_));
 
     const Schema& schema = node.schema();
     DOPPIO_ENFORCE(node.kind->gradient, ErrorCode::kNoGradient,
@@ -73,7 +84,6 @@ class Differentiator {
                    schema.no_gradient_reason.empty() ? "" : ": ",
                    schema.no_gradient_reason);
     GradientBuilder builder(call);
-    graph_.origin = node.origin;
     node.kind->gradient(node.kind->Create(node.args).get(), builder);
     graph_.nodes[index].outputs = call.outputs;
     ForSmoothOutputs(node, [&](int i, Value) {
@@ -130,10 +140,12 @@ void RestoreSingles(Graph& graph, size_t num_forward,
 }  // namespace
 
 Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
-                     const Values& wrt) {
-  std::vector<Node> replaced =
-      ExpandWhereNoRule(graph, GradientPath(graph, of, wrt));
+                     const Values& wrt, size_t* num_forward_nodes) {
+  std::vector<bool> active = GradientPath(graph, of, wrt);
+  SplitCheckpointedScans(graph, active);
+  std::vector<Node> replaced = ExpandWhereNoRule(graph, active);
   const size_t num_forward = graph.nodes.size();
+  if (num_forward_nodes) *num_forward_nodes = num_forward;
   const std::vector<int> producers = Producers(graph);
   Differentiator differentiator(graph, GradientPath(graph, of, wrt));
   const int outer_origin = graph.origin;

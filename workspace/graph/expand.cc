@@ -7,7 +7,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/rule_call.h"
-#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/graph/region.h"
 
 namespace doppio {
 namespace {
@@ -34,6 +34,7 @@ struct Expansion {
       inputs.push_back(input ? stand_in : Value());
     }
     internal::RuleCall call = {graph, inputs, node.outputs, node.args};
+    call.scan = std::bind_front(AppendScan, std::ref(graph));
     Builder builder(call);
     node.kind->expand(node.kind->Create(node.args).get(), builder);
     parts = std::move(graph.nodes);

@@ -6,6 +6,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/graph/net_def.h"
 
 namespace doppio {
 namespace {
@@ -20,6 +21,30 @@ std::string Abridged(const Names& names) {
 }
 
 }  // namespace
+
+unsigned Node::InputFlags(size_t i) const {
+  if (control) return control->input_flags[i];
+  // An operator on blobs may have more inputs than ports.
+  return schema().inputs.empty() ? 0 : schema().input(i).flags;
+}
+
+bool Node::is_random() const {
+  return control ? control->is_random : kind->is_random();
+}
+
+bool Node::has_effects() const {
+  return control ? control->has_effects : schema().has_effects;
+}
+
+bool Node::works_on_blobs() const {
+  if (!control) return kind->run_on_blobs != nullptr;
+  return !kind->prepare || !control->has_fixed_shapes;
+}
+
+bool Node::may_write_any_blob() const {
+  return control ? control->may_write_any_blob
+                 : kind->run_on_blobs && outputs.empty();
+}
 
 const Argument* Node::FindArg(std::string_view name) const {
   const ArgumentSpec* spec = schema().FindArg(name);
@@ -80,7 +105,17 @@ Values Graph::Append(std::string_view type, const Values& inputs,
   for (int i = 0; i < count; ++i) node.outputs.push_back(NewValue());
   Mistakes mistakes;
   CheckNode(node, mistakes);
-  InContext(type, [&] { mistakes.ThrowIfAny(); });
+  InContext(type, [&] {
+    mistakes.ThrowIfAny();
+    if (!node.schema().has_regions) return;
+    const Values outputs = node.outputs;
+    const std::vector<std::string> unnamed(count, "?");
+    const bool is_closed =
+        ReadRegions(*this, node, unnamed, {}, mistakes) == unnamed;
+    mistakes.ThrowIfAny();
+    DOPPIO_ENFORCE(is_closed, "here its nets must be given as bodies");
+    node.outputs = outputs;
+  });
   return nodes.emplace_back(std::move(node)).outputs;
 }
 

@@ -19,14 +19,26 @@
 namespace doppio {
 
 class Mistakes;
+struct ControlFlow;
 
 struct Node {
   const Schema& schema() const { return kind->schema; }
   const std::string& type() const { return schema().name; }
   // Whether it needs the elements of its i-th input, and not just the shape.
-  bool Reads(size_t i) const {
-    return inputs[i] && !schema().input(i).Is(kShapeOnly);
+  bool Reads(size_t i) const { return inputs[i] && !InputIs(i, kShapeOnly); }
+
+  // These follow from the schema, or else from what is in the regions.
+  unsigned InputFlags(size_t i) const;
+  bool InputIs(size_t i, unsigned flags) const {
+    return (InputFlags(i) & flags) == flags;
   }
+  bool is_random() const;
+  bool has_effects() const;
+  bool is_pure() const { return !is_random() && !has_effects(); }
+  // Whether no shape rule foretells its outputs, so that it is a stage alone.
+  bool works_on_blobs() const;
+  // Such as a Load of whatever its file holds.
+  bool may_write_any_blob() const;
 
   // An argument as given, or else the schema's default. Null if there is
   // neither, or the operator has no such argument.
@@ -47,6 +59,8 @@ struct Node {
   uint64_t random_stream = 0;
   // Its number in a ShapeProgram, which stays while the list of nodes changes.
   int id = -1;
+  // Of a Scan, a While or an If, in place of arguments. See region.h.
+  std::shared_ptr<const ControlFlow> control = nullptr;
 };
 
 // Everything that writes a graph does so through Op and Formula, which append a
@@ -110,9 +124,18 @@ void ExpandComposites(Graph& graph);
 // Appends the backward pass, and returns the gradient of each of `wrt`, or none
 // where it is zero. `seeds` are the gradients of `of`; none stands for ones.
 // Operators with no rule of their own are replaced by their expansions. Rules
-// emit more than is needed, which is left for RemoveDeadNodes.
+// emit more than is needed, which is left for RemoveDeadNodes. The last
+// parameter gets the number of nodes before the backward pass.
 Values Differentiate(Graph& graph, const Values& of, const Values& seeds,
-                     const Values& wrt);
+                     const Values& wrt, size_t* num_forward_nodes = nullptr);
+
+// Appends the derivative of each of `of` along `tangents`, which are shaped
+// like `wrt`: a Jacobian-vector product. None is returned where it is zero.
+Values DifferentiateForward(Graph& graph, const Values& of, const Values& wrt,
+                            const Values& tangents);
+
+// Appends the Jacobian by each of `wrt`: the shape of `of`, and then its own.
+Values Jacobians(Graph& graph, Value of, const Values& wrt);
 
 }  // namespace doppio
 

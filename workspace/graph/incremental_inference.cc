@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/loop_types.h"
 
 namespace doppio {
 
 IncrementalInference::IncrementalInference(Graph& graph, const Device& device)
     : Inference(graph, {.device = &device, .threads = 1, .optimize = false}),
-      mutable_graph_(graph) {}
+      mutable_graph_(graph),
+      device_(device) {}
 
 void IncrementalInference::SetTensor(Value value, const Tensor& tensor) {
   if (tensor.size() > kMostElements) return SetInput(value, tensor.type());
@@ -35,14 +38,19 @@ void IncrementalInference::Extend(const Node& node) {
   std::vector<Node> parts = Expanded(node);
   producers_.resize(graph().num_values(), -1);
   for (Node& part : parts) {
-    for (size_t i = 0; i < part.inputs.size() && !part.kind->run_on_blobs;
-         ++i) {
-      if (part.inputs[i] && part.schema().input(i).Is(kValue))
-        Evaluate(part.inputs[i]);
+    for (size_t i = 0; i < part.inputs.size() && !part.works_on_blobs(); ++i) {
+      if (part.inputs[i] && part.InputIs(i, kValue)) Evaluate(part.inputs[i]);
     }
     const PreparedOperator* prepared = nullptr;
     try {
       prepared = Infer(part, Purpose::kRun);
+      if (part.control && part.works_on_blobs()) {
+        if (part.control->is_loop()) {
+          InferLoop(part);
+        } else {
+          InferIf(part);
+        }
+      }
     } catch (Error& error) {
       error.AddContext(graph().Place(part));
       throw;
@@ -51,6 +59,60 @@ void IncrementalInference::Extend(const Node& node) {
       if (output) producers_[output.id] = static_cast<int>(steps_.size());
     }
     steps_.push_back({std::move(part), prepared});
+  }
+}
+
+void IncrementalInference::InferIf(const Node& node) {
+  // A branch that refuses these shapes is not the one that a run takes.
+  std::deque<RegionInference> branches;
+  for (const int region : {0, 1}) {
+    try {
+      branches.emplace_back(*this, node, region);
+    } catch (const Error&) {
+      if (region == 1 && branches.empty()) throw;
+    }
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const TensorType *a = branches.front().output(i),
+                     *b = branches.back().output(i);
+    if (node.outputs[i] && a && b && *a == *b) SetInput(node.outputs[i], *a);
+  }
+}
+
+void IncrementalInference::InferLoop(const Node& node) {
+  const ControlFlow& flow = *node.control;
+  std::vector<const TensorType*> sequences;
+  for (int i = flow.num_carried; i < flow.first_captured(); ++i)
+    sequences.push_back((*this)[node.inputs[i]].type);
+  if (std::ranges::count(sequences, nullptr) > 0) return;
+  const int64_t count = sequences.empty() ? -1 : NumberOfSteps(flow, sequences);
+  std::optional<RegionInference> body;
+  try {
+    body.emplace(*this, node, 0);
+  } catch (const Error&) {
+    if (count >= 0) throw;
+    return;  // A While may take no step.
+  }
+  for (int i = 0; i < flow.num_carried; ++i) {
+    if (!node.inputs[i]) continue;
+    const TensorType *before = (*this)[node.inputs[i]].type,
+                     *after = body->output(i);
+    if (count >= 0 && before && after)
+      EnforceCarriedType(flow, i, *before, *after);
+    // Then later steps may differ from the first in anything.
+    if (count < 0 && (!before || !after || *before != *after)) return;
+  }
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    const TensorType* const type = count >= 0 && i < flow.num_carried
+                                       ? (*this)[node.inputs[i]].type
+                                       : body->output(i);
+    if (!node.outputs[i] || !type) continue;
+    if (i < flow.num_carried) {
+      SetInput(node.outputs[i], *type);
+    } else if (count >= 0) {
+      SetInput(node.outputs[i],
+               {type->dtype, Shape{count}.Concat(type->shape)});
+    }
   }
 }
 
@@ -92,6 +154,34 @@ std::optional<Tensor> IncrementalInference::Elements(Value value) {
   Tensor elements = info.blob->tensor().To(HostMemory());
   elements.Reshape(info.type->shape);
   return elements;
+}
+
+RegionInference::RegionInference(IncrementalInference& outside,
+                                 const Node& node, int region)
+    : graph_(node.control->regions[region].graph),
+      outputs_(node.control->regions[region].outputs),
+      inference_(graph_, outside.device()) {
+  const ControlFlow& flow = *node.control;
+  const Values& inputs = flow.regions[region].inputs;
+  ExpandComposites(graph_);
+  const std::vector<bool> shapes_need = NeededByShapeRules(graph_);
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!node.inputs[i] || !outside[node.inputs[i]].type) continue;
+    const std::optional<Tensor> elements =
+        i >= flow.first_captured() && shapes_need[inputs[i].id]
+            ? outside.Elements(node.inputs[i])
+            : std::nullopt;
+    if (elements) {
+      inference_.SetTensor(inputs[i], *elements);
+    } else {
+      inference_.SetInput(inputs[i],
+                          TypeInBody(flow, i, *outside[node.inputs[i]].type));
+    }
+  }
+  InContext(flow.regions[region].name, [&] {
+    for (const Node& inside : std::exchange(graph_.nodes, {}))
+      inference_.Extend(inside);
+  });
 }
 
 }  // namespace doppio

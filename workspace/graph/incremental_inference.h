@@ -39,17 +39,42 @@ class IncrementalInference : public Inference {
   // small tensors alone, without random numbers.
   std::optional<Tensor> Elements(Value value);
 
+  const Device& device() const { return device_; }
   const std::vector<Step>& steps() const { return steps_; }
 
  private:
   std::vector<Node> Expanded(const Node& node);
+  // For a node whose regions run in stages of their own: the types of those
+  // outputs that are the same however it goes.
+  void InferIf(const Node& node);
+  void InferLoop(const Node& node);
   // Gives the value a blob, if it can.
   void Evaluate(Value value);
 
   Graph& mutable_graph_;
+  const Device& device_;
   std::vector<Step> steps_;
   std::vector<int> producers_;  // By value: its step, or -1.
   std::deque<Blob> tensors_;
+};
+
+// What one of a node's regions makes of the node's inputs, in a loop's first
+// step. Throws if an operator in it refuses them.
+class RegionInference {
+ public:
+  RegionInference(IncrementalInference& outside, const Node& node, int region);
+
+  // Its graph is the region's, with the same values.
+  IncrementalInference& inference() { return inference_; }
+  // Null if it is unknown.
+  const TensorType* output(size_t i) const {
+    return outputs_[i] ? inference_[outputs_[i]].type : nullptr;
+  }
+
+ private:
+  Graph graph_;
+  Values outputs_;
+  IncrementalInference inference_;
 };
 
 }  // namespace doppio

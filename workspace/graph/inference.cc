@@ -135,6 +135,12 @@ void Inference::SetInputValue(Value value, const Tensor& tensor) {
       earlier && earlier->tensor() == copy ? earlier : Hold(std::move(copy));
 }
 
+void Inference::SetSteady(Value value) {
+  ValueInfo& info = Mutable(value);
+  info.is_steady = true;
+  if (info.blob) info.folds = info.pattern.is_constant = true;
+}
+
 void Inference::Assume(Value value) {
   const Value source = values_[value.id].source;
   if (!source) return;
@@ -160,21 +166,21 @@ const Device& Inference::WantedDevice(const Node& node) const {
 
 const ParsedOperator& Inference::Parse(const Node& node) {
   const Device* const device = &WantedDevice(node);
-  const size_t hash =
-      node.args.Hash() + KeyWord(node.kind) + node.inputs.size();
+  const size_t hash = node.args.Hash() + KeyWord(node.kind) +
+                      KeyWord(node.control.get()) + node.inputs.size();
   const auto is_wanted = [](Value output) { return output.id >= 0; };
   for (auto [entry, end] = parsed_.equal_range(hash); entry != end; ++entry) {
     const ParsedOperator& op = entry->second;
     if (op.kind == node.kind && op.device == device &&
         op.input_flags.size() == node.inputs.size() &&
         std::ranges::equal(op.wanted, node.outputs, {}, {}, is_wanted) &&
-        op.args == node.args) {
+        op.args == node.args && op.control == node.control) {
       return op;
     }
   }
   std::vector<unsigned> input_flags(node.inputs.size());
-  for (size_t i = 0; i < node.inputs.size() && !node.kind->run_on_blobs; ++i)
-    input_flags[i] = node.schema().input(i).flags;
+  for (size_t i = 0; i < node.inputs.size() && !node.works_on_blobs(); ++i)
+    input_flags[i] = node.InputFlags(i);
   std::vector<uint8_t> wanted;
   for (const Value output : node.outputs) wanted.push_back(is_wanted(output));
   ParsedOperator op = {node.kind,
@@ -182,9 +188,11 @@ const ParsedOperator& Inference::Parse(const Node& node) {
                        InPool<unsigned>(input_flags),
                        InPool<uint8_t>(wanted),
                        node.kind->Create(node.args),
-                       !node.kind->is_random() && !node.schema().has_effects,
-                       node.kind->run_on_blobs != nullptr,
+                       node.is_pure(),
+                       node.has_effects(),
+                       node.works_on_blobs(),
                        node.args,
+                       node.control,
                        hash};
   return parsed_.emplace(hash, std::move(op))->second;
 }
@@ -219,6 +227,8 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
       purpose != Purpose::kValues && !device.is_accelerator();
   std::forward_list<Tensor> copies;
   call_.kind = op.kind;
+  call_.control = op.control.get();
+  call_.optimizes = folds_;
   call_.context = {&device, threads_};
   call_.will_run = purpose != Purpose::kShapes;
   call_.inputs.assign(inputs.size(), {});
@@ -226,7 +236,8 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     const ValueInfo& info = values_[inputs[i].id];
-    call_.inputs[i] = {info.type, nullptr, may_derive && info.folds};
+    call_.inputs[i] = {info.type, nullptr,
+                       may_derive && (info.folds || info.is_steady)};
     if (op.NeedsValue(i)) call_.inputs[i].value = &OnHost(inputs[i], copies);
     if (op.Reads(i)) read += info.type->bytes();
   }
@@ -240,7 +251,7 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
   PreparedOperator prepared = {.overload = call_.overload,
                                .context = call_.context,
                                .multiply_adds = call_.multiply_adds,
-                               .needs_run = op.kind->schema.has_effects,
+                               .needs_run = op.has_effects,
                                .may_fail = call_.may_fail};
   outputs_.assign(op.wanted.size(), {});
   for (size_t i = 0; i < op.wanted.size(); ++i) {
@@ -282,7 +293,8 @@ const PreparedOperator& Inference::Prepared(const ParsedOperator& op,
   key_.assign(1, KeyWord(&op, on_host));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const ValueInfo* const info = inputs[i] ? &values_[inputs[i].id] : nullptr;
-    key_.push_back(info ? KeyWord(info->type, info->folds) : 0);
+    key_.push_back(info ? KeyWord(info->type, info->folds || info->is_steady)
+                        : 0);
     if (info && op.NeedsValue(i)) key_.push_back(KeyWord(info->blob));
   }
   const PreparedOperator*& known = Memo();
@@ -392,6 +404,7 @@ const PreparedOperator* Inference::Infer(const ParsedOperator& op,
       info.blob = viewed.blob;
       info.source = viewed.source;
       info.folds = viewed.folds;
+      info.is_steady = viewed.is_steady;
       info.pattern.is_constant = viewed.pattern.is_constant;
     } else {
       info.folds = output.value || folds;

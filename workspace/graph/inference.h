@@ -68,6 +68,9 @@ struct ValueInfo {
   // Whether its elements are there before the run, or are worth computing then.
   bool folds = false;
   bool is_result = false;
+  // Whether it stays the same over many runs, as what a loop's body captures
+  // does. Then packing it pays, though it cannot be folded.
+  bool is_steady = false;
 };
 
 // An operator with its arguments read. Equal nodes share one.
@@ -85,8 +88,9 @@ struct ParsedOperator {
   std::span<const uint8_t> wanted;  // By output: 0 or 1.
   OperatorObject object;
   bool is_pure;  // It has no effects and draws no random numbers.
-  bool works_on_blobs;
+  bool has_effects, works_on_blobs;
   Arguments args;
+  std::shared_ptr<const ControlFlow> control;
   size_t hash;
 };
 
@@ -142,6 +146,9 @@ class Inference {
   void SetWeight(Value value, const Blob& blob);
   // An input whose elements a shape rule may read. They are copied.
   void SetInputValue(Value value, const Tensor& tensor);
+  // For an input. If its elements have been given, what follows from them is
+  // computed before the run.
+  void SetSteady(Value value);
   // A result is not folded, because each run would have to copy it out.
   void SetResult(Value value) { Mutable(value).is_result = true; }
   // Changes nothing else, so the two must have the same ShapePattern.

@@ -1,10 +1,13 @@
 // Graphs from and to NetDefs.
 
+#include "doppio/workspace/graph/net_def.h"
+
 #include <google/protobuf/arena.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -12,40 +15,9 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/graph/graph.h"
 
 namespace doppio {
 namespace {
-
-using Names = std::set<std::string>;
-
-// What the nets among an operator's arguments read from outside and write. It
-// recurses as deep as nets are nested, which protobuf limits.
-void AddOuterNames(const OperatorDef& def, Names& reads, Names& writes) {
-  const auto add = [&](const NetDef& net, Names written) {
-    for (const OperatorDef& op : net.op()) {
-      Names op_reads(op.input().begin(), op.input().end());
-      Names op_writes(op.output().begin(), op.output().end());
-      AddOuterNames(op, op_reads, op_writes);
-      for (const std::string& name : op_reads) {
-        if (!written.contains(name)) reads.insert(name);
-      }
-      written.merge(op_writes);
-    }
-    writes.insert(written.begin(), written.end());
-    return written;
-  };
-  // A loop's condition runs first, so its body finds what that wrote.
-  Names first;
-  for (const ArgumentDef& argument : def.arg()) {
-    if (argument.name() == "cond_net") first = add(argument.n(), {});
-  }
-  for (const ArgumentDef& argument : def.arg()) {
-    if (argument.name() != "cond_net") add(argument.n(), first);
-  }
-  reads.erase("");
-  writes.erase("");
-}
 
 // In an arena, where a long net is made and freed several times as fast.
 std::shared_ptr<const NetDef> SharedCopy(const NetDef& net) {
@@ -55,29 +27,7 @@ std::shared_ptr<const NetDef> SharedCopy(const NetDef& net) {
   return {std::move(arena), copy};
 }
 
-void Connect(Graph& graph, const OperatorDef& def, Node& node) {
-  Names reads, writes;
-  AddOuterNames(def, reads, writes);
-  // A net that does not run leaves a blob as it was, so that counts as read.
-  for (const std::string& name : writes) {
-    if (graph.Last(name)) reads.insert(name);
-  }
-  node.inputs.reserve(def.input_size());
-  for (const std::string& name : def.input()) {
-    reads.erase(name);
-    node.inputs.push_back(name.empty() ? Value() : graph.Read(name));
-  }
-  for (const std::string& name : reads) node.inputs.push_back(graph.Read(name));
-  for (const std::string& name : def.output()) {
-    writes.erase(name);
-    node.outputs.push_back(name.empty() ? Value() : graph.Write(name));
-  }
-  for (const std::string& name : writes)
-    node.outputs.push_back(graph.Write(name));
-}
-
-void CheckOperator(const OperatorDef& def, const Registry& registry, Node& node,
-                   Mistakes& mistakes) {
+void CheckOperator(const OperatorDef& def, Node& node, Mistakes& mistakes) {
   std::unordered_set<std::string_view> outputs;
   for (const std::string& name : def.output()) {
     if (def.output_size() > 1 && !name.empty() &&
@@ -91,13 +41,51 @@ void CheckOperator(const OperatorDef& def, const Registry& registry, Node& node,
   } catch (const Error& error) {
     mistakes.Add(error);
   }
+}
+
+// For a plugin's operator that runs nets in its own workspace: adds the blobs
+// that they read to its inputs, and returns those that they write.
+std::set<std::string> ConnectNets(Graph& graph, Node& node,
+                                  Mistakes& mistakes) {
+  std::set<std::string> written;
   for (const Argument& argument : node.args) {
     if (!argument.net()) continue;
     Mistakes inner;
-    ToGraph(*argument.net(), registry, inner);
+    const Graph net = ToGraph(*argument.net(), *graph.registry, inner);
     for (const Error& error : inner.errors())
       mistakes.Add(argument.name(), error);
+    for (const auto& [name, value] : net.last) {
+      if (net.Fed(name) != value) written.insert(name);
+      // A net that does not run leaves a blob as it was.
+      if (net.Fed(name) || graph.Last(name))
+        node.inputs.push_back(graph.Read(name));
+    }
   }
+  return written;
+}
+
+void ReadOperator(const OperatorDef& def, const IsDefined& outside,
+                  Graph& graph, Node& node, Mistakes& mistakes) {
+  node.inputs.reserve(def.input_size());
+  for (const std::string& name : def.input())
+    node.inputs.push_back(name.empty() ? Value() : graph.Read(name));
+  const auto write = [&](const auto& names) {
+    for (const std::string& name : names)
+      node.outputs.push_back(name.empty() ? Value() : graph.Write(name));
+  };
+  if (!node.kind) return write(def.output());
+  node.outputs.resize(def.output_size());
+  CheckOperator(def, node, mistakes);
+  node.outputs.clear();
+  if (node.schema().has_regions && mistakes.empty()) {
+    return write(ReadRegions(graph, node,
+                             {def.output().begin(), def.output().end()},
+                             outside, mistakes));
+  }
+  std::set<std::string> more = ConnectNets(graph, node, mistakes);
+  for (const std::string& name : def.output()) more.erase(name);
+  write(def.output());
+  write(more);
 }
 
 // Gives each value the name under which it can be read at each point.
@@ -122,6 +110,36 @@ class NetDefWriter {
     }
   }
 
+  NetDef Write() {
+    NetDef net = *graph_.source;
+    net.clear_op();
+    for (int i = 0; i < std::ssize(graph_.nodes); ++i) Write(i, net);
+    return net;
+  }
+
+  // As a net that has these ports, and nothing else of the source's.
+  NetDef WriteBody(std::span<const Value> inputs, const Values& outputs) {
+    NetDef net;
+    if (graph_.source->has_device_option())
+      *net.mutable_device_option() = graph_.source->device_option();
+    holders_ = {};
+    for (const Value input : inputs) {
+      std::string& name = where_[input.id];
+      if (name.empty() || holders_.Find(name)) name = FreshName("input");
+      holders_[name] = input;
+      net.add_external_input(name);
+    }
+    const int count = static_cast<int>(graph_.nodes.size());
+    for (const Value output : outputs) {
+      if (output) last_read_[output.id] = count;
+    }
+    for (int i = 0; i < count; ++i) Write(i, net);
+    for (const Value output : outputs)
+      net.add_external_output(output ? where_[output.id] : "");
+    return net;
+  }
+
+ private:
   void Write(int index, NetDef& net) {
     const Node& node = graph_.nodes[index];
     OperatorDef def = Bare(node);
@@ -148,7 +166,6 @@ class NetDefWriter {
     *net.add_op() = std::move(def);
   }
 
- private:
   bool GivesResultOfOrigin(const Node& node) const {
     return !node.is_original && node.origin >= 0 &&
            std::ranges::any_of(node.outputs, [&](Value output) {
@@ -164,9 +181,15 @@ class NetDefWriter {
       OperatorDef def = graph_.source->op(node.origin);
       def.clear_input();
       def.clear_output();
+      if (!node.control) return def;
+      def.clear_arg();
+      for (const Argument& argument : ArgumentsOf(*node.control))
+        *def.add_arg() = ToProto(argument);
       return def;
     }
-    OperatorDef def = MakeOperator(node.type(), {}, {}, node.args);
+    OperatorDef def =
+        MakeOperator(node.type(), {}, {},
+                     node.control ? ArgumentsOf(*node.control) : node.args);
     if (node.origin >= 0) {
       const OperatorDef& origin = graph_.source->op(node.origin);
       if (origin.has_device_option()) {
@@ -201,20 +224,24 @@ class NetDefWriter {
 
 }  // namespace
 
-Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
-  Graph graph(registry, SharedCopy(net));
+void ReadOperators(Graph& graph, const IsDefined& outside, Mistakes& mistakes) {
+  const NetDef& net = *graph.source;
+  const Registry& registry = *graph.registry;
   graph.nodes.reserve(net.op_size());
   graph.names.reserve(net.op_size());
   graph.last.Reserve(net.op_size());
   // Each unknown type is named once, so that all of them fit in the message.
   std::map<std::string, std::pair<int, int>> unknown;  // First use, count.
+  std::vector<std::pair<int, Error>> errors;
   for (int i = 0; i < net.op_size(); ++i) {
     const OperatorDef& def = net.op(i);
     const OperatorKind* kind = registry.Find(def.type());
     if (kind && kind->schema.is_internal) kind = nullptr;
     Node& node = graph.nodes.emplace_back(
         Node{.kind = kind, .origin = i, .is_original = true});
-    Connect(graph, def, node);
+    Mistakes own;
+    ReadOperator(def, outside, graph, node, own);
+    for (const Error& error : own.errors()) errors.emplace_back(i, error);
     if (!node.kind) {
       ++unknown.try_emplace(def.type(), i, 0).first->second.second;
     }
@@ -229,13 +256,13 @@ Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
                   mistakes.full() ? "" : Suggestion(type, registry.Names())),
               ErrorCode::kNotFound));
   }
-  for (Node& node : graph.nodes) {
-    if (!node.kind) continue;
-    Mistakes own;
-    CheckOperator(net.op(node.origin), registry, node, own);
-    for (const Error& error : own.errors())
-      mistakes.Add(graph.Place(node), error);
-  }
+  for (const auto& [index, error] : errors)
+    mistakes.Add(graph.Place(graph.nodes[index]), error);
+}
+
+Graph ToGraph(const NetDef& net, const Registry& registry, Mistakes& mistakes) {
+  Graph graph(registry, SharedCopy(net));
+  ReadOperators(graph, {}, mistakes);
   return graph;
 }
 
@@ -246,14 +273,11 @@ Graph ToGraph(const NetDef& net, const Registry& registry) {
   return graph;
 }
 
-NetDef ToNetDef(const Graph& graph) {
-  NetDef net = *graph.source;
-  net.clear_op();
-  NetDefWriter writer(graph);
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    writer.Write(static_cast<int>(i), net);
-  }
-  return net;
+NetDef ToNetDef(const Graph& graph) { return NetDefWriter(graph).Write(); }
+
+NetDef ToNetDef(const Region& region, int first_input) {
+  return NetDefWriter(region.graph)
+      .WriteBody(std::span(region.inputs).subspan(first_input), region.outputs);
 }
 
 }  // namespace doppio

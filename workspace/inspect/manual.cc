@@ -42,7 +42,7 @@ std::vector<std::string> TypeNames(const OperatorKind& kind) {
 
 bool HasGradient(const OperatorKind& kind) {
   return kind.schema.no_gradient_reason.empty() &&
-         (kind.gradient || kind.expand);
+         (kind.gradient || kind.expand || kind.schema.has_regions);
 }
 
 struct Entry {

@@ -120,7 +120,7 @@ bool BypassesTerms(const NetAnalysis& net, const Values& terms) {
       Ancestors(cut, {net.loss}, Edges::kGradients);
   return std::ranges::any_of(cut.nodes, [&](const Node& node) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] && !node.schema().input(i).Is(kNoGradient) &&
+      if (node.inputs[i] && !node.InputIs(i, kNoGradient) &&
           net.IsActivation(node.inputs[i]))
         return false;
     }

@@ -155,25 +155,16 @@ void LossModel::ForEachPass(
 }
 
 Values LossModel::Whitened(const Values& parameters, const Values& direction) {
-  // The backward pass is J' z, so its derivative by z, along v, is J v.
-  Values predictions, dummies, of, along;
-  for (const TaggedLoss& term : terms_) {
+  Values predictions;
+  for (const TaggedLoss& term : terms_)
     predictions.push_back(term.tag.inputs[0]);
-    dummies.push_back(w_.Op("FillLike", {predictions.back()}));
-  }
-  const Values pulled =
-      Differentiate(w_.graph, predictions, dummies, parameters);
-  for (size_t i = 0; i < pulled.size(); ++i) {
-    if (!pulled[i]) continue;
-    of.push_back(pulled[i]);
-    along.push_back(direction[i]);
-  }
-  const Values pushed = Differentiate(w_.graph, of, along, dummies);
+  const Values pushed =
+      DifferentiateForward(w_.graph, predictions, parameters, direction);
 
   Values whitened;
   for (size_t i = 0; i < terms_.size(); ++i) {
     const TaggedLoss& term = terms_[i];
-    Value v = pushed[i] ? pushed[i] : dummies[i];
+    Value v = pushed[i] ? pushed[i] : w_.Op("FillLike", {predictions[i]});
     if (Is(term.tag, "categorical")) {
       const Value p = w_.Op("Softmax", {Rows(term, predictions[i])});
       v = Rows(term, v);

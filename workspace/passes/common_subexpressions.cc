@@ -19,7 +19,7 @@ int DeviceTypeOf(const Graph& graph, const Node& node) {
 
 bool IsSameOperator(const Graph& graph, const Node& a, const Node& b) {
   const auto is_wanted = [](Value output) { return output.id >= 0; };
-  return a.kind == b.kind && a.args == b.args &&
+  return a.kind == b.kind && a.args == b.args && a.control == b.control &&
          std::ranges::equal(a.outputs, b.outputs, {}, is_wanted, is_wanted) &&
          DeviceTypeOf(graph, a) == DeviceTypeOf(graph, b);
 }
@@ -42,7 +42,7 @@ std::vector<int> FindRepeats(const Graph& graph, const Values& results) {
   std::vector<Slot> seen(std::bit_ceil(2 * repeats.size() + 1));
   for (int n = 0; n < std::ssize(repeats); ++n) {
     const Node& node = graph.nodes[n];
-    if (node.kind->is_random() || node.schema().has_effects) continue;
+    if (!node.is_pure()) continue;
     size_t hash = node.args.Hash() + reinterpret_cast<uintptr_t>(node.kind);
     for (const Value input : node.inputs)
       hash = hash * 1000003 + equal(input).id;

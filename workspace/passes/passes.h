@@ -15,6 +15,13 @@ namespace doppio::passes {
 // types, so it comes before inference. No node may work on whole blobs.
 void MergeCommonSubexpressions(Graph& graph, const Values& results);
 
+// Moves what does not depend on the step out of each Scan. It too comes before
+// inference.
+void LiftLoopInvariants(Graph& graph);
+
+// Does the product of each row that a Scan reads as one product, before it.
+void LiftRowProducts(Rewriter& graph);
+
 // Readers of a view that changes nothing read what it views, and each other
 // view gets a node of its own.
 void SimplifyViews(Rewriter& graph);
@@ -39,7 +46,8 @@ struct Pass {
 };
 
 // In the order in which they run.
-inline constexpr Pass kPasses[] = {{"views", SimplifyViews},
+inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
+                                   {"views", SimplifyViews},
                                    {"channel scalings", MergeChannelScalings},
                                    {"channels last", MoveChannelsLast},
                                    {"epilogues", FuseEpilogues},

@@ -56,7 +56,7 @@ bool Rewriter::IsComputed(Value value) const {
 }
 
 bool Rewriter::Computes(int n) const {
-  return node(n).schema().has_effects ||
+  return node(n).has_effects() ||
          std::ranges::any_of(node(n).outputs, [&](Value output) {
            return output && pattern(output).view_of == ShapePattern::kWritten &&
                   !pattern(output).is_constant;

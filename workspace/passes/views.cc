@@ -13,8 +13,8 @@ bool TiesViewsTogether(const Rewriter& graph, const Node& node) {
   };
   int reads = 0;
   for (size_t i = 0; i < node.inputs.size(); ++i)
-    reads += node.Reads(i) && !node.schema().input(i).Is(kValue);
-  return reads > 1 && !node.schema().has_effects &&
+    reads += node.Reads(i) && !node.InputIs(i, kValue);
+  return reads > 1 && !node.has_effects() &&
          std::ranges::none_of(node.outputs, is_written);
 }
 

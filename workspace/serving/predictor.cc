@@ -94,7 +94,7 @@ Function::Function(const Workspace& weights, const NetDef& whole,
   }
   ExpandComposites(graph);
   is_random = std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.kind->is_random() || node.kind->run_on_blobs;
+    return node.is_random() || node.works_on_blobs();
   });
 }
 

@@ -23,7 +23,7 @@ std::vector<std::string> TrainableParameters(
   }
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] && node.schema().input(i).Is(kRunningStatistic))
+      if (node.inputs[i] && node.InputIs(i, kRunningStatistic))
         fixed[node.inputs[i].id] = true;
     }
   }

@@ -13,7 +13,7 @@ namespace doppio::train {
 
 void RemoveEffects(Graph& graph) {
   std::erase_if(graph.nodes, [](const Node& node) {
-    return node.schema().has_effects && node.outputs.empty();
+    return node.has_effects() && node.outputs.empty();
   });
 }
 

@@ -41,9 +41,7 @@ std::vector<double> NumbersIn(const Tensor& tensor) {
 template <class Visit>
 void ForOperands(const Node& node, const Visit& visit) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Port& port = node.schema().input(i);
-    if (node.inputs[i] && !port.Is(kShapeOnly) && !port.Is(kValue))
-      visit(node.inputs[i]);
+    if (node.Reads(i) && !node.InputIs(i, kValue)) visit(node.inputs[i]);
   }
 }
 
@@ -51,7 +49,7 @@ void ForOperands(const Node& node, const Visit& visit) {
 Graph WithoutShapeArguments(Graph graph) {
   for (Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.schema().input(i).Is(kValue)) node.inputs[i] = {};
+      if (node.InputIs(i, kValue)) node.inputs[i] = {};
     }
   }
   return graph;

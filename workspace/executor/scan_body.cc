@@ -1,0 +1,399 @@
+#include "doppio/workspace/executor/scan_body.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "doppio/core/error.h"
+#include "doppio/core/scratch.h"
+#include "doppio/core/sys/fork_guard.h"
+#include "doppio/workspace/executor/compiled_net.h"
+#include "doppio/workspace/executor/plan.h"
+#include "doppio/workspace/graph/loop_types.h"
+
+namespace doppio::executor {
+
+// The body as a net of one stage, and its last few plans.
+class ScanBody::Compiled {
+ public:
+  // Null if the body has nothing to do.
+  std::shared_ptr<const Plan> PlanFor(const Shapes& s) {
+    const ForkGuard guard;
+    const std::lock_guard lock(mutex_);
+    const internal::Preparation& call = internal::Preparation::Of(s);
+    if (!net_) Compile(call);
+    if (net_->stages().empty()) return nullptr;
+    const Stage& stage = net_->stages()[0];
+    // Only their types matter, unless a shape rule reads them.
+    std::deque<Blob> stand_ins;
+    std::vector<const Blob*> inputs;
+    for (size_t i = 0; i < ports.size(); ++i) {
+      const TensorType type =
+          TypeInBody(*call.control, ports[i], *call.inputs[ports[i]].type);
+      inputs.push_back(&stand_ins.emplace_back());
+      Tensor& tensor = stand_ins.back().mutable_tensor();
+      tensor = Tensor::Borrow(type.dtype, type.shape, nullptr);
+      if (stage.inputs[i].decides_shapes) tensor = s.value(ports[i]);
+    }
+    for (const std::shared_ptr<const Plan>& plan : plans_) {
+      size_t i = 0;
+      while (i < inputs.size() &&
+             Holds(plan->assumptions[i], stage.inputs[i], *inputs[i]))
+        ++i;
+      if (i == inputs.size()) return plan;
+    }
+    constexpr size_t kMostPlans = 4;
+    if (plans_.size() == kMostPlans) plans_.pop_back();
+    return plans_.emplace_front(net_->PlanFor(0, inputs));
+  }
+
+  // These no longer change once there is a plan.
+  std::vector<int> ports;    // By input of the stage: the Scan's input.
+  std::vector<int> results;  // By output of the Scan: the stage's output.
+
+ private:
+  void Compile(const internal::Preparation& call) {
+    const ControlFlow& flow = *call.control;
+    Region body = flow.body();
+    Graph& graph = body.graph;
+    std::ranges::fill(graph.names, "");
+    graph.fed = graph.last = {};
+    std::map<std::string, int> port_named;
+    for (int i = 0; i < std::ssize(body.inputs); ++i)
+      port_named[graph.names[body.inputs[i].id] = fmt::format("in {}", i)] = i;
+    // A value that is both carried and stacked is written once, into its stack,
+    // and the next step reads it there.
+    std::vector<bool> is_stacked(graph.num_values());
+    for (int i = 0; i < std::ssize(body.outputs); ++i) {
+      Value& output = body.outputs[i];
+      if (port_named.contains(graph.names[output.id]) || is_stacked[output.id])
+        output = graph.Op("Copy", {output});
+      is_stacked.resize(graph.num_values());
+      is_stacked[output.id] = i >= flow.num_carried;
+      graph.names[output.id] = fmt::format("out {}", output.id);
+    }
+    std::vector<std::string> output_names;
+    for (const Value output : body.outputs)
+      output_names.push_back(graph.names[output.id]);
+    net_.emplace(
+        std::move(graph), body.outputs,
+        Values(body.inputs.begin() + flow.first_captured(), body.inputs.end()),
+        NetOptions{
+            {}, call.context.device, call.context.threads, call.optimizes},
+        std::make_shared<ConstantCache>());
+    if (net_->stages().empty()) return;
+    const Stage& stage = net_->stages()[0];
+    DOPPIO_ENFORCE(net_->stages().size() == 1,
+                   "a shape in it depends on an output that is marked "
+                   "kShapeOnly, but depends on data");
+    for (const Stage::Input& input : stage.inputs)
+      ports.push_back(port_named.at(stage.graph.names[input.value.id]));
+    std::map<std::string, int> result_named;
+    for (int k = 0; k < std::ssize(stage.outputs); ++k)
+      result_named[stage.graph.names[stage.outputs[k].value.id]] = k;
+    for (const std::string& name : output_names)
+      results.push_back(result_named.at(name));
+  }
+
+  std::mutex mutex_;
+  std::optional<CompiledNet> net_;
+  std::deque<std::shared_ptr<const Plan>> plans_;  // The newest is first.
+};
+
+// A plan, and where each of its operands lies in each step. One block of
+// scratch memory holds the plan's arena, the operands' views and the addresses.
+class ScanBody::Program {
+ public:
+  Program(Shapes& s, const Compiled& compiled, std::shared_ptr<const Plan> plan)
+      : plan_(std::move(plan)),
+        flow_(*internal::Preparation::Of(s).control),
+        num_steps_(s.input(flow_.num_carried)[0]),
+        num_inputs_(s.num_inputs()) {
+    for (const auto& [memory, bytes] : plan_->arena_bytes) Reserve(bytes);
+    for (int i = 0; i < flow_.num_carried; ++i)
+      carried_.push_back({i, compiled.results[i]});
+    for (int i = flow_.num_carried; i < flow_.first_captured(); ++i) {
+      rows_.push_back({i, s.input(i).From(1).size() * SizeOf(s.dtype(i))});
+    }
+    PlaceResults(s, compiled);
+    const std::vector<Place> places = PlaceBuffers(s, compiled);
+    for (int i = 0; i < std::ssize(plan_->operands); ++i) {
+      const Plan::Operand& operand = plan_->operands[i];
+      views_.push_back(operand.type ? TensorView{nullptr, operand.type, true}
+                                    : TensorView());
+      if (operand.buffer != Plan::kNone) {
+        const Place& place = places[operand.buffer];
+        (Moves(place.base) ? moving_ : fixed_).push_back({i, place});
+      }
+      if (operand.derived != Plan::kNone)
+        derived_.push_back({i, places[operand.derived]});
+    }
+    for (const Plan::Step& step : plan_->steps) {
+      calls_.push_back({step.op ? step.op->overload->call : CopyRow,
+                        step.op ? step.op->object.get() : nullptr, step.context,
+                        step.first_input, step.first_output, step.num_inputs,
+                        step.num_outputs, step.node && step.node->is_random()});
+    }
+    views_at_ = Reserve(std::ssize(views_) * int64_t{sizeof(TensorView)});
+    bases_at_ = Reserve((ResultBase(0) + std::ssize(results_)) *
+                        int64_t{sizeof(char*)});
+  }
+
+  void Run(const Context& ctx, Random random, Each<AnyIn> inputs,
+           Each<AnyOut> outputs) const {
+    const Scratch<char> memory(bytes_);
+    auto* const views = reinterpret_cast<TensorView*>(&memory[views_at_]);
+    auto* const bases = reinterpret_cast<char**>(&memory[bases_at_]);
+    Begin(ctx, inputs, memory.data(), bases, views);
+    for (int64_t t = 0; t < num_steps_; ++t) {
+      const int64_t row = flow_.reverse ? num_steps_ - 1 - t : t;
+      for (const auto [input, bytes] : rows_)
+        bases[input] = Mutable(inputs[input].raw()) + row * bytes;
+      for (int k = 0; k < std::ssize(results_); ++k) {
+        const auto [stack, offset, bytes] = results_[k];
+        bases[ResultBase(k)] =
+            stack < 0 ? &memory[offset + (t & 1) * bytes]
+                      : static_cast<char*>(outputs[stack].raw()) + row * bytes;
+      }
+      for (const auto [view, place] : moving_)
+        views[view].data = bases[place.base];
+      RunStep(views, random, row);
+      for (const auto [input, result] : carried_)
+        bases[input] = bases[ResultBase(result)];
+    }
+    for (const auto [i, result] : carried_) {
+      if (outputs[i].wanted() && outputs[i].bytes() > 0)
+        std::memcpy(outputs[i].raw(), bases[i], outputs[i].bytes());
+    }
+  }
+
+ private:
+  // An address, as an offset from one of the run's bases. Those are the inputs,
+  // what is derived from each, the scratch memory, and the results.
+  struct Place {
+    int base;
+    int64_t offset = 0;
+  };
+  struct Placed {
+    int view;
+    Place place;
+  };
+  struct Carried {
+    int input, result;
+  };
+  struct Row {
+    int input;
+    int64_t bytes;
+  };
+  // A result is a row of an output, or else takes turns in two buffers.
+  struct Home {
+    int stack = -1;
+    int64_t offset = 0, bytes = 0;
+  };
+  // All that the body derives from one captured input, end to end.
+  struct Packing {
+    void Make(const Context& ctx, const void* input, void* derived) const {
+      for (const auto& [derivation, offset] : parts)
+        derivation.make(ctx, input, static_cast<char*>(derived) + offset);
+    }
+
+    std::vector<std::pair<internal::Derivation, int64_t>> parts;
+    int64_t bytes = 0;
+    int64_t scratch_offset = -1;  // Unless it is kept with a weight.
+  };
+  struct Call {
+    void (*function)(const void* op, const Context&, const Operands&);
+    const void* op;
+    Context context;
+    int first_input, first_output, num_inputs, num_outputs;
+    bool is_random;
+  };
+
+  static char* Mutable(const void* data) {
+    return static_cast<char*>(const_cast<void*>(data));
+  }
+  static void CopyRow(const void*, const Context&, const Operands& operands) {
+    const int64_t bytes = operands.inputs->type->bytes();
+    if (bytes > 0)
+      std::memcpy(operands.outputs->data, operands.inputs->data, bytes);
+  }
+
+  int DerivedBase(int input) const { return num_inputs_ + input; }
+  int ScratchBase() const { return 2 * num_inputs_; }
+  int ConstantBase() const { return ScratchBase() + 1; }
+  int ResultBase(int result) const { return ScratchBase() + 2 + result; }
+  bool Moves(int base) const {
+    return base < flow_.first_captured() || base >= ResultBase(0);
+  }
+
+  int64_t Reserve(int64_t bytes) {
+    return std::exchange(
+        bytes_, CheckedAdd(bytes_, RoundUp(bytes, Memory::kAlignment)));
+  }
+
+  void PlaceResults(const Shapes& s, const Compiled& compiled) {
+    results_.resize(plan_->results.size());
+    for (int i = flow_.num_carried; i < s.num_outputs(); ++i) {
+      if (s.wants_output(i)) results_[compiled.results[i]].stack = i;
+    }
+    for (size_t k = 0; k < results_.size(); ++k) {
+      Home& home = results_[k];
+      home.bytes = plan_->results[k].type->bytes();
+      if (home.stack >= 0) continue;
+      home.bytes = RoundUp(home.bytes, Memory::kAlignment);
+      home.offset = Reserve(2 * home.bytes);
+    }
+  }
+
+  Place Constant(const Tensor& tensor) {
+    constants_.push_back(tensor.raw());
+    return {ConstantBase(), std::ssize(constants_) - 1};
+  }
+
+  Place Derived(const Plan::Buffer& buffer, const Compiled& compiled) {
+    const internal::Derivation& derivation = *buffer.derivation;
+    if (const Blob* constant = plan_->buffers[buffer.source].constant) {
+      return Constant(constant->Derived(derivation.key, [&](Tensor& result) {
+        result.Reset({DType::kUInt8, {derivation.bytes}});
+        derivation.make(*buffer.context, constant->tensor().raw(),
+                        result.raw());
+      }));
+    }
+    const int input = compiled.ports[buffer.source];
+    Packing& packing = packings_[input];
+    for (const auto& [known, offset] : packing.parts) {
+      if (known.key == derivation.key) return {DerivedBase(input), offset};
+    }
+    packing.parts.emplace_back(derivation, packing.bytes);
+    packing.bytes += RoundUp(derivation.bytes, Memory::kAlignment);
+    return {DerivedBase(input), packing.parts.back().second};
+  }
+
+  // By buffer.
+  std::vector<Place> PlaceBuffers(Shapes& s, const Compiled& compiled) {
+    using enum Plan::Buffer::Kind;
+    std::vector<Place> places;
+    for (const Plan::Buffer& buffer : plan_->buffers) {
+      places.push_back(
+          buffer.kind == kInput      ? Place{compiled.ports[buffer.source]}
+          : buffer.kind == kConstant ? Constant(buffer.constant->tensor())
+          : buffer.kind == kDerived  ? Derived(buffer, compiled)
+                                     : Place{ScratchBase(), buffer.offset});
+    }
+    for (int k = 0; k < std::ssize(plan_->results); ++k)
+      places[plan_->results[k].buffer] = {ResultBase(k)};
+    // A weight is packed once, and anything else once for all the steps.
+    for (auto& [input, packing] : packings_) {
+      if (!s.is_constant(input)) {
+        packing.scratch_offset = Reserve(packing.bytes);
+        continue;
+      }
+      std::string key = "body";
+      for (const auto& part : packing.parts) key += ", " + part.first.key;
+      s.Derive(input, key, packing.bytes,
+               std::bind_front(&Packing::Make, packing));
+    }
+    return places;
+  }
+
+  // Sets all that stays the same from step to step.
+  void Begin(const Context& ctx, Each<AnyIn> inputs, char* memory, char** bases,
+             TensorView* views) const {
+    for (int i = 0; i < num_inputs_; ++i) {
+      bases[i] = Mutable(inputs[i].raw());
+      bases[DerivedBase(i)] = Mutable(inputs[i].derived());
+    }
+    bases[ScratchBase()] = memory;
+    if (num_steps_ == 0) return;
+    for (const auto& [input, packing] : packings_) {
+      if (packing.scratch_offset < 0) continue;
+      bases[DerivedBase(input)] = memory + packing.scratch_offset;
+      packing.Make(ctx, bases[input], bases[DerivedBase(input)]);
+    }
+    const auto address = [&](Place place) {
+      return place.base == ConstantBase() ? Mutable(constants_[place.offset])
+                                          : bases[place.base] + place.offset;
+    };
+    std::uninitialized_copy(views_.begin(), views_.end(), views);
+    for (const auto [view, place] : fixed_) views[view].data = address(place);
+    for (const auto [view, place] : derived_)
+      views[view].derived = address(place);
+  }
+
+  void RunStep(const TensorView* views, Random random, int64_t row) const {
+    for (const Call& call : calls_) {
+      Operands operands = {views + call.first_input, views + call.first_output,
+                           nullptr, call.num_inputs, call.num_outputs};
+      const auto node = [&]() -> const Node& {
+        return *plan_->steps[&call - calls_.data()].node;
+      };
+      if (call.is_random) [[unlikely]]
+        operands.random = random.Fork(row).Fork(node().random_stream);
+      try {
+        call.function(call.op, call.context, operands);
+      } catch (Error& error) {
+        error.AddContext(plan_->compiled->graph().Place(node()));
+        error.AddContext(fmt::format("step {}", row));
+        throw;
+      }
+    }
+  }
+
+  const std::shared_ptr<const Plan> plan_;
+  const ControlFlow& flow_;  // The operator that is prepared holds it.
+  const int64_t num_steps_;
+  const int num_inputs_;
+  int64_t bytes_ = 0, views_at_ = 0, bases_at_ = 0;  // In the scratch memory.
+
+  std::vector<Carried> carried_;
+  std::vector<Row> rows_;
+  std::vector<Home> results_;
+  std::vector<const void*> constants_;
+  std::map<int, Packing> packings_;  // By input.
+  std::vector<TensorView> views_;    // By operand, without addresses.
+  std::vector<Placed> fixed_, derived_, moving_;
+  std::vector<Call> calls_;
+};
+
+ScanBody::ScanBody() : compiled_(std::make_shared<Compiled>()) {}
+
+void ScanBody::Prepare(Shapes& s) {
+  const internal::Preparation& call = internal::Preparation::Of(s);
+  const ControlFlow& flow = *call.control;
+  std::vector<const TensorType*> sequences;
+  for (int i = flow.num_carried; i < flow.first_captured(); ++i)
+    sequences.push_back(call.inputs[i].type);
+  const int64_t num_steps = NumberOfSteps(flow, sequences);
+  std::shared_ptr<const Plan> plan =
+      InContext(flow.body().name, [&] { return compiled_->PlanFor(s); });
+  if (!plan) return;
+  for (int i = 0; i < s.num_outputs(); ++i) {
+    const TensorType& type = *plan->results[compiled_->results[i]].type;
+    if (i < flow.num_carried) {
+      EnforceCarriedType(flow, i, *call.inputs[i].type, type);
+      s.SetOutput(i, type.shape, type.dtype);
+    } else {
+      s.SetOutput(i, Shape{num_steps}.Concat(type.shape), type.dtype);
+    }
+  }
+  double multiply_adds = 0;
+  for (const Plan::Step& step : plan->steps) {
+    if (!step.op) continue;
+    multiply_adds += step.op->multiply_adds;
+    if (step.op->may_fail) s.MayFail();
+  }
+  s.SetMultiplyAdds(multiply_adds * static_cast<double>(num_steps));
+  if (s.will_run())
+    program_ = std::make_shared<Program>(s, *compiled_, std::move(plan));
+}
+
+void ScanBody::Run(const Context& ctx, Random random, Each<AnyIn> inputs,
+                   Each<AnyOut> outputs) const {
+  if (program_) program_->Run(ctx, random, inputs, outputs);
+}
+
+}  // namespace doppio::executor
