@@ -1,7 +1,7 @@
 
 #include "doppio/core/parallel.h"
 #include "doppio/operators/kernels/complex_gemm.h"
-#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/gemm_tiny.h"
 
 namespace doppio::kernels {
 
@@ -10,7 +10,10 @@ void cpu::BroadcastGemm(const Context& ctx, const Product<T>& first,
                         const NestedBatch& batch, Conjugates conjugates) {
   const Batch& innermost = batch.loops[0];
   if constexpr (!kIsComplex<T>) {
-    if (innermost.count == 1) return cpu::Gemm(ctx, first);
+    if (innermost.count == 1) {
+      if (!TryTinyGemm(ctx, first)) cpu::Gemm(ctx, first);
+      return;
+    }
   }
   // The real kernel takes the innermost loop itself.
   const int first_loop = kIsComplex<T> ? 0 : 1;

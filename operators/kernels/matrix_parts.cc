@@ -33,7 +33,24 @@ template <class T>
 void cpu::BandPart(const Context& ctx, Matrices size, int64_t lower,
                    int64_t upper, const T* a, T* y) {
   const Launch launch(ctx);
-  const int64_t n = size.cols;
+  const int64_t n = size.cols, each = size.rows * n;
+  // Short rows would spend their time in calls to fill and to copy.
+  constexpr int64_t kSmall = 64;
+  if (each <= kSmall) {
+    uint8_t dropped[kSmall];
+    int num_dropped = 0;
+    for (int64_t i = 0; i < size.rows && n > 0; ++i) {
+      for (int64_t j = 0; j < n; ++j) {
+        if ((lower >= 0 && i - j > lower) || (upper >= 0 && j - i > upper))
+          dropped[num_dropped++] = i * n + j;
+      }
+    }
+    if (a != y) std::copy_n(a, size.count * each, y);
+    for (T* matrix = y; matrix < y + size.count * each; matrix += each) {
+      for (int k = 0; k < num_dropped; ++k) matrix[dropped[k]] = 0;
+    }
+    return;
+  }
   ForRows(ctx, size, [&](int64_t row, int64_t i) {
     const int64_t begin = lower < 0 ? 0 : std::clamp<int64_t>(i - lower, 0, n);
     const int64_t end = upper < 0 || upper >= n - i ? n : i + upper + 1;

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/gemm_tiny.h"
 #include "doppio/operators/matmul/matrix_layout.h"
 
 namespace doppio::matmul {
@@ -141,7 +141,9 @@ struct MatMul {
     if (y.size() == 0) return;
     if (b.batch.size() == 1 && (!a.flipped() || a.batch.size() == 1)) {
       a.matrix.rows *= a.batch.size();
-      return PackIfConstant(s, 1, a.matrix.rows, b.matrix);
+      if (std::max(b.matrix.rows, b.matrix.cols) > kernels::kTiny)
+        PackIfConstant(s, 1, a.matrix.rows, b.matrix);
+      return;
     }
     PlanLoops(full.First(-2));
   }

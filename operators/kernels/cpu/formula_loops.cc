@@ -7,6 +7,7 @@
 
 #include <limits>
 
+#include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
 #include "doppio/operators/kernels/cpu/math-inl.h"
 #include "doppio/operators/kernels/formula/loops.h"
 
@@ -73,29 +74,46 @@ HWY_INLINE V Evaluate(D d, V a, V b, V c) {
   // clang-format on
 }
 
+// Of the elements at byte i, of which `bytes` count.
+template <class T, Function kF, class Load>
+HWY_INLINE gemm::Vector<T> ResultAt(const Block& a, const Block& b,
+                                    const Block& c, int64_t i, int64_t bytes,
+                                    const Load& load) {
+  const hn::ScalableTag<T> d;
+  const auto first = load(a.At<T>(i));
+  auto value = Evaluate<kF>(d, first, load(b.At<T>(i)), load(c.At<T>(i)));
+  if constexpr (kF == kSin || kF == kCos) {
+    // Highway documents these up to 39,000.
+    const auto near = hn::Lt(hn::Abs(first), hn::Set(d, 39000));
+    if (!hn::AllTrue(d, near)) {
+      T exact[kWidestVector / sizeof(T)] = {};
+      const Block part = {a.At<char>(i), a.mask};
+      ScalarLoop(kF, kDTypeOf<T>)(part, part, part,
+                                  reinterpret_cast<char*>(exact), bytes);
+      value = hn::IfThenElse(near, value, hn::LoadU(d, exact));
+    }
+  }
+  return value;
+}
+
 template <class T, Function kF>
 void Run(const Block& a, const Block& b, const Block& c, char* result,
          int64_t bytes) {
   const hn::ScalableTag<T> d;
   const Block x = a, y = b, z = c;  // Copies, which the stores cannot alias.
-  const auto width = static_cast<int64_t>(hn::Lanes(d) * sizeof(T));
-  for (int64_t i = 0; i < bytes; i += width) {
-    const auto first = hn::LoadU(d, x.At<T>(i));
-    auto value = Evaluate<kF>(d, first, hn::LoadU(d, y.At<T>(i)),
-                              hn::LoadU(d, z.At<T>(i)));
-    if constexpr (kF == kSin || kF == kCos) {
-      // Highway documents these up to 39,000.
-      const auto near = hn::Lt(hn::Abs(first), hn::Set(d, 39000));
-      if (!hn::AllTrue(d, near)) {
-        T exact[kWidestVector / sizeof(T)];
-        const Block part = {x.At<char>(i), x.mask};
-        ScalarLoop(kF, kDTypeOf<T>)(part, part, part,
-                                    reinterpret_cast<char*>(exact), width);
-        value = hn::IfThenElse(near, value, hn::LoadU(d, exact));
-      }
-    }
-    hn::StoreU(value, d, reinterpret_cast<T*>(result + i));
+  constexpr int64_t kWidth = gemm::kLanes<T> * sizeof(T);
+  int64_t i = 0;
+  for (; i + kWidth <= bytes; i += kWidth) {
+    const auto whole = [&](const T* from)
+                           HWY_ATTR { return hn::LoadU(d, from); };
+    hn::StoreU(ResultAt<T, kF>(x, y, z, i, kWidth, whole), d,
+               reinterpret_cast<T*>(result + i));
   }
+  if (gemm::kLanes<T> == 1 || i == bytes) return;
+  const gemm::FirstLanes<T> rest((bytes - i) / sizeof(T));
+  const auto part = [&](const T* from) HWY_ATTR { return rest.Load(from); };
+  rest.Store(ResultAt<T, kF>(x, y, z, i, bytes - i, part),
+             reinterpret_cast<T*>(result + i));
 }
 
 template <class T, Function... kChoices>

@@ -8,7 +8,7 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
-#include "doppio/operators/kernels/gemm.h"
+#include "doppio/operators/kernels/gemm_tiny.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/gemm_batch.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -341,8 +341,14 @@ template <class T>
 void MultiplyBatch(const Context& ctx, const Product<T>& p,
                    const Batch& batch) {
   if (p.c.rows == 0 || p.c.cols == 0) return;
-  if (const std::optional<Product<T>> whole = AsOneProduct(p, batch))
+  if (const std::optional<Product<T>> whole = AsOneProduct(p, batch)) {
+    Product<T> flipped = *whole;
+    flipped.a = whole->b.t();
+    flipped.b = whole->a.t();
+    flipped.c = whole->c.t();
+    if (TryTinyGemm(ctx, *whole) || TryTinyGemm(ctx, flipped)) return;
     return cpu::Gemm(ctx, *whole);
+  }
   if (batch.c_step == 0) return MultiplyAndSum(ctx, p, batch);
   if constexpr (kLanes<T> > 1) {
     if (SuitsSharedTiles(p, batch)) {
@@ -354,7 +360,7 @@ void MultiplyBatch(const Context& ctx, const Product<T>& p,
                          });
     }
   }
-  internal::GemmEach(ctx, p, batch);
+  if (!TryTinyGemm(ctx, p, batch)) internal::GemmEach(ctx, p, batch);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Block {
   int64_t mask;
 };
 
-// It may read and write up to the next multiple of kWidestVector bytes.
+// It touches no more than `bytes` of each.
 using Loop = void (*)(const Block& a, const Block& b, const Block& c,
                       char* result, int64_t bytes);
 

@@ -47,7 +47,7 @@ void RepeatElement(const char* element, int64_t count, char* to) {
 }  // namespace
 
 // The input's elements for `count` outputs from `begin` on: where they lie, if
-// they are whole vectors in a row, and otherwise gathered into the buffer.
+// they are in a row, and otherwise gathered into the buffer.
 Block FormulaProgram::Fetch(const Binding& input, const char* data,
                             int64_t begin, int64_t count, char* buffer) const {
   const Axis* const axes = axes_.data() + input.first_axis;
@@ -59,16 +59,11 @@ Block FormulaProgram::Fetch(const Binding& input, const char* data,
     if (k < outermost) begin /= axes[k].extent;
     at += index[k] * axes[k].stride;
   }
-  const int64_t bytes = count * element_bytes_;
   if (index[0] + count <= axes[0].extent) {
     if (axes[0].stride == 0)
       return Uniform(data + at * element_bytes_, element_bytes_, buffer);
-    if (bytes % kWidestVector == 0)
-      return {const_cast<char*>(data) + at * element_bytes_, kVaries};
+    return {const_cast<char*>(data) + at * element_bytes_, kVaries};
   }
-  // Stale bits in the spare lanes could be subnormal numbers, which are slow.
-  std::memset(buffer + (bytes - 1) / kWidestVector * kWidestVector, 0,
-              kWidestVector);
   for (char* to = buffer;;) {
     const int64_t run = std::min(count, axes[0].extent - index[0]);
     if (axes[0].stride == 0) {
@@ -91,11 +86,10 @@ Block FormulaProgram::Fetch(const Binding& input, const char* data,
 }
 
 void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
-                               int64_t first, int64_t last) const {
+                               int64_t first, int64_t last,
+                               char* memory) const {
   const int64_t block_bytes = block_size_ * element_bytes_;
-  const Scratch<char> memory(
-      num_registers_ * (block_bytes + static_cast<int64_t>(sizeof(Block))));
-  const auto buffer = [&](int reg) { return &memory[reg * block_bytes]; };
+  const auto buffer = [&](int reg) { return memory + reg * block_bytes; };
   auto* const registers = reinterpret_cast<Block*>(buffer(num_registers_));
   const auto execute = [&](const std::vector<Instruction>& code,
                            int64_t bytes) {
@@ -130,25 +124,22 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
   for (int64_t begin = first; begin < last; begin += block_size_) {
     const int64_t count = std::min(block_size_, last - begin),
                   bytes = count * element_bytes_;
+    const int64_t offset = begin * element_bytes_;
     for (const Binding& array : arrays_) {
-      registers[array.reg] =
-          array.period > 0
-              ? Block{buffer(array.reg) + begin % array.period * element_bytes_,
-                      kVaries}
-              : Fetch(array, data_of(array), begin, count, buffer(array.reg));
+      Block& block = registers[array.reg];
+      if (array.num_axes == 1) {  // It is not broadcast.
+        block.data = const_cast<char*>(data_of(array)) + offset;
+      } else if (array.period > 0) {
+        block.data = buffer(array.reg) + begin % array.period * element_bytes_;
+      } else {
+        block = Fetch(array, data_of(array), begin, count, buffer(array.reg));
+      }
     }
-    const auto place = [&](const Binding& output) {
-      return static_cast<char*>(outputs[output.port].raw()) +
-             begin * element_bytes_;
-    };
-    const bool whole = bytes % kWidestVector == 0;
     for (const Binding& output : outputs_) {
-      registers[output.reg].data = whole ? place(output) : buffer(output.reg);
+      registers[output.reg].data =
+          static_cast<char*>(outputs[output.port].raw()) + offset;
     }
     execute(body_, bytes);
-    if (whole) continue;
-    for (const Binding& output : outputs_)
-      std::memcpy(place(output), buffer(output.reg), bytes);
   }
 }
 
@@ -157,11 +148,20 @@ void cpu::Evaluate(const Context& ctx, const FormulaProgram& program,
   const int64_t size = program.size_, block = program.block_size_;
   if (size == 0) return;
   const Launch launch(ctx);
-  if (size <= block) return program.RunBlocks(inputs, outputs, 0, size);
+  const int64_t bytes =
+      program.num_registers_ *
+      (block * program.element_bytes_ + static_cast<int64_t>(sizeof(Block)));
+  // Asking for scratch memory takes as long as a short formula.
+  constexpr int64_t kOnStack = 2048;
+  if (size <= block && bytes <= kOnStack) {
+    alignas(kWidestVector) char memory[kOnStack];
+    return program.RunBlocks(inputs, outputs, 0, size, memory);
+  }
   ParallelFor(ctx, CeilDiv(size, block), program.nanoseconds_ * block,
               [&](int64_t first, int64_t last) {
+                const Scratch<char> memory(bytes);
                 program.RunBlocks(inputs, outputs, first * block,
-                                  std::min(size, last * block));
+                                  std::min(size, last * block), memory.data());
               });
 }
 

@@ -72,8 +72,9 @@ class FormulaProgram {
     int reg;
   };
 
+  // `memory` has room for each register's block, and then for a Block for each.
   void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
-                 int64_t last) const;
+                 int64_t last, char* memory) const;
   Block Fetch(const Binding& input, const char* data, int64_t begin,
               int64_t count, char* buffer) const;
 
