@@ -31,7 +31,7 @@ template <class T>
                   p.b.col_stride <= kTiny)) &&
       (p.c.rows == 1 || p.c.row_stride == n);
   return is_plain && is_dense && n > 0 && depth > 0 && p.c.rows > 0 &&
-         internal::TinyGemm(ctx, p, batch);
+         batch.count > 0 && internal::TinyGemm(ctx, p, batch);
 }
 
 }  // namespace doppio::kernels

@@ -14,7 +14,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
+#include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
@@ -104,40 +104,56 @@ class RowsOfB {
 };
 
 // With kByRows, a tile's rows of A lie end to end, and one load has them all.
-// Otherwise each of its columns is a load.
+// Otherwise A has at most a vector of rows, and each column is one load.
 template <class T, int kDepth, bool kByRows>
 void MultiplyTiles(const Product<T>& p, const Batch& batch) {
+  const LaneTag<T> di;
   const int64_t m = p.c.rows, n = p.c.cols, a_col = p.a.col_stride;
   const int64_t height =
       kGrid<T>.rows_in_vector[kByRows && kDepth > n ? kDepth : n];
-  const int64_t a_row = kByRows ? kDepth : 1;
-  const auto row_offsets = LoadLaneNumbers<T>(kGrid<T>.rows[n][a_row]);
+  int64_t last = m;  // The rows of the last tile.
+  if (last > 4 * height) last = (m - 1) % height + 1;
+  while (last > height) last -= height;
+  const FirstLanes<T> whole_a(kByRows ? height * kDepth : m),
+      last_a(kByRows ? last * kDepth : m), whole_c(height * n),
+      last_c(last * n);
+  const int64_t narrowest = kByRows ? std::min<int64_t>(n, kDepth) : n;
+  const auto first_rows =
+      LoadLaneNumbers<T>(kGrid<T>.rows[n][kByRows ? kDepth : 1]);
   const RowsOfB<T, kDepth> b_rows(p.b);
-  Vector<T> b[kDepth];
-  const auto tile = [&](const T* a, const FirstLanes<T>& of_a, T* c,
-                        const FirstLanes<T>& of_c) HWY_ATTR {
-    Vector<T> loaded = of_a.Load(a), sum = hn::Zero(Tag<T>());
+  const Batch steps = batch;  // Copies, which the stores cannot alias.
+  const T *a = p.a.data, *b = p.b.data;
+  T* c = p.c.data;
+  Vector<T> rows[kDepth], columns[kDepth];
+  const auto tile = [&](int64_t row, const auto& of_a,
+                        const auto& of_c) HWY_ATTR {
+    if (kByRows) columns[0] = of_a.Load(a + row * kDepth);
+    Vector<T> sum = hn::Zero(Tag<T>());
     DOPPIO_UNROLL
     for (int k = 0; k < kDepth; ++k) {
-      if (!kByRows && k > 0) loaded = of_a.Load(a + k * a_col);
-      const auto shuffle = Shuffle<T>(
-          hn::Add(row_offsets, hn::Set(LaneTag<T>(), kByRows ? k : 0)));
-      sum = hn::MulAdd(hn::TableLookupLanes(loaded, shuffle), b[k], sum);
+      const auto lanes = hn::Add(first_rows, hn::Set(di, kByRows ? k : row));
+      sum = hn::MulAdd(
+          hn::TableLookupLanes(columns[kByRows ? 0 : k], Shuffle<T>(lanes)),
+          rows[k], sum);
     }
-    of_c.Store(sum, c);
+    of_c.Store(sum, c + row * n);
   };
-  const FirstLanes<T> whole_a(height * a_row), whole_c(height * n);
-  const Batch steps = batch;  // Copies, which the stores cannot alias.
-  const T *first_a = p.a.data, *first_b = p.b.data;
-  T* first_c = p.c.data;
-  for (int64_t e = 0; e < steps.count; ++e) {
-    if (e == 0 || steps.b_step != 0) b_rows.Load(first_b + e * steps.b_step, b);
-    const T* a = first_a + e * steps.a_step;
-    T* c = first_c + e * steps.c_step;
-    int64_t left = m;
-    for (; left > height; left -= height, a += height * a_row, c += height * n)
-      tile(a, whole_a, c, whole_c);
-    tile(a, FirstLanes<T>(left * a_row), c, FirstLanes<T>(left * n));
+  b_rows.Load(b, rows);
+  for (int64_t left = steps.count;;) {
+    DOPPIO_UNROLL
+    for (int k = 0; k < kDepth; ++k) {
+      if (!kByRows) columns[k] = whole_a.Load(a + k * a_col);
+    }
+    int64_t row = 0;
+    // Masks cost a fifth of a tile. What spills over is written again later.
+    for (; (m - row) * narrowest >= kLanes<T> && row < m - last; row += height)
+      tile(row, AllLanes<T>(), AllLanes<T>());
+    for (; row < m - last; row += height) tile(row, whole_a, whole_c);
+    tile(m - last, last_a, last_c);
+    if (--left == 0) return;
+    a += steps.a_step;
+    c += steps.c_step;
+    if (steps.b_step != 0) b_rows.Load(b += steps.b_step, rows);
   }
 }
 
@@ -158,7 +174,8 @@ bool MultiplyTiny(const Context& ctx, const Product<T>& p, const Batch& batch) {
     const int64_t widest = std::max(n, depth);
     const bool by_rows = (p.a.col_stride == 1 || depth == 1) &&
                          (p.a.row_stride == depth || m == 1);
-    if (widest > kLanes<T> || (!by_rows && p.a.row_stride != 1)) return false;
+    if (widest > kLanes<T>) return false;
+    if (!by_rows && (p.a.row_stride != 1 || m > kLanes<T>)) return false;
     // With one row to a tile, a tall product does better by broadcasts.
     if (2 * widest > kLanes<T> && m > 2 * kTiny) return false;
     const auto kernel = kKernels[by_rows][depth - 1];

@@ -1,7 +1,10 @@
-// Real triangular solves: across the lanes for batches of small systems, by
-// halves for one column, and otherwise panel by panel.
+// Real triangular solves: in registers for the smallest systems, across the
+// lanes for batches of small ones, by halves for one column, and otherwise
+// panel by panel.
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/targets.h"
@@ -64,6 +67,52 @@ void SolveGroups(const Systems& s, const Order& order, int64_t begin,
     StoreGroup(columns.data(), Group<T>::Packed(end - i, s.n * s.m), s.n * s.m,
                x + s.XOffset(i));
   }
+}
+
+// Systems of order kN with each row of B in one vector. Unlike a group's, their
+// elements need no transposing, which would take longer than the arithmetic.
+template <class T, int kN>
+void SolveInRegisters(const Systems& s, const Order& order, int64_t begin,
+                      int64_t end, const T* a, const T* b, T* x) {
+  const Tag<T> d;
+  const FirstLanes<T> row(s.m);
+  const int64_t first = order.first * s.m, step = order.direction * s.m;
+  // Copies, which the stores cannot alias.
+  const Order layout = order;
+  const int64_t size = kN * s.m;
+  const bool broadcasts =
+      std::min(s.a_batch.size(), s.b_batch.size()) != s.batch.size();
+  // In place, a load would wait for the masked stores just before it. So each
+  // system is loaded before the last one is stored.
+  Vector<T> next[kN];
+  const auto load = [&](int64_t e) DOPPIO_INLINE_LAMBDA {
+    const T* const from = b + (broadcasts ? s.BOffset(e) : e * size) + first;
+    DOPPIO_UNROLL
+    for (int i = 0; i < kN; ++i) next[i] = row.Load(from + i * step);
+  };
+  load(begin);
+  for (int64_t e = begin; e < end; ++e) {
+    const Triangle<T> t =
+        layout.Of(a + (broadcasts ? s.AOffset(e) : e * kN * kN));
+    T* const to = x + e * size + first;
+    Vector<T> rows[kN];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kN; ++i) {
+      rows[i] = next[i];
+      DOPPIO_UNROLL
+      for (int k = 0; k < i; ++k)
+        rows[i] = hn::NegMulAdd(hn::Set(d, t(i, k)), rows[k], rows[i]);
+      rows[i] = hn::Mul(rows[i], hn::Set(d, 1 / t(i, i)));
+    }
+    if (e + 1 < end) load(e + 1);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kN; ++i) row.Store(rows[i], to + i * step);
+  }
+}
+
+template <class T, int... kAt>
+constexpr auto RegisterSolvers(std::integer_sequence<int, kAt...>) {
+  return std::array{&SolveInRegisters<T, kAt + 1>...};
 }
 
 // One column of at most a vector's length, which stays in a register. `x` is
@@ -182,6 +231,14 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   if (s.n == 0 || s.m == 0) return;
   const Order order(s.n, form);
   const int64_t count = s.batch.size();
+  if (s.n <= kMaxUnrolled && s.m > 1 && s.m <= kLanes<T>) {
+    static constexpr auto kSolvers =
+        RegisterSolvers<T>(std::make_integer_sequence<int, kMaxUnrolled>());
+    return ParallelFor(ctx, count, 1 + 0.3 * s.n * s.n,
+                       [&](int64_t begin, int64_t end) {
+                         kSolvers[s.n - 1](s, order, begin, end, a, b, x);
+                       });
+  }
   // A group must fit in the L1 cache, and wide rows fill a vector anyway.
   const bool small = s.n <= 24 && s.m < kLanes<T> && s.n * s.m <= 240;
   const int64_t grouped = small ? CountInGroups<T>(count) : 0;
