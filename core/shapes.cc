@@ -129,6 +129,10 @@ void Shapes::AllowInPlace(int input, int output) {
   call_.in_place.emplace_back(input, output);
 }
 
+void Shapes::AllowAppend(int input, int output) {
+  call_.appends = {input, output};
+}
+
 void Shapes::MayFail() { call_.may_fail = true; }
 
 void Shapes::StayOnHost() { call_.stays_on_host = true; }

@@ -60,6 +60,9 @@ class DOPPIO_EXPORT Shapes {
   // Run is right even if these two share their memory. That happens only when
   // their types and sizes agree and nobody needs the input afterwards.
   void AllowInPlace(int input, int output);
+  // The output begins with the input's elements. Run may find the two at one
+  // address, and must then write only the rest. So state grows in place.
+  void AllowAppend(int input, int output);
   // Run may throw on some values, so state is not overwritten before it. Taking
   // Indices implies this, unless the operator itself works in place.
   void MayFail();

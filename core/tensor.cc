@@ -31,6 +31,11 @@ To Convert(From x) {
   }
 }
 
+// Room to spare, so that a growing sequence seldom moves.
+int64_t Grown(int64_t capacity, int64_t needed) {
+  return std::max(needed, capacity + capacity / 4);
+}
+
 }  // namespace
 
 void CastElements(DType from_dtype, const void* from, DType to_dtype, void* to,
@@ -100,12 +105,24 @@ void Tensor::Reshape(const Shape& shape) {
 void Tensor::Reset(const TensorType& type, const Memory& memory) {
   const bool fits = owned_ ? type.bytes() <= capacity_ : data_ && type == type_;
   if (!fits || &memory != memory_) {
-    owned_ = AllocateBuffer(type.bytes(), memory);
+    const int64_t capacity =
+        fits ? type.bytes() : Grown(capacity_, type.bytes());
+    owned_ = AllocateBuffer(capacity, memory);
     data_ = owned_.get();
-    capacity_ = type.bytes();
+    capacity_ = capacity;
     memory_ = &memory;
   }
   type_ = type;
+}
+
+void Tensor::Reserve(int64_t bytes) {
+  if (owned_ && bytes <= capacity_) return;
+  const int64_t capacity = Grown(capacity_, std::max(bytes, this->bytes()));
+  Buffer larger = AllocateBuffer(capacity, *memory_);
+  CopyBytes(*memory_, data_, *memory_, larger.get(), this->bytes());
+  owned_ = std::move(larger);
+  data_ = owned_.get();
+  capacity_ = capacity;
 }
 
 Tensor Tensor::To(const Memory& memory) const {

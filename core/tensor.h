@@ -91,10 +91,13 @@ class DOPPIO_EXPORT Tensor {
 
   // Gives the same elements another shape of the same size.
   void Reshape(const Shape& shape);
-  // Changes the type and leaves the elements unspecified. Allocates only if the
-  // tensor's own buffer is too small or in another memory; one that borrows
-  // goes on doing so only if nothing changes.
+  // Changes the type. Allocates, and leaves the elements unspecified, only if
+  // the tensor's own buffer is too small or in another memory; one that borrows
+  // goes on doing so only if nothing changes. A buffer that is outgrown is
+  // replaced by one at least a quarter larger.
   void Reset(const TensorType& type, const Memory& memory = HostMemory());
+  // Keeps the elements, in a buffer of its own that has room for `bytes`.
+  void Reserve(int64_t bytes);
 
   Tensor To(const Memory& memory) const;
   // On the host. Complex to real keeps the real part; real to integer truncates

@@ -61,6 +61,7 @@ void Preparation::Run(void* op) {
                                            : inputs[0].type->dtype;
   if (overload) type = overload->type.value_or(type);
   in_place.clear();
+  appends.reset();
   derivations.clear();
   may_fail = stays_on_host = false;
   multiply_adds = 0;

@@ -60,7 +60,8 @@ struct Preparation {
   // Left.
   const Overload* overload = nullptr;
   DType type = DType::kFloat32;
-  std::vector<std::pair<int, int>> in_place;  // Input and output.
+  std::vector<std::pair<int, int>> in_place;   // Input and output.
+  std::optional<std::pair<int, int>> appends;  // Likewise.
   std::vector<Derivation> derivations;
   bool may_fail = false;
   bool stays_on_host = false;

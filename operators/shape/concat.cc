@@ -102,6 +102,7 @@ struct Concat : Parts {
       s.SetOutputView(0, 0, y);
     } else {
       s.SetOutput(0, y);
+      if (y.First(along).size() == 1) s.AllowAppend(0, 0);
     }
     if (!s.wants_output(1)) return;
     DOPPIO_ENFORCE(total <= INT32_MAX,
@@ -111,7 +112,8 @@ struct Concat : Parts {
   }
 
   void Run(const Context& ctx, Each<AnyIn> x, AnyOut y, AnyOut /*info*/) const {
-    for (int i = 0; i < x.size(); ++i) {
+    const bool appends = x[0].raw() == y.raw();
+    for (int i = appends ? 1 : 0; i < x.size(); ++i) {
       kernels::Copy(ctx, plans[i], x[i].raw(), y.raw());
     }
   }

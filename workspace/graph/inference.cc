@@ -281,6 +281,7 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
   if (call_.will_run && prepared.needs_run) {
     prepared.object = std::move(object);
     prepared.in_place = InPool<std::pair<int, int>>(call_.in_place);
+    prepared.appends = call_.appends;
     prepared.derivations = std::move(call_.derivations);
   }
   return prepared;

@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
@@ -111,6 +112,7 @@ struct PreparedOperator {
   Context context;
   std::span<const Output> outputs;
   std::span<const std::pair<int, int>> in_place;  // Input and output.
+  std::optional<std::pair<int, int>> appends;     // Likewise.
   std::vector<internal::Derivation> derivations;
   double multiply_adds = 0;
   bool needs_run = false, may_fail = false;
