@@ -10,7 +10,7 @@ set(public_headers
   workspace/backward.h workspace/builtins.h workspace/net.h workspace/net_options.h
   workspace/plan.h workspace/workspace.h workspace/operators/families.h
   workspace/operators/files.h
-  workspace/c_api.h workspace/load.h workspace/predictor.h
+  workspace/c_api.h workspace/load.h workspace/predictor.h workspace/session.h
   workspace/check/assertions.h workspace/check/check.h workspace/distributed/job.h
   workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
   workspace/layers/layers.h workspace/layers/model.h workspace/inspect/summary.h

@@ -20,6 +20,7 @@
 #include "doppio/workspace/io/net_inputs.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/predictor.h"
+#include "doppio/workspace/session.h"
 
 namespace doppio {
 namespace {
@@ -301,7 +302,7 @@ void LoadPlugin(const std::string& path, Registry& registry) {
             [&] { reinterpret_cast<void (*)(Registry&)>(entry)(registry); });
 }
 
-// These two are here so that a program that does not call them links neither
+// These are here so that a program that does not call them links neither
 // the ONNX importer nor every operator.
 
 Predictor Predictor::FromFiles(const std::string& net_path,
@@ -314,6 +315,21 @@ Predictor Predictor::FromFiles(const std::string& net_path,
 
 Predictor Predictor::FromBytes(std::string_view net, std::string_view weights,
                                const PredictorOptions& options) {
+  auto workspace = std::make_unique<Workspace>();
+  const NetDef def = LoadModelFromBytes(*workspace, net, weights);
+  return {std::move(workspace), def, options};
+}
+
+Session Session::FromFiles(const std::string& net_path,
+                           const std::string& weights_path,
+                           const SessionOptions& options) {
+  auto weights = std::make_unique<Workspace>();
+  const NetDef net = LoadModel(*weights, net_path, weights_path);
+  return {std::move(weights), net, options};
+}
+
+Session Session::FromBytes(std::string_view net, std::string_view weights,
+                           const SessionOptions& options) {
   auto workspace = std::make_unique<Workspace>();
   const NetDef def = LoadModelFromBytes(*workspace, net, weights);
   return {std::move(workspace), def, options};

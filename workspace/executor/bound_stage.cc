@@ -7,6 +7,14 @@
 #include "doppio/core/internal/log.h"
 
 namespace doppio::executor {
+namespace {
+
+bool ComesAfterSteps(const Plan::Result& result) {
+  return result.route == Plan::Result::Route::kDeferred ||
+         result.route == Plan::Result::Route::kAppended;
+}
+
+}  // namespace
 
 BoundStage::BoundStage(const CompiledNet& net, int index, Workspace& workspace,
                        std::deque<Blob>& own_blobs, SessionMemory& memory)
@@ -151,9 +159,7 @@ bool BoundStage::ChangePlan() {
     versions_[i] = inputs_[i]->version();
   }
   for (Output& output : outputs_) output.version = kUnbound;
-  defers_ =
-      std::ranges::count(bound.plan().results, Plan::Result::Route::kDeferred,
-                         &Plan::Result::route) > 0;
+  replaces_state_ = std::ranges::any_of(bound.plan().results, ComesAfterSteps);
   current_ = &bound;
   return is_new;
 }
@@ -164,6 +170,7 @@ void BoundStage::BindOutput(size_t i) {
   const Plan::Result& result = plan.results[i];
   output.version = kUnbound;  // In case there is no room.
   if (result.route == Plan::Result::Route::kDeferred) return;
+  if (result.extends != Plan::kNone && BindAsExtension(i)) return;
   Tensor& tensor = output.blob->mutable_tensor();
   if (result.route == Plan::Result::Route::kDirect) {
     const Memory& memory = *plan.buffers[result.buffer].memory;
@@ -177,14 +184,32 @@ void BoundStage::BindOutput(size_t i) {
   output.version = output.blob->version();
 }
 
-void BoundStage::CopyDeferredResults() const {
+bool BoundStage::BindAsExtension(size_t i) {
+  const Plan::Result& result = current_->plan().results[i];
+  const Blob& input = *inputs_[result.extends];
+  Blob& output = *outputs_[i].blob;
+  const auto extends = [&](Carry& carry) {
+    return &carry.next() == &output && carry.Extend(input, *result.type);
+  };
+  if (result.route == Plan::Result::Route::kAppended) {
+    output.mutable_tensor().Reserve(result.type->bytes());
+  } else if (std::ranges::none_of(memory_.carries, extends)) {
+    return false;
+  }
+  current_->BindInput(result.extends, input);  // It may have moved.
+  current_->Bind(result.buffer, input.tensor().raw());
+  return true;
+}
+
+void BoundStage::ReplaceState() const {
   const Plan& plan = current_->plan();
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Plan::Result& result = plan.results[i];
-    if (result.route != Plan::Result::Route::kDeferred) continue;
+    if (!ComesAfterSteps(result)) continue;
     const Memory& memory = *plan.buffers[result.buffer].memory;
     Tensor& tensor = outputs_[i].blob->mutable_tensor();
     tensor.Reset(*result.type, memory);
+    if (result.route == Plan::Result::Route::kAppended) continue;
     CopyBytes(memory, current_->address(result.buffer), memory, tensor.raw(),
               tensor.bytes());
   }

@@ -37,7 +37,7 @@ class BoundStage {
 
   struct Output {
     Blob* blob = nullptr;
-    // When the current plan was bound to it. A deferred result never is.
+    // When the current plan was bound to it. Some are bound for each run.
     uint64_t version = kUnbound;
   };
 
@@ -56,7 +56,9 @@ class BoundStage {
   void MakeRoomForPlan();
   void BindOutputs();
   [[gnu::noinline]] void BindOutput(size_t i);
-  void CopyDeferredResults() const;
+  // If it can, gives the output the buffer of the input that it extends.
+  bool BindAsExtension(size_t i);
+  void ReplaceState() const;
 
   const CompiledNet& net_;
   const int index_;
@@ -70,7 +72,7 @@ class BoundStage {
   // Whichever was last used comes first.
   std::vector<std::unique_ptr<BoundPlan>> plans_;
   BoundPlan* current_ = nullptr;  // That one, if it is bound.
-  bool defers_ = false;
+  bool replaces_state_ = false;   // After its steps.
 };
 
 // A repeated run is inline down to its steps. Each call that saves registers
@@ -107,7 +109,7 @@ class BoundStage {
   current_->BindArenas(memory_);
   BindOutputs();
   current_->Run(random, profile);
-  if (defers_) CopyDeferredResults();
+  if (replaces_state_) ReplaceState();
   return has_planned;
 }
 

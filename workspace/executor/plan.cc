@@ -263,10 +263,33 @@ class Layout {
     plan_.buffers[buffer].kind = Kind::kUnused;
   }
 
+  // The stage's input to which the step that writes `buffer` may append.
+  int ExtendedInput(int buffer) const {
+    const Plan::Step& step = plan_.steps[uses_[buffer].first];
+    if (!step.op || !step.op->appends) return kNone;
+    const auto [i, o] = *step.op->appends;
+    if (i >= step.num_inputs || o >= step.num_outputs ||
+        plan_.operands[step.first_output + o].buffer != buffer)
+      return kNone;
+    const int input = plan_.operands[step.first_input + i].buffer;
+    if (input == kNone) return kNone;
+    const Plan::Buffer &from = plan_.buffers[input],
+                       &to = plan_.buffers[buffer];
+    return from.kind == Kind::kInput && to.memory == &HostMemory() &&
+                   from.bytes <= to.bytes
+               ? input
+               : kNone;
+  }
+
   void ChooseRoute(Plan::Result& result, const Stage::Output& output) {
     const int state = output.replaces;
     Use& use = uses_[result.buffer];
+    result.extends = ExtendedInput(result.buffer);
     if (state < 0 && (!output.is_state || last_fallible_ < 0)) {
+      plan_.buffers[result.buffer].kind = Kind::kResult;
+    } else if (state >= 0 && state == result.extends) {
+      // The old elements stay, so later steps may still read them, or fail.
+      result.route = Route::kAppended;
       plan_.buffers[result.buffer].kind = Kind::kResult;
     } else if (state >= 0 && use.first >= last_fallible_ &&
                *plan_.assumptions[state].type == *result.type &&

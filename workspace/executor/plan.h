@@ -24,7 +24,7 @@ struct Plan {
       // Kept with the blob of the buffer `source`: what `derivation` makes, or
       // else a copy for `context`.
       kDerived,
-      kResult,  // The tensor of a result whose route is kDirect.
+      kResult,  // The tensor of a result whose route is kDirect or kAppended.
       kUnused,  // Another has taken its place.
     };
 
@@ -60,11 +60,15 @@ struct Plan {
       kDirect,    // Steps write it into its blob's tensor.
       kInPlace,   // They write it over the state that it replaces.
       kDeferred,  // It replaces state, and is copied there after the steps.
+      kAppended,  // It replaces the state that it extends, in that buffer.
     };
 
     const TensorType* type;
     int buffer = kNone;
     Route route = Route::kDirect;
+    // An input that it begins with. If the two are bound to one address, its
+    // step writes only what follows.
+    int extends = kNone;
   };
 
   // About how much memory it and its bindings hold.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "doppio/workspace/executor/blob_call.h"
@@ -20,6 +21,9 @@ class Session {
   // outermost net, where an operator writes the blobs that it does not name.
   Session(std::shared_ptr<const CompiledNet> net, Workspace& workspace,
           Workspace* home = nullptr);
+
+  // Lets runs append to their states in place. They must outlive it.
+  void SetCarries(std::span<Carry> carries) { memory_.carries = carries; }
 
   void Run(std::vector<StepProfile>* profile = nullptr);
   int64_t arena_bytes() const;

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "doppio/core/tensor.h"
+#include "doppio/workspace/executor/carry.h"
 
 namespace doppio::executor {
 
@@ -27,6 +29,8 @@ class SessionMemory {
 
   // What the plans of all stages hold.
   int64_t plan_bytes = 0;
+  // A result that one of these takes may be appended to its state.
+  std::span<Carry> carries;
 
  private:
   struct Block {
