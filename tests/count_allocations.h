@@ -11,8 +11,12 @@
 
 inline std::atomic<int64_t> allocations = 0;
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define DOPPIO_TESTS_SANITIZED
+#endif
+
 // NOLINTBEGIN: these names are the C library's.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef DOPPIO_TESTS_SANITIZED
 extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) {
   ++allocations;
 }

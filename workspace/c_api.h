@@ -89,11 +89,13 @@ DOPPIO_EXPORT doppio_model* doppio_load_with_file_operators(
 DOPPIO_EXPORT doppio_model* doppio_load_bytes_with_file_operators(
     const void* net, size_t net_size, const void* weights, size_t weights_size,
     int threads);
-/* No other call on the model may be under way. NULL is allowed. */
+/* No other call on the model may be under way. Its sessions stay usable. NULL
+ * is allowed. */
 DOPPIO_EXPORT void doppio_free(doppio_model* model);
 
 /* Writes the outputs, which must have the types and shapes of the results. If
- * one has no data, it gets its dtype, rank and shape filled in instead. */
+ * one has no data, it gets its dtype, rank and shape filled in instead. A
+ * session gives results of unknown shape in one run. */
 DOPPIO_EXPORT int doppio_predict(doppio_model* model,
                                  const doppio_tensor* inputs, size_t num_inputs,
                                  doppio_tensor* outputs, size_t num_outputs);
@@ -112,6 +114,58 @@ DOPPIO_EXPORT int doppio_train_step(doppio_model* model,
 
 /* Writes the weights to an .npz or a .safetensors, whole or not at all. */
 DOPPIO_EXPORT int doppio_save(doppio_model* model, const char* path);
+
+/* A session runs a model and keeps state from one call to the next. It is
+ * doppio::Session, and workspace/session.h has the details. It is for one
+ * thread at a time, which may be another in each call. Its calls take none of
+ * the model's locks, so the model cannot be trained while it has sessions, and
+ * a child of fork() must not use a session that was in the middle of a call. */
+typedef struct doppio_session doppio_session;
+
+/* An input, and the output that it takes in the next call. */
+typedef struct doppio_carry {
+  const char* input;
+  const char* output;
+} doppio_carry;
+
+/* With no `outputs` it gives those of the net that are not carried. */
+DOPPIO_EXPORT doppio_session* doppio_session_new(doppio_model* model,
+                                                 const doppio_carry* carry,
+                                                 size_t num_carried,
+                                                 const char* const* outputs,
+                                                 size_t num_outputs);
+/* The copy has the same state, and may run beside the original. */
+DOPPIO_EXPORT doppio_session* doppio_session_copy(
+    const doppio_session* session);
+/* NULL is allowed. */
+DOPPIO_EXPORT void doppio_session_free(doppio_session* session);
+
+/* What each call must be fed, what it gives, and the inputs that are carried,
+ * as the net declares them. A dtype, a rank or an extent may be DOPPIO_UNKNOWN.
+ * The lists have no data, and live as long as the session. */
+enum { DOPPIO_UNKNOWN = -1 };
+DOPPIO_EXPORT const doppio_tensor* doppio_session_inputs(
+    const doppio_session* session, size_t* count);
+DOPPIO_EXPORT const doppio_tensor* doppio_session_outputs(
+    const doppio_session* session, size_t* count);
+DOPPIO_EXPORT const doppio_tensor* doppio_session_states(
+    const doppio_session* session, size_t* count);
+
+/* A carried input that is among the inputs replaces the state. If the call
+ * fails, the state is as it was. */
+DOPPIO_EXPORT int doppio_session_run(doppio_session* session,
+                                     const doppio_tensor* inputs,
+                                     size_t num_inputs);
+/* Each takes a tensor that has its name, and fills in the rest. The data is the
+ * session's, and may be read until the session is next run, set or reset. */
+DOPPIO_EXPORT int doppio_session_get_output(const doppio_session* session,
+                                            doppio_tensor* output);
+DOPPIO_EXPORT int doppio_session_get_state(const doppio_session* session,
+                                           doppio_tensor* state);
+DOPPIO_EXPORT int doppio_session_set_state(doppio_session* session,
+                                           const doppio_tensor* state);
+/* Returns to the state that a new session has. */
+DOPPIO_EXPORT int doppio_session_reset(doppio_session* session);
 
 #ifdef __cplusplus
 }

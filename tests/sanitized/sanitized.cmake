@@ -6,7 +6,9 @@ set(common <algorithm> <cmath> <filesystem> <map> <numeric> <set> <unordered_map
     <fmt/format.h> <doppio/core/operator.h> <doppio/proto/doppio.pb.h>)
 set(checks -fsanitize=${DOPPIO_SANITIZE} -fno-sanitize-recover=all -fsanitize-ignorelist=${ignored})
 set(counters)
-if(DOPPIO_SANITIZE MATCHES address)
+if(DOPPIO_SANITIZE MATCHES thread)
+  list(APPEND checks -D__SANITIZE_THREAD__)
+elseif(DOPPIO_SANITIZE MATCHES address)
   list(APPEND checks -fno-sanitize=vptr,function -fsanitize-address-use-after-return=never
        -fsanitize-address-outline-instrumentation -D_GLIBCXX_ASSERTIONS -D__SANITIZE_ADDRESS__)
   set(counters -fsanitize=fuzzer-no-link -fsanitize-coverage-ignorelist=${ignored})

@@ -1,103 +1,23 @@
 #include "doppio/workspace/c_api.h"
 
 #include <algorithm>
-#include <list>
 #include <memory>
 #include <mutex>
-#include <new>
 #include <optional>
 #include <shared_mutex>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
-#include "doppio/core/sys/fair_mutex.h"
-#include "doppio/core/sys/fork_guard.h"
 #include "doppio/core/sys/thread_pool.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/operators/files.h"
-#include "doppio/workspace/predictor.h"
+#include "doppio/workspace/serving/c_support.h"
 #include "doppio/workspace/train/checkpoint.h"
 #include "doppio/workspace/train/option_names.h"
-#include "doppio/workspace/train/trainer.h"
 
-struct doppio_model {
-  int threads = 1;
-  doppio::Registry registry;
-  doppio::Workspace workspace{registry};
-  doppio::NetDef net;
-  std::vector<std::string> data;  // What the net reads beside its weights.
-  // One for each combination of names that has been asked for.
-  std::list<doppio::Predictor> predictors;
-  std::optional<doppio::TrainingOptions> training;
-  std::optional<doppio::Trainer> trainer;
-  doppio::FairMutex mutex;
-};
-
-namespace doppio {
+namespace doppio::serving {
 namespace {
-
-static_assert(DOPPIO_MAX_RANK == Shape::kMaxRank);
-static_assert(DOPPIO_COMPLEX64 == static_cast<int>(DType::kComplex64) &&
-              DOPPIO_INT32 == static_cast<int>(DType::kInt32) &&
-              DOPPIO_BOOL == static_cast<int>(DType::kBool));
-static_assert(DOPPIO_ERROR_INVALID == static_cast<int>(ErrorCode::kInvalid));
-static_assert(DOPPIO_ERROR_NOT_FOUND == static_cast<int>(ErrorCode::kNotFound));
-static_assert(DOPPIO_ERROR_FILE == static_cast<int>(ErrorCode::kFile));
-static_assert(DOPPIO_ERROR_OUT_OF_MEMORY ==
-              static_cast<int>(ErrorCode::kOutOfMemory));
-static_assert(DOPPIO_ERROR_NOT_FINITE ==
-              static_cast<int>(ErrorCode::kNotFinite));
-static_assert(DOPPIO_ERROR_SINGULAR == static_cast<int>(ErrorCode::kSingular));
-static_assert(DOPPIO_ERROR_OUT_OF_RANGE ==
-              static_cast<int>(ErrorCode::kOutOfRange));
-static_assert(DOPPIO_ERROR_NO_GRADIENT ==
-              static_cast<int>(ErrorCode::kNoGradient));
-
-using Descriptions = std::span<const doppio_tensor>;
-
-thread_local std::string last_message;
-thread_local const char* last_error = "";
-thread_local int last_code = 0;
-
-template <class Body>
-int Guarded(const Body& body) noexcept {
-  try {
-    try {
-      body();
-      return 0;
-    } catch (const std::bad_alloc&) {
-      throw;
-    } catch (const std::exception& error) {
-      last_message = error.what();
-      last_error = last_message.c_str();
-      const auto* ours = dynamic_cast<const Error*>(&error);
-      last_code = ours ? static_cast<int>(ours->code()) : DOPPIO_ERROR_INVALID;
-    }
-  } catch (const std::bad_alloc&) {
-    last_error = "out of memory";
-    last_code = DOPPIO_ERROR_OUT_OF_MEMORY;
-  } catch (...) {
-    last_error = "an operator threw something that is no std::exception";
-    last_code = DOPPIO_ERROR_INVALID;
-  }
-  return -1;
-}
-
-template <class T>
-T* NotNull(T* pointer, std::string_view name) {
-  DOPPIO_ENFORCE(pointer, "{} is NULL", name);
-  return pointer;
-}
-
-template <template <class> class Lock>
-struct Turn {
-  explicit Turn(doppio_model* model)
-      : lock(NotNull(model, "the model")->mutex) {}
-
-  Lock<FairMutex> lock;
-  ForkGuard guard;
-};
 
 struct CallbackPool : ThreadPool {
   void Run(int count, Task task, void* data) override {
@@ -157,27 +77,6 @@ doppio_model* ModelFromBytes(const void* net, size_t net_size,
   });
 }
 
-Descriptions Listed(const doppio_tensor* tensors, size_t count) {
-  DOPPIO_ENFORCE(tensors || count == 0, "a list of {} tensors is NULL", count);
-  for (size_t i = 0; i < count; ++i)
-    NotNull(tensors[i].name, "a tensor's name");
-  return {tensors, count};
-}
-
-Tensor Borrowed(const doppio_tensor& t) {
-  return InContext(t.name, [&] {
-    DOPPIO_ENFORCE(t.dtype >= 0 && t.dtype < kNumDTypes, "{} is no dtype",
-                   t.dtype);
-    DOPPIO_ENFORCE(t.rank >= 0 && t.rank <= DOPPIO_MAX_RANK,
-                   "the rank must be from 0 to {}, got {}", DOPPIO_MAX_RANK,
-                   t.rank);
-    const Shape shape(std::span<const int64_t>(t.shape, t.rank));
-    DOPPIO_ENFORCE(t.data || shape.size() == 0, "the data of {} is NULL",
-                   shape);
-    return Tensor::Borrow(static_cast<DType>(t.dtype), shape, t.data);
-  });
-}
-
 const Predictor* FindPredictor(const doppio_model& model, Descriptions inputs,
                                Descriptions outputs) {
   const auto are = [](const auto& names, Descriptions tensors) {
@@ -204,12 +103,7 @@ void AddPredictor(doppio_model& model, Descriptions inputs,
 }
 
 void DeliverOrDescribe(const Tensor& result, doppio_tensor& output) {
-  if (!output.data) {
-    output.dtype = static_cast<int32_t>(result.dtype());
-    output.rank = result.shape().rank();
-    std::ranges::copy(result.shape(), output.shape);
-    return;
-  }
+  if (!output.data) return Describe(result.type(), output);
   Tensor buffer = Borrowed(output);
   DOPPIO_ENFORCE(result.type() == buffer.type(),
                  "the output \"{}\" is {}, but its buffer is {}", output.name,
@@ -263,7 +157,15 @@ void Predict(doppio_model* model, Descriptions inputs,
     DeliverOrDescribe(results[i], outputs[i]);
 }
 
+// Sessions read the weights without a lock.
+void EnforceNoSessions(const doppio_model& model) {
+  DOPPIO_ENFORCE(model.owners == 1,
+                 "a model cannot be trained while it has sessions; free them "
+                 "first");
+}
+
 void StartTraining(doppio_model& model, TrainingOptions options) {
+  EnforceNoSessions(model);
   model.trainer.reset();
   model.training.reset();
   for (const std::string& name : model.workspace.Names()) {
@@ -277,6 +179,7 @@ void StartTraining(doppio_model& model, TrainingOptions options) {
 
 double TrainStep(doppio_model& model, Descriptions batch) {
   DOPPIO_ENFORCE(model.training, "call doppio_start_training first");
+  EnforceNoSessions(model);
   // A blob that this batch lacks must not be read from the last one.
   for (const std::string& name : model.data) {
     if (std::ranges::none_of(batch, [&](auto& t) { return name == t.name; }))
@@ -296,15 +199,13 @@ double TrainStep(doppio_model& model, Descriptions batch) {
 }
 
 }  // namespace
-}  // namespace doppio
+}  // namespace doppio::serving
 
-const char* doppio_last_error() { return doppio::last_error; }
-
-int doppio_last_error_code() { return doppio::last_code; }
+namespace serving = doppio::serving;
 
 void doppio_set_thread_pool(void (*run)(void*, int, doppio_task, void*),
                             void* pool) {
-  static doppio::CallbackPool& callback = *new doppio::CallbackPool;
+  static serving::CallbackPool& callback = *new serving::CallbackPool;
   callback.run = run;
   callback.pool = pool;
   doppio::SetThreadPool(run ? &callback : nullptr);
@@ -312,22 +213,22 @@ void doppio_set_thread_pool(void (*run)(void*, int, doppio_task, void*),
 
 doppio_model* doppio_load(const char* net_path, const char* weights_path,
                           int threads) {
-  return doppio::ModelFromFiles(net_path, weights_path, threads,
-                                doppio::FileOperators::kRefused);
+  return serving::ModelFromFiles(net_path, weights_path, threads,
+                                 serving::FileOperators::kRefused);
 }
 
 doppio_model* doppio_load_bytes(const void* net, size_t net_size,
                                 const void* weights, size_t weights_size,
                                 int threads) {
-  return doppio::ModelFromBytes(net, net_size, weights, weights_size, threads,
-                                doppio::FileOperators::kRefused);
+  return serving::ModelFromBytes(net, net_size, weights, weights_size, threads,
+                                 serving::FileOperators::kRefused);
 }
 
 doppio_model* doppio_load_with_file_operators(const char* net_path,
                                               const char* weights_path,
                                               int threads) {
-  return doppio::ModelFromFiles(net_path, weights_path, threads,
-                                doppio::FileOperators::kAllowed);
+  return serving::ModelFromFiles(net_path, weights_path, threads,
+                                 serving::FileOperators::kAllowed);
 }
 
 doppio_model* doppio_load_bytes_with_file_operators(const void* net,
@@ -335,49 +236,51 @@ doppio_model* doppio_load_bytes_with_file_operators(const void* net,
                                                     const void* weights,
                                                     size_t weights_size,
                                                     int threads) {
-  return doppio::ModelFromBytes(net, net_size, weights, weights_size, threads,
-                                doppio::FileOperators::kAllowed);
+  return serving::ModelFromBytes(net, net_size, weights, weights_size, threads,
+                                 serving::FileOperators::kAllowed);
 }
 
-void doppio_free(doppio_model* model) { delete model; }
+void doppio_free(doppio_model* model) {
+  if (model && --model->owners == 0) delete model;
+}
 
 int doppio_predict(doppio_model* model, const doppio_tensor* inputs,
                    size_t num_inputs, doppio_tensor* outputs,
                    size_t num_outputs) {
-  return doppio::Guarded([&] {
-    doppio::Predict(model, doppio::Listed(inputs, num_inputs),
-                    {outputs, doppio::Listed(outputs, num_outputs).size()});
+  return serving::Guarded([&] {
+    serving::Predict(model, serving::Listed(inputs, num_inputs),
+                     {outputs, serving::Listed(outputs, num_outputs).size()});
   });
 }
 
 int doppio_start_training(doppio_model* model, const char* loss,
                           const char* optimizer, double learning_rate) {
-  return doppio::Guarded([&] {
-    const doppio::Turn<std::unique_lock> alone(model);
+  return serving::Guarded([&] {
+    const serving::Turn<std::unique_lock> alone(model);
     doppio::TrainingOptions options = {
-        .loss = doppio::NotNull(loss, "loss"),
+        .loss = serving::NotNull(loss, "loss"),
         .optimizer =
-            doppio::OptimizerNamed(doppio::NotNull(optimizer, "optimizer")),
+            doppio::OptimizerNamed(serving::NotNull(optimizer, "optimizer")),
         .net = {.threads = model->threads}};
     if (learning_rate != 0) options.learning_rate = learning_rate;
-    doppio::StartTraining(*model, std::move(options));
+    serving::StartTraining(*model, std::move(options));
   });
 }
 
 int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
                       size_t num_tensors, double* loss) {
-  return doppio::Guarded([&] {
-    const doppio::Turn<std::unique_lock> alone(model);
+  return serving::Guarded([&] {
+    const serving::Turn<std::unique_lock> alone(model);
     const double value =
-        doppio::TrainStep(*model, doppio::Listed(batch, num_tensors));
+        serving::TrainStep(*model, serving::Listed(batch, num_tensors));
     if (loss) *loss = value;
   });
 }
 
 int doppio_save(doppio_model* model, const char* path) {
-  return doppio::Guarded([&] {
-    const doppio::Turn<std::shared_lock> shared(model);
-    doppio::WriteTensors(doppio::NotNull(path, "path"),
+  return serving::Guarded([&] {
+    const serving::Turn<std::shared_lock> shared(model);
+    doppio::WriteTensors(serving::NotNull(path, "path"),
                          FetchParameters(model->workspace));
   });
 }
