@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -41,31 +42,79 @@ DType WidenedType(nb::handle dtype) {
   return StoredType{kind[0], nb::cast<int>(dtype.attr("itemsize"))}.Widened();
 }
 
-}  // namespace
+// By its format in Python's buffer protocol, if that is a native one.
+std::optional<DType> TypeOf(const Py_buffer& view) {
+  constexpr std::pair<std::string_view, DType> kFormats[] = {
+      {"f", DType::kFloat32},    {"d", DType::kFloat64},
+      {"l", DType::kInt64},      {"q", DType::kInt64},
+      {"i", DType::kInt32},      {"B", DType::kUInt8},
+      {"?", DType::kBool},       {"Zf", DType::kComplex64},
+      {"Zd", DType::kComplex128}};
+  for (const auto& [format, dtype] : kFormats) {
+    if (format == view.format && SizeOf(dtype) == view.itemsize) return dtype;
+  }
+  return std::nullopt;
+}
 
-const Tensor& Borrowed::Add(nb::handle array_like) {
+// None unless it is a NumPy array that can be used as it is. This calls no
+// Python code, which would take longer than a small net does.
+std::optional<Tensor> TryToBorrow(nb::handle array) {
+  static nb::handle array_type;
+  if (!array_type.is_valid())
+    array_type = nb::object(NumPy().attr("ndarray")).release();
+  if (!array.type().is(array_type)) return std::nullopt;
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view,
+                         PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> releaser(
+      &view, PyBuffer_Release);
+  // NumPy gives an array that is not aligned another format.
+  const std::optional<DType> dtype = TypeOf(view);
+  if (!dtype) return std::nullopt;
+  return Tensor::Borrow(
+      *dtype, Shape(std::span<const int64_t>(view.shape, view.ndim)), view.buf);
+}
+
+// An array that TryToBorrow takes.
+nb::object Converted(nb::handle array_like) {
   // NumPy gives up the GIL while it copies.
   const nb::object as_array = NumPy().attr("asarray");
   nb::object array = CallPython([&] { return as_array(array_like); });
   const DType dtype = WidenedType(array.attr("dtype"));
   array = CallPython([&] { return as_array(array, Name(dtype), "C"); });
-  if (!nb::cast<bool>(array.attr("flags").attr("aligned")))
-    array = CallPython([&] { return array.attr("copy")(); });
-  const auto& view =
-      arrays_.emplace_back(nb::cast<nb::ndarray<nb::ro, nb::c_contig>>(array));
-  const Shape shape(std::span<const int64_t>(view.shape_ptr(), view.ndim()));
-  return tensors_.emplace_back(
-      Tensor::Borrow(dtype, shape, const_cast<void*>(view.data())));
+  if (TryToBorrow(array)) return array;
+  return CallPython([&] { return array.attr("astype")(Name(dtype)); });
 }
 
-Tensor ToTensor(nb::handle array_like) { return Borrowed().Add(array_like); }
+}  // namespace
+
+Borrowed::Borrowed(size_t most) {
+  arrays_.reserve(most);
+  tensors_.reserve(most);
+}
+
+const Tensor& Borrowed::Add(nb::handle array_like) {
+  nb::object& array = arrays_.emplace_back(nb::borrow(array_like));
+  std::optional<Tensor> tensor = TryToBorrow(array);
+  if (!tensor) tensor = TryToBorrow(array = Converted(array));
+  return tensors_.emplace_back(std::move(tensor).value());
+}
+
+Tensor ToTensor(nb::handle array_like) { return Borrowed(1).Add(array_like); }
+
+std::string_view ToName(nb::handle key) {
+  DOPPIO_ENFORCE(nb::isinstance<nb::str>(key), "a name is a str, got {}",
+                 nb::repr(key).c_str());
+  return nb::cast<std::string_view>(key);
+}
 
 NamedTensors ToTensors(const NamedArrayLikes& arrays) {
   NamedTensors tensors;
   for (const nb::handle key : arrays.keys()) {
-    DOPPIO_ENFORCE(nb::isinstance<nb::str>(key), "a name is a str, got {}",
-                   nb::repr(key).c_str());
-    const auto name = nb::cast<std::string>(key);
+    const std::string_view name = ToName(key);
     tensors.emplace_back(
         name, InContext(name, [&] { return ToTensor(arrays[key]); }));
   }

@@ -7,6 +7,7 @@
 #include <nanobind/ndarray.h>
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "doppio/core/tensor.h"
@@ -34,13 +35,19 @@ using NamedArrayLikes = nb::typed<nb::mapping, nb::str, ArrayLike>;
 // copied only if it is not contiguous, or of a type that must be widened.
 class Borrowed {
  public:
+  // The first `most` tensors stay where they are.
+  explicit Borrowed(size_t most);
+
   const Tensor& Add(nb::handle array_like);
   std::span<const Tensor> tensors() const { return tensors_; }
 
  private:
-  std::vector<nb::ndarray<nb::ro, nb::c_contig>> arrays_;
+  std::vector<nb::object> arrays_;
   std::vector<Tensor> tensors_;
 };
+
+// The text of a str, which must outlive it.
+std::string_view ToName(nb::handle key);
 
 // Copies.
 Tensor ToTensor(nb::handle array_like);

@@ -64,6 +64,27 @@ inline const Device* DeviceOrDefault(const DeviceName& name) {
 // The built-in operators and those of plugins.
 Registry& Operators(bool with_file_operators);
 
+// Marks an object whose lock this thread holds. Signal handlers and callbacks
+// run within a run, so a thread may come to one again.
+class Visit {
+ public:
+  explicit Visit(const void* object)
+      : object_(object), outer_(std::exchange(innermost, this)) {}
+  ~Visit() { innermost = outer_; }
+
+  static bool Includes(const void* object) {
+    for (const Visit* visit = innermost; visit; visit = visit->outer_) {
+      if (visit->object_ == object) return true;
+    }
+    return false;
+  }
+
+ private:
+  static inline thread_local const Visit* innermost = nullptr;
+  const void* object_;
+  const Visit* outer_;
+};
+
 // Work on a workspace gives up the GIL, so a lock must take its place. Nobody
 // waits for that lock while holding the GIL. A net that Python may change
 // meanwhile is taken by value.
@@ -93,25 +114,6 @@ class LockedWorkspace {
   }
 
  private:
-  // The workspaces whose locks this thread holds. Signal handlers and callbacks
-  // run within a run, so a thread may come to one again.
-  struct Visit {
-    explicit Visit(const LockedWorkspace* workspace)
-        : workspace(workspace), outer(std::exchange(innermost, this)) {}
-    ~Visit() { innermost = outer; }
-
-    static bool Includes(const LockedWorkspace* workspace) {
-      for (const Visit* visit = innermost; visit; visit = visit->outer) {
-        if (visit->workspace == workspace) return true;
-      }
-      return false;
-    }
-
-    static inline thread_local const Visit* innermost = nullptr;
-    const LockedWorkspace* workspace;
-    const Visit* outer;
-  };
-
   template <template <class> class Lock, class Body>
   auto Locked(const Body& body) const {
     return WithoutGil([&](ReleasedGil& gil) {
@@ -129,6 +131,7 @@ class LockedWorkspace {
 
 void BindNets(nb::module_& m);
 void BindWorkspace(nb::module_& m);
+void BindSession(nb::module_& m);
 void BindTraining(nb::module_& m);
 void BindChecks(nb::module_& m);
 

@@ -121,6 +121,7 @@ NB_MODULE(_core, m) {
   python::BindError(m);
   python::BindNets(m);
   python::BindWorkspace(m);
+  python::BindSession(m);
   python::BindTraining(m);
   python::BindChecks(m);
   python::BindFiles(m);

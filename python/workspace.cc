@@ -52,7 +52,7 @@ void BindBlobs(nb::class_<Self>& workspace) {
       .def(
           "__setitem__",
           [](Self& self, const std::string& name, const ArrayLike& array) {
-            Borrowed borrowed;
+            Borrowed borrowed(1);
             const Tensor& tensor = borrowed.Add(array);
             self.Write([&](Workspace& w) { w.Feed(name, tensor); });
           },
@@ -223,7 +223,7 @@ void BindPredictor(nb::module_& m) {
       .def(
           "__call__",
           [](const LockedPredictor& self, const nb::args& arrays) {
-            Borrowed inputs;
+            Borrowed inputs(arrays.size());
             for (const nb::handle array : arrays) inputs.Add(array);
             std::vector<Array> results;
             for (Tensor& result : self.weights->Read([&](const Workspace&) {
