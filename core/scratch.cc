@@ -4,12 +4,13 @@
 
 #include "doppio/core/internal/scratch_stack.h"
 #include "doppio/core/shape.h"
+#include "doppio/core/sys/per_thread.h"
 
 namespace doppio {
 namespace {
 
 // Null until the thread first needs one.
-thread_local ScratchStack* current_stack = nullptr;
+constinit PerThread<ScratchStack*> current_stack;
 
 thread_local ScratchStack* own_stack = nullptr;
 
@@ -19,21 +20,23 @@ thread_local ScratchStack* own_stack = nullptr;
   thread_local const struct Owner {
     ~Owner() {
       delete std::exchange(own_stack, nullptr);
-      current_stack = nullptr;
+      current_stack.Exchange(nullptr);
     }
   } owner;
   if (!own_stack) own_stack = new ScratchStack;
-  return *(current_stack = own_stack);
+  current_stack.Exchange(own_stack);
+  return *own_stack;
 }
 
 }  // namespace
 
 ScratchStack& ScratchStack::Current() {
-  return current_stack ? *current_stack : UseOwnStack();
+  ScratchStack* const stack = current_stack.get();
+  return stack ? *stack : UseOwnStack();
 }
 
 ScratchStack* ScratchStack::Lend(ScratchStack* stack) {
-  return std::exchange(current_stack, stack);
+  return current_stack.Exchange(stack);
 }
 
 internal::ScratchLevel internal::PushScratch(int64_t count,

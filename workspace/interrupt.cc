@@ -3,22 +3,23 @@
 #include <utility>
 
 #include "doppio/core/sys/fork_guard.h"
+#include "doppio/core/sys/per_thread.h"
 
 namespace doppio {
 namespace {
 
-thread_local const InterruptHook* innermost_hook = nullptr;
+constinit PerThread<const InterruptHook*> innermost_hook;
 
 }  // namespace
 
 InterruptHook::InterruptHook(std::function<void()> check)
-    : check_(std::move(check)), outer_(std::exchange(innermost_hook, this)) {}
+    : check_(std::move(check)), outer_(innermost_hook.Exchange(this)) {}
 
-InterruptHook::~InterruptHook() { innermost_hook = outer_; }
+InterruptHook::~InterruptHook() { innermost_hook.Exchange(outer_); }
 
 void InterruptHook::Poll() {
   const ForkGuard::Pause pause;
-  if (innermost_hook) innermost_hook->check_();
+  if (const InterruptHook* hook = innermost_hook.get()) hook->check_();
 }
 
 }  // namespace doppio

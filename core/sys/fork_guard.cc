@@ -8,10 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/core/sys/per_thread.h"
+
 namespace doppio {
 namespace {
 
-thread_local int guard_depth = 0;
+constinit PerThread<intptr_t> guard_depth;
 std::atomic<int> guarded_threads = 0;
 // A thread that forks holds the mutex, and sets the flag so that guards need
 // not touch the mutex at other times.
@@ -34,7 +36,7 @@ void CountThreadAsGuarded() {
 }
 
 void WaitForGuards() noexcept {
-  if (guard_depth > 0) --guarded_threads;
+  if (guard_depth.get() > 0) --guarded_threads;
   fork_mutex.lock();
   is_forking = true;
   while (guarded_threads > 0) usleep(100);
@@ -45,7 +47,7 @@ void AdmitGuards(bool is_child) noexcept {
   for (const ForkHandlers& handlers : AddedHandlers()) handlers.after(is_child);
   if (is_child)
     guarded_threads = 0;  // One may have been about to see the flag.
-  if (guard_depth > 0) ++guarded_threads;
+  if (guard_depth.get() > 0) ++guarded_threads;
   is_forking = false;
   fork_mutex.unlock();
 }
@@ -56,20 +58,20 @@ void AdmitGuards(bool is_child) noexcept {
 }  // namespace
 
 ForkGuard::ForkGuard() {
-  if (guard_depth++ == 0) CountThreadAsGuarded();
+  if (guard_depth.Exchange(guard_depth.get() + 1) == 0) CountThreadAsGuarded();
 }
 
 ForkGuard::~ForkGuard() {
-  if (--guard_depth == 0) --guarded_threads;
+  if (guard_depth.Exchange(guard_depth.get() - 1) == 1) --guarded_threads;
 }
 
-ForkGuard::Pause::Pause() : depth_(std::exchange(guard_depth, 0)) {
+ForkGuard::Pause::Pause() : depth_(static_cast<int>(guard_depth.Exchange(0))) {
   if (depth_ > 0) --guarded_threads;
 }
 
 ForkGuard::Pause::~Pause() {
   if (depth_ > 0) CountThreadAsGuarded();
-  guard_depth = depth_;
+  guard_depth.Exchange(depth_);
 }
 
 void AddForkHandlers(ForkHandlers handlers) {

@@ -13,6 +13,7 @@
 #include <array>
 
 #include "doppio/core/scratch.h"
+#include "doppio/core/sys/per_thread.h"
 #include "doppio/operators/kernels/cpu/gemm_part-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -216,9 +217,9 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
 // way, and so begins with those that are still in its cache.
 template <class T>
 void MultiplyFewRows(const Product<T>& p, const Part& part) {
-  thread_local const T* last_weights = nullptr;
-  const bool backwards = last_weights == p.packed_b;
-  last_weights = backwards ? nullptr : p.packed_b;
+  static constinit PerThread<const T*> last_weights;
+  const bool backwards = last_weights.Exchange(p.packed_b) == p.packed_b;
+  if (backwards) last_weights.Exchange(nullptr);
   const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
   const int64_t rows = part.row_end - part.row;
   const int64_t count = CeilDiv(part.col_end - part.col, width);
