@@ -188,6 +188,27 @@ class DirectCall {
     return choices;
   }
 
+  // The pair of AllowAppend, if it applies. Fails unless the output, among the
+  // `results` of a run, begins with the input.
+  Aliases Appended(const Tensors& results) const {
+    if (!call_.appends) return {};
+    const auto [i, o] = *call_.appends;
+    if (i >= std::ssize(trial_.input_at) || trial_.input_at[i] < 0 ||
+        o >= std::ssize(trial_.output_at) || trial_.output_at[o] < 0 ||
+        call_.outputs[o].view_of >= 0 || call_.outputs[o].value) {
+      return {};
+    }
+    const Tensor &input = trial_.subject.inputs[trial_.input_at[i]],
+                 &output = results[trial_.output_at[o]];
+    DOPPIO_ENFORCE(
+        input.dtype() == output.dtype() && input.size() <= output.size() &&
+            input == Tensor::Borrow(input.dtype(), input.shape(),
+                                    const_cast<void*>(output.raw())),
+        "it allows appending, but {} does not begin with {}", OutputName(o),
+        trial_.subject.input_names[trial_.input_at[i]]);
+    return {{i, o}};
+  }
+
  private:
   static std::vector<Preparation::Input> Inputs(const Trial& trial) {
     std::vector<Preparation::Input> inputs(trial.input_at.size());
@@ -244,7 +265,10 @@ void ExpectTidyRun(const Trial& trial, const Context& context) {
     Fail("{} is not written, or depends on memory that is no input{}",
          change.element, change.values);
   }
-  for (const Aliases& aliases : call.InPlace()) {
+  std::vector<Aliases> choices = call.InPlace();
+  if (const Aliases pair = call.Appended(first); !pair.empty())
+    choices.push_back(pair);
+  for (const Aliases& aliases : choices) {
     InContext("in place", [&] {
       ComparerOf(subject).Expect(call.Run(kPoisons[0], aliases), first,
                                  "the run out of place");

@@ -34,6 +34,7 @@ enum class Fault {
   kChangesInput,
   kWrongShape,
   kNotInPlace,
+  kDoesNotAppend,
   kAcceptsAll,
   kDependsOnThreads,
   kSharesBadly,
@@ -63,6 +64,7 @@ struct Cube {
     s.SetOutput(
         0, fault == Fault::kWrongShape ? s.input(0).Append(1) : s.input(0));
     s.AllowInPlace(0, 0);
+    if (fault == Fault::kDoesNotAppend) s.AllowAppend(0, 0);
   }
 
   template <class T>
@@ -170,6 +172,7 @@ TEST_F(Checker, CatchesBrokenContracts) {
         {Fault::kChangesInput, "changes its input X[0]"},
         {Fault::kWrongShape, "the shape rule makes Y"},
         {Fault::kNotInPlace, "in place"},
+        {Fault::kDoesNotAppend, "Y does not begin with X"},
         {Fault::kAcceptsAll, "should be refused"}}) {
     EXPECT_THAT(Caught(fault, Check::kContract), HasSubstr(words));
   }
