@@ -1,5 +1,6 @@
 #include "doppio/workspace/executor/carry.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace doppio::executor {
@@ -8,8 +9,6 @@ void Carry::Lend(Tensor view) {
   had_state_ = state_->is_tensor();
   own_ = std::exchange(state_->mutable_tensor(), std::move(view));
   borrower_ = Borrower::kState;
-  // The run after this one writes there, and should not have to allocate.
-  own_.Reserve(state_->tensor().bytes());
 }
 
 bool Carry::Extend(const Blob& input, const TensorType& type) {
@@ -22,15 +21,34 @@ bool Carry::Extend(const Blob& input, const TensorType& type) {
   return true;
 }
 
+void Carry::MakeRoom() {
+  if (borrower_ == Borrower::kNext) return;
+  const bool has_state = state_->is_tensor();
+  Tensor& state = state_->mutable_tensor();
+  if (!has_state) state_->Discard();
+  Tensor& next = next_->mutable_tensor();
+  const int64_t bytes = std::max(state.bytes(), next.bytes());
+  (borrower_ == Borrower::kState ? own_ : state).Reserve(bytes);
+  next.Reserve(bytes);
+}
+
 void Carry::Commit() {
-  const bool is_extended = borrower_ == Borrower::kNext;
-  if (is_extended) state_->mutable_tensor().Reset(next_->tensor().type());
-  Rollback();
-  if (!is_extended)
+  if (borrower_ == Borrower::kNext) {
+    state_->mutable_tensor().Reset(next_->tensor().type());
+    EndLoan();
+  } else {
+    EndLoan();
     std::swap(state_->mutable_tensor(), next_->mutable_tensor());
+  }
+  stale_version_ = next_->version();
 }
 
 void Carry::Rollback() {
+  EndLoan();
+  stale_version_ = next_->version();
+}
+
+void Carry::EndLoan() {
   const Borrower borrower = std::exchange(borrower_, Borrower::kNone);
   if (borrower == Borrower::kNone) return;
   Blob& blob = borrower == Borrower::kState ? *state_ : *next_;

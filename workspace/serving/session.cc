@@ -166,18 +166,21 @@ struct Session::Instance {
     runner.Run();
   }
 
-  void EnforceNextStatesFit() {
+  // Does all that could make a commit fail.
+  void PrepareToCommit() {
     for (size_t i = 0; i < model->states.size(); ++i) {
       const Port& port = model->states[i];
       const std::string& output = model->function.carried[i].output;
-      const Blob& next = runner.carries()[i].next();
-      DOPPIO_ENFORCE(next.is_tensor(), "carry: the output \"{}\" is no tensor",
+      executor::Carry& carry = runner.carries()[i];
+      DOPPIO_ENFORCE(carry.has_next(),
+                     "carry: the call wrote no tensor to the output \"{}\"",
                      output);
+      const TensorType& type = carry.next().tensor().type();
       DOPPIO_ENFORCE(
-          serving::Admits(port, next.tensor().type()),
+          serving::Admits(port, type),
           "carry: the output \"{}\" is {}, but the input \"{}\" must be {}",
-          output, next.tensor().type().ToString(), port.name,
-          serving::DeclaredText(port));
+          output, type.ToString(), port.name, serving::DeclaredText(port));
+      carry.MakeRoom();
     }
   }
 
@@ -243,7 +246,7 @@ void Session::Run(std::span<const Input> inputs) {
   const std::array<int64_t, 2> random_state = self.random_state();
   try {
     self.FeedAndRun();
-    self.EnforceNextStatesFit();
+    self.PrepareToCommit();
   } catch (...) {
     for (executor::Carry& carry : self.runner.carries()) carry.Rollback();
     self.runner.SetRandomState(random_state);

@@ -15,6 +15,7 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "doppio/tests/count_allocations.h"
 #include "doppio/workspace/c_api.h"
@@ -76,9 +77,20 @@ constexpr std::string_view kStreamingNet = R"(
   declaration { name: "tail" data_type: FLOAT dims: [1, 2, 3, 2] }
   declaration { name: "h" data_type: FLOAT dims: [1, 8] })";
 
-// A shape that is computed from data begins another stage.
+// A branch, and a shape that is computed from data, each begin another stage.
+// The loop is within one.
 constexpr std::string_view kLaterStages = R"(
   op { type: "ArgMax" input: "y" output: "best" }
+  op { type: "Formula" input: "best" output: "is_low" arg { name: "formula" s: "i -> i < 4" } }
+  op { type: "Cast" input: "is_low" output: "is_low" arg { name: "to" i: 5 } }
+  op { type: "If" input: "is_low"
+       arg { name: "then_net" n { op { type: "Negative" input: "h" output: "h" } } }
+       arg { name: "else_net" n { op { type: "FC" input: ["h", "w", "b"] output: "h" } } } }
+  op { type: "Scan" input: ["h", "w"] output: "h" arg { name: "num_carried" i: 1 }
+       arg { name: "body" n {
+         op { type: "Add" input: ["state", "row"] output: "sum" }
+         op { type: "Tanh" input: "sum" output: "next" }
+         external_input: ["state", "row"] external_output: "next" } } }
   op { type: "Formula" input: "best" output: "shape" arg { name: "formula" s: "i -> i < 4 ? 8 : -1" } }
   op { type: "FlattenToVec" input: "shape" output: "shape" }
   op { type: "Reshape" input: ["y", "shape"] output: "flat" }
@@ -234,17 +246,22 @@ TEST_P(RealTime, MakesNoSystemCall) {
             Outcome::kRight);
 }
 
-TEST(RealTimeWarmUp, OneCallIsEnough) {
-  Session session =
-      Session::FromBytes(R"(op { type: "Add" input: ["h", "x"] output: "y" })",
-                         {}, {.carry = {{"h", "y"}}});
-  const Tensor x = Tensor::Scalar(1.0f);
-  session.Run({{"x", x}, {"h", x}});
+TEST(RealTimeWarmUp, OneCallOfEachKindIsEnough) {
+  // The state is the last block, so its two buffers take turns at each length.
+  Session session = Session::FromBytes(
+      R"(op { type: "Negative" input: "x" output: "next" }
+         op { type: "ReduceSum" input: "last" output: "y" })",
+      {}, {.carry = {{"last", "next"}}});
+  const Tensor one = Tensor::Of<float>({1}, {1}),
+               many = Tensor::Of({100}, std::vector<float>(100, 1));
   const auto stream = [&] {
-    for (int call = 0; call < 3; ++call) session.Run({{"x", x}});
+    session.Run({{"x", one}, {"last", one}});
+    session.Run({{"x", many}});
+    session.Run({{"x", one}});
   };
+  stream();
   EXPECT_EQ(CostsOnANewThread(stream).allocations, 0);
-  EXPECT_EQ(session.State("h"), Tensor::Scalar(5.0f));
+  EXPECT_EQ(session.Output("y"), Tensor::Of<float>({1}, {-100}));
 }
 
 // Or the tests above would show nothing.

@@ -238,6 +238,32 @@ TEST(Session, AFailedCallLeavesTheState) {
   EXPECT_EQ(session.Output("y"), twin.Output("y"));
 }
 
+TEST(Session, CarriesStateThroughABranch) {
+  const auto make = [](const std::string& output) {
+    return Session::FromBytes(
+        R"(op { type: "If" input: "go" arg { name: "then_net" n {
+                  op { type: "Add" input: ["h", "x"] output: ")" +
+            output + R"(" } } } }
+           external_output: ")" +
+            output + R"("
+           declaration { name: "h" data_type: FLOAT dims: 1 })",
+        {}, {.carry = {{"h", output}}});
+  };
+  const auto step = [](Session& session, bool go) {
+    return ErrorOf(
+        [&] { session.Run({{"go", Tensor::Scalar(go)}, {"x", Series({1})}}); });
+  };
+  Session in_place = make("h"), apart = make("next");
+  for (const bool go : {true, true, false, true, false}) {
+    EXPECT_EQ(step(in_place, go), "no error");
+    EXPECT_EQ(step(apart, go),
+              go ? "no error"
+                 : "carry: the call wrote no tensor to the output \"next\"");
+  }
+  EXPECT_THAT(StateOf(in_place, "h"), ElementsAre(3));
+  EXPECT_THAT(StateOf(apart, "h"), ElementsAre(3));
+}
+
 TEST(Session, CopiesHaveTheirOwnStateAndOutliveTheOriginal) {
   std::optional<Session> original = Total();
   Next(*original, {1, 2});
