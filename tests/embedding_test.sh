@@ -23,6 +23,7 @@ fits() {
 cmake -S "$example" -B app -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_COMPILER="$compiler"
 cmake --build app
 fits app/fit
+[[ $(app/stream "$example/smoother.pbtxt" | xargs) == '1 3 5 6 3 0' ]]
 app/serve "$example/model.pbtxt" weights.npz
 [[ $(app/small "$example/model.pbtxt" weights.npz) == '1 xor 0 = 1.0' ]]
 

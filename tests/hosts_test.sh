@@ -7,6 +7,7 @@ trap 'echo "Failed at line $LINENO" >&2' ERR
 for scope in local global; do
   "$build/tests/two_plugins" $scope "$build"/tests/lib{first,second}_plugin.so
 done
+"$build/tests/audio_host" "$build/libdoppio.so"
 
 # The linker would merge these with a host's own Eigen, which may align its matrices for other vectors.
 symbols=$(nm -C --defined-only "$build/libdoppio.a")

@@ -8,6 +8,9 @@ find_package(Threads REQUIRED)
 add_executable(fit fit.c)
 target_link_libraries(fit PRIVATE doppio::doppio)
 
+add_executable(stream stream.c)
+target_link_libraries(stream PRIVATE doppio::doppio)
+
 add_executable(serve serve.cc)
 target_link_libraries(serve PRIVATE doppio::doppio Threads::Threads)
 

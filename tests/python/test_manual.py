@@ -15,6 +15,7 @@ def test_the_code_in_the_manual_runs() -> None:
     assert_allclose(names["workspace"]["y"], 4)
     assert names["loss"] < 0.2
     assert names["held_out_loss"] < 0.2
+    assert_allclose(names["surprise"], [1])
     names["test_tt_contraction"]()
 
 
