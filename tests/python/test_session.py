@@ -37,11 +37,15 @@ def session(path: Path) -> doppio.Session:
     return doppio.Session(str(path), threads=2, carry={"total": "next_total"})
 
 
-def test_state_is_carried_and_the_arrays_are_the_callers(session: doppio.Session) -> None:
+def test_state_is_carried_and_the_arrays_are_the_callers(
+    session: doppio.Session,
+) -> None:
     for _ in range(2):
         results = [session.run({"x": floats(1, 2)}) for _ in range(4)]
         assert [list(one) for one in results] == [["y"]] * 4
-        assert_array_equal([one["y"] for one in results], [[0, 0], [1, 2], [2, 4], [3, 6]])
+        assert_array_equal(
+            [one["y"] for one in results], [[0, 0], [1, 2], [2, 4], [3, 6]]
+        )
         results[-1]["y"][:] = -1
         session.get_state("total")[:] = -1
         assert_array_equal(session.get_state("total"), [4, 8])
@@ -102,12 +106,18 @@ def test_copies_have_their_own_state(session: doppio.Session) -> None:
 
 def test_threads_take_turns(session: doppio.Session) -> None:
     with ThreadPoolExecutor(4) as pool:
-        totals = list(pool.map(lambda _: session.run({"x": floats(1)})["y"][0], range(2000)))
+        totals = list(
+            pool.map(lambda _: session.run({"x": floats(1)})["y"][0], range(2000))
+        )
     assert sorted(totals) == list(range(2000))
 
 
-def test_mistakes_are_named_and_leave_the_state(session: doppio.Session, path: Path) -> None:
-    with pytest.raises(doppio.Error, match='carry: the net has no input "totl"; did you mean "total"') as error:
+def test_mistakes_are_named_and_leave_the_state(
+    session: doppio.Session, path: Path
+) -> None:
+    with pytest.raises(
+        doppio.Error, match='carry: the net has no input "totl"; did you mean "total"'
+    ) as error:
         doppio.Session(path, carry={"totl": "next_total"})
     assert error.value.code == doppio.ErrorCode.NOT_FOUND
     session.run({"x": floats(1, 2)})
