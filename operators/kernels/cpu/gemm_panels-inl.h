@@ -217,12 +217,13 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
 // way, and so begins with those that are still in its cache.
 template <class T>
 void MultiplyFewRows(const Product<T>& p, const Part& part) {
-  static constinit PerThread<const T*> last_weights;
-  const bool backwards = last_weights.Exchange(p.packed_b) == p.packed_b;
-  if (backwards) last_weights.Exchange(nullptr);
   const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
   const int64_t rows = part.row_end - part.row;
   const int64_t count = CeilDiv(part.col_end - part.col, width);
+  static constinit PerThread<const T*> last_weights;
+  const bool backwards =
+      count > 1 && last_weights.Exchange(p.packed_b) == p.packed_b;
+  if (backwards) last_weights.Exchange(nullptr);
   for (int64_t turn = 0; turn < count; ++turn) {
     const int64_t j = part.col + (backwards ? count - 1 - turn : turn) * width;
     const int64_t cols = std::min(width, part.col_end - j);
