@@ -4,44 +4,9 @@
 #include <utility>
 
 #include "doppio/workspace/graph/analysis.h"
-#include "doppio/workspace/graph/region.h"
+#include "doppio/workspace/graph/outliner.h"
 
 namespace doppio {
-namespace {
-
-// Moves nodes into a Scan's body, which captures what they use from outside.
-class Outliner {
- public:
-  explicit Outliner(const Graph& graph)
-      : body{Graph(*graph.registry, graph.source)},
-        inside_(graph.num_values()) {}
-
-  Value Inside(Value value) {
-    if (!value) return value;
-    if (!inside_[value.id]) {
-      inputs.push_back(value);
-      body.inputs.push_back(inside_[value.id] = body.graph.NewValue());
-    }
-    return inside_[value.id];
-  }
-  void Define(Value value, Value inside) { inside_[value.id] = inside; }
-
-  void Move(Node node) {
-    for (Value& input : node.inputs) input = Inside(input);
-    for (Value& output : node.outputs) {
-      if (output) output = inside_[output.id] = body.graph.NewValue();
-    }
-    body.graph.nodes.push_back(std::move(node));
-  }
-
-  Region body;
-  Values inputs;
-
- private:
-  Values inside_;  // By value of the graph.
-};
-
-}  // namespace
 
 // The backward pass is J' u, which is linear in u. So its own backward pass, by
 // u and from the tangents, is J v, whatever u is.
@@ -71,7 +36,7 @@ Values Jacobians(Graph& graph, Value of, const Values& wrt) {
   const std::vector<bool> is_inside = Descendants(graph, {seed}, Edges::kAll);
 
   Outliner outliner(graph);
-  Graph& body = outliner.body.graph;
+  Graph& body = outliner.region.graph;
   const Value step = outliner.Inside(steps);
   const Value is_chosen =
       body.Formula("i, step -> i == step", {outliner.Inside(numbers), step});
@@ -85,9 +50,9 @@ Values Jacobians(Graph& graph, Value of, const Values& wrt) {
     }
   }
   for (const Value gradient : gradients)
-    outliner.body.outputs.push_back(outliner.Inside(gradient));
+    outliner.region.outputs.push_back(outliner.Inside(gradient));
   Values jacobians = AppendControlNode(
-      graph, {ControlFlow::Kind::kScan, {std::move(outliner.body)}, 0, 1},
+      graph, {ControlFlow::Kind::kScan, {std::move(outliner.region)}, 0, 1},
       outliner.inputs);
   for (size_t i = 0; i < wrt.size(); ++i) {
     const Value shape = graph.Op(

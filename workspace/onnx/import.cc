@@ -25,9 +25,9 @@ const Translations::Translation* TranslationOf(const file::Node& node) {
   static const Translations& table = *[] {
     auto* all = new Translations;
     for (const auto add :
-         {AddAttention, AddElementwise, AddIndexing, AddNormalization,
-          AddProducts, AddRecurrent, AddReductions, AddResize, AddShapes,
-          AddWindows}) {
+         {AddAttention, AddControlFlow, AddElementwise, AddIndexing,
+          AddNormalization, AddProducts, AddRecurrent, AddReductions, AddResize,
+          AddShapes, AddWindows}) {
       add(*all);
     }
     return all;
@@ -54,25 +54,41 @@ DType PortType(const file::ValueInfo& port) {
   return ComputedType(type);
 }
 
+// It recurses as deep as graphs are nested, which protobuf limits.
+void AddUnsupported(const file::Graph& graph, std::set<std::string>& types) {
+  for (const file::Node& node : graph.node()) {
+    if (!TranslationOf(node)) {
+      types.insert(IsStandard(node.domain())
+                       ? node.op_type()
+                       : node.domain() + "." + node.op_type());
+    }
+    for (const file::Attribute& attribute : node.attribute())
+      AddUnsupported(attribute.g(), types);
+  }
+}
+
 class Importer {
  public:
   Importer(file::Model& model, TensorReader& tensors)
       : model_(model),
         graph_(*model.mutable_graph()),
-        context_{OpsetOf(model), tensors} {}
+        context_{OpsetOf(model), tensors} {
+    context_.translate = std::bind_front(&Importer::TranslateSubgraph, this);
+  }
 
   NetAndWeights Import() {
     ListUnsupported();
-    ReadDeclarations();
+    ReadDeclarations(graph_);
     ReadInitializers();
     const std::vector<std::string> inputs = ReadInputs();
-    for (int i = 0; i < graph_.node_size(); ++i) Translate(i);
+    for (const auto& [name, value] : values_) names_.insert(name);
+    for (const file::Node& node : graph_.node())
+      names_.insert(node.output().begin(), node.output().end());
+    TranslateNodes(graph_);
     const auto outputs = ReadOutputs();
     mistakes_.ThrowIfAny();
 
-    std::set<std::string> names;
-    for (const auto& [name, value] : values_) names.insert(name);
-    NetAndWeights result = context_.graph.Finish(outputs, std::move(names));
+    NetAndWeights result = context_.graph.Finish(outputs, std::move(names_));
     if (!graph_.name().empty()) result.net.set_name(graph_.name());
     for (const std::string& name : inputs) result.net.add_external_input(name);
     for (const auto& [name, tensor] : result.weights)
@@ -107,7 +123,7 @@ class Importer {
     try {
       body();
     } catch (const Error& error) {
-      mistakes_.Add(place, error);
+      mistakes_.Add(outer_place_ + place, error);
     }
   }
 
@@ -127,21 +143,16 @@ class Importer {
 
   void ListUnsupported() {
     std::set<std::string> types;
-    for (const file::Node& node : graph_.node()) {
-      if (TranslationOf(node)) continue;
-      types.insert(IsStandard(node.domain())
-                       ? node.op_type()
-                       : node.domain() + "." + node.op_type());
-    }
+    AddUnsupported(graph_, types);
     if (!types.empty()) {
       mistakes_.Add("these operators are not supported: " +
                     Join({types.begin(), types.end()}));
     }
   }
 
-  void ReadDeclarations() {
+  void ReadDeclarations(const file::Graph& graph) {
     for (const auto* list :
-         {&graph_.value_info(), &graph_.output(), &graph_.input()}) {
+         {&graph.value_info(), &graph.output(), &graph.input()}) {
       for (const file::ValueInfo& info : *list) {
         if (!info.type().tensor_type().has_shape()) continue;
         Ints extents;
@@ -163,19 +174,92 @@ class Importer {
         defaults.insert(input.name());
     }
     for (file::Tensor& proto : *graph_.mutable_initializer()) {
-      const std::string& name = proto.name();
-      Try(fmt::format("initializer \"{}\"", name), [&] {
-        Tensor tensor = context_.tensors.Read(proto);
-        std::string().swap(*proto.mutable_raw_data());
-        const bool is_weight =
-            defaults.contains(name) ||
-            (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0
-                                     : tensor.size() > ImportedGraph::kSmall);
-        Define(name, is_weight ? context_.graph.Weight(std::move(tensor))
-                               : context_.graph.Constant(std::move(tensor)));
-      });
-      values_.emplace(name, nullptr);
+      ReadInitializer(proto, defaults.contains(proto.name()));
+      std::string().swap(*proto.mutable_raw_data());
     }
+  }
+
+  void ReadInitializer(const file::Tensor& proto, bool is_default) {
+    const std::string& name = proto.name();
+    Try(fmt::format("initializer \"{}\"", name), [&] {
+      Tensor tensor = context_.tensors.Read(proto);
+      const bool is_weight =
+          is_default ||
+          (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0
+                                   : tensor.size() > ImportedGraph::kSmall);
+      Define(name, is_weight ? context_.graph.Weight(std::move(tensor))
+                             : context_.graph.Constant(std::move(tensor)));
+    });
+    values_.emplace(name, nullptr);
+  }
+
+  // The names that a subgraph defines are its own, and hide those outside.
+  class Scope {
+   public:
+    Scope(Importer& importer, const file::Graph& graph, std::string_view name)
+        : importer_(importer), outer_place_(importer.outer_place_) {
+      importer.outer_place_ += fmt::format("{}: {}: ", importer.place_, name);
+      for (const auto& input : graph.input()) Hide(input.name());
+      for (const auto& tensor : graph.initializer()) Hide(tensor.name());
+      for (const file::Node& node : graph.node()) {
+        for (const std::string& output : node.output()) Hide(output);
+      }
+    }
+    ~Scope() {
+      for (const std::string& name : names_) {
+        importer_.values_.erase(name);
+        importer_.context_.declared.erase(name);
+      }
+      importer_.values_.merge(values_);
+      importer_.context_.declared.merge(declared_);
+      importer_.outer_place_.swap(outer_place_);
+    }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    void Hide(const std::string& name) {
+      names_.push_back(name);
+      values_.insert(importer_.values_.extract(name));
+      declared_.insert(importer_.context_.declared.extract(name));
+    }
+
+    Importer& importer_;
+    std::string outer_place_;
+    std::vector<std::string> names_;
+    std::unordered_map<std::string, RankedValue> values_;
+    std::map<std::string, Ints> declared_;
+  };
+
+  RankedValues TranslateSubgraph(const file::Graph& graph,
+                                 const RankedValues& inputs,
+                                 std::string_view name) {
+    DOPPIO_ENFORCE(graph.input_size() == std::ssize(inputs),
+                   "{} has {} inputs, but gets {}", name, graph.input_size(),
+                   inputs.size());
+    DOPPIO_ENFORCE(!graph.output().empty(), "{} has no outputs", name);
+    DOPPIO_ENFORCE(graph.sparse_initializer().empty(),
+                   "sparse initializers are not supported");
+    const std::string place = place_;
+    const Scope scope(*this, graph, name);
+    ReadDeclarations(graph);
+    for (int i = 0; i < graph.input_size(); ++i)
+      Define(graph.input(i).name(), inputs[i]);
+    for (const file::Tensor& proto : graph.initializer()) {
+      ReadInitializer(proto, false);
+      // All weights are the whole net's, and two subgraphs may share a name.
+      const RankedValue value = values_[proto.name()];
+      for (int i = 2; value && !names_.insert(value->name).second; ++i)
+        value->name = fmt::format("{}/{}", proto.name(), i);
+    }
+    TranslateNodes(graph);
+    place_ = place;
+    RankedValues outputs;
+    for (const file::ValueInfo& output : graph.output()) {
+      DOPPIO_ENFORCE(outputs.emplace_back(Lookup(output.name())),
+                     "its {} cannot be translated", name);
+    }
+    return outputs;
   }
 
   std::vector<std::string> ReadInputs() {
@@ -195,11 +279,16 @@ class Importer {
     return names;
   }
 
-  void Translate(int index) {
-    const file::Node& node = graph_.node(index);
+  void TranslateNodes(const file::Graph& graph) {
+    for (int i = 0; i < graph.node_size(); ++i) Translate(graph.node(i), i);
+  }
+
+  void Translate(const file::Node& node, int index) {
     const std::string label =
         node.name().empty() ? "" : " \"" + node.name() + "\"";
-    Try(fmt::format("node {} {}{}", index, node.op_type(), label), [&] {
+    const std::string place = place_ =
+        fmt::format("node {} {}{}", index, node.op_type(), label);
+    Try(place, [&] {
       const auto* translate = TranslationOf(node);
       if (!translate) return;
       DOPPIO_ENFORCE(context_.opset > 0, "the model names no opset");
@@ -245,6 +334,10 @@ class Importer {
   ImportContext context_;
   // Null for what depends on a mistake that has been reported.
   std::unordered_map<std::string, RankedValue> values_;
+  // Of the outermost graph's values, and of all initializers.
+  std::set<std::string> names_;
+  // For messages: the node under way, and those whose subgraphs it is in.
+  std::string place_, outer_place_;
   Mistakes mistakes_;
 };
 

@@ -5,6 +5,7 @@
 #include "doppio/core/error.h"
 #include "doppio/workspace/builtins.h"
 #include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/outliner.h"
 #include "doppio/workspace/onnx/import.h"
 
 namespace doppio::onnx {
@@ -108,6 +109,44 @@ RankedValues ImportedGraph::Emit(std::string_view type,
     outputs.back()->node = static_cast<int>(graph_.nodes.size()) - 1;
   }
   return outputs;
+}
+
+RankedValues ImportedGraph::Emit(ControlFlow flow, const RankedValues& inputs,
+                                 const std::vector<RankedType>& results) {
+  Values operands;
+  for (const RankedValue x : inputs) operands.push_back(x->value);
+  const Values written = AppendControlNode(graph_, std::move(flow), operands);
+  RankedValues outputs;
+  for (size_t i = 0; i < results.size(); ++i)
+    outputs.push_back(Add(results[i], written[i]));
+  return outputs;
+}
+
+Region ImportedGraph::Outline(size_t first, RankedValues& inputs,
+                              const RankedValues& outputs) {
+  Outliner outliner(graph_);
+  Graph& inside = outliner.region.graph;
+  const auto fill = [&](Value x) {
+    if (!x || !by_value_[x.id]->is_constant() || outliner.Has(x)) return;
+    AppendFill(inside, *by_value_[x.id]->tensor);
+    outliner.Define(x, inside.nodes.back().outputs[0]);
+  };
+  for (const RankedValue x : inputs) outliner.Inside(x->value);
+  for (size_t n = first; n < graph_.nodes.size(); ++n) {
+    std::ranges::for_each(graph_.nodes[n].inputs, fill);
+    outliner.Move(std::move(graph_.nodes[n]));
+  }
+  graph_.nodes.resize(first);
+  for (const RankedValue y : outputs) {
+    fill(y->value);
+    outliner.region.outputs.push_back(outliner.Inside(y->value));
+  }
+  outliner.ForEachValue([&](Value value, Value own) {
+    inside.names[own.id] = by_value_[value.id]->name;
+  });
+  for (size_t i = inputs.size(); i < outliner.inputs.size(); ++i)
+    inputs.push_back(by_value_[outliner.inputs[i].id]);
+  return std::move(outliner.region);
 }
 
 const Node* ImportedGraph::Producer(RankedValue x,

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "doppio/workspace/graph/incremental_inference.h"
+#include "doppio/workspace/graph/region.h"
 
 namespace doppio {
 struct NetAndWeights;
@@ -64,6 +65,16 @@ class ImportedGraph {
   RankedValues Emit(std::string_view type, const RankedValues& inputs,
                     const Arguments& args,
                     const std::vector<RankedType>& results);
+
+  // Appends a Scan, a While or an If.
+  RankedValues Emit(ControlFlow flow, const RankedValues& inputs,
+                    const std::vector<RankedType>& results);
+
+  size_t num_nodes() const { return graph_.nodes.size(); }
+  // Moves the nodes from `first` on into a region with these ports. It fills
+  // its own constants, and adds to `inputs` whatever else it uses.
+  Region Outline(size_t first, RankedValues& inputs,
+                 const RankedValues& outputs);
 
   // The node that writes x, or null unless it is an operator of this type. It
   // is valid until the next Emit.

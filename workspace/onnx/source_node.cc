@@ -133,6 +133,17 @@ Tensor SourceNode::TensorOf(std::string_view name) {
   return context_.tensors.Read(Find(name, kTensor, true)->t());
 }
 
+RankedValues SourceNode::Subgraph(std::string_view name,
+                                  const RankedValues& inputs) {
+  return context_.translate(Find(name, kGraph, true)->g(), inputs, name);
+}
+
+int SourceNode::SubgraphInputRank(std::string_view name, int input) {
+  const file::Graph& graph = Find(name, kGraph, true)->g();
+  if (input >= graph.input_size()) return 0;
+  return graph.input(input).type().tensor_type().shape().dim_size();
+}
+
 RankedValue SourceNode::List(std::string_view name, size_t input) {
   if (Has(name)) return Vector(Input(0), IntList(name));
   if (!Optional(input)) return nullptr;

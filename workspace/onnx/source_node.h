@@ -18,6 +18,7 @@ namespace doppio::onnx {
 
 namespace file {
 class Attribute;
+class Graph;
 class Node;
 }  // namespace file
 class TensorReader;
@@ -29,6 +30,10 @@ struct ImportContext {
   ImportedGraph graph;
   // The extents that the file declares, with -1 for those that vary.
   std::map<std::string, Ints> declared;
+  // Appends a subgraph's nodes, given its inputs, and returns its outputs.
+  std::function<RankedValues(const file::Graph&, const RankedValues&,
+                             std::string_view name)>
+      translate;
 };
 
 // It notes what is read, so that an input or attribute that a translation does
@@ -41,6 +46,7 @@ class SourceNode {
   int64_t opset() const { return context_.opset; }
   ImportedGraph& graph() { return context_.graph; }
 
+  size_t num_inputs() const { return inputs_.size(); }
   RankedValue Input(size_t i);
   RankedValue Optional(size_t i);
   RankedValues Inputs();  // At least one.
@@ -63,6 +69,10 @@ class SourceNode {
   std::vector<float> FloatList(std::string_view name);
   std::vector<std::string> StringList(std::string_view name);
   Tensor TensorOf(std::string_view name);
+  // Translates a graph attribute where the node stands. It has an output.
+  RankedValues Subgraph(std::string_view name, const RankedValues& inputs);
+  // 0 unless that graph declares it.
+  int SubgraphInputRank(std::string_view name, int input);
   // For those that cannot change the result.
   void Ignore(std::string_view name) { read_attributes_.emplace(name); }
   // A list that later opsets moved from an attribute to an input, or null.
@@ -105,6 +115,7 @@ class Translations {
 };
 
 void AddAttention(Translations& table);
+void AddControlFlow(Translations& table);
 void AddElementwise(Translations& table);
 void AddIndexing(Translations& table);
 void AddNormalization(Translations& table);

@@ -14,7 +14,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
+#include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
@@ -64,6 +64,17 @@ HWY_INLINE auto Shuffle(hn::Vec<LaneTag<T>> lanes) {
   return hn::IndicesFromVec(
       Tag<T>(), hn::And(lanes, hn::Set(LaneTag<T>(), kLanes<T> - 1)));
 }
+
+// In the place of FirstLanes.
+template <class T>
+struct Unmasked {
+  HWY_INLINE Vector<T> Load(const T* from) const {
+    return hn::LoadU(Tag<T>(), from);
+  }
+  HWY_INLINE void Store(Vector<T> v, T* to) const {
+    hn::StoreU(v, Tag<T>(), to);
+  }
+};
 
 // Each row of B, once for each row of a tile.
 template <class T, int kDepth>
@@ -147,7 +158,7 @@ void MultiplyTiles(const Product<T>& p, const Batch& batch) {
     int64_t row = 0;
     // Masks cost a fifth of a tile. What spills over is written again later.
     for (; (m - row) * narrowest >= kLanes<T> && row < m - last; row += height)
-      tile(row, AllLanes<T>(), AllLanes<T>());
+      tile(row, Unmasked<T>(), Unmasked<T>());
     for (; row < m - last; row += height) tile(row, whole_a, whole_c);
     tile(m - last, last_a, last_c);
     if (--left == 0) return;
