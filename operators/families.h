@@ -25,6 +25,7 @@ DOPPIO_EXPORT void RegisterFill(Registry& r);
 DOPPIO_EXPORT void RegisterIndex(Registry& r);
 DOPPIO_EXPORT void RegisterDistribution(Registry& r);
 DOPPIO_EXPORT void RegisterLinearAlgebra(Registry& r);
+DOPPIO_EXPORT void RegisterRecurrent(Registry& r);
 
 }  // namespace doppio
 

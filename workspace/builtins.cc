@@ -24,6 +24,7 @@ Registry Builtins() {
   RegisterIndex(r);
   RegisterDistribution(r);
   RegisterLinearAlgebra(r);
+  RegisterRecurrent(r);
   RegisterControlFlow(r);
   RegisterPrint(r);
   RegisterCollectives(r);
