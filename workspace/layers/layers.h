@@ -38,6 +38,27 @@ DOPPIO_EXPORT Layer TT(const std::vector<int64_t>& input_sizes,
                        const std::vector<int64_t>& ranks,
                        const std::string& activation = "none");
 
+struct RecurrentOptions {
+  int64_t layers = 1;  // Each reads the sequence that the one before gives.
+  bool bidirectional = false;
+  // Whether to give [batch, steps, directions * units], or else each row's last
+  // H in each direction, as [batch, directions * units].
+  bool sequence = true;
+  // If not, X and a sequence that is given are [steps, batch, ...], which saves
+  // two transposes.
+  bool batch_first = true;
+  bool bias = true;
+  double dropout = 0;  // Between the layers.
+};
+// Their inputs are X [batch, steps, features], and optionally the rows' lengths
+// [batch] and an initial state. Layer::Results also gives the last state.
+// A state is [batch, parts, units]. Layer by layer, its parts are H in each
+// direction, and then an LSTM's C in each direction.
+DOPPIO_EXPORT Layer LSTM(int64_t units, const RecurrentOptions& options = {});
+DOPPIO_EXPORT Layer GRU(int64_t units, const RecurrentOptions& options = {});
+DOPPIO_EXPORT Layer RNN(int64_t units, const RecurrentOptions& options = {},
+                        const std::string& activation = "tanh");  // Or relu.
+
 // A stride of 0 is the kernel's size.
 DOPPIO_EXPORT Layer MaxPool(int64_t kernel, int64_t stride = 0,
                             int64_t pad = 0);

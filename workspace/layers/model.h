@@ -82,10 +82,13 @@ class DOPPIO_EXPORT Scope {
 class DOPPIO_EXPORT Layer {
  public:
   using Body = std::function<Symbol(Scope&, const Symbols& inputs)>;
+  // For a layer that has further results after its first, such as a state.
+  using BodyOfSeveral = std::function<Symbols(Scope&, const Symbols& inputs)>;
 
   // `body` may use operators and other layers. `num_inputs` 0 allows any
   // number.
   Layer(std::string type, Body body, int num_inputs = 1);
+  Layer(std::string type, BodyOfSeveral body, int num_inputs = 1);
 
   // One that does the same under this name, with weights of its own. Layers
   // inside it remain shared.
@@ -96,6 +99,10 @@ class DOPPIO_EXPORT Layer {
       const Symbol& input,
       std::source_location where = std::source_location::current()) const;
   Symbol operator()(
+      const Symbols& inputs,
+      std::source_location where = std::source_location::current()) const;
+  // The same, but it gives all the results.
+  Symbols Results(
       const Symbols& inputs,
       std::source_location where = std::source_location::current()) const;
 

@@ -26,6 +26,13 @@ std::string SnakeCase(std::string_view type) {
   return name;
 }
 
+Layer::BodyOfSeveral WithListedResult(Layer::Body body) {
+  if (!body) return nullptr;
+  return [body = std::move(body)](Scope& s, const Symbols& inputs) {
+    return Symbols{body(s, inputs)};
+  };
+}
+
 }  // namespace
 
 ModelState& Symbol::model() const {
@@ -126,12 +133,15 @@ Symbol Scope::Weights(const std::string& name, std::string_view fill,
 
 struct Layer::Definition {
   std::string type;
-  Body body;
+  BodyOfSeveral body;
   int num_inputs;
   std::string name = "";
 };
 
 Layer::Layer(std::string type, Body body, int num_inputs)
+    : Layer(std::move(type), WithListedResult(std::move(body)), num_inputs) {}
+
+Layer::Layer(std::string type, BodyOfSeveral body, int num_inputs)
     : definition_(
           new Definition{std::move(type), std::move(body), num_inputs}) {
   DOPPIO_ENFORCE(!definition_->type.empty() && definition_->body,
@@ -153,6 +163,11 @@ Symbol Layer::operator()(const Symbol& input,
 
 Symbol Layer::operator()(const Symbols& inputs,
                          std::source_location where) const {
+  return Results(inputs, where)[0];
+}
+
+Symbols Layer::Results(const Symbols& inputs,
+                       std::source_location where) const {
   const Definition& layer = *definition_;
   DOPPIO_ENFORCE(!inputs.empty() && inputs[0], "{}: {} is given no input",
                  LineOf(where), layer.type);
@@ -195,10 +210,11 @@ Symbol Layer::operator()(const Symbols& inputs,
         layer.num_inputs == 0 || layer.num_inputs == std::ssize(inputs),
         "it takes {} inputs, got {}", layer.num_inputs, inputs.size());
     Scope scope(inputs[0].model_);
-    Symbol output = layer.body(scope, inputs);
-    model.EntryOf(output);
+    Symbols outputs = layer.body(scope, inputs);
+    DOPPIO_ENFORCE(!outputs.empty(), "it gives no result");
+    for (const Symbol& output : outputs) model.EntryOf(output);
     model.calls.pop_back();
-    return output;
+    return outputs;
   } catch (Error& error) {
     undo();
     error.AddContext(name);
