@@ -75,8 +75,10 @@ OperatorDef MakeOperator(std::string_view type,
 }
 
 NetDef MakeNet(const std::vector<OperatorDef>& operators,
-               const std::vector<std::string>& outputs) {
+               const std::vector<std::string>& outputs,
+               const std::vector<std::string>& inputs) {
   NetDef net;
+  for (const std::string& name : inputs) net.add_external_input(name);
   for (const OperatorDef& def : operators) *net.add_op() = def;
   for (const std::string& name : outputs) net.add_external_output(name);
   return net;

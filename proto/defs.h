@@ -20,11 +20,13 @@ DOPPIO_EXPORT OperatorDef MakeOperator(std::string_view type,
                                        const std::vector<std::string>& outputs,
                                        const Arguments& args = {});
 
-// `outputs` become its external_output.
+// `outputs` become its external_output, and `inputs` its external_input.
 DOPPIO_EXPORT NetDef MakeNet(const std::vector<OperatorDef>& operators,
-                             const std::vector<std::string>& outputs = {});
+                             const std::vector<std::string>& outputs = {},
+                             const std::vector<std::string>& inputs = {});
 
-// The blobs that it reads before it writes them, in that order.
+// The blobs that it and the nets within it read before it writes them, in that
+// order.
 DOPPIO_EXPORT std::vector<std::string> BlobsRead(const NetDef& net);
 
 // Its external_output, or else its last operator's outputs, each once.

@@ -117,10 +117,13 @@ void BindNets(nb::module_& m) {
       .def(
           "__init__",
           [](NetDef* self, const std::vector<OperatorDef>& operators,
-             const NameOrNames& outputs) {
-            new (self) NetDef(MakeNet(operators, Listed(outputs)));
+             const NameOrNames& outputs, const NameOrNames& inputs) {
+            new (self)
+                NetDef(MakeNet(operators, Listed(outputs), Listed(inputs)));
           },
-          "operators"_a = nb::tuple(), "outputs"_a = nb::tuple())
+          "operators"_a = nb::tuple(), "outputs"_a = nb::tuple(),
+          "inputs"_a = nb::tuple(),
+          "The body of a Scan lists its inputs as well as its outputs.")
       .def_static(
           "read", [](const Path& path) { return ReadNet(path); }, "path"_a,
           "From a .pbtxt, .prototxt or .pb. Workspace.load reads ONNX.")
@@ -153,6 +156,13 @@ void BindNets(nb::module_& m) {
             net.mutable_external_output()->Assign(names.begin(), names.end());
           },
           "The blobs that a run keeps, or none for all.")
+      .def_prop_rw(
+          "inputs",
+          [](const NetDef& net) { return NamesIn(net.external_input()); },
+          [](NetDef& net, const Names& names) {
+            net.mutable_external_input()->Assign(names.begin(), names.end());
+          },
+          "Its external_input.")
       .def(
           "with_backward_pass",
           [](const NetDef& net, const GradientNames& of,

@@ -23,6 +23,14 @@ TEST_F(GradCommand, TakesASeedAndANameAfterAColon) {
       ElementsAre(1, 10, -1, -10));
 }
 
+TEST_F(GradCommand, WritesAJacobian) {
+  Doppio("grad net.pbtxt --of y --wrt w --jacobian --output grad.pb");
+  EXPECT_THAT(Result("run grad.pb --input x.csv --params w.npz --fetch w_grad"),
+              ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(Doppio("grad net.pbtxt --of y:dy --wrt w --jacobian", 1),
+              HasSubstr("one blob and no seed"));
+}
+
 TEST_F(GradCommand, RefusesUnknownAndMissingNames) {
   EXPECT_THAT(Doppio("grad net.pbtxt --of y", 1), HasSubstr("--wrt"));
   EXPECT_THAT(Doppio("grad net.pbtxt --of loss --wrt w", 1),

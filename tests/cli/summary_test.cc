@@ -22,6 +22,26 @@ class SummaryCommand : public ProgramTest {
   }
 };
 
+TEST_F(SummaryCommand, SummariesAndDrawingsSeeIntoLoopsAndBranches) {
+  folder_.Put("loop.pbtxt", R"(
+    op { type: "Scan" input: "X" output: "Y" arg { name: "body" n {
+      external_input: "row" external_output: "h"
+      op { type: "If" input: "c"
+        arg { name: "then_net" n { op { type: "FC" input: ["row", "w", "b"] output: "h" } } }
+        arg { name: "else_net" n { op { type: "Add" input: ["row", "b"] output: "h" } } } } } } })");
+  const std::string rest =
+      " loop.pbtxt --params w.npz --shape X=5x2x4,c=1:bool";
+  const auto json = nlohmann::json::parse(Doppio("summary --json" + rest));
+  EXPECT_EQ(json["parameters"], 15);
+  EXPECT_EQ(json["multiply_adds"], 5 * 24);
+  EXPECT_EQ(json["layers"][0]["shape"], nlohmann::json({5, 2, 3}));
+  EXPECT_EQ(json["layers"][0]["inner"][0]["inner"][0]["multiply_adds"], 24);
+  EXPECT_THAT(Doppio("summary" + rest), HasSubstr("\n    h "));
+  EXPECT_THAT(Doppio("draw" + rest),
+              testing::AllOf(HasSubstr("label=\"then_net\""),
+                             HasSubstr("FC\\nw [3, 4]"), HasSubstr("[2, 3]")));
+}
+
 TEST_F(SummaryCommand, SummarisesANetWithoutAnnotations) {
   const auto json = nlohmann::json::parse(
       Doppio("summary net.pbtxt --params w.npz --shape X=1x4x1x1 --json"));

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <optional>
 
 #include "../../examples/register_allocation/learn/observation.h"
 #include "doppio/core/random.h"
@@ -43,6 +44,30 @@ void FeedModel(Workspace& workspace, int64_t n) {
   workspace.FeedParameter("filters", random({n, 2, 3, 3}));
   workspace.FeedParameter("w", random({n, 4 * n}));
   workspace.FeedParameter("b", random({n}));
+}
+
+TEST(Allocation, DoesNotGrowWithTheLengthOfAScan) {
+  const NetDef def = WithBackwardPass(ParseNet(R"(
+    op { type: "Scan" input: ["h0", "x"] output: "y" arg { name: "num_carried" i: 1 }
+      arg { name: "body" n { external_input: ["h", "row"] external_output: "h"
+        op { type: "MatMul" input: ["h", "w"] output: "h" }
+        op { type: "Mul" input: ["h", "row"] output: "h" } } } })"),
+                                      {{"y"}}, {{"w"}});
+  const auto first_run = [&](int64_t length) {
+    Workspace workspace;
+    workspace.Feed("h0", Tensor::Zeros(DType::kFloat32, {2, 20}));
+    workspace.Feed("w", Tensor::Zeros(DType::kFloat32, {20, 20}));
+    workspace.Feed("x", Tensor::Zeros(DType::kFloat32, {length}));
+    std::optional<Net> net;
+    const int64_t count = AllocationsIn([&] {
+      net.emplace(workspace, def, NetOptions{.threads = 1});
+      net->Run();
+    });
+    EXPECT_EQ(AllocationsIn([&] { net->Run(); }), 0);
+    return count;
+  };
+  first_run(7);  // The thread's scratch memory is made once.
+  EXPECT_EQ(first_run(7), first_run(7000));
 }
 
 TEST(Allocation, IsCountedInEveryForm) {

@@ -77,7 +77,7 @@ struct DOPPIO_EXPORT CheckReport {
   std::string name;
   std::array<CheckResult, kAllChecks.size()> results;
   double seconds = 0;
-  // Such an operator, as If or Load, may have no examples.
+  // Such an operator, as Load, may have no examples.
   bool works_on_blobs = false;
 };
 

@@ -11,6 +11,7 @@
 #include "doppio/core/sys/fork_guard.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/executor/plan.h"
+#include "doppio/workspace/graph/region.h"
 #include "doppio/workspace/passes/passes.h"
 
 namespace doppio::executor {
@@ -136,7 +137,8 @@ Values CompiledNet::Results(const Workspace& workspace, Values& unkept,
     for (const Value output : node.outputs) {
       if (!output || !is_last[output.id]) continue;
       const std::string& name = graph_.names[output.id];
-      if (kept.empty() || kept.contains(name) || graph_.Fed(name)) {
+      if (kept.empty() || kept.contains(name) || graph_.Fed(name) ||
+          (node.control && node.control->keeps_outputs)) {
         results.push_back(output);
       } else {
         unkept.push_back(output);

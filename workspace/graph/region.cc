@@ -187,13 +187,20 @@ Values AppendScan(Graph& graph, const Values& carried, const Values& scanned,
 void PruneRegions(Node& node, std::vector<bool> wanted) {
   const ControlFlow& old = *node.control;
   for (size_t i = 0; i < wanted.size(); ++i) {
+    if (old.keeps_outputs) wanted[i] = node.outputs[i].id >= 0;
     if (!wanted[i]) node.outputs[i] = {};
   }
   std::vector<bool> needed(node.inputs.size());
   needed[0] = old.kind != ControlFlow::Kind::kScan;
   Carry(old, needed, wanted);
-  ControlFlow flow = {
-      old.kind, {}, 0, 0, old.reverse, old.checkpoint_every, old.has_effects};
+  ControlFlow flow = {old.kind,
+                      {},
+                      0,
+                      0,
+                      old.reverse,
+                      old.checkpoint_every,
+                      old.has_effects,
+                      old.keeps_outputs};
   do {
     flow.regions = KeepingOnly(old, wanted, needed);
   } while (Carry(old, needed, wanted));

@@ -46,6 +46,9 @@ struct ControlFlow {
   int64_t checkpoint_every = 0;
   // Whether it runs even if nobody reads its outputs.
   bool has_effects = false;
+  // Whether its outputs stay in the workspace even if the net declares others,
+  // as what Caffe2's nets write does.
+  bool keeps_outputs = false;
 
   // ControlNode fills in the rest.
 

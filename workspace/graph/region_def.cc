@@ -30,6 +30,7 @@ class RegionReader {
         is_defined_([&](const std::string& name) {
           return graph.Last(name) || (outside && outside(name));
         }),
+        is_outermost_(!outside),
         mistakes_(mistakes) {}
 
   BlobNames Read() && {
@@ -43,6 +44,8 @@ class RegionReader {
       if (!mistakes_.empty()) return outputs_;
       // Nobody would write it if it were to be dropped.
       flow_.has_effects = std::ranges::all_of(outputs_, &std::string::empty);
+      flow_.keeps_outputs =
+          is_outermost_ && (Net("then_net") || Net("loop_net"));
       const bool is_original = node_.is_original;
       node_ = ControlNode(std::move(flow_), node_.inputs, {}, node_.origin);
       node_.is_original = is_original;
@@ -251,6 +254,7 @@ class RegionReader {
   Node& node_;
   BlobNames outputs_;
   const IsDefined is_defined_;
+  const bool is_outermost_;
   Mistakes& mistakes_;
   ControlFlow flow_ = {};
 };

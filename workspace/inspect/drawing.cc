@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <set>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
@@ -34,15 +36,19 @@ std::string Escaped(const std::string& name) {
 
 class Drawing {
  public:
-  explicit Drawing(const inspect::NetShapes& shapes)
+  // `prefix` keeps the names of a region's nodes apart from the others.
+  explicit Drawing(const inspect::NetShapes& shapes, std::string prefix = "")
       : shapes_(shapes),
         graph_(shapes.graph),
+        prefix_(std::move(prefix)),
         producers_(Producers(graph_)),
-        read_(graph_.num_values()) {}
+        read_(graph_.num_values()) {
+    const NetDef& net = *graph_.source;
+    for (int i = 0; i < net.op_size(); ++i) AddOperator(i, net.op(i));
+  }
 
   std::string Finish() && {
     const NetDef& net = *graph_.source;
-    for (int i = 0; i < net.op_size(); ++i) AddOperator(i, net.op(i));
     for (const std::string& name : net.external_output()) {
       if (graph_.Last(name)) AddResult(graph_.Last(name));
     }
@@ -52,7 +58,7 @@ class Drawing {
       }
     }
     return R"(digraph {
-  graph [fontname=Helvetica fontsize=10 labeljust=l ranksep=0.3 nodesep=0.3]
+  graph [fontname=Helvetica fontsize=10 labeljust=l ranksep=0.3 nodesep=0.3 compound=true]
   node [fontname=Helvetica fontsize=11 shape=box style="rounded,filled" fillcolor=white height=0.3]
   edge [fontname=Helvetica fontsize=9 color=gray40 arrowsize=0.7]
 )" + nodes_ +
@@ -60,6 +66,25 @@ class Drawing {
   }
 
  private:
+  // In a dashed frame, with a dashed line from its operator.
+  void AddRegion(const std::string& owner, size_t index, const Region& region,
+                 const inspect::NetShapes& shapes) {
+    const std::string prefix = fmt::format("{}r{}", owner, index);
+    Drawing inside(shapes, prefix);
+    std::set<int> shown;
+    for (const Value output : region.outputs) {
+      if (output && shown.insert(output.id).second) inside.AddResult(output);
+    }
+    nodes_ += fmt::format(
+        "  subgraph cluster{} {{ graph [label=\"{}\" style=dashed]\n{}  }}\n",
+        prefix, region.name, inside.nodes_);
+    edges_ += inside.edges_;
+    if (region.graph.nodes.empty()) return;
+    edges_ += fmt::format(
+        "  {0} -> {1}op0 [style=dashed arrowhead=none lhead=cluster{1}]\n",
+        owner, prefix);
+  }
+
   std::string ShapeOf(Value value) const {
     const std::optional<TensorType>& type = shapes_.types[value.id];
     if (!type) return "";
@@ -75,8 +100,9 @@ class Drawing {
 
   void AddEdge(Value value, const std::string& to) {
     const int producer = producers_[value.id];
-    const std::string from = producer < 0 ? fmt::format("in{}", value.id)
-                                          : fmt::format("op{}", producer);
+    const std::string from = producer < 0
+                                 ? fmt::format("{}in{}", prefix_, value.id)
+                                 : fmt::format("{}op{}", prefix_, producer);
     if (producer < 0 && !read_[value.id]) AddBlob(from, value, "#dcefd8");
     read_[value.id] = true;
     edges_ +=
@@ -84,7 +110,7 @@ class Drawing {
   }
 
   void AddResult(Value value) {
-    const std::string id = fmt::format("out{}", value.id);
+    const std::string id = fmt::format("{}out{}", prefix_, value.id);
     AddBlob(id, value, "#fbe6c8");
     AddEdge(value, id);
   }
@@ -92,7 +118,7 @@ class Drawing {
   // Parameters are listed in the box, where they need no edges.
   void AddOperator(int index, const OperatorDef& def) {
     const Node& node = graph_.nodes[index];
-    const std::string id = fmt::format("op{}", index);
+    const std::string id = fmt::format("{}op{}", prefix_, index);
     std::string label = Escaped(def.type());
     const std::string activation(node.Text("activation"));
     if (!activation.empty() && activation != "none")
@@ -108,6 +134,8 @@ class Drawing {
       }
     }
     AddInGroups(def, fmt::format("{} [label=\"{}\"]", id, label));
+    for (size_t i = 0; i < shapes_.regions[index].size(); ++i)
+      AddRegion(id, i, node.control->regions[i], shapes_.regions[index][i]);
   }
 
   // One group for each part of the layer's path. Graphviz merges groups of one
@@ -124,7 +152,9 @@ class Drawing {
                              : std::min(path.find('/', start), path.size());
       const auto [group, is_new] =
           groups_.try_emplace(path.substr(0, end), groups_.size());
-      nodes_ += fmt::format("subgraph cluster{} {{ ", group->second);
+      nodes_ +=
+          fmt::format("subgraph cluster{}{} {{ ",
+                      prefix_.empty() ? "" : prefix_ + "g", group->second);
       if (is_new || end == path.size()) {
         nodes_ += fmt::format(
             R"(graph [label="{}{}" style="rounded,filled" color="#9db4cf" )"
@@ -140,6 +170,7 @@ class Drawing {
 
   const inspect::NetShapes& shapes_;
   const Graph& graph_;
+  const std::string prefix_;
   std::vector<int> producers_;
   std::vector<bool> read_;
   std::map<std::string, size_t> groups_;

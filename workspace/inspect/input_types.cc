@@ -74,10 +74,22 @@ void DeclareInput(NetDef& net, const std::string& name,
 NamedTypes DeclaredInputs(const NetDef& net) {
   const auto list =
       std::ranges::find(net.arg(), kInputShapes, &ArgumentDef::name);
-  if (list == net.arg().end()) return {};
-  return InContext(kInputShapes, [&] {
-    return ParseTypes({list->strings().begin(), list->strings().end()});
-  });
+  NamedTypes types;
+  if (list != net.arg().end()) {
+    types = InContext(kInputShapes, [&] {
+      return ParseTypes({list->strings().begin(), list->strings().end()});
+    });
+  }
+  for (const Declaration& declared : net.declaration()) {
+    const std::vector<int64_t> dims(declared.dims().begin(),
+                                    declared.dims().end());
+    if (!declared.has_data_type() ||
+        std::ranges::any_of(dims, [](int64_t n) { return n < 0; }))
+      continue;
+    types.emplace(declared.name(),
+                  TensorType{FromDataType(declared.data_type()), Shape(dims)});
+  }
+  return types;
 }
 
 }  // namespace doppio::inspect

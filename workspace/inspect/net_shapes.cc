@@ -86,6 +86,71 @@ void SetFedValues(const Workspace& workspace, const NamedTypes& stand_ins,
   std::ranges::sort(shapes.missing);
 }
 
+void AddInferred(IncrementalInference& inference, NetShapes& shapes);
+
+NetShapes ShapesOfRegion(IncrementalInference& outside, const NetShapes& outer,
+                         const Node& node, int index) {
+  const Region& region = node.control->regions[index];
+  NetShapes shapes = {region.graph};
+  shapes.is_parameter.resize(region.graph.num_values());
+  for (size_t i = node.control->first_captured(); i < node.inputs.size(); ++i)
+    shapes.is_parameter[region.inputs[i].id] =
+        outer.is_parameter[node.inputs[i].id];
+  std::optional<RegionInference> inside;
+  try {
+    inside.emplace(outside, node, index);
+  } catch (const Error&) {
+    // It is not the branch for these inputs, and is shown without shapes.
+    Graph graph = region.graph;
+    IncrementalInference nothing(graph, outside.device());
+    AddInferred(nothing, shapes);
+    return shapes;
+  }
+  AddInferred(inside->inference(), shapes);
+  return shapes;
+}
+
+// For a node that no plan covers. An If counts its costlier branch, and a While
+// nothing, since only a run tells its steps.
+double MultiplyAddsOfRegions(const NetShapes& shapes, const Node& node) {
+  double most = 0;
+  for (const NetShapes& region : shapes.regions[node.origin]) {
+    most = std::max(most, std::accumulate(region.multiply_adds.begin(),
+                                          region.multiply_adds.end(), 0.0));
+  }
+  const ControlFlow& flow = *node.control;
+  if (!flow.is_loop()) return most;
+  if (flow.num_scanned == 0) return 0;
+  const auto& sequence = shapes.types[node.inputs[flow.num_carried].id];
+  return sequence ? most * static_cast<double>(sequence->shape[0]) : 0;
+}
+
+void AddInferred(IncrementalInference& inference, NetShapes& shapes) {
+  for (int id = 0; id < shapes.graph.num_values(); ++id) {
+    const TensorType* const type = inference[{id}].type;
+    shapes.types.push_back(type ? std::optional(*type) : std::nullopt);
+  }
+  const size_t count = shapes.graph.nodes.size();
+  shapes.multiply_adds.resize(count);
+  shapes.devices.resize(count);
+  shapes.regions.resize(count);
+  for (const auto& [node, op] : inference.steps()) {
+    if (!op) continue;
+    shapes.multiply_adds[node.origin] += op->multiply_adds;
+    if (op->needs_run)
+      shapes.devices[node.origin].insert(op->context.device->name);
+  }
+  for (const Node& node : shapes.graph.nodes) {
+    if (!node.control) continue;
+    for (int i = 0; i < std::ssize(node.control->regions); ++i) {
+      shapes.regions[node.origin].push_back(
+          ShapesOfRegion(inference, shapes, node, i));
+    }
+    if (node.works_on_blobs())
+      shapes.multiply_adds[node.origin] = MultiplyAddsOfRegions(shapes, node);
+  }
+}
+
 }  // namespace
 
 NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
@@ -105,18 +170,7 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
   }
   mistakes.ThrowIfAny();
 
-  for (int id = 0; id < shapes.graph.num_values(); ++id) {
-    const TensorType* const type = inference[{id}].type;
-    shapes.types.push_back(type ? std::optional(*type) : std::nullopt);
-  }
-  shapes.multiply_adds.resize(net.op_size());
-  shapes.devices.resize(net.op_size());
-  for (const auto& [node, op] : inference.steps()) {
-    if (!op) continue;
-    shapes.multiply_adds[node.origin] += op->multiply_adds;
-    if (op->needs_run)
-      shapes.devices[node.origin].insert(op->context.device->name);
-  }
+  AddInferred(inference, shapes);
   shapes.peak_bytes = PeakBytes(inference);
   return shapes;
 }

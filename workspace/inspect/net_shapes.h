@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/graph/region.h"
 #include "doppio/workspace/inspect/summary.h"
 
 namespace doppio::inspect {
@@ -22,6 +22,8 @@ struct NetShapes {
   std::vector<bool> is_parameter;
   std::vector<double> multiply_adds;           // By operator.
   std::vector<std::set<std::string>> devices;  // That do its work.
+  // By operator: the same for each of its regions, in a loop's first step.
+  std::vector<std::vector<NetShapes>> regions;
   std::vector<std::string> missing;
   int64_t peak_bytes = 0;
 };

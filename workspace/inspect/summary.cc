@@ -21,8 +21,9 @@ std::string Grouped(int64_t number) {
 }
 
 bool IsLearnt(const Node& node, size_t input) {
-  const Port& port = node.schema().input(input);
-  return !port.Is(kNoGradient) && !port.Is(kRunningStatistic);
+  if (node.works_on_blobs() && !node.control) return false;
+  return !node.InputIs(input, kNoGradient) &&
+         !node.InputIs(input, kRunningStatistic);
 }
 
 // Counts each parameter once a row, and once in all.
@@ -35,7 +36,7 @@ class ParameterCounter {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       if (!input || !shapes_.is_parameter[input.id] ||
-          last_row_[input.id] == index || node.kind->run_on_blobs)
+          last_row_[input.id] == index)
         continue;
       const TensorType& type = *shapes_.types[input.id];
       if (!IsFloat(type.dtype) || !IsLearnt(node, i)) continue;
@@ -51,6 +52,68 @@ class ParameterCounter {
   std::vector<int64_t> last_row_;
 };
 
+std::vector<Summary::Row> RowsOf(const inspect::NetShapes& shapes,
+                                 bool lists_devices, bool counts_parameters) {
+  const NetDef& net = *shapes.graph.source;
+  std::vector<Summary::Row> rows;
+  ParameterCounter counter(shapes);
+  for (int i = 0; i < net.op_size(); ++i) {
+    const OperatorDef& def = net.op(i);
+    const Node& node = shapes.graph.nodes[i];
+    const std::string layer = inspect::LayerType(def);
+    if (layer.empty() || i == 0 || def.name() != net.op(i - 1).name() ||
+        layer != inspect::LayerType(net.op(i - 1))) {
+      rows.push_back({def.name().empty() && def.output_size() > 0
+                          ? def.output(0)
+                          : def.name(),
+                      layer.empty() ? def.type() : layer});
+    }
+    Summary::Row& row = rows.back();
+    const auto result = std::ranges::find_if(
+        node.outputs, [](Value output) { return output.id >= 0; });
+    row.shape.reset();
+    if (result != node.outputs.end() && shapes.types[result->id])
+      row.shape = shapes.types[result->id]->shape;
+    if (lists_devices)
+      row.devices.insert(shapes.devices[i].begin(), shapes.devices[i].end());
+    if (counts_parameters) counter.Count(node, std::ssize(rows), row);
+    DOPPIO_ENFORCE(shapes.multiply_adds[i] < 0x1p63,
+                   "{} has too many multiply-adds to count",
+                   shapes.graph.Place(node));
+    row.multiply_adds = CheckedAdd(
+        row.multiply_adds, static_cast<int64_t>(shapes.multiply_adds[i]));
+    for (const inspect::NetShapes& region : shapes.regions[i]) {
+      std::ranges::move(RowsOf(region, lists_devices, false),
+                        std::back_inserter(row.inner));
+    }
+  }
+  return rows;
+}
+
+// Calls visit(row, depth) for each row, and then for those within it.
+template <class Visit>
+void ForEachRow(const std::vector<Summary::Row>& rows, const Visit& visit,
+                int depth = 0) {
+  for (const Summary::Row& row : rows) {
+    visit(row, depth);
+    ForEachRow(row.inner, visit, depth + 1);
+  }
+}
+
+Json RowsAsJson(const std::vector<Summary::Row>& rows) {
+  Json list = Json::List();
+  for (const Summary::Row& row : rows) {
+    Json item = Json::Object().Set("name", row.name).Set("type", row.type);
+    if (row.shape) item.Set("shape", Json::ListOf(*row.shape));
+    if (!row.devices.empty()) item.Set("devices", Json::ListOf(row.devices));
+    if (!row.inner.empty()) item.Set("inner", RowsAsJson(row.inner));
+    list.Add(item.Set("parameters", row.parameters)
+                 .Set("shared_parameters", row.shared_parameters)
+                 .Set("multiply_adds", row.multiply_adds));
+  }
+  return list;
+}
+
 }  // namespace
 
 Summary Summarize(const NetDef& net, const Workspace& workspace,
@@ -61,34 +124,8 @@ Summary Summarize(const NetDef& net, const Workspace& workspace,
       shapes.missing.empty(),
       "the net reads {}, for which there is neither data nor a shape",
       Join(shapes.missing));
-  Summary summary = {.peak_activation_bytes = shapes.peak_bytes};
-  ParameterCounter counter(shapes);
-  for (int i = 0; i < net.op_size(); ++i) {
-    const OperatorDef& def = net.op(i);
-    const Node& node = shapes.graph.nodes[i];
-    const std::string layer = inspect::LayerType(def);
-    if (layer.empty() || i == 0 || def.name() != net.op(i - 1).name() ||
-        layer != inspect::LayerType(net.op(i - 1))) {
-      summary.layers.push_back({def.name().empty() && def.output_size() > 0
-                                    ? def.output(0)
-                                    : def.name(),
-                                layer.empty() ? def.type() : layer});
-    }
-    Summary::Row& row = summary.layers.back();
-    const auto result = std::ranges::find_if(
-        node.outputs, [](Value output) { return output.id >= 0; });
-    row.shape.reset();
-    if (result != node.outputs.end() && shapes.types[result->id])
-      row.shape = shapes.types[result->id]->shape;
-    if (device)
-      row.devices.insert(shapes.devices[i].begin(), shapes.devices[i].end());
-    counter.Count(node, std::ssize(summary.layers), row);
-    DOPPIO_ENFORCE(shapes.multiply_adds[i] < 0x1p63,
-                   "{} has too many multiply-adds to count",
-                   shapes.graph.Place(node));
-    row.multiply_adds = CheckedAdd(
-        row.multiply_adds, static_cast<int64_t>(shapes.multiply_adds[i]));
-  }
+  Summary summary = {.layers = RowsOf(shapes, device != nullptr, true),
+                     .peak_activation_bytes = shapes.peak_bytes};
   for (const Summary::Row& row : summary.layers) {
     summary.parameters += row.parameters;
     summary.multiply_adds =
@@ -106,18 +143,22 @@ std::string Summary::ToString() const {
   std::vector<Line> lines = {{"Layer", "Type", "Output shape", "Parameters",
                               "Multiply-adds", "Device"},
                              {}};
-  for (const Row& row : layers) {
+  bool has_inner = false, has_unknown = false;
+  ForEachRow(layers, [&](const Row& row, int depth) {
+    has_inner |= depth > 0;
+    has_unknown |= !row.shape;
     std::string count = Grouped(row.parameters);
     if (row.shared_parameters > 0) {
       count = fmt::format("{}({} shared)", row.parameters ? count + " " : "",
                           Grouped(row.shared_parameters));
     }
     lines.push_back(
-        {inspect::ShortName(row.name), inspect::ShortName(row.type),
-         row.shape ? row.shape->ToString() : "?", count,
-         Grouped(row.multiply_adds),
+        {std::string(2 * static_cast<size_t>(depth), ' ') +
+             inspect::ShortName(row.name),
+         inspect::ShortName(row.type), row.shape ? row.shape->ToString() : "?",
+         count, Grouped(row.multiply_adds),
          Join(std::vector(row.devices.begin(), row.devices.end()))});
-  }
+  });
   lines.emplace_back();
   lines.push_back(
       {"Total", "", "", Grouped(parameters), Grouped(multiply_adds)});
@@ -141,23 +182,16 @@ std::string Summary::ToString() const {
   }
   text += fmt::format("Peak activation memory: {} bytes\n",
                       Grouped(peak_activation_bytes));
-  if (std::ranges::any_of(layers, [](const Row& row) { return !row.shape; }))
+  if (has_inner)
+    text += "Indented rows are one step, or the branches, of the row above.\n";
+  if (has_unknown)
     text += "Only a run can tell a shape marked ?, and the work in its row.\n";
   return text;
 }
 
 std::string Summary::ToJson() const {
-  Json rows = Json::List();
-  for (const Row& row : layers) {
-    Json item = Json::Object().Set("name", row.name).Set("type", row.type);
-    if (row.shape) item.Set("shape", Json::ListOf(*row.shape));
-    if (!row.devices.empty()) item.Set("devices", Json::ListOf(row.devices));
-    rows.Add(item.Set("parameters", row.parameters)
-                 .Set("shared_parameters", row.shared_parameters)
-                 .Set("multiply_adds", row.multiply_adds));
-  }
   return Json::Object()
-      .Set("layers", rows)
+      .Set("layers", RowsAsJson(layers))
       .Set("parameters", parameters)
       .Set("multiply_adds", multiply_adds)
       .Set("peak_activation_bytes", peak_activation_bytes)

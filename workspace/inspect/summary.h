@@ -31,6 +31,9 @@ struct DOPPIO_EXPORT Summary {
     int64_t multiply_adds = 0;
     // If a device was asked about, those that would do the work.
     std::set<std::string> devices = {};
+    // Of a Scan, a While or an If: the operators of its nets. Their work is
+    // that of one step, and their parameters count in this row.
+    std::vector<Row> inner = {};
   };
 
   std::string ToString() const;
@@ -45,7 +48,7 @@ struct DOPPIO_EXPORT Summary {
 };
 
 // A blob that the net reads is looked for in `stand_ins`, then the workspace,
-// then the inputs that a Model has declared in the net. Throws if one is
+// then the inputs that the net declares. Throws if one is
 // missing, or shapes do not fit.
 DOPPIO_EXPORT Summary Summarize(const NetDef& net, const Workspace& workspace,
                                 const NamedTypes& stand_ins = {},

@@ -20,9 +20,7 @@ using NetArgument = std::shared_ptr<const NetDef>;
 NetArgument BodyOf(const std::vector<std::string>& inputs,
                    const std::vector<OperatorDef>& operators,
                    const std::vector<std::string>& outputs) {
-  NetDef net = MakeNet(operators, outputs);
-  for (const std::string& name : inputs) net.add_external_input(name);
-  return std::make_shared<const NetDef>(std::move(net));
+  return std::make_shared<const NetDef>(MakeNet(operators, outputs, inputs));
 }
 
 OperatorDef FormulaOf(std::string_view formula,

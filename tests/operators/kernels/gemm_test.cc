@@ -172,6 +172,18 @@ class GemmTest : public testing::Test {
 using RealTypes = testing::Types<float, double>;
 TYPED_TEST_SUITE(GemmTest, RealTypes);
 
+TYPED_TEST(GemmTest, EveryTinySize) {
+  for (const Form form : {Form::kEach, Form::kSharedA, Form::kSharedB}) {
+    for (const int64_t m : {1, 2, 3, 5, 6, 8, 16, 17, 40}) {
+      for (int64_t k = 1; k <= 9; ++k) {
+        for (int64_t n = 1; n <= 9; ++n)
+          Check<TypeParam>(form, m, k, n, this->random_, 1 + (m + k) % 3);
+      }
+    }
+    Check<TypeParam>(form, 6, 3, 6, this->random_, 9001);
+  }
+}
+
 TYPED_TEST(GemmTest, EveryTileEdge) {
   for (const Form form : {Form::kPlain, Form::kPacked}) {
     for (const int m : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 17}) {

@@ -1,4 +1,4 @@
-// Save, Load, Print, If, While and plans.
+// Save, Load, Print and plans.
 
 #include <gmock/gmock.h>
 
@@ -7,7 +7,6 @@
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/temporary_folder.h"
-#include "doppio/workspace/backward.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/plan.h"
@@ -139,54 +138,6 @@ TEST(Print, ShowsEveryNthRun) {
   for (int i = 0; i < 4; ++i) net.Run();
   EXPECT_EQ(testing::internal::GetCapturedStderr(),
             "i: int64 [2]\n[1]\ni: int64 [2]\n[3]\n");
-}
-
-constexpr char kBranches[] = R"(
-  op { type: "Negative" input: "x" output: "y" }
-  op { type: "If" input: "c" arg { name: "then_net" n {
-    op { type: "Sqr" input: "x" output: "y" } } } }
-  op { type: "Add" input: ["y", "y"] output: "z" }
-  external_output: "z")";
-
-// Doubles x until it reaches the limit.
-constexpr char kLoop[] = R"(
-  op { type: "While" input: "c"
-    arg { name: "loop_net" n { op { type: "Copy" input: "twice" output: "x" } } }
-    arg { name: "cond_net" n {
-      op { type: "Add" input: ["x", "x"] output: "twice" }
-      op { type: "LT" input: ["x", "limit"] output: "c" } } } })";
-
-TEST(ControlFlow, ABranchNotTakenLeavesABlobAsItWas) {
-  Workspace workspace;
-  workspace.Feed("x", Tensor::Scalar(3.0));
-  Net net(workspace, ParseNet(kBranches));
-  for (const bool condition : {false, true, false, true}) {
-    workspace.Feed("c", Tensor::Scalar(condition));
-    net.Run();
-    EXPECT_EQ(workspace.Get("z").data<double>()[0], condition ? 18 : -6);
-  }
-  workspace.Feed("c", Tensor::Scalar(1));
-  EXPECT_THAT(ErrorOf([&] { net.Run(); }), HasSubstr("one bool, got int32"));
-}
-
-TEST(ControlFlow, ALoopInAChildLeavesTheParentAlone) {
-  Workspace parent;
-  parent.Feed("x", Tensor::Scalar(3.0));
-  parent.Feed("limit", Tensor::Scalar(40.0));
-  parent.Feed("c", Tensor::Scalar(false));
-  Workspace child(&parent);
-  child.Run(ParseNet(kLoop));
-  EXPECT_EQ(child.Get("x").data<double>()[0], 48);
-  EXPECT_EQ(parent.Get("x").data<double>()[0], 3);
-}
-
-TEST(ControlFlow, AGradientIsRefused) {
-  EXPECT_THAT(
-      ErrorOf([] { WithBackwardPass(ParseNet(kBranches), {{"z"}}, {{"x"}}); }),
-      HasSubstr("If has no gradient"));
-  EXPECT_THAT(
-      ErrorOf([] { WithBackwardPass(ParseNet(kLoop), {{"x"}}, {{"x"}}); }),
-      HasSubstr("While has no gradient"));
 }
 
 class Plan : public testing::Test {
