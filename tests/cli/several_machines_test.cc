@@ -171,7 +171,8 @@ TEST_F(Job, SoDoesKfac) {
   ExpectAsOneProcess("--optimizer kfac", {2, 3});
   for (const std::string flags :
        {"--curvature sampled", "--curvature exact", "--curvature empirical",
-        "--adapt damping,rate"})
+        // With less damping, this run magnifies rounding a million times.
+        "--adapt damping,rate --damping 0.1"})
     ExpectAsOneProcess("--optimizer kfac " + flags);
 }
 

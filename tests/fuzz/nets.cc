@@ -33,17 +33,12 @@ void EnforceSmall(const Shape& shape) {
 
 // Prepares a copy of the operator, to see what it would cost.
 void EnforceCheap(const OperatorKind& kind, const void* op, const Shapes& s) {
-  internal::Preparation call = {&kind, s.context(), false};
-  std::vector<TensorType> types(s.num_inputs());
-  call.inputs.resize(types.size());
-  for (int i = 0; i < s.num_inputs(); ++i) {
-    if (!s.has_input(i)) continue;
-    types[i] = {s.dtype(i), s.input(i)};
-    call.inputs[i] = {&types[i],
-                      kind.schema.input(i).Is(kValue) ? &s.value(i) : nullptr};
+  internal::Preparation call = internal::Preparation::Of(s);
+  call.will_run = false;
+  // Even empty rows are steps.
+  for (int i = 0; kind.schema.has_regions && i < s.num_inputs(); ++i) {
+    if (s.input(i).rank() > 0) EnforceSmall(s.input(i).First(1));
   }
-  for (int i = 0; i < s.num_outputs(); ++i)
-    call.outputs.push_back({s.wants_output(i)});
   call.Run(kind.clone(op).get());
   for (const auto& output : call.outputs) EnforceSmall(output.type.shape);
   DOPPIO_ENFORCE(call.multiply_adds <= kMostMultiplyAdds, "too slow to fuzz");

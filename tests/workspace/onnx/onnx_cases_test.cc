@@ -83,7 +83,7 @@ int CountAccepted(const char* suite) {
   return accepted;
 }
 
-TEST(OnnxCases, Nodes) { EXPECT_GE(CountAccepted("node"), 711); }
+TEST(OnnxCases, Nodes) { EXPECT_GE(CountAccepted("node"), 728); }
 
 TEST(OnnxCases, PyTorch) {
   EXPECT_GE(

@@ -25,7 +25,8 @@ class OnnxImport : public ProgramTest {
     x->set_name("x");
     auto* type = x->mutable_type()->mutable_tensor_type();
     type->set_elem_type(1);
-    for (int i = 0; i < rank; ++i) type->mutable_shape()->add_dim();
+    auto* shape = type->mutable_shape();
+    for (int i = 0; i < rank; ++i) shape->add_dim();
     graph().add_output()->set_name("y");
   }
   onnx::file::Graph& graph() {

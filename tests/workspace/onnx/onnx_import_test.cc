@@ -283,7 +283,7 @@ TEST_F(OnnxImport, PoolsNorms) {
 
 TEST_F(OnnxImport, ListsAllThatIsUnsupported) {
   Start(2);
-  Node("Loop", {"x"}, "a");
+  Node("SequenceMap", {"x"}, "a");
   Node("Relu", {"a"}, "b");
   node_->set_domain("com.example");
   Node("Relu", {"x"}, "c");
@@ -291,7 +291,7 @@ TEST_F(OnnxImport, ListsAllThatIsUnsupported) {
   Node("Einsum", {"x"}, "y");
   SetText("equation", "ii->i");
   EXPECT_THAT(Refusal(),
-              AllOf(HasSubstr("not supported: Loop, com.example.Relu"),
+              AllOf(HasSubstr("not supported: SequenceMap, com.example.Relu"),
                     HasSubstr("node 2 Relu: the attribute \"leak\""),
                     HasSubstr("node 3 Einsum")));
   Start(1, 99);

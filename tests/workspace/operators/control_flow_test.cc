@@ -369,7 +369,7 @@ TEST_F(ControlFlow, MistakesNameTheirCause) {
       scan(kPorts, R"(external_input: ["h", "r"] external_output: "hh")"),
       HasSubstr("no blob \"hh\""));
   EXPECT_THAT(scan(kPorts, R"(external_input: ["h", "r"] external_output: "h"
-      op { type: "Tahn" input: "h" output: "h" })"),
+      op { type: "Tanhh" input: "h" output: "h" })"),
               AllOf(HasSubstr("body: op 0"), HasSubstr("\"Tanh\"")));
   EXPECT_THAT(scan(R"(input: ["x", "h0"] output: "y")",
                    R"(external_input: ["h", "r"] external_output: "h")"),
