@@ -34,6 +34,7 @@ void EnforceSmall(const Shape& shape) {
 // Prepares a copy of the operator, to see what it would cost.
 void EnforceCheap(const OperatorKind& kind, const void* op, const Shapes& s) {
   internal::Preparation call = internal::Preparation::Of(s);
+  call.kind = &kind;
   call.will_run = false;
   // Even empty rows are steps.
   for (int i = 0; kind.schema.has_regions && i < s.num_inputs(); ++i) {

@@ -71,42 +71,53 @@ void SolveGroups(const Systems& s, const Order& order, int64_t begin,
 
 // Systems of order kN with each row of B in one vector. Unlike a group's, their
 // elements need no transposing, which would take longer than the arithmetic.
+// They follow one another, but with an `a_step` of 0 they share their matrix.
 template <class T, int kN>
-void SolveInRegisters(const Systems& s, const Order& order, int64_t begin,
-                      int64_t end, const T* a, const T* b, T* x) {
+void SolveInRegisters(Order order, int64_t m, int64_t count, const T* a,
+                      int64_t a_step, const T* b, T* x) {
+  constexpr int64_t kChunk = 32;
   const Tag<T> d;
-  const FirstLanes<T> row(s.m);
-  const int64_t first = order.first * s.m, step = order.direction * s.m;
-  // Copies, which the stores cannot alias.
-  const Order layout = order;
-  const int64_t size = kN * s.m;
-  const bool broadcasts =
-      std::min(s.a_batch.size(), s.b_batch.size()) != s.batch.size();
+  const FirstLanes<T> row(m);
+  const int64_t step = order.direction * m;
+  b += order.first * m;
+  x += order.first * m;
   // In place, a load would wait for the masked stores just before it. So each
   // system is loaded before the last one is stored.
   Vector<T> next[kN];
-  const auto load = [&](int64_t e) DOPPIO_INLINE_LAMBDA {
-    const T* const from = b + (broadcasts ? s.BOffset(e) : e * size) + first;
-    DOPPIO_UNROLL
-    for (int i = 0; i < kN; ++i) next[i] = row.Load(from + i * step);
-  };
-  load(begin);
-  for (int64_t e = begin; e < end; ++e) {
-    const Triangle<T> t =
-        layout.Of(a + (broadcasts ? s.AOffset(e) : e * kN * kN));
-    T* const to = x + e * size + first;
-    Vector<T> rows[kN];
-    DOPPIO_UNROLL
-    for (int i = 0; i < kN; ++i) {
-      rows[i] = next[i];
+  DOPPIO_UNROLL
+  for (int i = 0; i < kN; ++i) next[i] = row.Load(b + i * step);
+  while (count > 0) {
+    // One by one, the divisions would take longer than all the rest.
+    const int64_t now = std::min(count, kChunk);
+    T inverses[kChunk * kN];
+    for (int64_t e = 0; e < now; ++e) {
       DOPPIO_UNROLL
-      for (int k = 0; k < i; ++k)
-        rows[i] = hn::NegMulAdd(hn::Set(d, t(i, k)), rows[k], rows[i]);
-      rows[i] = hn::Mul(rows[i], hn::Set(d, 1 / t(i, i)));
+      for (int i = 0; i < kN; ++i)
+        inverses[e * kN + i] = order.Of(a + e * a_step)(i, i);
     }
-    if (e + 1 < end) load(e + 1);
-    DOPPIO_UNROLL
-    for (int i = 0; i < kN; ++i) row.Store(rows[i], to + i * step);
+    int64_t at = 0;
+    for (; at + kLanes<T> <= now * kN; at += kLanes<T>)
+      hn::StoreU(hn::Set(d, 1) / hn::LoadU(d, inverses + at), d, inverses + at);
+    for (; at < now * kN; ++at) inverses[at] = 1 / inverses[at];
+
+    for (const T* inverse = inverses; inverse < inverses + now * kN;
+         inverse += kN, a += a_step, x += kN * m) {
+      const Triangle<T> t = order.Of(a);
+      Vector<T> rows[kN];
+      DOPPIO_UNROLL
+      for (int i = 0; i < kN; ++i) {
+        rows[i] = next[i];
+        DOPPIO_UNROLL
+        for (int k = 0; k < i; ++k)
+          rows[i] = hn::NegMulAdd(hn::Set(d, t(i, k)), rows[k], rows[i]);
+        rows[i] = hn::Mul(rows[i], hn::Set(d, inverse[i]));
+      }
+      if (--count > 0) b += kN * m;
+      DOPPIO_UNROLL
+      for (int i = 0; i < kN; ++i) next[i] = row.Load(b + i * step);
+      DOPPIO_UNROLL
+      for (int i = 0; i < kN; ++i) row.Store(rows[i], x + i * step);
+    }
   }
 }
 
@@ -231,13 +242,18 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   if (s.n == 0 || s.m == 0) return;
   const Order order(s.n, form);
   const int64_t count = s.batch.size();
-  if (s.n <= kMaxUnrolled && s.m > 1 && s.m <= kLanes<T>) {
+  const bool shares_a = s.a_batch.size() == 1;
+  if (s.n <= kMaxUnrolled && s.m > 1 && s.m <= kLanes<T> &&
+      s.b_batch.size() == count && (shares_a || s.a_batch.size() == count)) {
+    const int64_t a_step = shares_a ? 0 : s.n * s.n;
     static constexpr auto kSolvers =
         RegisterSolvers<T>(std::make_integer_sequence<int, kMaxUnrolled>());
-    return ParallelFor(ctx, count, 1 + 0.3 * s.n * s.n,
-                       [&](int64_t begin, int64_t end) {
-                         kSolvers[s.n - 1](s, order, begin, end, a, b, x);
-                       });
+    return ParallelFor(
+        ctx, count, 1 + 0.3 * s.n * s.n, [&](int64_t begin, int64_t end) {
+          const int64_t first = s.XOffset(begin);
+          kSolvers[s.n - 1](order, s.m, end - begin, a + begin * a_step, a_step,
+                            b + first, x + first);
+        });
   }
   // A group must fit in the L1 cache, and wide rows fill a vector anyway.
   const bool small = s.n <= 24 && s.m < kLanes<T> && s.n * s.m <= 240;
