@@ -164,7 +164,10 @@ struct SparseToDense : Lookup {
         .Input("values", "Shaped as Gather would give them.")
         .Input("like", "Y has its extents up to and including `axis`.",
                kOptional | kShapeOnly)
+        .Input("start", "Like Y. The table to add to, in place of zeros.",
+               kOptional)
         .Output("Y")
+        .HasEpilogue({.residual = 3})
         .Arg("output_first_dim", &output_first_dim,
              "Y's first extent, in place of `like`.");
     DescribeLookup(s);
@@ -186,18 +189,23 @@ struct SparseToDense : Lookup {
         TableShape(s.input(0), s.input(1),
                    s.has_input(2) ? s.input(2) : Shape{output_first_dim});
     s.ExpectInput(1, Plan(y, s.input(0)));
+    s.ExpectInput(3, y);
     s.SetOutput(0, y);
+    if (s.has_input(3)) s.AllowInPlace(3, 0);
   }
 
   // Each thread owns a range of Y's rows, so the order of a sum is fixed.
   template <class T>
   void Run(const Context& ctx, Indices indices, In<T> values, AnyIn /*like*/,
-           Out<T> y) const {
+           In<T> start, Out<T> y) const {
     const Scratch<int64_t> rows(indices.size());
     CheckedRows(indices, extent, Wraps(), rows.data());
     if (y.size() == 0) return;
+    const bool in_place = start.data() == y.data();
     const auto add = [&](int64_t begin, int64_t end) {
-      std::fill(&y[begin * width], y.data() + end * width, T());
+      const int64_t at = begin * width, size = (end - begin) * width;
+      if (!start.present()) std::fill_n(&y[at], size, T());
+      if (start.present() && !in_place) std::copy_n(&start[at], size, &y[at]);
       for (int64_t slice = begin / extent; slice * extent < end; ++slice) {
         const int64_t first = slice * extent;
         ScatterAdd<T>({&y[first * width], extent, width,
@@ -207,7 +215,8 @@ struct SparseToDense : Lookup {
                       values.data() + slice * count * width, count);
       }
     };
-    const auto work = static_cast<double>(y.size() + 3 * values.size());
+    const auto work =
+        static_cast<double>((in_place ? 0 : y.size()) + 3 * values.size());
     ParallelFor(ctx, outer * extent,
                 0.1 * work / static_cast<double>(outer * extent), add);
   }
@@ -215,13 +224,16 @@ struct SparseToDense : Lookup {
   void Gradient(GradientBuilder& g) const {
     g.SetInputGrad(
         1, g.Op("Gather", {g.output_grad(0), g.input(0)}, LookupArguments()));
+    g.SetInputGrad(3, g.output_grad(0));
   }
 
   template <class T>
-  void Reference(Indices indices, In<T> values, AnyIn like, Result<T> y) const {
+  void Reference(Indices indices, In<T> values, AnyIn like, In<T> start,
+                 Result<T> y) const {
     y.Resize(like.present() ? like.shape()
                             : Shape{output_first_dim}.Concat(
                                   values.shape().From(indices.shape().rank())));
+    if (start.present()) std::copy_n(start.data(), y.size(), y.data());
     for (int64_t i = 0; i < values.size(); ++i) {
       y[InTable(i, y.shape(), values.shape(), indices)] += values[i];
     }
@@ -233,6 +245,8 @@ struct SparseToDense : Lookup {
           {{"output_first_dim", 4}})
         .Gives({Given({4}, {2, 0, 5, 0})});
     s.Add("rows", {Integers({k, 2}, 0, n), Normal({k, 2, m}), Normal({n, m})});
+    s.Add("onto a table", {Integers({k}, 0, n), Normal({k, m}), Normal({n, m}),
+                           Normal({n, m})});
     s.Add("columns", {Integers({k}, 0, n), Normal({m, k}), Normal({m, n})},
           {{"axis", 1}});
     s.Add("matched",

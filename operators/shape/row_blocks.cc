@@ -15,6 +15,12 @@ void CopyRows(const void* from, int64_t from_offset, void* to,
               static_cast<const char*>(from) + from_offset, bytes);
 }
 
+// A loop that takes no step may not know the shape of its rows, so a part with
+// no rows may have any shape and type.
+int64_t BlockOf(const Shape& blocks) {
+  return blocks.rank() > 1 ? std::max<int64_t>(blocks[1], blocks[0] == 0) : 1;
+}
+
 struct SplitRows {
   int64_t block = 0;
 
@@ -31,7 +37,7 @@ struct SplitRows {
   }
 
   void Prepare(Shapes& s) {
-    if (s.has_input(1)) block = s.input(1)[1];
+    if (s.has_input(1)) block = BlockOf(s.input(1));
     DOPPIO_ENFORCE(block > 0, "block must be positive, got {}", block);
     const Shape& x = s.input(0);
     DOPPIO_ENFORCE(x.rank() > 0, "X is a scalar, which has no rows");
@@ -59,8 +65,9 @@ struct SplitRows {
 
   template <class T>
   void Reference(In<T> x, AnyIn like, Result<T> blocks, Result<T> rest) const {
-    const Shape first =
-        like.present() ? like.shape().First(2) : Shape{x.dim(0) / block, block};
+    const Shape first = like.present()
+                            ? Shape{like.dim(0), BlockOf(like.shape())}
+                            : Shape{x.dim(0) / block, block};
     blocks.Resize(first.Concat(x.shape().From(1)));
     rest.Resize(x.shape().With(0, x.dim(0) - first.size()));
     for (int64_t i = 0; i < x.size(); ++i)
@@ -79,7 +86,7 @@ struct SplitRows {
 
 struct JoinRows {
   void Describe(Schema& s) {
-    s.Doc("Undoes SplitRows.")
+    s.Doc("Undoes SplitRows. A part whose first extent is 0 is ignored.")
         .Input("blocks", "[count, block, ...]")
         .Input("rest", "[m, ...]")
         .Output("Y", "[count * block + m, ...]");
@@ -87,17 +94,19 @@ struct JoinRows {
 
   void Prepare(Shapes& s) {
     const Shape &blocks = s.input(0), &rest = s.input(1);
+    DOPPIO_ENFORCE(blocks.rank() > 0 && rest.rank() > 0,
+                   "neither input may be a scalar");
+    if (blocks[0] == 0) return s.SetOutputView(0, 1, rest);
+    DOPPIO_ENFORCE(blocks.rank() > 1, "blocks is {}, which has no rows",
+                   blocks);
+    const Shape joined =
+        blocks.From(1).With(0, CheckedMul(blocks[0], blocks[1]));
+    if (rest[0] == 0) return s.SetOutputView(0, 0, joined);
     s.ExpectDType(1, s.dtype(0));
-    DOPPIO_ENFORCE(
-        blocks.rank() > 1 && rest.rank() > 0 && blocks.From(2) == rest.From(1),
-        "blocks is {} and rest {}, so their rows differ", blocks, rest);
-    const Shape y =
-        rest.With(0, CheckedAdd(CheckedMul(blocks[0], blocks[1]), rest[0]));
-    if (rest[0] == 0) {
-      s.SetOutputView(0, 0, y);
-    } else {
-      s.SetOutput(0, y);
-    }
+    DOPPIO_ENFORCE(blocks.From(2) == rest.From(1),
+                   "blocks is {} and rest {}, so their rows differ", blocks,
+                   rest);
+    s.SetOutput(0, rest.With(0, CheckedAdd(joined[0], rest[0])));
   }
 
   void Run(AnyIn blocks, AnyIn rest, AnyOut y) const {

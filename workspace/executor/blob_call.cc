@@ -1,6 +1,8 @@
 #include "doppio/workspace/executor/blob_call.h"
 
+#include <algorithm>
 #include <chrono>
+#include <iterator>
 
 #include "doppio/core/error.h"
 #include "doppio/proto/doppio.pb.h"
@@ -44,14 +46,22 @@ BlobCall::BlobCall(const Stage& stage, const NetOptions& options,
   bind(node_.inputs, def.input(), inputs_, input_names_, named_inputs_);
   bind(node_.outputs, def.output(), outputs_, output_names_, named_outputs_);
   if (!node_.control) return;
+  std::ranges::remove_copy(outputs_, std::back_inserter(own_outputs_), nullptr);
   regions_ = std::make_unique<RegionCall>(
       stage, workspace,
       NetOptions{{}, context_.device, options.threads, options.optimize});
 }
 
 void BlobCall::FindBlobs() {
-  for (const int i : named_inputs_)
-    inputs_[i] = &workspace_.GetBlob(graph_.names[node_.inputs[i].id]);
+  for (const int i : named_inputs_) {
+    const std::string& name = graph_.names[node_.inputs[i].id];
+    inputs_[i] = workspace_.FindBlob(name);
+    // A region complains of a missing blob only if it comes to read it.
+    if (!inputs_[i])
+      inputs_[i] = regions_ ? &nothing_ : &workspace_.GetBlob(name);
+  }
+  // What a branch does not write must not pass for this run's.
+  for (Blob* const output : own_outputs_) output->Discard();
   for (const int i : named_outputs_)
     outputs_[i] = &workspace_.MutableBlob(graph_.names[node_.outputs[i].id]);
 }

@@ -32,7 +32,8 @@ class BlobCall {
   // As the operator was written, wherever its blobs are kept.
   std::vector<std::string> input_names_, output_names_;
   std::vector<const Blob*> inputs_;
-  std::vector<Blob*> outputs_;
+  std::vector<Blob*> outputs_, own_outputs_;
+  const Blob nothing_;
   // The ports whose blobs are in the workspace.
   std::vector<int> named_inputs_, named_outputs_;
 };

@@ -61,6 +61,9 @@ void BoundStage::FindBlobs() {
     const std::string& name = NameOf(stage_.inputs[i].value);
     if (stage_.inputs[i].own_blob == Stage::kByName)
       inputs_[i] = &workspace_.GetBlob(name);
+    DOPPIO_ENFORCE(inputs_[i]->is_tensor() || !name.empty(),
+                   ErrorCode::kNotFound,
+                   "it reads a blob that an If or a While has left unwritten");
     DOPPIO_ENFORCE(inputs_[i]->is_tensor(), "the blob \"{}\" holds no tensor",
                    name);
   }

@@ -30,10 +30,15 @@ bool IsCheck(const Node& node) {
          });
 }
 
+// Regions that run as nets of their own draw as such.
+bool DrawsNumbers(const Node& node) {
+  return node.is_random() && !node.works_on_blobs();
+}
+
 void NumberRandomNodes(Graph& graph) {
   uint64_t count = 0;
   for (Node& node : graph.nodes) {
-    if (!node.is_random()) continue;
+    if (!DrawsNumbers(node)) continue;
     const NetDef& net = *graph.source;
     const bool has_own = node.origin >= 0 &&
                          net.op(node.origin).device_option().has_random_seed();
@@ -74,7 +79,8 @@ CompiledNet::CompiledNet(Graph graph, const Values& results,
                          std::shared_ptr<ConstantCache> constants)
     : options_(std::move(options)),
       constants_(std::move(constants)),
-      graph_(std::move(graph)) {
+      graph_(std::move(graph)),
+      is_region_(true) {
   Simplify(results);
   CutUp(results, steady);
 }
@@ -102,7 +108,7 @@ void CompiledNet::FindUnkeptNames(const Values& unkept) {
 
 void CompiledNet::CutUp(const Values& results, const Values& steady) {
   FindRequirements();
-  is_random_ = std::ranges::any_of(graph_.nodes, &Node::is_random);
+  is_random_ = std::ranges::any_of(graph_.nodes, DrawsNumbers);
   stages_ = CutIntoStages(graph_, results, steady);
   for (Stage& stage : stages_) {
     if (!options_.optimize || stage.works_on_blobs()) continue;
@@ -152,8 +158,11 @@ void CompiledNet::FindRequirements() {
   std::vector<bool> is_pending(graph_.num_values());
   for (const auto& [name, value] : graph_.fed) is_pending[value.id] = true;
   for (const Node& node : graph_.nodes) {
+    // Caffe2's nets, and regions within them, need a blob only when they run.
+    const bool is_lazy = node.control && node.works_on_blobs() &&
+                         (is_region_ || node.control->keeps_outputs);
     for (const Value input : node.inputs) {
-      if (!input || !is_pending[input.id]) continue;
+      if (!input || is_lazy || !is_pending[input.id]) continue;
       is_pending[input.id] = false;
       requirements_.push_back({graph_.names[input.id], node.origin});
     }

@@ -68,6 +68,7 @@ class CompiledNet {
   NetOptions options_;
   std::shared_ptr<ConstantCache> constants_;
   Graph graph_;  // The stages have its nodes.
+  bool is_region_ = false;
   std::vector<Stage> stages_;
   std::vector<Requirement> requirements_;
   std::vector<std::string> unkept_names_, state_before_check_;

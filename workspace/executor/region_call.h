@@ -7,9 +7,11 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "doppio/core/operands.h"
+#include "doppio/workspace/executor/row_stack.h"
 #include "doppio/workspace/executor/stage.h"
 #include "doppio/workspace/graph/region.h"
 #include "doppio/workspace/net.h"
@@ -33,8 +35,9 @@ class RegionCall {
   void BindPorts(const BlobOperands& operands);
   void RunScan();
   void RunWhile(std::string_view condition);
-  static void RunStep(Runner& body, int64_t step);
-  void PutRow(size_t output, int64_t step, Tensor& stack) const;
+  void RunStep(Runner& body, int64_t step);
+  void BeginStacks(std::optional<int64_t> count);
+  void EndStacks();
   void GiveEmptyStacks();
   Runner& RunnerOf(int region);
 
@@ -51,9 +54,9 @@ class RegionCall {
   std::vector<const Blob*> inputs_;
   // For rows, and for ports that have no blob to themselves outside.
   std::deque<Blob> own_inputs_, own_outputs_, own_rows_;
-  std::vector<Tensor> stacks_;  // Of a While, with room to spare.
+  std::vector<RowStack> stacks_;  // By output.
   std::vector<const TensorType*> sequences_;
-  std::vector<TensorType> carried_types_;
+  std::vector<TensorType> sequence_types_, carried_types_;
   std::unique_ptr<Runner> runners_[2];  // Made when first needed.
 };
 

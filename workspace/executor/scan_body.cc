@@ -12,6 +12,7 @@
 #include "doppio/core/scratch.h"
 #include "doppio/core/sys/fork_guard.h"
 #include "doppio/workspace/executor/compiled_net.h"
+#include "doppio/workspace/executor/in_place_chains.h"
 #include "doppio/workspace/executor/plan.h"
 #include "doppio/workspace/graph/loop_types.h"
 
@@ -119,8 +120,8 @@ class ScanBody::Program {
     for (int i = flow_.num_carried; i < flow_.first_captured(); ++i) {
       rows_.push_back({i, s.input(i).From(1).size() * SizeOf(s.dtype(i))});
     }
-    PlaceResults(s, compiled);
-    const std::vector<Place> places = PlaceBuffers(s, compiled);
+    std::vector<Place> places = PlaceBuffers(s, compiled);
+    PlaceResults(s, compiled, places);
     for (int i = 0; i < std::ssize(plan_->operands); ++i) {
       const Plan::Operand& operand = plan_->operands[i];
       views_.push_back(operand.type ? TensorView{nullptr, operand.type, true}
@@ -154,10 +155,10 @@ class ScanBody::Program {
       for (const auto [input, bytes] : rows_)
         bases[input] = Mutable(inputs[input].raw()) + row * bytes;
       for (int k = 0; k < std::ssize(results_); ++k) {
-        const auto [stack, offset, bytes] = results_[k];
+        const auto [stack, offset, step] = results_[k];
         bases[ResultBase(k)] =
-            stack < 0 ? &memory[offset + (t & 1) * bytes]
-                      : static_cast<char*>(outputs[stack].raw()) + row * bytes;
+            stack < 0 ? &memory[offset + (t & 1) * step]
+                      : static_cast<char*>(outputs[stack].raw()) + row * step;
       }
       for (const auto [view, place] : moving_)
         views[view].data = bases[place.base];
@@ -189,10 +190,11 @@ class ScanBody::Program {
     int input;
     int64_t bytes;
   };
-  // A result is a row of an output, or else takes turns in two buffers.
+  // A result is a row of an output. Or else it is in the scratch memory, where
+  // it takes turns in two buffers, or with no `step` stays in one.
   struct Home {
     int stack = -1;
-    int64_t offset = 0, bytes = 0;
+    int64_t offset = 0, step = 0;
   };
   // All that the body derives from one captured input, end to end.
   struct Packing {
@@ -218,7 +220,7 @@ class ScanBody::Program {
   }
   static void CopyRow(const void*, const Context&, const Operands& operands) {
     const int64_t bytes = operands.inputs->type->bytes();
-    if (bytes > 0)
+    if (bytes > 0 && operands.outputs->data != operands.inputs->data)
       std::memcpy(operands.outputs->data, operands.inputs->data, bytes);
   }
 
@@ -235,17 +237,37 @@ class ScanBody::Program {
         bytes_, CheckedAdd(bytes_, RoundUp(bytes, Memory::kAlignment)));
   }
 
-  void PlaceResults(const Shapes& s, const Compiled& compiled) {
+  void PlaceResults(const Shapes& s, const Compiled& compiled,
+                    std::vector<Place>& places) {
     results_.resize(plan_->results.size());
+    std::vector<int> carriers(results_.size());
+    for (const Carried& carried : carried_) ++carriers[carried.result];
     for (int i = flow_.num_carried; i < s.num_outputs(); ++i) {
       if (s.wants_output(i)) results_[compiled.results[i]].stack = i;
     }
-    for (size_t k = 0; k < results_.size(); ++k) {
+    const InPlaceChains chains(*plan_);
+    std::vector<bool> is_in_place(results_.size());
+    for (const auto [input, k] : carried_) {
+      if (results_[k].stack >= 0 || carriers[k] > 1) continue;
+      // The buffer of a stage's input has that input's number.
+      const auto from =
+          std::ranges::find(compiled.ports, input) - compiled.ports.begin();
+      if (from == std::ssize(compiled.ports)) continue;
+      for (const int buffer :
+           chains.Between(static_cast<int>(from), plan_->results[k].buffer)) {
+        places[buffer] = {ResultBase(k)};
+        is_in_place[k] = true;
+      }
+      if (is_in_place[k]) updated_.push_back({input, k});
+    }
+    for (int k = 0; k < std::ssize(results_); ++k) {
+      places[plan_->results[k].buffer] = {ResultBase(k)};
       Home& home = results_[k];
-      home.bytes = plan_->results[k].type->bytes();
+      home.step = plan_->results[k].type->bytes();
       if (home.stack >= 0) continue;
-      home.bytes = RoundUp(home.bytes, Memory::kAlignment);
-      home.offset = Reserve(2 * home.bytes);
+      const int64_t bytes = RoundUp(home.step, Memory::kAlignment);
+      home.step = is_in_place[k] ? 0 : bytes;
+      home.offset = Reserve(bytes + home.step);
     }
   }
 
@@ -284,8 +306,6 @@ class ScanBody::Program {
           : buffer.kind == kDerived  ? Derived(buffer, compiled)
                                      : Place{ScratchBase(), buffer.offset});
     }
-    for (int k = 0; k < std::ssize(plan_->results); ++k)
-      places[plan_->results[k].buffer] = {ResultBase(k)};
     // A weight is packed once, and anything else once for all the steps.
     for (auto& [input, packing] : packings_) {
       if (!s.is_constant(input)) {
@@ -309,6 +329,11 @@ class ScanBody::Program {
     }
     bases[ScratchBase()] = memory;
     if (num_steps_ == 0) return;
+    for (const auto [input, result] : updated_) {
+      bases[input] = memory + results_[result].offset;
+      if (inputs[input].bytes() > 0)
+        std::memcpy(bases[input], inputs[input].raw(), inputs[input].bytes());
+    }
     for (const auto& [input, packing] : packings_) {
       if (packing.scratch_offset < 0) continue;
       bases[DerivedBase(input)] = memory + packing.scratch_offset;
@@ -350,6 +375,7 @@ class ScanBody::Program {
   int64_t bytes_ = 0, views_at_ = 0, bases_at_ = 0;  // In the scratch memory.
 
   std::vector<Carried> carried_;
+  std::vector<Carried> updated_;  // Those that each step overwrites in place.
   std::vector<Row> rows_;
   std::vector<Home> results_;
   std::vector<const void*> constants_;

@@ -11,6 +11,7 @@ namespace doppio {
 namespace {
 
 constexpr int64_t kAlwaysSmall = 64 << 10;  // In bytes.
+constexpr int64_t kVast = 32 << 20;
 
 ShapePattern PatternOf(const TensorType& type) {
   ShapePattern pattern = {type.dtype, static_cast<uint8_t>(type.shape.rank())};
@@ -273,6 +274,8 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
                            CheckedMul(type.shape.size(), SizeOf(type.dtype)));
       EnforceFitsInMemory(type.bytes());
       prepared.needs_run = true;
+      result.pattern.is_vast =
+          op.kind->schema.stacked_form && written > kVast && written / 8 > read;
     }
   }
   prepared.outputs = InPool<PreparedOperator::Output>(outputs_);

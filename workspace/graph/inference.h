@@ -45,6 +45,9 @@ struct ShapePattern {
   int32_t view_of = kWritten;
   // Of a view: whether it keeps the whole shape, and the first two extents.
   bool is_identity = false, keeps_batch_and_channels = false;
+  // Of a product: whether it is many megabytes, and far larger than its
+  // factors.
+  bool is_vast = false;
   // Whether its elements follow from weights and shapes alone.
   bool is_constant = false;
 };

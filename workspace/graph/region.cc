@@ -122,7 +122,7 @@ Values Selected(const Values& values, const std::vector<bool>& flags) {
 }
 
 Node ControlNode(ControlFlow flow, Values inputs, Values outputs, int origin) {
-  flow.has_fixed_shapes = true;
+  flow.has_fixed_shapes = !flow.is_ragged;
   flow.is_random = flow.may_write_any_blob = false;
   flow.loop_depth = 0;
   flow.input_flags.assign(inputs.size(), kShapeOnly);
@@ -199,6 +199,7 @@ void PruneRegions(Node& node, std::vector<bool> wanted) {
                       0,
                       old.reverse,
                       old.checkpoint_every,
+                      old.is_ragged,
                       old.has_effects,
                       old.keeps_outputs};
   do {

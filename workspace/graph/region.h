@@ -44,6 +44,9 @@ struct ControlFlow {
   bool reverse = false;
   // If positive, the backward pass keeps one state in so many.
   int64_t checkpoint_every = 0;
+  // Whether rows that differ in type or shape are kept as a list, which only
+  // another such Scan can read, and are not refused.
+  bool is_ragged = false;
   // Whether it runs even if nobody reads its outputs.
   bool has_effects = false;
   // Whether its outputs stay in the workspace even if the net declares others,

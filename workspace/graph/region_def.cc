@@ -28,7 +28,10 @@ class RegionReader {
         node_(node),
         outputs_(std::move(outputs)),
         is_defined_([&](const std::string& name) {
-          return graph.Last(name) || (outside && outside(name));
+          if (graph.Last(name)) return true;
+          return outside ? outside(name)
+                         : std::ranges::count(graph.source->external_input(),
+                                              name) > 0;
         }),
         is_outermost_(!outside),
         mistakes_(mistakes) {}
@@ -164,6 +167,7 @@ class RegionReader {
         "of inputs and outputs, which are {} and {}",
         carried, least, given, outputs_.size());
     flow_.num_carried = static_cast<int>(carried);
+    flow_.is_ragged = node_.Int("ragged") != 0;
     if (is_scan) {
       DOPPIO_ENFORCE(captured >= 0 && captured < given - carried,
                      "it needs a sequence to scan, but of its {} inputs {} are "
@@ -283,6 +287,7 @@ Arguments ArgumentsOf(const ControlFlow& flow) {
   if (flow.reverse) args.Set({"reverse", 1});
   if (flow.checkpoint_every > 0)
     args.Set({"checkpoint_every", flow.checkpoint_every});
+  if (flow.is_ragged) args.Set({"ragged", 1});
   args.Set({"body", net(0)});
   return args;
 }

@@ -16,18 +16,28 @@ namespace {
 class Pullback {
  public:
   // `region` becomes the forward half: it gets what gradient rules ask of it.
-  Pullback(Region& region, const PortSet& active)
+  // The gradients of the inputs from `first_total` on are added to `totals`.
+  Pullback(Region& region, const PortSet& active, size_t first_total)
       : graph(region.graph),
         seeds(region.outputs.size()),
+        totals(region.inputs.size()),
         gradients(region.inputs.size()) {
-    for (size_t i = 0; i < seeds.size(); ++i) {
-      if (active.outputs[i]) seeds[i] = graph.NewValue();
+    Values of, from;
+    // First, so that each term can be added in place.
+    for (size_t i = first_total; i < totals.size(); ++i) {
+      if (!active.inputs[i]) continue;
+      of.push_back(region.inputs[i]);
+      from.push_back(totals[i] = graph.NewValue());
     }
+    for (size_t i = 0; i < seeds.size(); ++i) {
+      if (!active.outputs[i]) continue;
+      of.push_back(region.outputs[i]);
+      from.push_back(seeds[i] = graph.NewValue());
+    }
+    const Values wrt = Selected(region.inputs, active.inputs);
     const Values found = InContext(region.name, [&] {
-      return Differentiate(graph, Selected(region.outputs, active.outputs),
-                           Selected(seeds, active.outputs),
-                           Selected(region.inputs, active.inputs),
-                           &num_forward_);
+      EnforceLoopsStartWithValues(GradientPath(graph, of, wrt));
+      return Differentiate(graph, of, from, wrt, &num_forward_);
     });
     auto next = found.begin();
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -80,11 +90,26 @@ class Pullback {
   }
 
   Graph graph;
-  Values seeds;      // By output of the region.
-  Values gradients;  // By input.
+  Values seeds;              // By output of the region.
+  Values totals, gradients;  // By input.
   Values saved, restored;
 
  private:
+  // One that takes no step would leave a blob as an earlier step of the
+  // enclosing loop wrote it, which the graph does not show.
+  void EnforceLoopsStartWithValues(const std::vector<bool>& active) const {
+    for (const Node& node : graph.nodes) {
+      for (int i = 1; node.control && i < node.control->num_carried; ++i) {
+        const Value output = node.outputs[i];
+        DOPPIO_ENFORCE(node.inputs[i] || !output || !active[output.id],
+                       ErrorCode::kNoGradient,
+                       "\"{}\" has no gradient, because an inner While may not "
+                       "write it; give it a value earlier in the net",
+                       graph.names[output.id]);
+      }
+    }
+  }
+
   // By value: whether it is saved if it is needed.
   std::vector<bool> Cut(const Values& carried, Values rows,
                         bool saves_steps) const {
@@ -164,7 +189,6 @@ class RegionDifferentiator {
     if (std::ranges::count(active_.inputs, true) == 0)
       return Values(wanted_.size());
     Values gradients = flow_.is_loop() ? OfLoop() : OfIf();
-    PruneRegions(graph_.nodes.back());
     Node& forward = graph_.nodes[index_];
     forward = ControlNode(std::move(flow_), node_.inputs, node_.outputs,
                           node_.origin);
@@ -191,7 +215,7 @@ class RegionDifferentiator {
     const int num_carried = flow_.num_carried,
               first_captured = flow_.first_captured();
     const Values inputs = flow_.body().inputs;
-    Pullback step(flow_.regions[0], active_);
+    Pullback step(flow_.regions[0], active_, first_captured);
     step.Save({inputs.begin(), inputs.begin() + num_carried},
               {inputs.begin() + num_carried, inputs.begin() + first_captured},
               flow_.has_fixed_shapes && flow_.checkpoint_every == 0);
@@ -206,10 +230,9 @@ class RegionDifferentiator {
         carried.Add(dy ? dy : graph_.Op("FillLike", {input}), seed);
         next.push_back(gradient ? gradient : step.graph.Op("FillLike", {seed}));
         next_of.push_back(i);
-      } else if (gradient && i >= first_captured) {
-        const Value total = step.graph.NewValue();
-        carried.Add(graph_.Op("FillLike", {input}), total);
-        next.push_back(step.graph.Op("Sum", {total, gradient}));
+      } else if (step.totals[i]) {
+        carried.Add(graph_.Op("FillLike", {input}), step.totals[i]);
+        next.push_back(gradient);
         next_of.push_back(i);
       } else if (gradient) {
         rows.push_back(gradient);
@@ -234,6 +257,9 @@ class RegionDifferentiator {
                             static_cast<int>(scanned.outer.size()),
                             !flow_.reverse,
                             flow_.checkpoint_every};
+    // What is saved of steps that differ may differ in shape.
+    flow_.is_ragged |= !flow_.has_fixed_shapes;
+    backward.is_ragged = flow_.is_ragged;
     carried.Append(scanned);
     carried.Append(captured);
     next.insert(next.end(), rows.begin(), rows.end());
@@ -241,9 +267,18 @@ class RegionDifferentiator {
     backward.regions.push_back({std::move(step.graph), carried.inner, next});
     const Values results =
         AppendControlNode(graph_, std::move(backward), carried.outer);
+    PruneRegions(graph_.nodes.back());
     Values gradients(inputs.size());
     for (size_t k = 0; k < results.size(); ++k) {
-      if (wanted_[next_of[k]]) gradients[next_of[k]] = results[k];
+      const int i = next_of[k];
+      if (!wanted_[i]) continue;
+      gradients[i] = results[k];
+      // With no steps, such a loop cannot tell what its rows are like.
+      if (flow_.is_ragged && i >= num_carried && i < first_captured) {
+        const Value x = node_.inputs[i];
+        gradients[i] = graph_.Op("ResizeLike",
+                                 {graph_.Op("CastLike", {results[k], x}), x});
+      }
     }
     return gradients;
   }
@@ -257,7 +292,7 @@ class RegionDifferentiator {
     for (int taken = 0; taken < 2; ++taken) {
       Region& region = flow_.regions[taken];
       EnforceGivesAllActive(region);
-      Pullback branch(region, active_);
+      Pullback branch(region, active_, region.inputs.size());
       branch.Save({}, {}, false);
       Values ports = region.inputs, results;
       for (const Value seed : Selected(branch.seeds, active_.outputs))
@@ -286,6 +321,7 @@ class RegionDifferentiator {
     }
     const Values results =
         AppendControlNode(graph_, std::move(backward), inputs);
+    PruneRegions(graph_.nodes.back());
     Values gradients(wanted_.size());
     auto next = results.begin();
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -367,9 +403,11 @@ void AppendInBlocks(Graph& graph, const Node& node) {
 
 void SplitCheckpointedScans(Graph& graph, const std::vector<bool>& active) {
   const auto splits = [&](const Node& node) {
+    // Random numbers would all be kept anyway, and would change.
     return node.control && node.control->checkpoint_every > 1 &&
-           std::ranges::any_of(node.outputs,
-                               [&](Value v) { return v && active[v.id]; });
+           !node.is_random() && std::ranges::any_of(node.outputs, [&](Value v) {
+             return v && active[v.id];
+           });
   };
   if (std::ranges::none_of(graph.nodes, splits)) return;
   const int outer_origin = graph.origin;

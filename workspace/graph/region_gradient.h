@@ -10,8 +10,9 @@
 
 namespace doppio {
 
-// Replaces each Scan that keeps every k-th state, and has an active output,
-// with a Scan of blocks of k steps that keeps the state between blocks.
+// Replaces each Scan that keeps every k-th state, and has an active output and
+// no random numbers, with a Scan of blocks of k steps that keeps the state
+// between blocks.
 void SplitCheckpointedScans(Graph& graph, const std::vector<bool>& active);
 
 // Appends the backward pass of a node with regions, and gives the node outputs

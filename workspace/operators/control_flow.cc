@@ -29,10 +29,16 @@ OperatorDef FormulaOf(std::string_view formula,
   return MakeOperator("Formula", inputs, {output}, {{"formula", formula}});
 }
 
+void DescribeRagged(Schema& s, bool* ragged) {
+  s.Arg("ragged", ragged,
+        "For backward passes: rows that differ in shape are kept as a list, "
+        "which only a ragged Scan can read.");
+}
+
 struct Scan {
   NetArgument body;
   int64_t num_carried = 0, num_captured = 0, checkpoint_every = 0;
-  bool reverse = false;
+  bool reverse = false, ragged = false;
   std::optional<executor::ScanBody> prepared;
 
   void Describe(Schema& s) {
@@ -61,6 +67,7 @@ struct Scan {
         .Arg("checkpoint_every", &checkpoint_every,
              "If positive, the backward pass keeps only one state in so many, "
              "and computes the rest again.");
+    DescribeRagged(s, &ragged);
   }
 
   void ParseArguments() { prepared.emplace(); }
@@ -139,6 +146,7 @@ struct Scan {
 struct While {
   NetArgument body, loop_net, cond_net;
   int64_t num_carried = 1;
+  bool ragged = false;
 
   void Describe(Schema& s) {
     s.has_regions = true;
@@ -164,6 +172,7 @@ struct While {
              "net's blobs. They need not be listed.")
         .Arg("cond_net", &cond_net,
              "With loop_net: runs before each look at the condition.");
+    DescribeRagged(s, &ragged);
   }
 
   void Examples(Samples& s) const {

@@ -153,14 +153,18 @@ void LiftLoopInvariants(Graph& graph) {
 
 void LiftRowProducts(Rewriter& graph) {
   graph.ForEachNode([&](int n) {
-    if (!IsScan(graph.node(n))) return;
+    // With checkpoints, memory matters more than time.
+    if (!IsScan(graph.node(n)) || graph.node(n).control->checkpoint_every > 0)
+      return;
     OpenScan scan(graph.node(n));
     const bool has_lifted = scan.TakeNodes([&](const Node& inside) {
       std::optional<Node> lifted = ForAllRows(graph, scan, inside);
       if (!lifted) return false;
-      lifted->outputs = {graph.NewValue()};
-      scan.Scan(inside.outputs[0], lifted->outputs[0]);
-      graph.Add(std::move(*lifted));
+      const Value rows = lifted->outputs.emplace_back(graph.NewValue());
+      // Left unread, it is dropped again.
+      if (!graph.AddIfItFits(std::move(*lifted)) || graph.pattern(rows).is_vast)
+        return false;
+      scan.Scan(inside.outputs[0], rows);
       return true;
     });
     if (!has_lifted) return;

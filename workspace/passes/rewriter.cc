@@ -155,6 +155,17 @@ void Rewriter::Add(Node node) {
   InferLastNode();
 }
 
+bool Rewriter::AddIfItFits(Node node) {
+  try {
+    Add(std::move(node));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kOutOfMemory) throw;
+    graph_.nodes.pop_back();
+    return false;
+  }
+  return true;
+}
+
 void Rewriter::Erase(int n) {
   uses_.Remove(n);
   erased_[n] = changed_ = true;

@@ -74,6 +74,8 @@ class Rewriter final : public GraphWriter {
   Value NewValue() { return graph_.NewValue(); }
   // The node may take over the outputs of one that is erased.
   void Add(Node node);
+  // The same, but adds nothing and returns false if there is no room for it.
+  bool AddIfItFits(Node node);
   void Erase(int n);
   // Makes all that use `from` use `to`, which has its type and elements.
   void ReplaceUses(Value from, Value to);

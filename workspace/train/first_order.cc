@@ -15,7 +15,8 @@ struct Gradient {
 
 // Whether it spreads values over the first axis of a table, and no other.
 bool FillsRows(const Node& node) {
-  return node.type() == "SparseToDense" && node.Int("axis") == 0;
+  return node.type() == "SparseToDense" && node.Int("axis") == 0 &&
+         node.inputs.size() < 4;
 }
 
 // All ranks' rows, so that the others of the table stay as they are.

@@ -177,7 +177,8 @@ TYPED_TEST(GemmTest, EveryTinySize) {
     for (const int64_t m : {1, 2, 3, 5, 6, 8, 16, 17, 40}) {
       for (int64_t k = 1; k <= 9; ++k) {
         for (int64_t n = 1; n <= 9; ++n)
-          Check<TypeParam>(form, m, k, n, this->random_, 1 + (m + k) % 3);
+          Check<TypeParam>(form, m, k, n, this->random_,
+                           (m + k + n) % 4 == 0 ? 65 : 1 + (m + k) % 3);
       }
     }
     Check<TypeParam>(form, 6, 3, 6, this->random_, 9001);

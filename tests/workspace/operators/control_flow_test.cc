@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "doppio/proto/defs.h"
@@ -220,6 +221,67 @@ TEST_F(ControlFlow, ABranchInALoopSeesWhatTheLastStepLeft) {
   EXPECT_EQ(Get("w"), 27);
 }
 
+TEST_F(ControlFlow, ABlobNeedExistOnlyIfABranchThatRunsReadsIt) {
+  constexpr char kNet[] = R"(
+    op { type: "If" input: "c" arg { name: "then_net" n {
+      op { type: "Add" input: ["x", "bais"] output: "y" } } } }
+    op { type: "Not" input: "c" output: "d" }
+    op { type: "If" input: "d" arg { name: "then_net" n {
+      op { type: "Negative" input: "x" output: "y" } } } })";
+  Set("x", 3);
+  Set("bias", 1);
+  SetFlag("c", false);
+  ws_.Run(ParseNet(kNet));
+  EXPECT_EQ(Get("y"), -3);
+  SetFlag("c", true);
+  EXPECT_THAT(Refusal(kNet),
+              HasSubstr("no blob \"bais\"; did you mean \"bias\""));
+}
+
+TEST_F(ControlFlow, NothingThatABodyWritesLastsToTheNextStep) {
+  SetAll("x", {2, 3, 4});
+  ws_.Feed("cs", Tensor::Of<bool>({3}, {true, false, true}));
+  Set("o", -1);
+  for (const char* inner :
+       {R"(type: "If" input: "c" arg { name: "then_net" n {
+             op { type: "Sqr" input: "r" output: "o" } } })",
+        R"(type: "While" input: "c" arg { name: "loop_net" n {
+             op { type: "Sqr" input: "r" output: "o" }
+             op { type: "Not" input: "c" output: "c" } } })"}) {
+    const std::string net = fmt::format(R"(
+      op {{ type: "Scan" input: ["x", "cs"] output: "y" arg {{ name: "body" n {{
+        external_input: ["r", "c"] external_output: "o" op {{ {} }} }} }} }})",
+                                        inner);
+    EXPECT_THAT(Refusal(net), HasSubstr("step 1: an If or a While has left"));
+    EXPECT_THAT(ErrorOf([&] { Backward(net, "y", {{"x"}}); }),
+                HasSubstr("give it a value earlier"));
+    ws_.Run(Backward(net + R"(external_input: "o")", "y", {{"x"}}));
+    EXPECT_THAT(GetAll("y"), ElementsAre(4, -1, 16));
+    EXPECT_THAT(GetAll("x_grad"), ElementsAre(4, 0, 8));
+  }
+}
+
+TEST_F(ControlFlow, WhatABackwardPassSavesMayDifferFromStepToStep) {
+  // Each step multiplies h by w as often as it is told, and then drops some.
+  const NetDef net = ParseNet(R"(
+    op { type: "Scan" input: ["h", "counts"] output: "y" arg { name: "num_carried" i: 1 }
+      arg { name: "body" n { external_input: ["h", "n"] external_output: "h"
+        op { type: "Cast" input: "n" output: "go" arg { name: "to" i: 5 } }
+        op { type: "If" input: "go" arg { name: "then_net" n {
+          op { type: "Dropout" input: "h" output: "h" arg { name: "is_test" i: 0 } } } } }
+        op { type: "While" input: "go" arg { name: "loop_net" n {
+          op { type: "Mul" input: ["h", "w"] output: "h" }
+          op { type: "EnforceFinite" input: "h" }
+          op { type: "Formula" input: "n" output: "n" arg { name: "formula" s: "n -> n - 1" } }
+          op { type: "Cast" input: "n" output: "go" arg { name: "to" i: 5 } } } } } } } })");
+  SetAll("h", std::vector<double>(32, 1));
+  Set("w", 0.9);
+  ws_.Feed("counts", Tensor::Of<int64_t>({4}, {2, 0, 3, 0}));
+  const CheckReport report =
+      CheckNet(net, ws_, {"y"}, {.checks = {Check::kGradient}});
+  EXPECT_TRUE(Passed({report})) << ReportsAsText({report});
+}
+
 TEST_F(ControlFlow, SaveAndLoadKeepTheirNamesInABranch) {
   const TemporaryFolder folder;
   const Registry registry = WithFileOperators(DefaultRegistry());
@@ -320,15 +382,49 @@ TEST_F(ControlFlow, ShapesInABodyMayFollowFromCapturedValuesOrFromData) {
     EXPECT_EQ(ws_.Get("y").shape()[1], first);
   }
   Set("zero", 0);
-  ws_.Run(Backward(R"(
+  constexpr char kMasks[] = R"(
     op { type: "Scan" input: "x" output: "y" arg { name: "body" n {
       external_input: "row" external_output: "sum"
       op { type: "GT" input: ["row", "zero"] output: "mask" }
       op { type: "BooleanMask" input: ["row", "mask"] output: "positive" }
-      op { type: "SumSqrElements" input: "positive" output: "sum" } } } })",
-                   "y", {{"x"}}));
-  EXPECT_THAT(GetAll("y"), ElementsAre(1, 25));
-  EXPECT_THAT(GetAll("x_grad"), ElementsAre(2, 0, 6, 8));
+      op { type: "SumSqrElements" input: "positive" output: "sum" } } } })";
+  for (const int every : {0, 2, 3}) {
+    NetDef net = ParseNet(kMasks);
+    *net.mutable_op(0)->add_arg() = ToProto({"checkpoint_every", every});
+    Net both(ws_, WithBackwardPass(net, {{"y"}}, {{"x"}}));
+    ws_.Feed("x", Tensor::Of<double>({2, 2}, {1, -2, 3, 4}));
+    both.Run();
+    EXPECT_THAT(GetAll("y"), ElementsAre(1, 25));
+    EXPECT_THAT(GetAll("x_grad"), ElementsAre(2, 0, 6, 8));
+    ws_.Feed("x", Tensor::Of<double>({0, 2}, {}));
+    both.Run();
+    EXPECT_EQ(ws_.Get("x_grad"), ws_.Get("x"));
+  }
+}
+
+TEST_F(ControlFlow, ATableThatStepsChangeOrLookIntoIsUpdatedInPlace) {
+  // Copying or adding the whole table in each step would move a terabyte.
+  constexpr int64_t kRows = 400000;
+  std::vector<int64_t> indices(kRows);
+  std::iota(indices.begin(), indices.end(), 0);
+  ws_.Feed("indices", Tensor::Of({kRows}, indices));
+  SetAll("table", std::vector<double>(kRows, 3));
+  Set("one", 1);
+  ws_.Run(ParseNet(R"(
+    op { type: "Scan" input: ["table", "table", "indices"] output: ["ones", "same"]
+      arg { name: "num_carried" i: 2 } arg { name: "body" n {
+        external_input: ["t", "u", "i"] external_output: ["t", "u"]
+        op { type: "ScatterAssign" input: ["t", "i", "one"] output: "t" } } } })"));
+  EXPECT_THAT(GetAll("ones"), testing::Each(1));
+  EXPECT_THAT(GetAll("same"), testing::Each(3));
+  ws_.Run(Backward(R"(
+    op { type: "Scan" input: "indices" output: "y" arg { name: "body" n {
+      external_input: "i" external_output: "product"
+      op { type: "Gather" input: ["table", "i"] output: "a" }
+      op { type: "Gather" input: ["table", "i"] output: "b" }
+      op { type: "Mul" input: ["a", "b"] output: "product" } } } })",
+                   "y", {{"table"}}));
+  EXPECT_THAT(GetAll("table_grad"), testing::Each(6));
 }
 
 TEST_F(ControlFlow, AFailureNamesItsStepAndChangesNoState) {

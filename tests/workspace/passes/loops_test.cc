@@ -40,6 +40,15 @@ TEST_F(Loops, TheProductsOfAllRowsAreOneProduct) {
               testing::ElementsAre("FC", "BatchMatMul", "Scan"));
 }
 
+TEST_F(Loops, AVastProductStaysInTheLoop) {
+  Feed("x", {300, 3, 1});
+  Weights("wide", {1, 10000});
+  AddScan({MakeOperator("MatMul", {"row", "wide"}, {"a"}),
+           MakeOperator("ReduceMax", {"a"}, {"a"}),
+           MakeOperator("Add", {"a", "h"}, {"h"})});
+  EXPECT_THAT(Steps({"last"}), testing::ElementsAre("Scan"));
+}
+
 TEST_F(Loops, AProductWithWhatIsCarriedStays) {
   AddScan({MakeOperator("MatMul", {"row", "h"}, {"a"}, {{"trans_a", 1}}),
            MakeOperator("MatMul", {"row", "a"}, {"h"})});
