@@ -75,7 +75,7 @@ class RowGroup {
   int64_t direction() const { return d_; }
   int64_t rows() const { return rows_; }
   int64_t StepsPerBlock() const {
-    constexpr int64_t kBlockRows = 128;
+    constexpr int64_t kBlockRows = 144;
     return std::min(CeilDiv(kBlockRows, rows_), size_.steps);
   }
 

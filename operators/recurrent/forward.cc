@@ -113,7 +113,7 @@ struct Lstm {
     add("both ways", kBidirectional, steps, batch, 3, hidden);
     add("one wide step", kForward, 1, 1, 5, s.Size(1, 36)).inputs[kLengths] =
         Absent();
-    add("several blocks", kBidirectional, 5, s.Size(30, 44), 1, 1);
+    add("several blocks", kBidirectional, 5, s.Size(36, 48), 1, 1);
     add("too long", kForward, 3, 2, 1, 1)
         .Fails("lengths[1] is 4")
         .inputs[kLengths] = GivenIntegers({3, 4});

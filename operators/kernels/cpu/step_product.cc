@@ -16,8 +16,8 @@ namespace {
 
 template <class T>
 constexpr int64_t kStepPanel = kTileVectors * kLanes<T>;
-// So much of a panel stays in the L1 cache while the rows of A pass it.
-constexpr int64_t kStepDepth = 128;
+// So much of a panel stays in the cache while the rows of A pass it.
+constexpr int64_t kStepDepth = 256;
 
 // Deals the memory to fetch out among the tiles.
 template <class T>
@@ -89,18 +89,14 @@ void MultiplyStepPart(const StepProduct<T>& p, const Part& part) {
   const int64_t depth = p.a.cols, panels = part.col_end - part.col;
   const int64_t row_tiles =
       CeilDiv(part.row_end - part.row, TileRows(kTileVectors));
-  // A single tile of rows would not read a piece of the panel twice.
-  const int64_t most =
-      row_tiles > 1 && depth >= kStepDepth * 3 / 2 ? kStepDepth : depth;
-  Fetcher<T> fetcher(
-      p.fetch, row_tiles * panels * (most < depth ? depth / kStepDepth : 1));
+  Fetcher<T> fetcher(p.fetch, row_tiles * panels * CeilDiv(depth, kStepDepth));
   for (int64_t top = part.row; top < part.row_end; top += kBlockRows) {
     const int64_t bottom = std::min(top + kBlockRows, part.row_end);
     for (int64_t k = 0; k < panels; ++k) {
       const int64_t panel = p.backwards ? part.col_end - 1 - k : part.col + k;
       int64_t front = 0;
       do {
-        const int64_t steps = std::min(most, depth - front);
+        const int64_t steps = std::min(kStepDepth, depth - front);
         AddPanel(p, top, bottom, panel * kStepPanel<T>, front, steps, fetcher);
         front += steps;
       } while (front < depth);
