@@ -25,17 +25,15 @@ namespace doppio::kernels {
 template <class T>
 int64_t CountGroups(const Context& ctx, const RecurrentSizes& size,
                     int64_t count) {
-  constexpr int64_t kCachedBytes = 768 << 10, kEnoughRows = 8;
+  constexpr int64_t kUnitsPerRow = 32;
   const double nanoseconds =
       (10 + 0.003 * sizeof(T) * size.width() * (size.hidden + size.features)) *
       size.steps * count;
-  const bool cached =
-      size.width() * size.hidden * int64_t{sizeof(T)} <= kCachedBytes;
-  if (!WorthThreads(ctx, nanoseconds) ||
-      (!cached && count < kEnoughRows * ctx.threads)) {
-    return 1;
-  }
-  return std::min<int64_t>(ctx.threads, count);
+  const bool enough_rows = StaysCached<T>(size.width() * size.hidden) ||
+                           count / ctx.threads >= size.hidden / kUnitsPerRow;
+  return enough_rows && WorthThreads(ctx, nanoseconds)
+             ? std::min<int64_t>(ctx.threads, count)
+             : 1;
 }
 
 // Calls body(context, team) for each group, whose rows are the team's share.

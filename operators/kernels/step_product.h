@@ -29,6 +29,12 @@ constexpr int64_t SpreadStride(int64_t cols) {
   return WholeLines<T>(cols) | WholeLines<T>(1);
 }
 
+// Whether so many elements fit a core's L2 cache, beside some other work.
+template <class T>
+constexpr bool StaysCached(int64_t count) {
+  return count * int64_t{sizeof(T)} <= 768 << 10;
+}
+
 // C = A B + beta C + bias, where C is row-major.
 template <class T>
 struct StepProduct {

@@ -71,6 +71,7 @@ HWY_INLINE void AddPanel(const StepProduct<T>& p, int64_t top, int64_t bottom,
        first && p.bias ? p.bias + j : nullptr, nullptr, false},
       last_lanes,
       p.packed || last_lanes == kLanes<T>};
+  tile.cold_c = first && !StaysCached<T>(p.c.rows * p.c.cols);
   const int64_t height =
       vectors == kTileVectors ? TileRows(kTileVectors) : kMostRows;
   for (int64_t left = bottom - top; left > 0;) {
@@ -83,6 +84,16 @@ HWY_INLINE void AddPanel(const StepProduct<T>& p, int64_t top, int64_t bottom,
   }
 }
 
+// The piece of a packed B that follows so many rows of the panel at column j.
+template <class T>
+std::span<const T> PieceAfter(const Matrix<const T>& b, int64_t j,
+                              int64_t rows) {
+  const int64_t size = b.rows * RoundUp(b.cols, kLanes<T>);
+  const int64_t begin = std::min(size, j * b.rows + rows * kStepPanel<T>);
+  return {b.data + begin,
+          b.data + std::min(size, begin + kStepDepth * kStepPanel<T>)};
+}
+
 // `part` counts its columns in panels.
 template <class T>
 void MultiplyStepPart(const StepProduct<T>& p, const Part& part) {
@@ -90,14 +101,24 @@ void MultiplyStepPart(const StepProduct<T>& p, const Part& part) {
   const int64_t row_tiles =
       CeilDiv(part.row_end - part.row, TileRows(kTileVectors));
   Fetcher<T> fetcher(p.fetch, row_tiles * panels * CeilDiv(depth, kStepDepth));
+  // Weights beyond the cache are the more urgent thing to fetch.
+  const bool cold = p.packed && !StaysCached<T>(depth * panels * kStepPanel<T>);
+  const bool backwards = p.backwards && !cold;
   for (int64_t top = part.row; top < part.row_end; top += kBlockRows) {
     const int64_t bottom = std::min(top + kBlockRows, part.row_end);
     for (int64_t k = 0; k < panels; ++k) {
-      const int64_t panel = p.backwards ? part.col_end - 1 - k : part.col + k;
+      const int64_t j =
+          (backwards ? part.col_end - 1 - k : part.col + k) * kStepPanel<T>;
       int64_t front = 0;
       do {
         const int64_t steps = std::min(kStepDepth, depth - front);
-        AddPanel(p, top, bottom, panel * kStepPanel<T>, front, steps, fetcher);
+        if (cold) {
+          const std::span<const T> next[] = {PieceAfter(p.b, j, front + steps)};
+          Fetcher<T> of_weights(next, row_tiles + 1);
+          AddPanel(p, top, bottom, j, front, steps, of_weights);
+        } else {
+          AddPanel(p, top, bottom, j, front, steps, fetcher);
+        }
         front += steps;
       } while (front < depth);
     }
