@@ -3,10 +3,11 @@
     scripts/build recurrent_step && python bench/recurrent.py
 
 A step is the forward pass, a mean squared error over all steps, the backward
-pass and Adam's update. Each measurement is a process of its own, and the best
-of the rounds counts. Both get their input with the steps first. PyTorch has its
-fused Adam and no subnormal numbers, and is tried with and without oneDNN, and with a
-malloc that keeps what is freed.
+pass and Adam's update. Both get their input with the steps first. PyTorch has
+its fused Adam and no subnormal numbers. It is tried with and without oneDNN,
+and with a malloc that keeps what is freed. The fastest of those then takes
+turns with Doppio, and the least memory of any counts. Each turn is a process of
+its own, and the table has the medians and the range of the rounds' leads.
 """
 
 import argparse
@@ -62,16 +63,39 @@ def measure(command: list[str], env: dict[str, str]) -> tuple[float, float]:
     return float(seconds) * 1e3, int(grown) / 1e6
 
 
+def table_row(cell: str, sizes: list[int], flags: list[str], rounds: int) -> str:
+    peer = [sys.executable, __file__, cell, *flags]
+    settings = [
+        ([*peer, f"--onednn={onednn}"], env)
+        for onednn in (0, 1)
+        for env in ({}, KEEP_FREED)
+    ]
+    trials = [measure(*setting) for setting in settings]
+    fastest = settings[trials.index(min(trials))]
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(measure([str(PROGRAM), cell, *map(str, sizes)], {}))
+        theirs.append(measure(*fastest))
+    leads = sorted(b[0] / a[0] for a, b in zip(ours, theirs, strict=True))
+    ms, peer_ms = (statistics.median(t for t, _ in side) for side in (ours, theirs))
+    return (
+        f"| {cell} | {ms:.1f} | {peer_ms:.1f} "
+        f"| {statistics.median(leads):.2f} ({leads[0]:.2f} to {leads[-1]:.2f}) "
+        f"| {max(mb for _, mb in ours):.0f} | {min(mb for _, mb in trials):.0f} |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("cells", nargs="*", default=["LSTM", "GRU", "RNN"])
-    defaults = {"steps": 200, "batch": 32, "width": 128, "threads": 2, "rounds": 3}
+    defaults = {"steps": 200, "batch": 32, "width": 128, "threads": 2}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--onednn", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    sizes = [args.steps, args.batch, args.width, args.threads]
+    sizes = [getattr(args, name) for name in defaults]
     if args.onednn is not None:
         return time_pytorch(bool(args.onednn), args.cells[0], sizes)
 
@@ -79,19 +103,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     flags = [f"--{name}={getattr(args, name)}" for name in defaults]
     for cell in args.cells:
-        ours, theirs = [], []
-        for _ in range(args.rounds):
-            ours.append(measure([str(PROGRAM), cell, *map(str, sizes)], {}))
-            for onednn, env in [(1, {}), (1, KEEP_FREED), (0, KEEP_FREED)]:
-                command = [sys.executable, __file__, cell, f"--onednn={onednn}"]
-                theirs.append(measure(command + flags, env))
-        ms, mb = map(min, zip(*ours, strict=True))
-        peer_ms, peer_mb = map(min, zip(*theirs, strict=True))
-        print(
-            f"| {cell} | {ms:.1f} | {peer_ms:.1f} | {peer_ms / ms:.2f} "
-            f"| {mb:.0f} | {peer_mb:.0f} |",
-            flush=True,
-        )
+        print(table_row(cell, sizes, flags, args.rounds), flush=True)
 
 
 if __name__ == "__main__":
