@@ -1,5 +1,6 @@
 // LSTM, GRU and RNN.
 
+#include <string_view>
 #include <vector>
 
 #include "doppio/operators/recurrent/layer.h"
@@ -9,6 +10,35 @@
 namespace doppio::recurrent {
 namespace {
 
+struct ManualEntry {
+  std::string_view doc, gates, saved;
+};
+
+// In the order of Kind.
+constexpr ManualEntry kManualEntries[] = {
+    {.doc =
+         "A long short-term memory over whole sequences, with ONNX's weights. "
+         "A step cuts X W' + Wb + H R' + Rb into the gates i, o, f and g, "
+         "takes "
+         "the sigmoid of the first three and the tanh of g, and sets C = f C + "
+         "i g and H = o tanh(C).",
+     .gates = "4 * ",
+     .saved = "5 * hidden]: i, o, f, g and C"},
+    {.doc =
+         "A gated recurrent unit over whole sequences, with ONNX's weights, "
+         "whose gates are z, r and n. A step takes z and r as the sigmoid of X "
+         "W' + Wb + H R' + Rb, and n = tanh(X Wn' + Wbn + (r H) Rn' + Rbn), "
+         "and "
+         "sets H = (1 - z) n + z H.",
+     .gates = "3 * ",
+     .saved = "4 * hidden]: z, r, n and either r H or, with "
+              "linear_before_reset, H Rn' + Rbn"},
+    {.doc =
+         "A simple recurrent layer over whole sequences, with ONNX's weights. "
+         "A step sets H = f(X W' + Wb + H R' + Rb).",
+     .gates = "",
+     .saved = "hidden]: H"}};
+
 struct Lstm {
   Layer layer;
 
@@ -16,26 +46,9 @@ struct Lstm {
   int gates_port() const { return layer.is_lstm() ? 3 : 2; }
 
   void Describe(Schema& s) {
-    constexpr const char* kDocs[] = {
-        "A long short-term memory over whole sequences, with ONNX's weights. "
-        "A step cuts X W' + Wb + H R' + Rb into the gates i, o, f and g, takes "
-        "the sigmoid of the first three and the tanh of g, and sets C = f C + "
-        "i g and H = o tanh(C).",
-        "A gated recurrent unit over whole sequences, with ONNX's weights, "
-        "whose gates are z, r and n. A step takes z and r as the sigmoid of X "
-        "W' + Wb + H R' + Rb, and n = tanh(X Wn' + Wbn + (r H) Rn' + Rbn), and "
-        "sets H = (1 - z) n + z H.",
-        "A simple recurrent layer over whole sequences, with ONNX's weights. "
-        "A step sets H = f(X W' + Wb + H R' + Rb)."};
-    constexpr const char* kGates[] = {"4 * ", "3 * ", ""};
-    constexpr const char* kSaved[] = {
-        "5 * hidden]: i, o, f, g and C",
-        "4 * hidden]: z, r, n and either r H or, with linear_before_reset, H "
-        "Rn' + Rbn",
-        "hidden]: H"};
-    const int kind = static_cast<int>(layer.kind);
-    s.Doc(kDocs[kind]);
-    Layer::DescribeInputs(s, kGates[kind], layer.is_lstm());
+    const ManualEntry& entry = kManualEntries[static_cast<int>(layer.kind)];
+    s.Doc(entry.doc);
+    Layer::DescribeInputs(s, entry.gates, layer.is_lstm());
     s.Output("Y", "[steps, batch, directions * hidden]: H after each step.",
              kOptional)
         .Output("h", "Like h0: H after the last step.", kOptional);
@@ -43,7 +56,7 @@ struct Lstm {
     s.Output(
         "gates",
         fmt::format("[directions, steps, batch, {}, for the backward pass.",
-                    kSaved[kind]),
+                    entry.saved),
         kOptional);
     layer.DescribeArguments(s);
   }
