@@ -69,21 +69,35 @@ void SolveGroups(const Systems& s, const Order& order, int64_t begin,
   }
 }
 
+// In the place of FirstLanes, for rows of one element.
+template <class T>
+struct OneElement {
+  explicit OneElement(int64_t /*count*/) {}
+  HWY_INLINE auto Load(const T* from) const {
+    return hn::LoadU(OneLane<T>(), from);
+  }
+  HWY_INLINE void Store(hn::Vec<OneLane<T>> v, T* to) const {
+    hn::StoreU(v, OneLane<T>(), to);
+  }
+};
+
 // Systems of order kN with each row of B in one vector. Unlike a group's, their
 // elements need no transposing, which would take longer than the arithmetic.
 // They follow one another, but with an `a_step` of 0 they share their matrix.
-template <class T, int kN>
+template <class T, int kN, class Row>
 void SolveInRegisters(Order order, int64_t m, int64_t count, const T* a,
                       int64_t a_step, const T* b, T* x) {
   constexpr int64_t kChunk = 32;
   const Tag<T> d;
-  const FirstLanes<T> row(m);
+  const Row row(m);
+  using V = decltype(row.Load(b));
+  const hn::DFromV<V> lanes;
   const int64_t step = order.direction * m;
   b += order.first * m;
   x += order.first * m;
   // In place, a load would wait for the masked stores just before it. So each
   // system is loaded before the last one is stored.
-  Vector<T> next[kN];
+  V next[kN];
   DOPPIO_UNROLL
   for (int i = 0; i < kN; ++i) next[i] = row.Load(b + i * step);
   while (count > 0) {
@@ -103,14 +117,14 @@ void SolveInRegisters(Order order, int64_t m, int64_t count, const T* a,
     for (const T* inverse = inverses; inverse < inverses + now * kN;
          inverse += kN, a += a_step, x += kN * m) {
       const Triangle<T> t = order.Of(a);
-      Vector<T> rows[kN];
+      V rows[kN];
       DOPPIO_UNROLL
       for (int i = 0; i < kN; ++i) {
         rows[i] = next[i];
         DOPPIO_UNROLL
         for (int k = 0; k < i; ++k)
-          rows[i] = hn::NegMulAdd(hn::Set(d, t(i, k)), rows[k], rows[i]);
-        rows[i] = hn::Mul(rows[i], hn::Set(d, inverse[i]));
+          rows[i] = hn::NegMulAdd(hn::Set(lanes, t(i, k)), rows[k], rows[i]);
+        rows[i] = hn::Mul(rows[i], hn::Set(lanes, inverse[i]));
       }
       if (--count > 0) b += kN * m;
       DOPPIO_UNROLL
@@ -123,7 +137,9 @@ void SolveInRegisters(Order order, int64_t m, int64_t count, const T* a,
 
 template <class T, int... kAt>
 constexpr auto RegisterSolvers(std::integer_sequence<int, kAt...>) {
-  return std::array{&SolveInRegisters<T, kAt + 1>...};
+  return std::array{
+      std::array{&SolveInRegisters<T, kAt + 1, OneElement<T>>...},
+      std::array{&SolveInRegisters<T, kAt + 1, FirstLanes<T>>...}};
 }
 
 // One column of at most a vector's length, which stays in a register. `x` is
@@ -243,17 +259,18 @@ void TriangularSolve(const Context& ctx, const Systems& s, TriangleForm form,
   const Order order(s.n, form);
   const int64_t count = s.batch.size();
   const bool shares_a = s.a_batch.size() == 1;
-  if (s.n <= kMaxUnrolled && s.m > 1 && s.m <= kLanes<T> &&
-      s.b_batch.size() == count && (shares_a || s.a_batch.size() == count)) {
+  if (s.n <= kMaxUnrolled && s.m <= kLanes<T> && s.b_batch.size() == count &&
+      (shares_a || s.a_batch.size() == count)) {
     const int64_t a_step = shares_a ? 0 : s.n * s.n;
     static constexpr auto kSolvers =
         RegisterSolvers<T>(std::make_integer_sequence<int, kMaxUnrolled>());
-    return ParallelFor(
-        ctx, count, 1 + 0.3 * s.n * s.n, [&](int64_t begin, int64_t end) {
-          const int64_t first = s.XOffset(begin);
-          kSolvers[s.n - 1](order, s.m, end - begin, a + begin * a_step, a_step,
-                            b + first, x + first);
-        });
+    return ParallelFor(ctx, count, 1 + 0.3 * s.n * s.n,
+                       [&](int64_t begin, int64_t end) {
+                         const int64_t first = s.XOffset(begin);
+                         kSolvers[s.m > 1][s.n - 1](order, s.m, end - begin,
+                                                    a + begin * a_step, a_step,
+                                                    b + first, x + first);
+                       });
   }
   // A group must fit in the L1 cache, and wide rows fill a vector anyway.
   const bool small = s.n <= 24 && s.m < kLanes<T> && s.n * s.m <= 240;
