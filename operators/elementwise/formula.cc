@@ -163,6 +163,10 @@ struct Formula {
     add("a, k -> u = exp(k) * 2; t = tanh(a); t * u + t, t, u, a, t",
         {Normal({b, n}), Uniform({}, -1, 1)})
         .Outputs(5);
+    add("x, r -> t = tanh(x * r) - x / 2; u = t * t - r; tanh(u * t - x) * 3 - "
+        "u / 4 * (t - 2) * (u - 3) / 5 - tanh(t), t",
+        {Uniform({b, s.Size(1, 40)}, -1, 1), Uniform({b, 1}, -1, 1)})
+        .Outputs(2);
     add("x, row -> x - row", {Normal({s.Size(60, 90), 37}), Normal({37})});
     add("x -> x > 0 ? log(x) : 0", {Given({3}, {-1, 0.5, 2})});
     add("x, y -> (x != y) + round(x) + y", {Normal({n}), Uniform({n}, 1, 2)});

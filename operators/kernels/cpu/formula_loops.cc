@@ -133,6 +133,8 @@ Loop FindLoop(Function function) {
 
 }  // namespace
 
+int BytesOfVector() { return gemm::kLanes<float> * sizeof(float); }
+
 Loop FindVectorLoop(Function function, DType dtype) {
   if (dtype == DType::kFloat64) return FindLoop<double>(function);
   if (dtype != DType::kFloat32) return nullptr;
@@ -145,6 +147,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace doppio::kernels {
+
+int VectorBytes(const Context& ctx) {
+  return DOPPIO_FOR_DEVICE(ctx, BytesOfVector)();
+}
 
 Loop VectorLoop(const Context& ctx, Function function, DType dtype) {
   return DOPPIO_FOR_DEVICE(ctx, FindVectorLoop)(function, dtype);

@@ -173,6 +173,7 @@ class FormulaCompiler {
     const Loop vector = VectorLoop(ctx_, function, dtype_);
     FormulaProgram::Instruction instruction = {
         vector ? vector : ScalarLoop(function, dtype_), {}, 0};
+    if (vector) instruction.padding = VectorBytes(ctx_) - 1;
     instruction.operands.fill(values_[value.term.slots[0]].reg);
     const int position =
         value.varies ? static_cast<int>(program_.body_.size()) : -1;

@@ -30,6 +30,7 @@ using Loop = void (*)(const Block& a, const Block& b, const Block& c,
 
 // Null if that function is not vectorised for that type.
 Loop VectorLoop(const Context& ctx, Function function, DType dtype);
+int VectorBytes(const Context& ctx);
 // For all the others that FunctionInfo::Takes.
 Loop ScalarLoop(Function function, DType dtype);
 

@@ -44,6 +44,15 @@ void RepeatElement(const char* element, int64_t count, char* to) {
   return {buffer, 0};
 }
 
+// Moves a block into its buffer, and fills the last vector up with zeros: stale
+// bits could be subnormal numbers, which are slow.
+void Pad(Block& block, int64_t bytes, char* buffer) {
+  if (block.mask != kVaries) return;
+  if (block.data != buffer) std::memcpy(buffer, block.data, bytes);
+  std::memset(buffer + bytes, 0, RoundUp(bytes, kWidestVector) - bytes);
+  block.data = buffer;
+}
+
 }  // namespace
 
 // The input's elements for `count` outputs from `begin` on: where they lie, if
@@ -91,11 +100,13 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
   const int64_t block_bytes = block_size_ * element_bytes_;
   const auto buffer = [&](int reg) { return memory + reg * block_bytes; };
   auto* const registers = reinterpret_cast<Block*>(buffer(num_registers_));
-  const auto execute = [&](const std::vector<Instruction>& code,
-                           int64_t bytes) {
-    for (const auto& [loop, operands, result] : code) {
+  // Where all operands are buffers, the loops may take whole vectors.
+  const auto execute = [&](const std::vector<Instruction>& code, int64_t bytes,
+                           bool in_buffers) {
+    for (const auto& [loop, operands, result, padding] : code) {
       loop(registers[operands[0]], registers[operands[1]],
-           registers[operands[2]], registers[result].data, bytes);
+           registers[operands[2]], registers[result].data,
+           in_buffers ? (bytes + padding) & ~int64_t{padding} : bytes);
     }
   };
 
@@ -109,7 +120,7 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
         Uniform(static_cast<const char*>(inputs[scalar.port].raw()),
                 element_bytes_, buffer(scalar.reg));
   }
-  execute(prelude_, element_bytes_);
+  execute(prelude_, element_bytes_, true);
   for (const int reg : hoisted_)
     registers[reg] = Uniform(buffer(reg), element_bytes_, buffer(reg));
 
@@ -135,11 +146,25 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
         block = Fetch(array, data_of(array), begin, count, buffer(array.reg));
       }
     }
-    for (const Binding& output : outputs_) {
-      registers[output.reg].data =
-          static_cast<char*>(outputs[output.port].raw()) + offset;
+    const auto place = [&](const Binding& output) {
+      return static_cast<char*>(outputs[output.port].raw()) + offset;
+    };
+    // Each instruction on part of a vector waits for the last one's store. Many
+    // of those take longer than copying the operands.
+    const bool pads = bytes % kWidestVector != 0 && bytes < 8 * kWidestVector &&
+                      body_.size() > 3 * (arrays_.size() + outputs_.size());
+    for (const Binding& output : outputs_)
+      registers[output.reg].data = pads ? buffer(output.reg) : place(output);
+    if (pads) {
+      for (const Binding& array : arrays_) {
+        if (array.period == 0)
+          Pad(registers[array.reg], bytes, buffer(array.reg));
+      }
     }
-    execute(body_, bytes);
+    execute(body_, bytes, pads);
+    if (!pads) continue;
+    for (const Binding& output : outputs_)
+      std::memcpy(place(output), buffer(output.reg), bytes);
   }
 }
 

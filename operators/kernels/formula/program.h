@@ -54,6 +54,7 @@ class FormulaProgram {
     Loop loop;
     std::array<int, 3> operands;
     int result;
+    int padding = 0;  // The bytes of the loop's vector, less 1.
   };
   struct Axis {
     int64_t extent, stride;
