@@ -152,8 +152,11 @@ class ScanBody::Program {
     Begin(ctx, inputs, memory.data(), bases, views);
     for (int64_t t = 0; t < num_steps_; ++t) {
       const int64_t row = flow_.reverse ? num_steps_ - 1 - t : t;
-      for (const auto [input, bytes] : rows_)
-        bases[input] = Mutable(inputs[input].raw()) + row * bytes;
+      for (const auto [input, bytes] : rows_) {
+        // A sequence that only counts the steps comes without its data.
+        if (char* const first = Mutable(inputs[input].raw()))
+          bases[input] = first + row * bytes;
+      }
       for (int k = 0; k < std::ssize(results_); ++k) {
         const auto [stack, offset, step] = results_[k];
         bases[ResultBase(k)] =
