@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/graph/net_def.h"
 
