@@ -28,10 +28,8 @@ class Units {
  public:
   using V = gemm::Vector<T>;
 
-  HWY_INLINE Units(int64_t first, int64_t hidden)
-      : first_(first),
-        hidden_(hidden),
-        lanes_(std::min<int64_t>(kLanes<T>, hidden - first)) {}
+  HWY_INLINE Units(int64_t first, int64_t count, int64_t hidden)
+      : first_(first), hidden_(hidden), lanes_(count) {}
 
   HWY_INLINE V Load(const T* row, int gate = 0) const {
     return lanes_.Load(row + gate * hidden_ + first_);
@@ -191,34 +189,43 @@ struct BackwardRow {
   T *dx, *du;  // The gradients of x and u. Only a LinearGru's differ.
 };
 
-// Null stands for zeros.
 template <class T>
-HWY_INLINE void CopyRow(const T* from, int64_t count, T* to) {
-  for (int64_t j = 0; j < count; j += kLanes<T>) {
-    const Units<T> at(j, count);
+struct RowPair {
+  HWY_INLINE void Copy(const Units<T>& at) const {
     at.Store(from ? at.Load(from) : hn::Zero(Tag<T>()), to);
   }
+  HWY_INLINE void Add(const Units<T>& at) const {
+    at.Store(at.Plus(at.Load(to), from), to);
+  }
+
+  const T* from;  // Null for zeros.
+  T* to;
+};
+
+// Whole vectors have a loop of their own, in which the masks fold away.
+template <auto kMethod, template <class> class Row, class T>
+HWY_INLINE void ForUnits(const Row<T>& row, int64_t hidden) {
+  int64_t j = 0;
+  for (; j + kLanes<T> <= hidden; j += kLanes<T>) {
+    (row.*kMethod)(Units<T>(j, kLanes<T>, hidden));
+  }
+  if (j < hidden) (row.*kMethod)(Units<T>(j, hidden - j, hidden));
+}
+
+template <class T>
+HWY_INLINE void CopyRow(const T* from, int64_t count, T* to) {
+  ForUnits<&RowPair<T>::Copy>(RowPair<T>{from, to}, count);
 }
 
 template <class T>
 HWY_INLINE void AddRow(const T* from, int64_t count, T* to) {
-  for (int64_t j = 0; j < count; j += kLanes<T>) {
-    const Units<T> at(j, count);
-    at.Store(at.Plus(at.Load(to), from), to);
-  }
+  ForUnits<&RowPair<T>::Add>(RowPair<T>{from, to}, count);
 }
 
 // Null stays null.
 template <class T>
 HWY_INLINE T* Shifted(T* data, int64_t offset) {
   return data ? data + offset : nullptr;
-}
-
-template <auto kMethod, template <class> class Row, class T>
-HWY_INLINE void ForUnits(const Row<T>& row, int64_t hidden) {
-  for (int64_t j = 0; j < hidden; j += kLanes<T>) {
-    (row.*kMethod)(Units<T>(j, hidden));
-  }
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::recurrent
