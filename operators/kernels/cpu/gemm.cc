@@ -236,15 +236,7 @@ void PackWhole(const Context& ctx, const Matrix<const T>& b, T* packed) {
   if (PacksColumns<T>(b.rows, b.cols)) {
     return PackRows(b.t(), packed, RoundUp(b.rows, kLanes<T>));
   }
-  const int64_t width = PanelWidth<T>(b.cols);
-  ParallelFor(ctx, CeilDiv(b.cols, width), 0.3 * width * b.rows,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t j = begin * width; j < end * width; j += width) {
-                  const int64_t cols = std::min(width, b.cols - j);
-                  PackRows(Block(b, 0, j, b.rows, cols), packed + j * b.rows,
-                           RoundUp(cols, kLanes<T>));
-                }
-              });
+  PackInPanels(ctx, b, PanelWidth<T>(b.cols), 0.3, packed);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "doppio/core/parallel.h"
 #include "doppio/operators/kernels/gemm.h"
 
 // An array of vectors stays in registers only if its loops are unrolled early.
@@ -182,6 +183,21 @@ HWY_NOINLINE void PackRows(const Matrix<const T> from, T* HWY_RESTRICT to,
       }
     }
   }
+}
+
+// Packs B as panels of `width` columns, one after another. `nanoseconds` is the
+// cost of an element.
+template <class T>
+void PackInPanels(const Context& ctx, const Matrix<const T>& b, int64_t width,
+                  double nanoseconds, T* packed) {
+  ParallelFor(ctx, CeilDiv(b.cols, width), nanoseconds * width * b.rows,
+              [&](int64_t begin, int64_t end) {
+                for (int64_t j = begin * width; j < end * width; j += width) {
+                  const int64_t cols = std::min(width, b.cols - j);
+                  PackRows(Block(b, 0, j, b.rows, cols), packed + j * b.rows,
+                           RoundUp(cols, kLanes<T>));
+                }
+              });
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm

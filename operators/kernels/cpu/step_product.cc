@@ -142,16 +142,7 @@ void ShareStep(const Context& ctx, const StepProduct<T>& p) {
 
 template <class T>
 void PackStepPanels(const Context& ctx, const Matrix<const T>& b, T* packed) {
-  constexpr int64_t kWidth = kStepPanel<T>;
-  ParallelFor(ctx, CeilDiv(b.cols, kWidth), 0.1 * kWidth * b.rows,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t j = begin * kWidth; j < end * kWidth;
-                     j += kWidth) {
-                  const int64_t cols = std::min(kWidth, b.cols - j);
-                  PackRows(Block(b, 0, j, b.rows, cols), packed + j * b.rows,
-                           RoundUp(cols, kLanes<T>));
-                }
-              });
+  PackInPanels(ctx, b, kStepPanel<T>, 0.1, packed);
 }
 
 }  // namespace
