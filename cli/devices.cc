@@ -11,7 +11,8 @@ int ListDevices(const Operands&) {
     // It is not listed, and `--device cuda` says why.
   }
   for (const Device* device : Devices()) {
-    fmt::print("{:<14}{}\n", device->name, device->description);
+    fmt::print("{:<14}{}{}\n", device->name, device->description,
+               device->alias.empty() ? "" : " (also " + device->alias + ")");
   }
   return 0;
 }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <mutex>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
@@ -27,13 +28,12 @@ std::vector<Device> DetectCpuDevices() {
 }
 
 struct DeviceList {
-  DeviceList() : cpus(DetectCpuDevices()), best_name(cpus[0].name) {
-    cpus[0].name = "cpu";
+  DeviceList() : cpus(DetectCpuDevices()) {
+    cpus[0].alias = std::exchange(cpus[0].name, "cpu");
     for (const Device& device : cpus) all.push_back(&device);
   }
 
   std::vector<Device> cpus;
-  std::string best_name;  // Another name for "cpu".
   std::mutex mutex;
   std::vector<const Device*> all;
 };
@@ -44,7 +44,7 @@ DeviceList& List() {
 }
 
 // The module lies beside this library.
-const Device& LoadCuda() {
+void LoadCuda() {
   // Asked first, because NVIDIA's libraries are slow to load.
   DOPPIO_ENFORCE(dlopen("libcuda.so.1", RTLD_LAZY),
                  "no NVIDIA driver is installed");
@@ -59,11 +59,19 @@ const Device& LoadCuda() {
                  "which needs nvcc",
                  path.string());
   void* const module = dlopen(path.c_str(), RTLD_NOW);
-  void* const entry = module ? dlsym(module, "DoppioCudaDevice") : nullptr;
+  void* const entry = module ? dlsym(module, "DoppioCudaDevices") : nullptr;
   DOPPIO_ENFORCE(entry, "its module does not load: {}", dlerror());
-  const Device& device = *reinterpret_cast<const Device* (*)()>(entry)();
-  RegisterDevice(device);
-  return device;
+  std::vector<const Device*> gpus;
+  reinterpret_cast<void (*)(std::vector<const Device*>&)>(entry)(gpus);
+  for (const Device* gpu : gpus) RegisterDevice(*gpu);
+}
+
+const Device* KnownDevice(std::string_view name) {
+  for (const Device* device : Devices()) {
+    if (device->name == name || (!name.empty() && device->alias == name))
+      return device;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -75,17 +83,16 @@ std::vector<const Device*> Devices() {
 }
 
 const Device& FindDevice(std::string_view name) {
-  if (name == List().best_name) return CpuDevice();
+  if ((name == "cuda" || name.starts_with("cuda:")) && !KnownDevice("cuda")) {
+    [[maybe_unused]] static const bool loaded =
+        InContext(fmt::format("there is no device \"{}\" here", name), [] {
+          LoadCuda();
+          return true;
+        });
+  }
+  if (const Device* device = KnownDevice(name)) return *device;
   std::vector<std::string> names;
-  for (const Device* device : Devices()) {
-    if (device->name == name) return *device;
-    names.push_back(device->name);
-  }
-  if (name == "cuda") {
-    static const Device* const cuda = InContext(
-        "there is no device \"cuda\" here", [] { return &LoadCuda(); });
-    return *cuda;
-  }
+  for (const Device* device : Devices()) names.push_back(device->name);
   Fail(ErrorCode::kNotFound, "there is no device \"{}\" here, only {}{}", name,
        Join(names), Suggestion(name, names));
 }

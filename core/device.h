@@ -30,7 +30,8 @@ struct Device {
   // small tests reach the code that shares work.
   bool always_threads = false;
   // Set for an accelerator, whose kernels are not the CPU's but a stream's.
-  std::unique_ptr<kernels::Stream> (*new_stream)(int steps) = nullptr;
+  std::unique_ptr<kernels::Stream> (*new_stream)(const Device&) = nullptr;
+  std::string alias = {};  // Another name that FindDevice knows it by.
 
   bool is_host() const { return own_memory == nullptr; }
   bool is_accelerator() const { return new_stream != nullptr; }
@@ -43,11 +44,13 @@ struct Device {
 // give last as long as the process.
 
 // The devices that work here. The first is "cpu", the best instruction set
-// present; each lesser one follows as a device of its own. "cuda" is among them
-// only once FindDevice has found it.
+// present; each lesser one follows as a device of its own. The GPUs are among
+// them only once FindDevice has been asked for one.
 DOPPIO_EXPORT std::vector<const Device*> Devices();
 
-// Throws if there is no such device here. Asking for "cuda" loads its module.
+// Throws if there is no such device here. "cuda:N" is the GPU of that number,
+// and "cuda" this process's own: the first, or among several ranks on a machine
+// the next for each. Asking for either loads their module.
 DOPPIO_EXPORT const Device& FindDevice(std::string_view name);
 
 // The first of Devices().

@@ -235,6 +235,11 @@ Schema& Schema::HasEffects() {
   return *this;
 }
 
+Schema& Schema::ExpandsOnDevice() {
+  expands_on_device = true;
+  return *this;
+}
+
 Schema& Schema::OnDevice() {
   on_device = true;
   return *this;

@@ -167,6 +167,8 @@ class DOPPIO_EXPORT Schema {
   // Run touches tensors only through kernels, so it can run on any device.
   // Other operators run on the host.
   Schema& OnDevice();
+  // Run is for the host, and an accelerator runs the operators of its Expand.
+  Schema& ExpandsOnDevice();
 
   // The rest are traits, by which passes know what they may do with it.
 
@@ -217,7 +219,7 @@ class DOPPIO_EXPORT Schema {
   std::string gradient_of;
   std::string no_gradient_reason;
   bool has_effects = false;
-  bool on_device = false;
+  bool on_device = false, expands_on_device = false;
   bool reshapes = false, commutes = false, scales_channels = false;
   bool is_internal = false;
   std::optional<EpiloguePorts> epilogue;

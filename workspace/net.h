@@ -24,6 +24,8 @@ struct StepProfile {
   double nanoseconds = 0;
   double multiply_adds = 0;
   int64_t bytes = 0;  // Of its inputs and outputs.
+  // Why it took a much slower kernel than such a step usually does, if it did.
+  std::string fallback = {};
 };
 
 // A net that is ready to run in a workspace, which must outlive it. For one

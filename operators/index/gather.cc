@@ -1,24 +1,20 @@
 // Gather, and SparseToDense, its adjoint.
 
 #include <algorithm>
-#include <cstring>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/index/rows.h"
-#include "doppio/operators/index/scatter_add.h"
+#include "doppio/operators/kernels/gather.h"
 
 namespace doppio::indexing {
 namespace {
 
-// A table is [outer, extent, width], and the rows taken [outer, count, width].
-struct Lookup {
+struct Lookup : kernels::TableLookup {
   int64_t axis = 0;
-  bool match_outer = false;
-  std::optional<bool> wrap_indices;
-  int64_t outer = 0, extent = 0, count = 0, width = 0;
+  std::optional<bool> wrap_indices = {};
 
   void DescribeLookup(Schema& s) {
-    s.Arg("axis", &axis, "The axis that is indexed.")
+    s.OnDevice()
+        .Arg("axis", &axis, "The axis that is indexed.")
         .Arg("match_outer", &match_outer,
              "Whether `indices` begins with the table's axes before `axis`, so "
              "that each of those slices has its own indices.")
@@ -66,11 +62,6 @@ struct Lookup {
   }
 };
 
-template <int kBytes>
-void CopyRow(const char* from, char* to, int64_t bytes) {
-  std::memcpy(to, from, kBytes > 0 ? kBytes : bytes);
-}
-
 struct Gather : Lookup {
   bool batch = false;
 
@@ -86,34 +77,9 @@ struct Gather : Lookup {
 
   void Prepare(Shapes& s) { s.SetOutput(0, Plan(s.input(0), s.input(1))); }
 
-  // kBytes is the size of a row, or 0 if that is not a constant.
-  template <int kBytes>
-  void Take(const char* table, const int64_t* rows, int64_t bytes, char* y,
-            int64_t begin, int64_t end) const {
-    for (int64_t slice = begin / count; slice * count < end; ++slice) {
-      const char* from = table + slice * extent * bytes;
-      const int64_t skipped = match_outer ? 0 : slice * count;
-      const int64_t last = std::min(end, (slice + 1) * count);
-      for (int64_t i = std::max(begin, slice * count); i < last; ++i) {
-        CopyRow<kBytes>(from + rows[i - skipped] * bytes, y + i * bytes, bytes);
-      }
-    }
-  }
-
   void Run(const Context& ctx, AnyIn data, Indices indices, AnyOut y) const {
-    const Scratch<int64_t> rows(indices.size());
-    CheckedRows(indices, extent, Wraps(), rows.data());
-    if (y.size() == 0) return;
-    const int64_t bytes = width * SizeOf(y.dtype());
-    const auto take = bytes == 4   ? &Gather::Take<4>
-                      : bytes == 8 ? &Gather::Take<8>
-                                   : &Gather::Take<0>;
-    ParallelFor(ctx, outer * count, 1 + 0.08 * static_cast<double>(bytes),
-                [&](int64_t begin, int64_t end) {
-                  (this->*take)(static_cast<const char*>(data.raw()),
-                                rows.data(), bytes, static_cast<char*>(y.raw()),
-                                begin, end);
-                });
+    kernels::Gather(ctx, *this, {indices, Wraps()}, y.dtype(), data.raw(),
+                    y.raw());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -194,31 +160,11 @@ struct SparseToDense : Lookup {
     if (s.has_input(3)) s.AllowInPlace(3, 0);
   }
 
-  // Each thread owns a range of Y's rows, so the order of a sum is fixed.
   template <class T>
   void Run(const Context& ctx, Indices indices, In<T> values, AnyIn /*like*/,
            In<T> start, Out<T> y) const {
-    const Scratch<int64_t> rows(indices.size());
-    CheckedRows(indices, extent, Wraps(), rows.data());
-    if (y.size() == 0) return;
-    const bool in_place = start.data() == y.data();
-    const auto add = [&](int64_t begin, int64_t end) {
-      const int64_t at = begin * width, size = (end - begin) * width;
-      if (!start.present()) std::fill_n(&y[at], size, T());
-      if (start.present() && !in_place) std::copy_n(&start[at], size, &y[at]);
-      for (int64_t slice = begin / extent; slice * extent < end; ++slice) {
-        const int64_t first = slice * extent;
-        ScatterAdd<T>({&y[first * width], extent, width,
-                       std::max<int64_t>(begin - first, 0),
-                       std::min(end - first, extent)},
-                      rows.data() + (match_outer ? slice * count : 0),
-                      values.data() + slice * count * width, count);
-      }
-    };
-    const auto work =
-        static_cast<double>((in_place ? 0 : y.size()) + 3 * values.size());
-    ParallelFor(ctx, outer * extent,
-                0.1 * work / static_cast<double>(outer * extent), add);
+    kernels::ScatterAdd(ctx, *this, {indices, Wraps()}, y.dtype(),
+                        values.data(), start.data(), y.data());
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -263,7 +209,7 @@ struct SparseToDense : Lookup {
 
 void RegisterGathers(Registry& r) {
   r.Add<Gather>("Gather");
-  r.Add<Gather>("BatchGather", {{1}, true});
+  r.Add<Gather>("BatchGather", {{{}, 1}, true});
   r.Add<SparseToDense, float, double, Complex64, Complex128>("SparseToDense");
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/index/rows.h"
+#include "doppio/operators/kernels/gather.h"
 
 namespace doppio::indexing {
 namespace {
@@ -34,7 +34,7 @@ struct ScatterAssign {
   template <class T>
   void Run(In<T> data, Indices indices, In<T> slices, Out<T> y) const {
     const Scratch<int64_t> rows(indices.size());
-    CheckedRows(indices, y.dim(0), false, rows.data());
+    kernels::CheckedRows({indices, false}, y.dim(0), rows.data());
     if (y.data() != data.data()) std::copy_n(data.data(), y.size(), y.data());
     const int64_t width = y.shape().From(1).size();
     for (int64_t i = 0; i < indices.size(); ++i)
@@ -92,7 +92,7 @@ struct ScatterAssignGradient {
   template <class T>
   void Run(In<T> dy, Indices indices, Out<T> d_data, Out<T> d_slices) const {
     const Scratch<int64_t> rows(indices.size());
-    CheckedRows(indices, dy.dim(0), false, rows.data());
+    kernels::CheckedRows({indices, false}, dy.dim(0), rows.data());
     std::copy_n(dy.data(), dy.size(), d_data.data());
     const int64_t width = dy.shape().From(1).size();
     for (int64_t i = indices.size(); i-- > 0;) {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/index/rows.h"
+#include "doppio/operators/kernels/gather.h"
 #include "doppio/operators/kernels/sum_rows.h"
 
 namespace doppio::indexing {
@@ -77,7 +77,8 @@ struct SumSegments {
     const Scratch<int64_t> rows(sparse ? indices.size() : 0);
     SegmentStarts(lengths, sparse ? indices.size() : data.dim(0),
                   starts.data());
-    if (sparse) CheckedRows(indices, data.dim(0), false, rows.data());
+    if (sparse)
+      kernels::CheckedRows({indices, false}, data.dim(0), rows.data());
     kernels::SumRows(ctx,
                      {data.data(), data.shape().From(1).size(),
                       sparse ? rows.data() : nullptr, weights.data(),

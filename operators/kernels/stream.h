@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string_view>
 
 #include "doppio/core/dtype.h"
+#include "doppio/core/error.h"
 
 namespace doppio::kernels {
 
@@ -23,6 +25,7 @@ struct Fault {
 // The families of kernels. Each is defined in its subject's header.
 class CopyKernels;
 class FormulaKernels;
+class GatherKernels;
 class RandomKernels;
 class ReductionKernels;
 // For float and double.
@@ -34,6 +37,8 @@ template <class T>
 class ConvolutionKernels;
 template <class T>
 class PoolKernels;
+template <class T>
+class SparseUpdateKernels;
 template <class T>
 class StatisticsKernels;
 // For those and the complex types.
@@ -49,6 +54,15 @@ class SolveKernels;
 // Serves the steps of one prepared net, for one thread at a time.
 class Stream {
  public:
+  using Work = std::function<void()>;
+
+  // What queueing a step has shown.
+  struct StepReport {
+    bool is_recordable = true;
+    bool may_fail = false;
+    std::string_view fallback;  // Why it took a slow kernel, if it did.
+  };
+
   // Work that can be queued again in one call.
   class Recording {
    public:
@@ -63,7 +77,7 @@ class Stream {
     return *static_cast<const Slot<Family>&>(families_).kernels;
   }
 
-  // The current step's status slot. If a kernel fills it, `raise` is called
+  // A status slot for the current step. If a kernel fills it, `raise` is called
   // later, and must throw.
   virtual Fault* Watch(std::function<void(const Fault&)> raise) = 0;
 
@@ -71,11 +85,16 @@ class Stream {
   virtual void* PushScratch(int64_t bytes) = 0;
   virtual void PopScratch() = 0;
 
+  // For a step that must be queued anew in each run.
+  virtual void ForbidRecording() = 0;
+
   // The rest is the executor's side.
 
-  virtual void BeginStep(int step) = 0;
-  // Whether Record could take all that was queued since then.
-  virtual bool StepIsRecordable() const = 0;
+  // Kernels and Transfer may be called only within `enqueue`.
+  virtual StepReport QueueStep(int step, const Work& enqueue) = 0;
+  // Within a step. A fault of this part gets that context when it is raised.
+  virtual void QueuePart(const Work& enqueue,
+                         const std::function<void(Error&)>& add_context) = 0;
   // Like Memory::Copy, but in its turn.
   virtual void Transfer(const void* from, void* to, int64_t bytes) = 0;
   // Waits for all that is queued. Returns the first step with a fault, or -1.
@@ -85,9 +104,8 @@ class Stream {
   // After an error: waits, and forgets any fault.
   virtual void Abandon() noexcept = 0;
   // Keeps what `enqueue` queues, without running it, or returns null if it
-  // cannot. The same work must have run before.
-  virtual std::unique_ptr<Recording> Record(
-      const std::function<void()>& enqueue) = 0;
+  // cannot or that gains nothing. The same work must have run before.
+  virtual std::unique_ptr<Recording> Record(const Work& enqueue) = 0;
 
   // For the module, which must give a new stream every family.
   template <class... Family, class Kernels>
@@ -109,12 +127,14 @@ class Stream {
 
   struct Families : Slot<CopyKernels>,
                     Slot<FormulaKernels>,
+                    Slot<GatherKernels>,
                     Slot<RandomKernels>,
                     Slot<ReductionKernels>,
                     Real<ChannelKernels>,
                     Real<ClassificationKernels>,
                     Real<ConvolutionKernels>,
                     Real<PoolKernels>,
+                    Real<SparseUpdateKernels>,
                     Real<StatisticsKernels>,
                     RealAndComplex<CholeskyKernels>,
                     RealAndComplex<MatrixPartKernels>,

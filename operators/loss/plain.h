@@ -6,14 +6,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 namespace doppio::loss {
 
-inline double PlainLogSoftmax(const double* row, int64_t count, int64_t j) {
+inline std::vector<double> PlainLogSoftmax(const double* row, int64_t count) {
+  if (count == 0) return {};
   const double top = *std::max_element(row, row + count);
   double sum = 0;
   for (int64_t k = 0; k < count; ++k) sum += std::exp(row[k] - top);
-  return row[j] - top - std::log(sum);
+  std::vector<double> logarithms(row, row + count);
+  for (double& x : logarithms) x = x - top - std::log(sum);
+  return logarithms;
 }
 
 }  // namespace doppio::loss

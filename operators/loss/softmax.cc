@@ -45,9 +45,9 @@ struct Softmax {
   void Reference(In<double> x, Result<double> y) const {
     y.Resize(x.shape());
     const int64_t n = x.shape().From(axis).size();
-    for (int64_t i = 0; i < y.size(); ++i) {
-      y[i] = PlainLogSoftmax(&x[i / n * n], n, i % n);
-      if (!logarithm) y[i] = std::exp(y[i]);
+    for (int64_t i = 0; i < y.size();) {
+      for (const double value : PlainLogSoftmax(&x[i], n))
+        y[i++] = logarithm ? value : std::exp(value);
     }
   }
 

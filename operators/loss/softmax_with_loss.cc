@@ -130,8 +130,9 @@ struct SoftmaxWithLoss : SoftmaxLoss {
     for (int64_t i = 0; i < m; ++i) {
       const double weight = weights.present() ? weights[i] : 1;
       total += average_by_batch_size ? 1 : weight;
+      const std::vector<double> row = PlainLogSoftmax(x.data() + i * n, n);
       for (int64_t j = 0; j < n; ++j) {
-        const double log_p = PlainLogSoftmax(&x[i * n], n, j);
+        const double log_p = row[j];
         const double target = label_prob ? labels[i * n + j]
                                          : labels[i] == static_cast<double>(j);
         p[i * n + j] = std::exp(log_p);

@@ -2,33 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <numeric>
-#include <tuple>
 #include <vector>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/index/rows.h"
+#include "doppio/operators/kernels/copy.h"
+#include "doppio/operators/kernels/device_scratch.h"
+#include "doppio/operators/kernels/sparse_update.h"
 
 namespace doppio::optimizer {
 namespace {
-
-// As in the dense rules: subnormal state would slow every later step.
-template <class T>
-T Flush(T x) {
-  return std::abs(x) < std::numeric_limits<T>::min() ? 0 : x;
-}
-
-template <class T>
-void CopyUnlessInPlace(In<T> from, Out<T> to) {
-  if (from.data() != to.data()) std::copy_n(from.data(), to.size(), to.data());
-}
-
-double NumberIn(AnyIn scalar) {
-  double number = 0;
-  CastElements(scalar.dtype(), scalar.raw(), DType::kFloat64, &number, 1);
-  return number;
-}
 
 void CopyInto(In<double> from, Result<double> to) {
   to.Resize(from.shape());
@@ -40,6 +22,7 @@ struct SparseUpdate {
   double epsilon = 1e-5;
   bool sum_repeats = false;
   int64_t extent = 0, width = 0;
+  kernels::CopyPlan whole_table = {};
 
   void DescribeRows(Schema& s) {
     s.Input("indices", "Rows of param. A negative one counts from the end.",
@@ -50,6 +33,7 @@ struct SparseUpdate {
         .Arg("sum_repeats", &sum_repeats,
              "1 updates a row that is named several times once, with the sum "
              "of its gradients. 0 updates it each time, in order.")
+        .OnDevice()
         .NoGradient("it is an optimizer's step; the dense form has one.");
   }
 
@@ -58,6 +42,7 @@ struct SparseUpdate {
     DOPPIO_ENFORCE(table.rank() > 0, "param must have rows, but is a scalar");
     extent = table[0];
     width = table.From(1).size();
+    whole_table = {s.type(), {{table.size(), 1, 1}}};
     for (int i = 0; i < tables; ++i) {
       s.ExpectInput(i, table);
       s.SetOutput(i, table);
@@ -67,37 +52,16 @@ struct SparseUpdate {
     for (int i = tables + 2; i < s.num_inputs(); ++i) s.ExpectSize(i, 1);
   }
 
-  // Calls update(offset of a row, its gradient), but only once all indices have
-  // been checked. They are sorted so that one thread gets all uses of a row.
-  template <class T, class Update>
-  void ForRows(const Context& ctx, Indices indices, In<T> grad,
-               const Update& update) const {
-    const int64_t count = indices.size();
-    const Scratch<int64_t> rows(count), order(count);
-    indexing::CheckedRows(indices, extent, true, rows.data());
-    std::iota(order.data(), order.data() + count, 0);
-    std::sort(order.data(), order.data() + count, [&](int64_t a, int64_t b) {
-      return std::tie(rows[a], a) < std::tie(rows[b], b);
-    });
-    const auto repeats = [&](int64_t k) {
-      return k > 0 && k < count && rows[order[k]] == rows[order[k - 1]];
-    };
-    const auto part = [&](int64_t begin, int64_t end) {
-      const Scratch<T> sum(width);
-      while (repeats(begin)) ++begin;
-      while (repeats(end)) ++end;
-      for (int64_t k = begin; k < end; ++k) {
-        const T* gradient = grad.data() + order[k] * width;
-        while (sum_repeats && repeats(k + 1)) {
-          const T* next = grad.data() + order[++k] * width;
-#pragma omp simd
-          for (int64_t j = 0; j < width; ++j) sum[j] = gradient[j] + next[j];
-          gradient = sum.data();
-        }
-        update(rows[order[k]] * width, gradient);
-      }
-    };
-    ParallelFor(ctx, count, 20 + static_cast<double>(width), part);
+  // Returns the output, holding the table.
+  template <class T>
+  T* ToUpdate(const Context& ctx, In<T> table, Out<T> output) const {
+    if (table.data() != output.data())
+      kernels::Copy(ctx, whole_table, table.data(), output.data());
+    return output.data();
+  }
+
+  static void Widen(const Context& ctx, AnyIn scalar, double* to) {
+    kernels::Cast(ctx, scalar.dtype(), scalar.raw(), DType::kFloat64, to, 1);
   }
 
   // For references: calls update(element of the table, its gradient).
@@ -155,18 +119,18 @@ struct SparseAdagrad : SparseUpdate {
   template <class T>
   void Run(const Context& ctx, In<T> param, In<T> moment, Indices indices,
            In<T> grad, AnyIn lr, Out<T> new_param, Out<T> new_moment) const {
-    CopyUnlessInPlace(param, new_param);
-    CopyUnlessInPlace(moment, new_moment);
-    const T rate = NumberIn(lr), least = epsilon, decay = weight_decay;
-    ForRows(ctx, indices, grad, [=, this](int64_t at, const T* gradient) {
-      T *p = new_param.data() + at, *h = new_moment.data() + at;
-#pragma omp simd
-      for (int64_t j = 0; j < width; ++j) {
-        const T g = gradient[j] + decay * p[j];
-        h[j] = Flush(h[j] + g * g);
-        p[j] += rate * g / (std::sqrt(h[j]) + least);
-      }
-    });
+    const kernels::DeviceScratch<double> rate(ctx, 1);
+    Widen(ctx, lr, rate.data());
+    kernels::UpdateRows<T>(ctx, {indices, true},
+                           {.param = ToUpdate(ctx, param, new_param),
+                            .squares = ToUpdate(ctx, moment, new_moment),
+                            .extent = extent,
+                            .width = width,
+                            .gradients = grad.data(),
+                            .scalars = rate.data(),
+                            .sum_repeats = sum_repeats,
+                            .epsilon = static_cast<T>(epsilon),
+                            .weight_decay = static_cast<T>(weight_decay)});
   }
 
   void Reference(In<double> param, In<double> moment, Indices indices,
@@ -221,24 +185,21 @@ struct SparseAdam : SparseUpdate {
   void Run(const Context& ctx, In<T> param, In<T> moment_1, In<T> moment_2,
            Indices indices, In<T> grad, AnyIn lr, Indices iter,
            Out<T> new_param, Out<T> new_moment_1, Out<T> new_moment_2) const {
-    CopyUnlessInPlace(param, new_param);
-    CopyUnlessInPlace(moment_1, new_moment_1);
-    CopyUnlessInPlace(moment_2, new_moment_2);
-    const double t = NumberIn(iter) + 1;
-    const T rate = NumberIn(lr) * std::sqrt(1 - std::pow(beta2, t)) /
-                   (1 - std::pow(beta1, t));
-    const T stay_1 = beta1, take_1 = 1 - beta1, stay_2 = beta2,
-            take_2 = 1 - beta2, least = epsilon;
-    ForRows(ctx, indices, grad, [=, this](int64_t at, const T* g) {
-      T *p = new_param.data() + at, *m = new_moment_1.data() + at,
-        *v = new_moment_2.data() + at;
-#pragma omp simd
-      for (int64_t j = 0; j < width; ++j) {
-        m[j] = Flush(stay_1 * m[j] + take_1 * g[j]);
-        v[j] = Flush(stay_2 * v[j] + take_2 * g[j] * g[j]);
-        p[j] += rate * m[j] / (std::sqrt(v[j]) + least);
-      }
-    });
+    const kernels::DeviceScratch<double> scalars(ctx, 2);
+    Widen(ctx, lr, scalars.data());
+    Widen(ctx, iter, scalars.data() + 1);
+    kernels::UpdateRows<T>(ctx, {indices, true},
+                           {.param = ToUpdate(ctx, param, new_param),
+                            .means = ToUpdate(ctx, moment_1, new_moment_1),
+                            .squares = ToUpdate(ctx, moment_2, new_moment_2),
+                            .extent = extent,
+                            .width = width,
+                            .gradients = grad.data(),
+                            .scalars = scalars.data(),
+                            .sum_repeats = sum_repeats,
+                            .epsilon = static_cast<T>(epsilon),
+                            .beta1 = beta1,
+                            .beta2 = beta2});
   }
 
   void Reference(In<double> param, In<double> moment_1, In<double> moment_2,

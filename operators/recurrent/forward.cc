@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "doppio/operators/recurrent/forward_loop.h"
 #include "doppio/operators/recurrent/layer.h"
 #include "doppio/operators/recurrent/plain.h"
 #include "doppio/operators/recurrent/samples.h"
@@ -81,6 +82,12 @@ struct Lstm {
                            h0.data(), c0.data()},
                           b.data(),
                           {y.data(), gates.data(), h.data(), c.data()});
+  }
+
+  void Expand(Builder& b) const {
+    ForwardLoops loops = {layer};
+    loops.activations = ParseActivations(loops.UsualActivations(), {}, {});
+    b.SetOutputs(loops.Write(b));
   }
 
   void Gradient(GradientBuilder& g) const {

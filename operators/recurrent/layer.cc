@@ -51,6 +51,7 @@ void Layer::DescribeDirection(Schema& s) {
 }
 
 void Layer::DescribeArguments(Schema& s) {
+  s.ExpandsOnDevice();
   DescribeDirection(s);
   if (kind == Kind::kGru) {
     s.Arg("linear_before_reset", &linear_before_reset,

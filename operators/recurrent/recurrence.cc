@@ -1,39 +1,19 @@
 // Recurrence: the variants of the recurrent layers that have no kernel.
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "doppio/operators/recurrent/activations.h"
-#include "doppio/operators/recurrent/directions.h"
-#include "doppio/operators/recurrent/layer.h"
+#include "doppio/operators/recurrent/forward_loop.h"
 #include "doppio/operators/recurrent/plain.h"
 #include "doppio/operators/recurrent/samples.h"
 
 namespace doppio::recurrent {
 namespace {
 
-constexpr int kPeepholes = kC0 + 1;
-// An LSTM's third activation takes C, which `clip` does not limit.
-constexpr int kClippedActivations = 2;
-
-struct Recurrence {
-  Layer layer = {Kind::kLstm};
+struct Recurrence : ForwardLoops {
   std::vector<std::string> names = {};
   std::vector<double> alphas = {}, betas = {};
-  std::optional<double> clip = {};
-  bool input_forget = false;
-  std::vector<CellActivation> activations = {};
-
-  // What a step works on. `x` holds the gates of X W' + Wb.
-  struct StepValues {
-    GraphWriter& g;
-    int direction;
-    Value h, c;
-    Values x;
-    Value r, r_bias, peepholes;
-  };
 
   void Describe(Schema& s) {
     s.Doc(
@@ -64,10 +44,6 @@ struct Recurrence {
         .Arg("input_forget", &input_forget, "Whether an LSTM's f is 1 - i.");
   }
 
-  int activations_each() const {
-    return layer.is_lstm() ? 3 : layer.kind == Kind::kGru ? 2 : 1;
-  }
-
   void ParseArguments() {
     DOPPIO_ENFORCE(!clip || *clip > 0, "clip must be positive, got {}", *clip);
     DOPPIO_ENFORCE(!input_forget || layer.is_lstm(),
@@ -76,145 +52,20 @@ struct Recurrence {
                    "only a GRU has linear_before_reset");
     const int each = activations_each();
     const int64_t count = each * layer.form().directions();
-    if (names.empty()) {
-      for (int64_t i = 0; i < count; ++i) {
-        names.emplace_back(each > 1 && i % each == 0 ? "sigmoid" : "tanh");
-      }
-    }
+    if (names.empty()) names = UsualActivations();
     DOPPIO_ENFORCE(std::ssize(names) == count,
                    "it needs {} activations, {} for each direction, got {}",
                    count, each, names.size());
     activations = ParseActivations(names, alphas, betas);
   }
 
-  Value Activate(const StepValues& v, int k, Value x) const {
-    if (clip && k < kClippedActivations) {
-      x = v.g.Formula(
-          fmt::format("x -> x < -{0} ? -{0} : x > {0} ? {0} : x", *clip), {x});
-    }
-    return v.g.Formula(
-        activations[v.direction * activations_each() + k].formula, {x});
-  }
-
-  // A gate's part of `state` R' + Rb.
-  Value FromState(const StepValues& v, int gate, Value state) const {
-    const int gates = layer.form().gates();
-    return v.g.Op("FC",
-                  {state, v.g.Op("Split", {v.r}, {{"axis", 0}}, gates)[gate],
-                   SplitGates(v.g, v.r_bias, gates)[gate]});
-  }
-  Value GateSum(const StepValues& v, int gate, Value state) const {
-    return v.g.Op("Add", {v.x[gate], FromState(v, gate, state)});
-  }
-
-  // The next H and C.
-  Values WriteLstmStep(const StepValues& v) const {
-    const auto gate = [&](int k, Value c) {
-      const Value sum = GateSum(v, k, v.h);
-      if (!v.peepholes) return Activate(v, 0, sum);
-      return Activate(
-          v, 0,
-          v.g.Formula("sum, p, c -> sum + p * c",
-                      {sum, SplitGates(v.g, v.peepholes, 3)[k], c}));
-    };
-    const Value i = gate(0, v.c);
-    const Value f =
-        input_forget ? v.g.Formula("i -> 1 - i", {i}) : gate(2, v.c);
-    const Value c =
-        v.g.Formula("f, c, i, g -> f * c + i * g",
-                    {f, v.c, i, Activate(v, 1, GateSum(v, 3, v.h))});
-    return {v.g.Op("Mul", {gate(1, c), Activate(v, 2, c)}), c};
-  }
-
-  Values WriteGruStep(const StepValues& v) const {
-    const Value z = Activate(v, 0, GateSum(v, 0, v.h)),
-                r = Activate(v, 0, GateSum(v, 1, v.h));
-    const Value sum = layer.linear_before_reset
-                          ? v.g.Formula("x, r, q -> x + r * q",
-                                        {v.x[2], r, FromState(v, 2, v.h)})
-                          : GateSum(v, 2, v.g.Op("Mul", {r, v.h}));
-    return {v.g.Formula("z, n, h -> (1 - z) * n + z * h",
-                        {z, Activate(v, 1, sum), v.h})};
-  }
-
-  // Returns the last states and then Y. `captured` is R, Rb and perhaps P.
-  Values WriteLoop(Builder& b, int d, const Values& states, Value x,
-                   Value running, const Values& captured) const {
-    const size_t count = states.size();
-    const auto step = [&](GraphWriter& g, const Values& in) {
-      const Value is_running = in[count + 1];
-      const StepValues v = {
-          .g = g,
-          .direction = d,
-          .h = in[0],
-          .c = layer.is_lstm() ? in[1] : Value(),
-          .x = SplitGates(g, in[count], layer.form().gates()),
-          .r = in[count + 2],
-          .r_bias = in[count + 3],
-          .peepholes = b.input(kPeepholes) ? in.back() : Value()};
-      Values next = layer.is_lstm() ? WriteLstmStep(v)
-                    : layer.kind == Kind::kGru
-                        ? WriteGruStep(v)
-                        : Values{Activate(v, 0, GateSum(v, 0, v.h))};
-      next.push_back(Masked(g, is_running, next[0]));
-      for (size_t i = 0; i < count; ++i) {
-        next[i] = Advanced(g, is_running, next[i], in[i]);
-      }
-      return next;
-    };
-    return b.Scan(states, {x, running}, captured, step,
-                  layer.form().is_reversed(d));
-  }
-
   void Expand(Builder& b) const {
     DOPPIO_ENFORCE(layer.is_lstm() || !(b.input(kC0) || b.input(kPeepholes) ||
                                         b.has_output(2)),
                    "only an LSTM has c0, P and c");
-    const int directions = static_cast<int>(layer.form().directions());
-    const int count = layer.is_lstm() ? 2 : 1;
-    // The usual layer checks the shapes and gives those of the results. Nothing
-    // reads its values, so it never runs.
-    Values usual_inputs = b.inputs();
-    usual_inputs.resize(kH0 + count);
-    const Argument* direction = b.args().Find("direction");
-    const Values like =
-        b.Op(layer.name(), usual_inputs,
-             direction ? Arguments{*direction} : Arguments(), 2);
-    const Value running =
-        b.Op("SequenceMask", {b.input(kX), b.input(kLengths)});
-    const Value x = Masked(b, running, b.input(kX));
-    std::vector<Values> parts(count + 1);
-    for (int d = 0; d < directions; ++d) {
-      const auto own = [&](Value all) {
-        return OfDirection(b, all, d, directions);
-      };
-      const Value r = own(b.input(kR));
-      // Only its shape is used.
-      const Value gates =
-          b.Op("ReduceSum", {r}, {{"axes", {1}}, {"keepdims", 0}});
-      const Values bias = b.input(kB) ? SplitGates(b, own(b.input(kB)), 2)
-                                      : Values(2, b.Op("FillLike", {gates}));
-      Values states, captured = {r, bias[1]};
-      for (int i = kH0; i < kH0 + count; ++i) {
-        states.push_back(
-            own(b.input(i) ? b.input(i) : b.Op("FillLike", {like[1]})));
-      }
-      if (b.input(kPeepholes)) {
-        const Value unit = SplitGates(b, gates, 4)[0];
-        captured.push_back(b.Op("EnsureLike", {own(b.input(kPeepholes)),
-                                               JoinGates(b, Values(3, unit))}));
-      }
-      const Values loop =
-          WriteLoop(b, d, states,
-                    b.Op("FC", {x, own(b.input(kW)), bias[0]}, {{"axis", 2}}),
-                    running, captured);
-      for (int i = 0; i <= count; ++i) parts[i].push_back(loop[i]);
-    }
-    b.SetOutput(0, b.Op("EnsureLike", {JoinGates(b, parts[count]), like[0]}));
-    for (int i = 0; i < count; ++i) {
-      b.SetOutput(1 + i,
-                  b.Op("EnsureLike", {StackDirections(b, parts[i]), like[1]}));
-    }
+    Values results = Write(b);
+    results.pop_back();  // The gates.
+    b.SetOutputs(results);
   }
 
   void Reference(In<double> x, In<double> w, In<double> r, In<double> b,

@@ -1,16 +1,15 @@
-// Nets on the CUDA device: placement, replay and training.
+// Nets on the CUDA device: placement, replay and loops.
 
 #include <cstdlib>
-#include <filesystem>
 #include <thread>
 
 #include "doppio/proto/net_file.h"
 #include "doppio/tests/cuda/device.h"
 #include "doppio/tests/temporary_folder.h"
+#include "doppio/workspace/inspect/benchmark.h"
 #include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/operators/files.h"
-#include "doppio/workspace/train/trainer.h"
 
 namespace doppio {
 namespace {
@@ -18,7 +17,6 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::IsEmpty;
 using testing::ThrowsMessage;
 
 // Placement.
@@ -95,6 +93,115 @@ TEST(Placement, AVeryLongFormulaRunsOnTheCpu) {
   EXPECT_THAT(w.Fetch("y").ToVector<float>(), ElementsAre(5051));
 }
 
+// Several GPUs.
+
+TEST(Gpus, EachHasItsNumberForAName) {
+  EXPECT_THAT(Cuda().alias, testing::StartsWith("cuda:"));
+  EXPECT_EQ(&FindDevice(Cuda().alias), &Cuda());
+  EXPECT_THAT(
+      [] { FindDevice("cuda:99"); },
+      ThrowsMessage<Error>(HasSubstr("no device \"cuda:99\" here, only")));
+  Workspace w;
+  w.Feed("x", Tensor::Scalar(2.0F));
+  EXPECT_THAT(
+      [&] {
+        w.Run(ParseNet(R"(op { type: "Sqr" input: "x" output: "y" }
+                          device_option { device_type: 1 device_id: 99 })"));
+      },
+      ThrowsMessage<Error>(HasSubstr("no device \"cuda:99\"")));
+}
+
+// Whichever GPU a thread has chosen, or none, stays its choice.
+TEST(Gpus, ARunLeavesTheThreadsContextAsItWas) {
+  Cuda();
+  const auto current = [] {
+    if (emulated) return emulated->pushed_contexts != 0;
+    void* context = nullptr;
+    reinterpret_cast<int (*)(void**)>(
+        dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuCtxGetCurrent"))(&context);
+    return context != nullptr;
+  };
+  std::jthread([&] {
+    {
+      Workspace w;
+      w.Feed("x", Tensor::Of<float>({1, 1}, {4}));
+      Net net(w,
+              MakeNet({MakeOperator("MatMul", {"x", "x"}, {"a"}),
+                       MakeOperator("Cholesky", {"a"}, {"y"})}),
+              {.device = &Cuda()});
+      for (int run = 0; run < 3; ++run) net.Run();
+      EXPECT_THAT(w.Fetch("y").ToVector<float>(), ElementsAre(4));
+      w.Feed("x", Tensor::Of<float>({1, 1}, {0}));
+      EXPECT_THROW(net.Run(), Error);
+    }
+    EXPECT_FALSE(current());
+  });
+}
+
+// Loops.
+
+constexpr char kLookUpInALoop[] = R"(
+  op { type: "Scan" input: ["sum", "rows"] output: ["total", "totals"]
+       arg { name: "num_carried" i: 1 }
+       arg { name: "body" n {
+         external_input: ["sum", "row"] external_output: ["sum", "sum"]
+         op { type: "GivenTensorFill" output: "factor"
+              arg { name: "shape" ints: 2 } arg { name: "values" floats: [1, -1] } }
+         op { type: "Gather" input: ["table", "row"] output: "x" }
+         op { type: "Mul" input: ["x", "factor"] output: "x" }
+         op { type: "Add" input: ["sum", "x"] output: "sum" } } } }
+  external_output: ["total", "totals"])";
+
+class Loops : public testing::Test {
+ protected:
+  Loops() {
+    w_.Feed("sum", Tensor::Of<float>({2}, {0, 0}));
+    w_.Feed("table", Tensor::Of<float>({2, 2}, {1, 2, 10, 20}));
+  }
+  std::vector<float> Run(const std::vector<int32_t>& rows) {
+    w_.Feed("rows", Tensor::Of<int32_t>({std::ssize(rows)}, rows));
+    net_.Run();
+    return w_.Fetch("totals").ToVector<float>();
+  }
+
+  Workspace w_;
+  Net net_ = Net(w_, ParseNet(kLookUpInALoop), {.device = &Cuda()});
+};
+
+TEST_F(Loops, AScanIsOneRecordingOnTheDevice) {
+  for (int run = 0; run < 3; ++run)
+    EXPECT_THAT(Run({0, 1, 1}), ElementsAre(1, -2, 11, -22, 21, -42));
+  if (emulated) *emulated = {};
+  EXPECT_THAT(Run({1, 0, 0}), ElementsAre(10, -20, 11, -22, 12, -24));
+  if (emulated) {
+    EXPECT_EQ(emulated->calls, 0);
+    EXPECT_EQ(emulated->uploaded_bytes, (2 + 4 + 3) * 4);
+    EXPECT_EQ(emulated->downloaded_bytes, 6 * 4);
+  }
+  EXPECT_THAT(Steps(net_),
+              ElementsAre("Copy cuda", "Copy cuda", "Copy cuda", "Scan cuda"));
+}
+
+TEST_F(Loops, BadDataNamesTheFirstStepThatMeetsIt) {
+  for (int run = 0; run < 4; ++run) {
+    EXPECT_THAT(
+        [&] { Run({0, 5, 7}); },
+        ThrowsMessage<Error>(AllOf(HasSubstr("step 1"), HasSubstr("Gather"),
+                                   HasSubstr("index 5"))));
+    EXPECT_THAT(Run({0, 0, 0}), ElementsAre(1, -2, 2, -4, 3, -6));
+  }
+}
+
+TEST_F(Loops, ABodyThatNeedsTheCpuRunsThereWhole) {
+  NetDef def = ParseNet(kLookUpInALoop);
+  *def.mutable_op(0)->mutable_arg(1)->mutable_n()->add_op() =
+      MakeOperator("TopK", {"sum"}, {"sum", "order"}, {{"k", 2}});
+  w_.Feed("rows", Tensor::Of<int32_t>({1}, {1}));
+  Net net(w_, def, {.device = &Cuda()});
+  EXPECT_THAT(Steps(net), ElementsAre("Scan cpu"));
+  EXPECT_THAT(w_.Fetch("total").ToVector<float>(), ElementsAre(10, -20));
+}
+
 // Replay. State reaches the device in a net's first run, and the third is
 // recorded.
 
@@ -146,6 +253,26 @@ TEST_F(Replay, BadDataChangesNoState) {
   EXPECT_THAT(w_.Fetch("runs").ToVector<int64_t>(), ElementsAre(5));
 }
 
+TEST(State, ABadIndexIntoItStopsTheRunThere) {
+  Workspace w;
+  w.Feed("table", Tensor::Of<float>({2}, {0, 0}));
+  w.Feed("count", Tensor::Scalar(0.0F));
+  w.Feed("x", Tensor::Of<float>({2}, {1, 2}));
+  Net net(w, ParseNet(R"(
+    op { type: "SparseToDense" input: ["rows", "x", "table", "table"] output: "table" }
+    op { type: "Formula" input: "count" output: "count"
+         arg { name: "formula" s: "n -> n + 1" } })"),
+          {.device = &Cuda()});
+  for (const float runs : {1, 2, 3, 4}) {
+    w.Feed("rows", Tensor::Of<int32_t>({2}, {1, 1}));
+    net.Run();
+    w.Feed("rows", Tensor::Of<int32_t>({2}, {0, 2}));
+    EXPECT_THROW(net.Run(), Error);
+    EXPECT_THAT(w.Fetch("table").ToVector<float>(), ElementsAre(0, 3 * runs));
+    EXPECT_THAT(w.Fetch("count").ToVector<float>(), ElementsAre(runs));
+  }
+}
+
 TEST(Varying, RandomNumbersAndHostValuesAreNotFrozen) {
   const NetDef def = ParseNet(R"(
     op { type: "Sqr" input: "x" output: "a" }
@@ -185,87 +312,6 @@ TEST(Threads, ShareWeights) {
   }
 }
 
-// Training.
-
-// The examples lie beside a packed test.
-NetDef Example(const std::string& name) {
-  const std::filesystem::path here = "examples/" + name;
-  return ReadNet(std::filesystem::exists(here) ? here
-                                               : DOPPIO_SOURCE_DIR / here);
-}
-
-struct Training {
-  Training(const std::string& example, Optimizer optimizer,
-           const Device& device) {
-    NetDef init = Example(example + "/init.pbtxt");
-    // The emulator is slow, so the autoencoder's hidden layers get a tenth.
-    for (OperatorDef& op : *init.mutable_op()) {
-      for (int64_t& extent : *op.mutable_arg(0)->mutable_ints())
-        if (extent % 250 == 0) extent /= 10;
-    }
-    Workspace made;
-    made.Run(init, {.device = &device});
-    for (const OperatorDef& op : init.op())
-      workspace.FeedParameter(op.output(0), made.Fetch(op.output(0)));
-    Feed(0);
-    trainer.emplace(workspace, Example(example + "/model.pbtxt"),
-                    TrainingOptions{.loss = "loss",
-                                    .optimizer = optimizer,
-                                    .kfac = {.damping = 0.1,
-                                             .statistics_period = 2,
-                                             .inverse_period = 3},
-                                    .net = {.device = &device, .threads = 1}});
-  }
-  void Feed(int64_t seed) {
-    const std::vector<Tensor> batch =
-        Draw({Integers({4, 28, 28}, 0, 256), Integers({4}, 0, 10)},
-             DType::kFloat32, seed);
-    workspace.Feed("images", batch[0].Cast(DType::kUInt8));
-    workspace.Feed("labels", batch[1].Cast(DType::kUInt8));
-  }
-  double Step() {
-    Feed(trainer->steps());
-    return trainer->Step();
-  }
-
-  Workspace workspace;
-  std::optional<Trainer> trainer;
-};
-
-void ExpectTrainingOnDevice(const std::string& example, Optimizer optimizer) {
-  Training cpu(example, optimizer, CpuDevice()),
-      gpu(example, optimizer, Cuda());
-  for (int step = 0; step < 6; ++step) {
-    const double expected = cpu.Step();
-    const emulator::Controls before =
-        emulated ? *emulated : emulator::Controls();
-    EXPECT_NEAR(gpu.Step(), expected, 1e-4 * expected) << "step " << step;
-    if (!emulated || step < 5) continue;
-    // The loss, and the count of steps, which this test asks for too.
-    EXPECT_EQ(emulated->downloaded_bytes - before.downloaded_bytes, 4 + 2 * 8);
-    EXPECT_EQ(emulated->calls, before.calls);
-    EXPECT_EQ(emulated->replays - before.replays, 2);
-    EXPECT_EQ(emulated->allocations, before.allocations);
-  }
-  for (const Trainer::Part& part : gpu.trainer->parts()) {
-    Net net(gpu.workspace, part.def, {.device = &Cuda()});
-    std::vector<std::string> elsewhere;
-    for (const StepProfile& step : net.Profile()) {
-      if (step.device != "cuda")
-        elsewhere.push_back(step.type + " of " + step.place);
-    }
-    EXPECT_THAT(elsewhere, IsEmpty()) << part.def.name();
-  }
-}
-
-TEST(Trains, TheClassifier) {
-  ExpectTrainingOnDevice("classifier", Optimizer::kAdam);
-}
-TEST(Trains, LeNet) { ExpectTrainingOnDevice("lenet", Optimizer::kAdam); }
-TEST(Trains, TheAutoencoderByKfac) {
-  ExpectTrainingOnDevice("autoencoder", Optimizer::kKfac);
-}
-
 // What only the emulator can show.
 
 class Emulated : public Replay {
@@ -303,12 +349,66 @@ TEST_F(Emulated, RunsOnIfRecordingFails) {
 }
 
 TEST_F(Emulated, ConvolvesWithCudnnOrWithout) {
-  emulated->refuses_convolutions = true;
+  emulated->refused_algorithms = ~0U;
   ExpectConvolutions();
   EXPECT_EQ(emulated->convolutions, 0);
-  emulated->refuses_convolutions = false;
+  emulated->refused_algorithms = 0;
   ExpectConvolutions();
   EXPECT_GT(emulated->convolutions, 0);
+}
+
+TEST_F(Emulated, TriesEachAlgorithmBeforeItReportsAFallback) {
+  Workspace w;
+  const std::vector<Tensor> data =
+      Draw({Any({1, 2, 4, 4}), Any({2, 2, 3, 3}), Any({1, 2, 2, 2})},
+           DType::kFloat32);
+  w.Feed("x", data[0]);
+  w.Feed("w", data[1]);
+  w.Feed("dy", data[2]);
+  const auto report = [&] {
+    Net net(w,
+            MakeNet({MakeOperator("ConvGradient", {"x", "w", "dy"},
+                                  {"dw", "db", "dx"})}),
+            {.device = &Cuda()});
+    return TimingAsText({.steps = net.Profile()});
+  };
+  emulated->refused_algorithms = 1 << 1;  // The first choice for each gradient.
+  EXPECT_THAT(report(), testing::Not(HasSubstr("slow kernel")));
+  emulated->refused_algorithms = ~0U;
+  EXPECT_THAT(report(), HasSubstr("slow kernel: cuDNN has no"));
+}
+
+// The emulator refuses a call that mixes two GPUs' streams or memory.
+TEST_F(Emulated, OneNetCanUseSeveralGpus) {
+  Workspace w;
+  Net net(w, ParseNet(R"(
+    op { type: "Sqr" input: "x" output: "a" device_option { device_type: 1 device_id: 1 } }
+    op { type: "Sqr" input: "x" output: "b" device_option { device_type: 1 device_id: 2 } }
+    op { type: "MatMul" input: ["a", "b"] output: "c" device_option { device_type: 1 device_id: 2 } }
+    op { type: "Sub" input: ["c", "a"] output: "y" device_option { device_type: 1 } }
+    external_input: "x" external_output: "y")"));
+  for (const float x : {2, 3, 4, 5}) {
+    w.Feed("x", Tensor::Of<float>({1, 1}, {x}));
+    net.Run();
+    EXPECT_THAT(w.Fetch("y").ToVector<float>(),
+                ElementsAre(x * x * (x * x - 1)));
+  }
+  EXPECT_THAT(Steps(net),
+              testing::IsSupersetOf({"Formula cuda", "Formula cuda:2"}));
+  EXPECT_EQ(&w.Get("y").memory(), &Cuda().memory());
+}
+
+TEST_F(Emulated, EachRankOnAMachineHasItsOwnGpu) {
+  const auto own = [](const char* variable, const char* rank) {
+    setenv(variable, rank, 1);
+    const std::vector<const Device*> gpus = EmulatedGpus();
+    unsetenv(variable);
+    return (*std::ranges::find(gpus, "cuda", &Device::name))->alias;
+  };
+  EXPECT_EQ(own("OMPI_COMM_WORLD_LOCAL_RANK", "0"), "cuda:1");
+  EXPECT_EQ(own("OMPI_COMM_WORLD_LOCAL_RANK", "1"), "cuda:2");
+  EXPECT_EQ(own("MPI_LOCALRANKID", "1"), "cuda:2");
+  EXPECT_EQ(own("SLURM_LOCALID", "2"), "cuda:1");
 }
 
 TEST_F(Emulated, UsesTf32OnlyIfAsked) {

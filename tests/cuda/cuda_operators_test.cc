@@ -37,7 +37,7 @@ TEST(BadData, GivesTheCodeOfItsKind) { ExpectErrorCodes(Cuda()); }
 // Sizes that the operators' examples do not reach.
 
 TEST(Sizes, MatricesForTheLibraries) {
-  for (const Shape& shape : {Shape{104, 104}, Shape{2, 104, 104}}) {
+  for (const Shape& shape : {Shape{160, 160}, Shape{2, 160, 160}}) {
     ExpectAgreement({DType::kFloat32, DType::kComplex128},
                     {{"Cholesky", {PositiveDefinite(shape)}},
                      {"LogDet", {PositiveDefinite(shape)}},
@@ -75,6 +75,67 @@ TEST(Sizes, BatchesBeyondAGrid) {
        {"ReduceMean", {Any({70, 2, 4100})}, {{"axes", {0, 2}}}}});
 }
 
+TEST(Sizes, TransposesInTiles) {
+  ExpectAgreement(
+      {DType::kFloat32, DType::kFloat64, DType::kComplex128},
+      {{"Transpose", {Any({70, 45})}},
+       {"Transpose", {Any({3, 33, 2, 64})}, {{"axes", {2, 3, 0, 1}}}},
+       {"Transpose", {Booleans({9, 130})}}});
+  ExpectAgreement({DType::kComplex64}, {{"MatrixAdjoint", {Any({2, 40, 31})}}});
+}
+
+TEST(Sizes, ReductionsOfEveryTiling) {
+  for (const Shape& shape : {Shape{3, 70'000, 1}, Shape{700, 9, 1},
+                             Shape{2, 2100, 37}, Shape{5, 300, 3}}) {
+    ExpectAgreement({DType::kFloat32},
+                    {{"ReduceSum", {Uniform(shape, 0, 1)}, {{"axes", {1}}}},
+                     {"ReduceMin", {Any(shape)}, {{"axes", {1}}}},
+                     // With many ties, of which the first must win.
+                     {"ArgMax", {Integers(shape, 0, 50)}, {{"axis", 1}}},
+                     {"Softmax", {Any(shape)}}});
+  }
+}
+
+TEST(Sizes, FormulasThatBroadcastAndFillTheRegisters) {
+  // Each product is needed until the last sum.
+  std::string terms = "a";
+  for (int i = 2; i < 28; ++i)
+    terms = fmt::format("(a + {}) * b + ({})", i, terms);
+  ExpectAgreement({DType::kFloat32, DType::kComplex128},
+                  {{"Formula",
+                    {Any({3, 1, 7, 1, 11}), Any({5, 7, 2, 1})},
+                    {{"formula", "a, b -> " + terms}}},
+                   {"Formula",
+                    {Any({129, 3}), Any({}), Any({129, 1})},
+                    {{"formula", "a, b, c -> a * b - c"}}}});
+}
+
+TEST(Sizes, RowsThatManyIndicesName) {
+  for (const int64_t rows : {1, 3, 500}) {
+    ExpectAgreement(
+        {DType::kFloat32, DType::kComplex128},
+        {{"SparseToDense",
+          {Integers({5000}, -rows, rows), Uniform({5000, 3}, 0, 1),
+           Any({rows, 3})}},
+         {"SparseToDense",
+          {Integers({200}, 0, rows), Any({2, 200}), Any({2, rows})},
+          {{"axis", 1}}},
+         {"SparseToDense",
+          {Integers({3, 100}, 0, rows), Any({3, 100}), Any({3, rows})},
+          {{"axis", 1}, {"match_outer", 1}}}});
+  }
+}
+
+TEST(Sizes, SmallMatricesForEverySizeOfTeam) {
+  for (const int64_t n : {1, 2, 3, 7, 16, 17, 33, 110}) {
+    const Shape shape = {n < 100 ? 70 : 2, n, n};
+    ExpectAgreement(
+        {DType::kFloat32},
+        {{"Cholesky", {PositiveDefinite(shape)}},
+         {"CholeskyGradient", {WellConditioned(shape), Any(shape)}}});
+  }
+}
+
 TEST(MatrixSolve, TellsSingularFromBadlyScaled) {
   for (const DType type : singular::kTypes) {
     singular::ExpectProductsRefused(Cuda(), type, 1, 5);
@@ -97,7 +158,7 @@ Tensor WithBadPivot(int64_t n, float entry) {
 }
 
 TEST(Cholesky, KeepsTheContractOfInfoAtEverySize) {
-  for (const int64_t n : {5, 104}) {
+  for (const int64_t n : {5, 160}) {
     for (const float entry : {-0.001F, 0.0F, NAN, INFINITY}) {
       Workspace w;
       w.Feed("A", WithBadPivot(n, entry));

@@ -20,16 +20,27 @@ namespace doppio {
 // Null on a GPU.
 inline emulator::Controls* emulated = nullptr;
 
-inline const Device& LoadDevice() {
-  const char* const chosen = std::getenv("DOPPIO_DEVICE");
-  if (chosen && chosen == std::string("cuda")) return FindDevice("cuda");
+inline void* Emulator() {
   void* const module = dlopen(
       DOPPIO_BINARY_DIR "/tests/cuda/libdoppio_cuda_emulated.so", RTLD_NOW);
   DOPPIO_ENFORCE(module, "{}", dlerror());
+  return module;
+}
+
+// New devices, for the emulator's GPUs 1 and 2. Its GPU 0 is too old.
+inline std::vector<const Device*> EmulatedGpus() {
+  std::vector<const Device*> gpus;
+  reinterpret_cast<void (*)(std::vector<const Device*>&)>(
+      dlsym(Emulator(), "DoppioCudaDevices"))(gpus);
+  return gpus;
+}
+
+inline const Device& LoadDevice() {
+  const char* const chosen = std::getenv("DOPPIO_DEVICE");
+  if (chosen && chosen == std::string("cuda")) return FindDevice("cuda");
   emulated = reinterpret_cast<emulator::Controls* (*)()>(
-      dlsym(module, "DoppioEmulatorControls"))();
-  RegisterDevice(*reinterpret_cast<const Device* (*)()>(
-      dlsym(module, "DoppioCudaDevice"))());
+      dlsym(Emulator(), "DoppioEmulatorControls"))();
+  for (const Device* gpu : EmulatedGpus()) RegisterDevice(*gpu);
   return FindDevice("cuda");
 }
 

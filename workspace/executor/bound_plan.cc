@@ -83,7 +83,8 @@ BoundPlan::BoundPlan(std::unique_ptr<const Plan> plan)
     if (const Blob* constant = plan_->buffers[i].constant)
       BindInput(i, *constant);
   }
-  if (plan_->accelerator) runner_ = std::make_unique<StreamRunner>(*this);
+  if (!plan_->accelerators.empty())
+    runner_ = std::make_unique<StreamRunner>(*this);
 }
 
 BoundPlan::~BoundPlan() = default;
@@ -167,6 +168,8 @@ void BoundPlan::Profile(std::vector<StepProfile>& profile) {
     profile.back().nanoseconds =
         std::chrono::duration<double, std::nano>(times[i + 1] - times[i])
             .count();
+    if (runner_)
+      profile.back().fallback = runner_->fallback(static_cast<int>(i));
   }
 }
 

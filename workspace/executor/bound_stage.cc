@@ -134,7 +134,7 @@ void BoundStage::MakeRoomForPlan() {
   constexpr int64_t kMostBytes = 32 << 20;
   while (plans_.size() > 1 &&
          (plans_.size() >= kMostPlans || memory_.plan_bytes > kMostBytes ||
-          plans_.back()->plan().accelerator)) {
+          !plans_.back()->plan().accelerators.empty())) {
     ForgetOldestPlan();
   }
 }

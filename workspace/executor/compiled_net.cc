@@ -86,7 +86,7 @@ CompiledNet::CompiledNet(Graph graph, const Values& results,
 }
 
 void CompiledNet::Simplify(const Values& results) {
-  ExpandComposites(graph_);
+  ExpandForDevice(graph_, options_.device);
   NumberRandomNodes(graph_);
   RemoveDeadNodes(graph_, results);
   if (options_.optimize) passes::LiftLoopInvariants(graph_);

@@ -119,11 +119,11 @@ class Layout {
     plan_.operands.push_back({&type, to});
     const Memory* const far =
         &memory == &HostMemory() ? plan_.buffers[from].memory : &memory;
-    const bool queued =
-        plan_.accelerator && far == &plan_.accelerator->memory();
-    plan_.steps.push_back({nullptr, nullptr,
-                           queued ? Context{plan_.accelerator} : Context(),
-                           first, first + 1, 1, 1});
+    Context context;
+    for (const Device* device : plan_.accelerators) {
+      if (far == &device->memory()) context.device = device;
+    }
+    plan_.steps.push_back({nullptr, nullptr, context, first, first + 1, 1, 1});
     return to;
   }
 
@@ -160,7 +160,8 @@ class Layout {
     if (!node.op->device->is_accelerator()) return;
     const Context& context = prepared_[node.id]->context;
     if (!context.device->is_accelerator() || !Runs(node)) return;
-    plan_.accelerator = context.device;
+    if (std::ranges::count(plan_.accelerators, context.device) == 0)
+      plan_.accelerators.push_back(context.device);
     const std::span<const Value> inputs = nodes_.inputs(node);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i] && node.op->Reads(i) && !node.op->Is(i, kOnHost) &&

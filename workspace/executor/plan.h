@@ -85,8 +85,8 @@ struct Plan {
   std::vector<Operand> operands;
   std::vector<Buffer> buffers;
   std::vector<std::pair<const Memory*, int64_t>> arena_bytes;
-  // Null unless some step is on one. A StreamRunner must then run the steps.
-  const Device* accelerator = nullptr;
+  // Those that steps are on. With any, a StreamRunner must run the steps.
+  std::vector<const Device*> accelerators;
 };
 
 // Fills in a plan that has its assumptions: it lists the steps, adds copies

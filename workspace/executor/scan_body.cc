@@ -11,6 +11,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/scratch.h"
 #include "doppio/core/sys/fork_guard.h"
+#include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/workspace/executor/compiled_net.h"
 #include "doppio/workspace/executor/in_place_chains.h"
 #include "doppio/workspace/executor/plan.h"
@@ -37,7 +38,10 @@ class ScanBody::Compiled {
           TypeInBody(*call.control, ports[i], *call.inputs[ports[i]].type);
       inputs.push_back(&stand_ins.emplace_back());
       Tensor& tensor = stand_ins.back().mutable_tensor();
-      tensor = Tensor::Borrow(type.dtype, type.shape, nullptr);
+      tensor = Tensor::Borrow(type.dtype, type.shape, nullptr,
+                              call.inputs[ports[i]].value
+                                  ? HostMemory()
+                                  : call.context.device->memory());
       if (stage.inputs[i].decides_shapes) tensor = s.value(ports[i]);
     }
     for (const std::shared_ptr<const Plan>& plan : plans_) {
@@ -105,15 +109,16 @@ class ScanBody::Compiled {
   std::deque<std::shared_ptr<const Plan>> plans_;  // The newest is first.
 };
 
-// A plan, and where each of its operands lies in each step. One block of
-// scratch memory holds the plan's arena, the operands' views and the addresses.
+// A plan, and where each of its operands lies in each step. The plan's arena is
+// scratch memory.
 class ScanBody::Program {
  public:
   Program(Shapes& s, const Compiled& compiled, std::shared_ptr<const Plan> plan)
       : plan_(std::move(plan)),
         flow_(*internal::Preparation::Of(s).control),
         num_steps_(s.input(flow_.num_carried)[0]),
-        num_inputs_(s.num_inputs()) {
+        num_inputs_(s.num_inputs()),
+        memory_(internal::Preparation::Of(s).context.device->memory()) {
     for (const auto& [memory, bytes] : plan_->arena_bytes) Reserve(bytes);
     for (int i = 0; i < flow_.num_carried; ++i)
       carried_.push_back({i, compiled.results[i]});
@@ -122,12 +127,19 @@ class ScanBody::Program {
     }
     std::vector<Place> places = PlaceBuffers(s, compiled);
     PlaceResults(s, compiled, places);
+    std::vector<bool> is_copied(plan_->operands.size());
+    for (const Plan::Step& step : plan_->steps) {
+      if (!step.op) is_copied[step.first_input] = true;
+    }
     for (int i = 0; i < std::ssize(plan_->operands); ++i) {
       const Plan::Operand& operand = plan_->operands[i];
       views_.push_back(operand.type ? TensorView{nullptr, operand.type, true}
                                     : TensorView());
       if (operand.buffer != Plan::kNone) {
-        const Place& place = places[operand.buffer];
+        const Plan::Buffer& buffer = plan_->buffers[operand.buffer];
+        const Place place = is_copied[i] && buffer.memory != &memory_
+                                ? Uploaded(s, compiled, buffer)
+                                : places[operand.buffer];
         (Moves(place.base) ? moving_ : fixed_).push_back({i, place});
       }
       if (operand.derived != Plan::kNone)
@@ -139,17 +151,19 @@ class ScanBody::Program {
                         step.first_input, step.first_output, step.num_inputs,
                         step.num_outputs, step.node && step.node->is_random()});
     }
-    views_at_ = Reserve(std::ssize(views_) * int64_t{sizeof(TensorView)});
-    bases_at_ = Reserve((ResultBase(0) + std::ssize(results_)) *
-                        int64_t{sizeof(char*)});
   }
 
   void Run(const Context& ctx, Random random, Each<AnyIn> inputs,
            Each<AnyOut> outputs) const {
-    const Scratch<char> memory(bytes_);
-    auto* const views = reinterpret_cast<TensorView*>(&memory[views_at_]);
-    auto* const bases = reinterpret_cast<char**>(&memory[bases_at_]);
-    Begin(ctx, inputs, memory.data(), bases, views);
+    const kernels::DeviceScratch<char> scratch(ctx, bytes_);
+    const Scratch<TensorView> views(std::ssize(views_));
+    const Scratch<char*> bases(ResultBase(0) + std::ssize(results_));
+    char* const memory = scratch.data();
+    // A recording takes some KB for each kernel.
+    constexpr int64_t kMostRecordedCalls = 50'000;
+    if (ctx.stream && num_steps_ * std::ssize(calls_) > kMostRecordedCalls)
+      ctx.stream->ForbidRecording();
+    Begin(ctx, inputs, memory, bases.data(), views.data());
     for (int64_t t = 0; t < num_steps_; ++t) {
       const int64_t row = flow_.reverse ? num_steps_ - 1 - t : t;
       for (const auto [input, bytes] : rows_) {
@@ -165,13 +179,18 @@ class ScanBody::Program {
       }
       for (const auto [view, place] : moving_)
         views[view].data = bases[place.base];
-      RunStep(views, random, row);
+      if (ctx.stream) [[unlikely]] {
+        QueueStep(ctx, views.data(), random, row);
+      } else {
+        for (const Call& call : calls_)
+          RunCall(call, call.context, views.data(), random, row);
+      }
       for (const auto [input, result] : carried_)
         bases[input] = bases[ResultBase(result)];
     }
     for (const auto [i, result] : carried_) {
-      if (outputs[i].wanted() && outputs[i].bytes() > 0)
-        std::memcpy(outputs[i].raw(), bases[i], outputs[i].bytes());
+      if (outputs[i].wanted())
+        Move(ctx, bases[i], outputs[i].raw(), outputs[i].bytes());
     }
   }
 
@@ -221,10 +240,16 @@ class ScanBody::Program {
   static char* Mutable(const void* data) {
     return static_cast<char*>(const_cast<void*>(data));
   }
-  static void CopyRow(const void*, const Context&, const Operands& operands) {
-    const int64_t bytes = operands.inputs->type->bytes();
-    if (bytes > 0 && operands.outputs->data != operands.inputs->data)
-      std::memcpy(operands.outputs->data, operands.inputs->data, bytes);
+  static void Move(const Context& ctx, const void* from, void* to,
+                   int64_t bytes) {
+    if (bytes == 0 || from == to) return;
+    if (ctx.stream) return ctx.stream->Transfer(from, to, bytes);
+    std::memcpy(to, from, bytes);
+  }
+  static void CopyRow(const void*, const Context& ctx,
+                      const Operands& operands) {
+    Move(ctx, operands.inputs->data, operands.outputs->data,
+         operands.inputs->type->bytes());
   }
 
   int DerivedBase(int input) const { return num_inputs_ + input; }
@@ -279,7 +304,20 @@ class ScanBody::Program {
     return {ConstantBase(), std::ssize(constants_) - 1};
   }
 
-  Place Derived(const Plan::Buffer& buffer, const Compiled& compiled) {
+  // On an accelerator, all that the body has on the host is known by now: the
+  // constants, and the inputs that decide shapes.
+  Place Uploaded(const Shapes& s, const Compiled& compiled,
+                 const Plan::Buffer& buffer) {
+    const Tensor& known = buffer.constant
+                              ? buffer.constant->tensor()
+                              : s.value(compiled.ports[buffer.source]);
+    return Constant(uploaded_.emplace_back(known.To(memory_)));
+  }
+
+  Place Derived(const Shapes& s, const Compiled& compiled,
+                const Plan::Buffer& buffer) {
+    if (!buffer.derivation)
+      return Uploaded(s, compiled, plan_->buffers[buffer.source]);
     const internal::Derivation& derivation = *buffer.derivation;
     if (const Blob* constant = plan_->buffers[buffer.source].constant) {
       return Constant(constant->Derived(derivation.key, [&](Tensor& result) {
@@ -306,7 +344,7 @@ class ScanBody::Program {
       places.push_back(
           buffer.kind == kInput      ? Place{compiled.ports[buffer.source]}
           : buffer.kind == kConstant ? Constant(buffer.constant->tensor())
-          : buffer.kind == kDerived  ? Derived(buffer, compiled)
+          : buffer.kind == kDerived  ? Derived(s, compiled, buffer)
                                      : Place{ScratchBase(), buffer.offset});
     }
     // A weight is packed once, and anything else once for all the steps.
@@ -334,8 +372,7 @@ class ScanBody::Program {
     if (num_steps_ == 0) return;
     for (const auto [input, result] : updated_) {
       bases[input] = memory + results_[result].offset;
-      if (inputs[input].bytes() > 0)
-        std::memcpy(bases[input], inputs[input].raw(), inputs[input].bytes());
+      Move(ctx, inputs[input].raw(), bases[input], inputs[input].bytes());
     }
     for (const auto& [input, packing] : packings_) {
       if (packing.scratch_offset < 0) continue;
@@ -352,22 +389,37 @@ class ScanBody::Program {
       views[view].derived = address(place);
   }
 
-  void RunStep(const TensorView* views, Random random, int64_t row) const {
+  const Node* NodeOf(const Call& call) const {
+    return plan_->steps[&call - calls_.data()].node;
+  }
+
+  void AddContext(const Call& call, int64_t row, Error& error) const {
+    if (const Node* node = NodeOf(call))
+      error.AddContext(plan_->compiled->graph().Place(*node));
+    error.AddContext(fmt::format("step {}", row));
+  }
+
+  [[gnu::always_inline]] void RunCall(const Call& call, const Context& ctx,
+                                      const TensorView* views, Random random,
+                                      int64_t row) const {
+    Operands operands = {views + call.first_input, views + call.first_output,
+                         nullptr, call.num_inputs, call.num_outputs};
+    if (call.is_random) [[unlikely]]
+      operands.random = random.Fork(row).Fork(NodeOf(call)->random_stream);
+    try {
+      call.function(call.op, ctx, operands);
+    } catch (Error& error) {
+      AddContext(call, row, error);
+      throw;
+    }
+  }
+
+  void QueueStep(const Context& ctx, const TensorView* views, Random random,
+                 int64_t row) const {
     for (const Call& call : calls_) {
-      Operands operands = {views + call.first_input, views + call.first_output,
-                           nullptr, call.num_inputs, call.num_outputs};
-      const auto node = [&]() -> const Node& {
-        return *plan_->steps[&call - calls_.data()].node;
-      };
-      if (call.is_random) [[unlikely]]
-        operands.random = random.Fork(row).Fork(node().random_stream);
-      try {
-        call.function(call.op, call.context, operands);
-      } catch (Error& error) {
-        error.AddContext(plan_->compiled->graph().Place(node()));
-        error.AddContext(fmt::format("step {}", row));
-        throw;
-      }
+      ctx.stream->QueuePart(
+          [&] { RunCall(call, ctx, views, random, row); },
+          [this, &call, row](Error& error) { AddContext(call, row, error); });
     }
   }
 
@@ -375,20 +427,41 @@ class ScanBody::Program {
   const ControlFlow& flow_;  // The operator that is prepared holds it.
   const int64_t num_steps_;
   const int num_inputs_;
-  int64_t bytes_ = 0, views_at_ = 0, bases_at_ = 0;  // In the scratch memory.
+  const Memory& memory_;
+  int64_t bytes_ = 0;  // Of the scratch memory.
 
   std::vector<Carried> carried_;
   std::vector<Carried> updated_;  // Those that each step overwrites in place.
   std::vector<Row> rows_;
   std::vector<Home> results_;
   std::vector<const void*> constants_;
+  std::deque<Tensor> uploaded_;
   std::map<int, Packing> packings_;  // By input.
   std::vector<TensorView> views_;    // By operand, without addresses.
   std::vector<Placed> fixed_, derived_, moving_;
   std::vector<Call> calls_;
 };
 
-ScanBody::ScanBody() : compiled_(std::make_shared<Compiled>()) {}
+namespace {
+
+// Whether the device does all the steps, and none needs data back on the host.
+bool StaysOn(const Device& device, const Plan& plan) {
+  const auto is_there = [&](int operand) {
+    return plan.buffers[plan.operands[operand].buffer].memory ==
+           &device.memory();
+  };
+  return std::ranges::all_of(plan.steps, [&](const Plan::Step& step) {
+    if (!step.op)
+      return !is_there(step.first_input) || is_there(step.first_output);
+    return step.context.device == &device;
+  });
+}
+
+}  // namespace
+
+ScanBody::ScanBody()
+    : for_host_(std::make_shared<Compiled>()),
+      for_accelerator_(std::make_shared<Compiled>()) {}
 
 void ScanBody::Prepare(Shapes& s) {
   const internal::Preparation& call = internal::Preparation::Of(s);
@@ -397,11 +470,15 @@ void ScanBody::Prepare(Shapes& s) {
   for (int i = flow.num_carried; i < flow.first_captured(); ++i)
     sequences.push_back(call.inputs[i].type);
   const int64_t num_steps = NumberOfSteps(flow, sequences);
+  const Device& device = *call.context.device;
+  Compiled& compiled = device.is_accelerator() ? *for_accelerator_ : *for_host_;
+  if (!device.is_host() && !device.is_accelerator()) return s.StayOnHost();
   std::shared_ptr<const Plan> plan =
-      InContext(flow.body().name, [&] { return compiled_->PlanFor(s); });
+      InContext(flow.body().name, [&] { return compiled.PlanFor(s); });
   if (!plan) return;
+  if (!device.is_host() && !StaysOn(device, *plan)) return s.StayOnHost();
   for (int i = 0; i < s.num_outputs(); ++i) {
-    const TensorType& type = *plan->results[compiled_->results[i]].type;
+    const TensorType& type = *plan->results[compiled.results[i]].type;
     if (i < flow.num_carried) {
       EnforceCarriedType(flow, i, *call.inputs[i].type, type);
       s.SetOutput(i, type.shape, type.dtype);
@@ -417,7 +494,7 @@ void ScanBody::Prepare(Shapes& s) {
   }
   s.SetMultiplyAdds(multiply_adds * static_cast<double>(num_steps));
   if (s.will_run())
-    program_ = std::make_shared<Program>(s, *compiled_, std::move(plan));
+    program_ = std::make_shared<Program>(s, compiled, std::move(plan));
 }
 
 void ScanBody::Run(const Context& ctx, Random random, Each<AnyIn> inputs,

@@ -1,5 +1,7 @@
 // A Scan whose body has fixed shapes is one step of a plan, and holds a plan of
 // its own. Each of its steps only moves a few addresses and makes the calls.
+// It runs on an accelerator if all of its body does, and else wholly on the
+// host.
 
 #ifndef DOPPIO_WORKSPACE_EXECUTOR_SCAN_BODY_H_
 #define DOPPIO_WORKSPACE_EXECUTOR_SCAN_BODY_H_
@@ -27,7 +29,7 @@ class ScanBody {
   class Compiled;
   class Program;
 
-  std::shared_ptr<Compiled> compiled_;
+  std::shared_ptr<Compiled> for_host_, for_accelerator_;
   std::shared_ptr<const Program> program_;
 };
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/log.h"
 #include "doppio/operators/kernels/stream.h"
 
 namespace doppio::executor {
@@ -10,24 +11,25 @@ namespace {
 
 // Whether what it queues depends on anything but shapes and device addresses.
 bool VariesByRun(const Plan& plan, const Plan::Step& step) {
-  if (step.context.device != plan.accelerator) return true;
+  if (!step.context.device->is_accelerator()) return true;
   if (!step.node) {
     return plan.buffers[plan.operands[step.first_input].buffer].memory !=
            plan.buffers[plan.operands[step.first_output].buffer].memory;
   }
   const Node& node = *step.node;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Port& port = node.schema().input(i);
-    if (node.Reads(i) && port.Is(kOnHost) && !port.Is(kValue)) return true;
+    if (node.Reads(i) && node.InputIs(i, kOnHost) && !node.InputIs(i, kValue))
+      return true;
   }
-  return node.kind->is_random();
+  return node.is_random();
 }
 
 }  // namespace
 
 struct StreamRunner::StepState {
-  bool waits = false;  // Before the step.
-  bool recordable = false;
+  bool waits = false;  // Before the step. The first run finds out.
+  bool varies = false;
+  kernels::Stream::StepReport report;
   // Stands for this step and those before `end`.
   std::unique_ptr<kernels::Stream::Recording> recording;
   int end = 0;
@@ -36,40 +38,34 @@ struct StreamRunner::StepState {
 StreamRunner::StreamRunner(BoundPlan& bound)
     : bound_(bound),
       plan_(bound.plan()),
-      stream_(
-          plan_.accelerator->new_stream(static_cast<int>(plan_.steps.size()))),
       steps_(plan_.steps.size()),
       addresses_(plan_.buffers.size()) {
-  for (BoundPlan::Call& call : bound.calls_) {
-    // One thread does the queueing.
-    if (call.context.device == plan_.accelerator)
-      call.context = {plan_.accelerator, 1, stream_.get()};
+  for (const Device* device : plan_.accelerators) {
+    streams_.push_back(device->new_stream(*device));
+    for (BoundPlan::Call& call : bound.calls_) {
+      // One thread does the queueing.
+      if (call.context.device == device)
+        call.context = {device, 1, streams_.back().get()};
+    }
   }
-  PlanWaits();
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    steps_[i].varies = VariesByRun(plan_, plan_.steps[i]);
+    steps_[i].waits = i > 0 && StreamOf(i) != StreamOf(i - 1);
+  }
 }
 
 StreamRunner::~StreamRunner() = default;
 
-void StreamRunner::PlanWaits() {
-  bool queued = false, unchecked = false;
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    const Plan::Step& step = plan_.steps[i];
-    const bool queues = step.context.device == plan_.accelerator;
-    steps_[i].waits = queues ? step.overwrites_state && unchecked : queued;
-    steps_[i].recordable = !VariesByRun(plan_, step);
-    queued = queues;
-    if (steps_[i].waits) unchecked = false;
-    unchecked |= queued && step.op && step.op->may_fail;
-  }
+std::string_view StreamRunner::fallback(int step) const {
+  return steps_[step].report.fallback;
 }
 
 // Returns whether any has changed.
 bool StreamRunner::NoteAddresses() {
-  const Memory* const memory = &plan_.accelerator->memory();
   bool moved = false;
   for (int i = 0; i < std::ssize(addresses_); ++i) {
-    moved |=
-        plan_.buffers[i].memory == memory && addresses_[i] != bound_.address(i);
+    moved |= plan_.buffers[i].memory != &HostMemory() &&
+             addresses_[i] != bound_.address(i);
     addresses_[i] = bound_.address(i);
   }
   return moved;
@@ -77,15 +73,28 @@ bool StreamRunner::NoteAddresses() {
 
 void StreamRunner::Record() {
   const int count = static_cast<int>(steps_.size());
+  const auto is_recordable = [&](int step) {
+    return !steps_[step].varies && steps_[step].report.is_recordable;
+  };
   for (int begin = 0, end = 0; begin < count; begin = end) {
     end = begin + 1;
-    if (!steps_[begin].recordable) continue;
-    while (end < count && steps_[end].recordable && !steps_[end].waits) ++end;
-    if (end - begin == 1) continue;
+    if (!is_recordable(begin)) continue;
+    while (end < count && is_recordable(end) && !steps_[end].waits) ++end;
     steps_[begin].end = end;
-    steps_[begin].recording = stream_->Record([&] {
+    steps_[begin].recording = StreamOf(begin)->Record([&] {
       for (int step = begin; step < end; ++step) Call(step);
     });
+  }
+}
+
+template <class Body>
+void StreamRunner::RunAndFinish(const Body& body) {
+  try {
+    body();
+    Finish();
+  } catch (...) {
+    if (busy_) std::exchange(busy_, nullptr)->Abandon();
+    throw;
   }
 }
 
@@ -98,36 +107,34 @@ void StreamRunner::Run() {
     Record();
     phase_ = Phase::kRecorded;
   }
-  RunSteps();
+  RunAndFinish([&] { RunSteps(); });
   if (phase_ == Phase::kCold) phase_ = Phase::kWarm;
 }
 
 void StreamRunner::RunAlone(int step) {
-  try {
+  RunAndFinish([&] {
+    busy_ = StreamOf(step);
     Call(step);
-  } catch (...) {
-    stream_->Abandon();
-    throw;
-  }
-  Finish();
+  });
 }
 
 void StreamRunner::RunSteps() {
-  try {
-    for (int step = 0; step < std::ssize(steps_);) {
-      const StepState& state = steps_[step];
-      if (state.waits) Finish();
-      if (state.recording) {
-        state.recording->Replay();
-        step = state.end;
-      } else {
-        Call(step++);
-      }
+  bool unchecked = false;
+  for (int step = 0; step < std::ssize(steps_);) {
+    StepState& state = steps_[step];
+    state.waits |= unchecked && plan_.steps[step].overwrites_state;
+    if (state.waits) {
+      Finish();
+      unchecked = false;
     }
-    Finish();
-  } catch (...) {
-    stream_->Abandon();
-    throw;
+    busy_ = StreamOf(step);
+    if (state.recording) {
+      state.recording->Replay();
+      step = state.end;
+    } else {
+      Call(step++);
+      unchecked |= state.report.may_fail;
+    }
   }
 }
 
@@ -141,16 +148,24 @@ void StreamRunner::AsStep(int step, const Body& body) const {
   }
 }
 
-void StreamRunner::Call(int index) {
-  const BoundPlan::Call& call = bound_.calls_[index];
-  stream_->BeginStep(index);
-  AsStep(index, [&] { call.function(call.op, call.context, call.operands); });
-  steps_[index].recordable &= stream_->StepIsRecordable();
+void StreamRunner::Call(int step) {
+  const BoundPlan::Call& call = bound_.calls_[step];
+  const auto run = [&] { call.function(call.op, call.context, call.operands); };
+  if (!call.context.stream) return AsStep(step, run);
+  kernels::Stream::StepReport& report = steps_[step].report;
+  const bool has_fallen_back = !report.fallback.empty();
+  AsStep(step, [&] { report = call.context.stream->QueueStep(step, run); });
+  if (has_fallen_back || report.fallback.empty()) return;
+  DOPPIO_LOG("{} takes a slow kernel: {}",
+             plan_.compiled->graph().Place(*plan_.steps[step].node),
+             report.fallback);
 }
 
 void StreamRunner::Finish() {
-  const int step = stream_->Wait();
-  if (step >= 0) AsStep(step, [&] { stream_->Raise(); });
+  if (!busy_) return;
+  const int step = busy_->Wait();
+  const kernels::Stream* const stream = std::exchange(busy_, nullptr);
+  if (step >= 0) AsStep(step, [&] { stream->Raise(); });
 }
 
 }  // namespace doppio::executor

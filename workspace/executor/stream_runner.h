@@ -2,19 +2,20 @@
 #define DOPPIO_WORKSPACE_EXECUTOR_STREAM_RUNNER_H_
 
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "doppio/workspace/executor/bound_plan.h"
 
 namespace doppio::executor {
 
-// Runs a plan that has steps on an accelerator. It queues those, and waits
-// only before a step on the host, before state is overwritten after a step that
-// may fail, and at the end. When a run finds all tensors where the last one
-// did, the stretches between waits are recorded, and from then on replayed.
+// Runs a plan that has steps on accelerators. It queues those, and waits only
+// before a step on another device, before state is overwritten after a step
+// that may fail, and at the end. When a run finds all tensors where the last
+// one did, the stretches between waits are recorded, and from then on replayed.
 class StreamRunner {
  public:
-  // Gives the plan's calls their stream. The plan must outlive it.
+  // Gives the plan's calls their streams. The plan must outlive it.
   explicit StreamRunner(BoundPlan& bound);
   ~StreamRunner();
 
@@ -22,10 +23,15 @@ class StreamRunner {
   void Run();
   void RunAlone(int step);
 
+  // Of a step that has run: why it took a slow kernel, or nothing.
+  std::string_view fallback(int step) const;
+
  private:
   struct StepState;
 
-  void PlanWaits();
+  kernels::Stream* StreamOf(int step) const {
+    return bound_.calls_[step].context.stream;
+  }
   bool NoteAddresses();
   void Record();
   void RunSteps();
@@ -33,10 +39,13 @@ class StreamRunner {
   void Finish();
   template <class Body>
   void AsStep(int step, const Body& body) const;
+  template <class Body>
+  void RunAndFinish(const Body& body);
 
   const BoundPlan& bound_;
   const Plan& plan_;
-  std::unique_ptr<kernels::Stream> stream_;
+  std::vector<std::unique_ptr<kernels::Stream>> streams_;
+  kernels::Stream* busy_ = nullptr;     // The one that has work queued.
   std::vector<StepState> steps_;        // By step.
   std::vector<const void*> addresses_;  // By buffer.
   enum class Phase { kCold, kWarm, kRecorded } phase_ = Phase::kCold;

@@ -148,4 +148,13 @@ void ExpandComposites(Graph& graph) {
   ExpandNodes(graph, [](const Node& n) { return n.kind->is_composite(); });
 }
 
+void ExpandForDevice(Graph& graph, const Device* device) {
+  // Within an expansion such an operator may stand for the shapes alone.
+  ExpandNodes(graph, [&](const Node& n) {
+    return n.kind->is_composite() ||
+           (n.is_original && n.schema().expands_on_device &&
+            WantedDevice(graph, n, device).is_accelerator());
+  });
+}
+
 }  // namespace doppio

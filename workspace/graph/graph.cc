@@ -136,4 +136,20 @@ void CheckNode(const Node& node, Mistakes& mistakes) {
   node.kind->Create(node.args, mistakes);
 }
 
+const Device& WantedDevice(const Graph& graph, const Node& node,
+                           const Device* device) {
+  if (device) return *device;
+  const NetDef& net = *graph.source;
+  const bool own = node.origin >= 0 && net.op(node.origin).has_device_option();
+  const DeviceOption& option =
+      own ? net.op(node.origin).device_option() : net.device_option();
+  const int type = option.device_type();
+  DOPPIO_ENFORCE(type == 0 || type == 1,
+                 "device_type {} is neither the CPU (0) nor CUDA (1)", type);
+  if (type == 0) return CpuDevice();
+  return FindDevice(option.has_device_id()
+                        ? fmt::format("cuda:{}", option.device_id())
+                        : "cuda");
+}
+
 }  // namespace doppio

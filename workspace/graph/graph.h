@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "doppio/core/builder.h"
+#include "doppio/core/device.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/registry.h"
 #include "doppio/workspace/graph/name_table.h"
@@ -120,6 +121,14 @@ void CheckNode(const Node& node, Mistakes& mistakes);
 void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen);
 // The same for the operators that exist only as their expansions.
 void ExpandComposites(Graph& graph);
+// The same for those, and for the net's operators that their accelerator runs
+// as their expansions. `device` is as for WantedDevice.
+void ExpandForDevice(Graph& graph, const Device* device);
+
+// `device` if that is not null, and else what the node's or the net's
+// device_option says.
+const Device& WantedDevice(const Graph& graph, const Node& node,
+                           const Device* device);
 
 // Appends the backward pass, and returns the gradient of each of `wrt`, or none
 // where it is zero. `seeds` are the gradients of `of`; none stands for ones.

@@ -153,20 +153,8 @@ bool Inference::Assumes(Value input) const {
   return input.id < std::ssize(assumed_) && assumed_[input.id];
 }
 
-const Device& Inference::WantedDevice(const Node& node) const {
-  if (device_) return *device_;
-  const NetDef& net = *graph_.source;
-  const bool own = node.origin >= 0 && net.op(node.origin).has_device_option();
-  const int type =
-      (own ? net.op(node.origin).device_option() : net.device_option())
-          .device_type();
-  DOPPIO_ENFORCE(type == 0 || type == 1,
-                 "device_type {} is neither the CPU (0) nor CUDA (1)", type);
-  return type == 1 ? FindDevice("cuda") : CpuDevice();
-}
-
 const ParsedOperator& Inference::Parse(const Node& node) {
-  const Device* const device = &WantedDevice(node);
+  const Device* const device = &WantedDevice(graph_, node, device_);
   const size_t hash = node.args.Hash() + KeyWord(node.kind) +
                       KeyWord(node.control.get()) + node.inputs.size();
   const auto is_wanted = [](Value output) { return output.id >= 0; };

@@ -211,7 +211,6 @@ class Inference {
   const Blob* Hold(Tensor tensor);
   template <class T>
   std::span<T> InPool(std::span<const T> items);
-  const Device& WantedDevice(const Node& node) const;
   const Tensor& OnHost(Value value, std::forward_list<Tensor>& copies);
 
   // The entry for `key_`. It is null until it is filled.

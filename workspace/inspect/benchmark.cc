@@ -134,6 +134,9 @@ std::string TimingAsText(const Timing& timing) {
         step.multiply_adds > 0 ? fmt::format("{:.1f}", GigaFlops(step)) : "",
         fmt::format("{:.1f}", GigabytesPerSecond(step)), Printable(step.type),
         step.device, Printable(step.place));
+    if (!step.fallback.empty())
+      text +=
+          fmt::format("{:10}It takes a slow kernel: {}.\n", "", step.fallback);
   }
   return text + fmt::format(
                     "{} a run, the median of {} (least {}, 90% under {}, first "
@@ -155,13 +158,15 @@ std::string TimingAsJson(const Timing& timing) {
                   .Set("arena_bytes", timing.arena_bytes);
   Json steps = Json::List();
   for (const StepProfile& step : timing.steps) {
-    steps.Add(Json::Object()
-                  .Set("type", step.type)
-                  .Set("from", step.place)
-                  .Set("device", step.device)
-                  .Set("ns", step.nanoseconds)
-                  .Set("multiply_adds", step.multiply_adds)
-                  .Set("bytes", step.bytes));
+    Json row = Json::Object()
+                   .Set("type", step.type)
+                   .Set("from", step.place)
+                   .Set("device", step.device)
+                   .Set("ns", step.nanoseconds)
+                   .Set("multiply_adds", step.multiply_adds)
+                   .Set("bytes", step.bytes);
+    if (!step.fallback.empty()) row.Set("fallback", step.fallback);
+    steps.Add(row);
   }
   if (!timing.steps.empty()) json.Set("steps", steps);
   return json.ToString();

@@ -157,7 +157,7 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
                       const NamedTypes& stand_ins, const Device& device) {
   NetShapes shapes = {ToGraph(net, workspace.registry())};
   Graph graph = shapes.graph;
-  ExpandComposites(graph);
+  ExpandForDevice(graph, &device);
   IncrementalInference inference(graph, device);
   SetFedValues(workspace, stand_ins, inference, shapes);
   Mistakes mistakes;

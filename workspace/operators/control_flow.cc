@@ -46,6 +46,7 @@ struct Scan {
     s.Doc(
          "Runs a net for each index along the first axis of its sequences, and "
          "carries values from each step to the next. See loops.md.")
+        .OnDevice()
         .Input("X",
                "The first carried values, then the sequences, then any "
                "captured values.",

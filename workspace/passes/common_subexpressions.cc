@@ -10,18 +10,20 @@
 namespace doppio::passes {
 namespace {
 
-// -1 if the node has none of its own.
-int DeviceTypeOf(const Graph& graph, const Node& node) {
-  if (node.origin < 0) return -1;
-  const OperatorDef& def = graph.source->op(node.origin);
-  return def.has_device_option() ? def.device_option().device_type() : -1;
+// The type and the number of the node's own device, each -1 if it is not given.
+std::pair<int, int> DeviceOf(const Graph& graph, const Node& node) {
+  if (node.origin < 0 || !graph.source->op(node.origin).has_device_option())
+    return {-1, -1};
+  const DeviceOption& option = graph.source->op(node.origin).device_option();
+  return {option.device_type(),
+          option.has_device_id() ? option.device_id() : -1};
 }
 
 bool IsSameOperator(const Graph& graph, const Node& a, const Node& b) {
   const auto is_wanted = [](Value output) { return output.id >= 0; };
   return a.kind == b.kind && a.args == b.args && a.control == b.control &&
          std::ranges::equal(a.outputs, b.outputs, {}, is_wanted, is_wanted) &&
-         DeviceTypeOf(graph, a) == DeviceTypeOf(graph, b);
+         DeviceOf(graph, a) == DeviceOf(graph, b);
 }
 
 // By node: the earlier one that gives the same values, or -1.

@@ -58,20 +58,26 @@ const Handles::Dnn& Describe(Queue& queue, const Convolution& conv) {
   return dnn;
 }
 
-// `size` asks for the workspace, and `run` takes it.
-template <class Size, class Run>
-bool Try(Queue& queue, const char* name, const Size& size, const Run& run) {
+// Queues the first algorithm that cuDNN takes. `size` asks for the workspace of
+// one, and `run` takes that.
+template <class Algorithm, class Size, class Run>
+bool TryEach(Queue& queue, const char* name,
+             std::initializer_list<Algorithm> algorithms, const Size& size,
+             const Run& run) {
   constexpr size_t kMostWorkspace = size_t{1} << 30;
-  size_t bytes = 0;
-  cudnnStatus_t status = size(&bytes);
-  if (status == CUDNN_STATUS_SUCCESS) {
-    if (bytes > kMostWorkspace) return false;
-    const DeviceScratch<char> workspace(&queue, static_cast<int64_t>(bytes));
-    status = run(workspace.data(), bytes);
+  for (const Algorithm algorithm : algorithms) {
+    size_t bytes = 0;
+    cudnnStatus_t status = size(algorithm, &bytes);
+    if (status == CUDNN_STATUS_SUCCESS) {
+      if (bytes > kMostWorkspace) continue;
+      const DeviceScratch<char> workspace(&queue, static_cast<int64_t>(bytes));
+      status = run(algorithm, workspace.data(), bytes);
+    }
+    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) continue;
+    Check(status, name);
+    return true;
   }
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
-  Check(status, name);
-  return true;
+  return false;
 }
 
 }  // namespace
@@ -97,52 +103,58 @@ bool SuitsCudnn(const Convolution& conv) {
 bool CudnnConvolve(Queue& queue, const Convolution& conv, const float* x,
                    const float* w, float* y) {
   const Handles::Dnn& d = Describe(queue, conv);
-  for (const auto algorithm : {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
-                               CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM}) {
-    const auto size = [&](size_t* bytes) {
-      return cudnnGetConvolutionForwardWorkspaceSize(d.handle, d.x, d.w, d.conv,
-                                                     d.y, algorithm, bytes);
-    };
-    const auto run = [&](void* workspace, size_t bytes) {
-      return cudnnConvolutionForward(d.handle, &kOne, d.x, x, d.w, w, d.conv,
-                                     algorithm, workspace, bytes, &kZero, d.y,
-                                     y);
-    };
-    if (Try(queue, "the convolution", size, run)) return true;
-  }
-  return false;
+  const auto size = [&](auto algorithm, size_t* bytes) {
+    return cudnnGetConvolutionForwardWorkspaceSize(d.handle, d.x, d.w, d.conv,
+                                                   d.y, algorithm, bytes);
+  };
+  const auto run = [&](auto algorithm, void* workspace, size_t bytes) {
+    return cudnnConvolutionForward(d.handle, &kOne, d.x, x, d.w, w, d.conv,
+                                   algorithm, workspace, bytes, &kZero, d.y, y);
+  };
+  return TryEach(
+      queue, "the convolution",
+      {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+       CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+       CUDNN_CONVOLUTION_FWD_ALGO_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD,
+       CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED},
+      size, run);
 }
 
 bool CudnnInputGradient(Queue& queue, const Convolution& conv, const float* dy,
                         const float* w, float* dx) {
   const Handles::Dnn& d = Describe(queue, conv);
-  constexpr auto kAlgorithm = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-  const auto size = [&](size_t* bytes) {
+  const auto size = [&](auto algorithm, size_t* bytes) {
     return cudnnGetConvolutionBackwardDataWorkspaceSize(
-        d.handle, d.w, d.y, d.conv, d.x, kAlgorithm, bytes);
+        d.handle, d.w, d.y, d.conv, d.x, algorithm, bytes);
   };
-  const auto run = [&](void* workspace, size_t bytes) {
+  const auto run = [&](auto algorithm, void* workspace, size_t bytes) {
     return cudnnConvolutionBackwardData(d.handle, &kOne, d.w, w, d.y, dy,
-                                        d.conv, kAlgorithm, workspace, bytes,
+                                        d.conv, algorithm, workspace, bytes,
                                         &kZero, d.x, dx);
   };
-  return Try(queue, "the gradient of the input", size, run);
+  return TryEach(queue, "the gradient of the input",
+                 {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1,
+                  CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD,
+                  CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED},
+                 size, run);
 }
 
 bool CudnnFilterGradient(Queue& queue, const Convolution& conv, const float* x,
                          const float* dy, float* dw) {
   const Handles::Dnn& d = Describe(queue, conv);
-  constexpr auto kAlgorithm = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
-  const auto size = [&](size_t* bytes) {
+  const auto size = [&](auto algorithm, size_t* bytes) {
     return cudnnGetConvolutionBackwardFilterWorkspaceSize(
-        d.handle, d.x, d.y, d.conv, d.w, kAlgorithm, bytes);
+        d.handle, d.x, d.y, d.conv, d.w, algorithm, bytes);
   };
-  const auto run = [&](void* workspace, size_t bytes) {
+  const auto run = [&](auto algorithm, void* workspace, size_t bytes) {
     return cudnnConvolutionBackwardFilter(d.handle, &kOne, d.x, x, d.y, dy,
-                                          d.conv, kAlgorithm, workspace, bytes,
+                                          d.conv, algorithm, workspace, bytes,
                                           &kZero, d.w, dw);
   };
-  return Try(queue, "the gradient of the filters", size, run);
+  return TryEach(queue, "the gradient of the filters",
+                 {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1,
+                  CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED},
+                 size, run);
 }
 
 }  // namespace doppio::kernels::cuda

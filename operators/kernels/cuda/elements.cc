@@ -4,57 +4,43 @@
 #include <cstring>
 
 #include "doppio/operators/kernels/copy.h"
-#include "doppio/operators/kernels/cuda/bodies/formula.h"
-#include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/cuda/copies.h"
+#include "doppio/operators/kernels/cuda/element_types.h"
+#include "doppio/operators/kernels/cuda/formula.h"
 #include "doppio/operators/kernels/formula/program.h"
 #include "doppio/operators/kernels/random.h"
-#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
 namespace {
 
-template <class Body>
-void VisitSize(int64_t bytes, const Body& body) {
-  if (bytes == 1) return body(uint8_t());
-  if (bytes == 4) return body(uint32_t());
-  if (bytes == 8) return body(uint64_t());
-  body(TwoWords());
-}
-
-// A complex type counts as the type of its parts.
-template <class Body>
-void VisitParts(DType type, const Body& body) {
-  if (type == DType::kInt32) return body(int32_t());
-  if (type == DType::kInt64) return body(int64_t());
-  if (type == DType::kFloat32 || type == DType::kComplex64) return body(0.0F);
-  body(0.0);
-}
-
 class Elements final : public CopyKernels,
                        public FormulaKernels,
-                       public RandomKernels,
-                       public ReductionKernels {
+                       public RandomKernels {
  public:
-  using Pass = ReductionPlan::Pass;
-
   explicit Elements(Queue& queue) : queue_(queue) {}
 
   void Copy(const CopyPlan& plan, const void* from, void* to) override {
     if (plan.size == 0) return;
+    CopyAxis row = plan.row, column = plan.column;
+    // The way back of a transpose is dense the other way round.
+    if (row.to_stride == 1 && column.to_stride != 1 && row.extent > 1)
+      std::swap(row, column);
     Loops sources, targets;
-    const auto add = [&](const CopyAxis& axis) {
+    std::for_each(plan.outer.rbegin(), plan.outer.rend(), [&](CopyAxis axis) {
       sources.Add(axis.extent, axis.from_stride);
       targets.Add(axis.extent, axis.to_stride);
-    };
-    add(plan.column);
-    add(plan.row);
-    std::for_each(plan.outer.rbegin(), plan.outer.rend(), add);
+    });
     VisitSize(plan.element_bytes, [&]<class T>(T) {
-      queue_.ForEach(
-          plan.size,
-          CopyElement<T>{static_cast<const T*>(from) + plan.from_offset,
-                         static_cast<T*>(to) + plan.to_offset, sources,
-                         targets});
+      CopyMatrices<T>(queue_, plan.size / row.extent / column.extent,
+                      {static_cast<const T*>(from) + plan.from_offset,
+                       static_cast<T*>(to) + plan.to_offset,
+                       row.extent,
+                       column.extent,
+                       {row.from_stride, row.to_stride},
+                       {column.from_stride, column.to_stride},
+                       CopyForm::kPlain,
+                       sources,
+                       targets});
     });
   }
 
@@ -79,7 +65,7 @@ class Elements final : public CopyKernels,
       formula.outputs[k] = outputs[k].raw();
     VisitDType(formula.dtype, [&]<class T>(T) {
       using Element = std::conditional_t<sizeof(T) == 1, uint8_t, Portable<T>>;
-      queue_.ForEach(formula.size, EvaluateFormula<Element>{formula});
+      QueueFormula<Element>(queue_, formula);
     });
   }
 
@@ -103,99 +89,15 @@ class Elements final : public CopyKernels,
     Drop(mask, {}, 0, scale, type, dy, dx, nullptr, count);
   }
 
-  void Reduce(const ReductionPlan& plan, Reducer reducer, DType type,
-              const void* x, void* y, bool average, bool root) override {
-    if (plan.results == 0) return;
-    const int64_t divisor = average ? std::max<int64_t>(plan.terms, 1) : 1;
-    VisitParts(type, [&]<class T>(T) {
-      ReduceFrom<T>(plan, 0, PassOf(plan, 0, type),
-                    {.reducer = reducer,
-                     .x = static_cast<const T*>(x),
-                     .y = static_cast<T*>(y),
-                     .divisor = static_cast<T>(divisor),
-                     .root = root},
-                    type);
-    });
-  }
-
-  void FindExtremes(const Pass& pass, bool largest, DType type, const void* x,
-                    int64_t* positions) override {
-    VisitParts(type, [&]<class T>(T) {
-      queue_.ForEach(pass.outer * pass.inner,
-                     FindExtreme<T>{pass.length, pass.inner, largest,
-                                    static_cast<const T*>(x), positions});
-    });
-  }
-
-  void Spread(const ReductionPlan& plan, DType type, const void* y, void* x,
-              bool average) override {
-    if (plan.results == 0 || plan.terms == 0) return;
-    SpreadTo(plan, 0, type, y, x, average ? plan.terms : 1);
-  }
-
  private:
   // If no mask is `given`, one is drawn.
   void Drop(const bool* given, Random random, double ratio, double scale,
             DType type, const void* x, void* y, bool* mask, int64_t count) {
-    VisitParts(type, [&]<class T>(T) {
-      if constexpr (std::is_floating_point_v<T>) {
-        queue_.ForEach(
-            count,
-            DropElement<T>{given, random, ratio, static_cast<T>(scale),
-                           static_cast<const T*>(x), static_cast<T*>(y), mask});
-      }
-    });
-  }
-
-  static Pass PassOf(const ReductionPlan& plan, int i, DType type) {
-    Pass pass = plan.passes[i];
-    if (IsComplex(type)) pass.inner *= 2;
-    return pass;
-  }
-
-  // Does `pass`, which is what is left of the i-th, and those after it. Of
-  // `whole`, all is given but the sizes.
-  template <class T>
-  void ReduceFrom(const ReductionPlan& plan, int i, const Pass& pass,
-                  ReduceParts<T> whole, DType type) {
-    // Short runs keep the rounding small, and give many threads work.
-    constexpr int64_t kLongestRun = 64;
-    const int64_t parts =
-        std::max<int64_t>(CeilDiv(pass.length, kLongestRun), 1);
-    const int64_t items = pass.outer * parts * pass.inner;
-    whole.length = pass.length;
-    whole.inner = pass.inner;
-    whole.parts = parts;
-    if (parts == 1 && i + 1 == plan.count) return queue_.ForEach(items, whole);
-    const DeviceScratch<T> partial(&queue_, items);
-    queue_.ForEach(items,
-                   ReduceParts<T>{pass.length, pass.inner, parts, whole.reducer,
-                                  whole.x, partial.data(), 1, false});
-    whole.reducer = Combiner(whole.reducer);
-    whole.x = partial.data();
-    if (parts > 1) {
-      ReduceFrom(plan, i, {pass.outer, parts, pass.inner}, whole, type);
-    } else {
-      ReduceFrom(plan, i + 1, PassOf(plan, i + 1, type), whole, type);
-    }
-  }
-
-  // Gives `x` what the i-th pass would read.
-  void SpreadTo(const ReductionPlan& plan, int i, DType type, const void* y,
-                void* x, int64_t divisor) {
-    const Pass pass = PassOf(plan, i, type);
-    const bool last = i + 1 == plan.count;
-    VisitParts(type, [&]<class T>(T) {
-      if constexpr (std::is_floating_point_v<T>) {
-        const DeviceScratch<T> between(&queue_,
-                                       last ? 0 : pass.outer * pass.inner);
-        if (!last) SpreadTo(plan, i + 1, type, y, between.data(), 1);
-        queue_.ForEach(
-            pass.outer * pass.length * pass.inner,
-            SpreadElement<T>{pass.length, pass.inner,
-                             last ? static_cast<const T*>(y) : between.data(),
-                             static_cast<T*>(x), static_cast<T>(divisor)});
-      }
+    VisitRealParts(type, [&]<class T>(T) {
+      queue_.ForEach(
+          count,
+          DropElement<T>{given, random, ratio, static_cast<T>(scale),
+                         static_cast<const T*>(x), static_cast<T*>(y), mask});
     });
   }
 
@@ -205,7 +107,7 @@ class Elements final : public CopyKernels,
 }  // namespace
 
 void AddElementKernels(Queue& queue) {
-  queue.Set<CopyKernels, FormulaKernels, RandomKernels, ReductionKernels>(
+  queue.Set<CopyKernels, FormulaKernels, RandomKernels>(
       std::make_shared<Elements>(queue));
 }
 

@@ -1,44 +1,9 @@
 #include "doppio/operators/kernels/cuda/handles.h"
 
-#include <algorithm>
-#include <mutex>
-#include <utility>
-#include <vector>
-
-#include "doppio/operators/kernels/cuda/pool.h"
-
 namespace doppio::kernels::cuda {
-namespace {
 
-struct Idle {
-  std::mutex mutex;
-  std::vector<Handles*> handles;
-};
-
-Idle& IdleHandles() {
-  static Idle& idle = *new Idle;
-  return idle;
-}
-
-}  // namespace
-
-Handles::Handles() {
+Handles::Handles(const Memory& memory) : memory_(memory) {
   DOPPIO_CALL(cudaStreamCreateWithFlags, &stream_, cudaStreamNonBlocking);
-}
-
-Handles::Loan Handles::Borrow() {
-  Idle& idle = IdleHandles();
-  const std::lock_guard lock(idle.mutex);
-  if (idle.handles.empty()) return Loan(new Handles);
-  Loan loan(idle.handles.back());
-  idle.handles.pop_back();
-  return loan;
-}
-
-void Handles::Return::operator()(Handles* handles) const {
-  Idle& idle = IdleHandles();
-  const std::lock_guard lock(idle.mutex);
-  idle.handles.push_back(handles);
 }
 
 cublasHandle_t Handles::Blas() {
@@ -46,7 +11,7 @@ cublasHandle_t Handles::Blas() {
   // Without a workspace of ours, each recording would allocate its own. This
   // is the size that NVIDIA recommends for Hopper.
   constexpr int64_t kWorkspaceBytes = 32 << 20;
-  blas_workspace_ = AllocateBuffer(kWorkspaceBytes, Pool());
+  blas_workspace_ = AllocateBuffer(kWorkspaceBytes, memory_);
   cublasHandle_t handle = nullptr;
   DOPPIO_CALL(cublasCreate, &handle);
   // In this order, because setting the stream resets the workspace.
@@ -76,19 +41,32 @@ const Handles::Dnn& Handles::Cudnn() {
   return dnn_ = made;
 }
 
-std::span<Fault> Handles::NewFaults(int count) {
-  if (count > std::ssize(faults_)) {
-    if (!faults_.empty())
-      DOPPIO_CALL(cudaFreeHost, std::exchange(faults_, {}).data());
-    const size_t room = std::max(2 * count, 1024);
+Fault& Handles::FaultSlot(int64_t number) {
+  while (number >= std::ssize(fault_blocks_) * kFaultsPerBlock) {
     // With unified addressing, the GPU knows it by the same address.
-    void* memory = nullptr;
-    DOPPIO_CALL(cudaHostAlloc, &memory, room * sizeof(Fault),
+    void* block = nullptr;
+    DOPPIO_CALL(cudaHostAlloc, &block, kFaultsPerBlock * sizeof(Fault),
                 cudaHostAllocMapped);
-    faults_ = {static_cast<Fault*>(memory), room};
+    fault_blocks_.push_back(static_cast<Fault*>(block));
+    std::uninitialized_fill_n(fault_blocks_.back(), kFaultsPerBlock, Fault());
   }
-  std::uninitialized_fill_n(faults_.data(), count, Fault());
-  return faults_.first(count);
+  return fault_blocks_[number / kFaultsPerBlock][number % kFaultsPerBlock];
+}
+
+HandlesPool::Loan HandlesPool::Borrow() {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) {
+    const Gpu::Scope scope(gpu_);
+    return Loan(new Handles(memory_), {this});
+  }
+  Loan loan(idle_.back(), {this});
+  idle_.pop_back();
+  return loan;
+}
+
+void HandlesPool::Return::operator()(Handles* handles) const {
+  const std::lock_guard lock(pool->mutex_);
+  pool->idle_.push_back(handles);
 }
 
 }  // namespace doppio::kernels::cuda

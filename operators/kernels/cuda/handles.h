@@ -2,25 +2,21 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_HANDLES_H_
 
 #include <memory>
-#include <span>
+#include <mutex>
+#include <vector>
 
 #include "doppio/core/sys/memory.h"
+#include "doppio/operators/kernels/cuda/gpu.h"
 #include "doppio/operators/kernels/cuda/status.h"
 #include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 
 // A CUDA stream, and the libraries' handles for it. These take milliseconds to
-// make, so each is made when first needed, and all are reused
-// and never destroyed.
+// make, so each is made when first needed. Use it within a Scope of its GPU.
 class Handles {
  public:
-  struct Return {
-    void operator()(Handles* handles) const;
-  };
-  using Loan = std::unique_ptr<Handles, Return>;
-  // Nothing may be queued when a loan ends.
-  static Loan Borrow();
+  explicit Handles(const Memory& memory);
 
   // cuDNN reads descriptors during a call, so one set serves all calls.
   struct Dnn {
@@ -34,19 +30,45 @@ class Handles {
   cublasHandle_t Blas();
   cusolverDnHandle_t Solver();
   const Dnn& Cudnn();
-  // Clear slots, in host memory that kernels can write to. Those that it gave
-  // before become invalid.
-  std::span<Fault> NewFaults(int count);
+  // In host memory that kernels can write to. It keeps its address, and is
+  // clear when first given.
+  Fault& FaultSlot(int64_t number);
 
  private:
-  Handles();
+  static constexpr int64_t kFaultsPerBlock = 1024;
 
+  const Memory& memory_;
   cudaStream_t stream_ = nullptr;
   cublasHandle_t blas_ = nullptr;
   Buffer blas_workspace_;
   cusolverDnHandle_t solver_ = nullptr;
   Dnn dnn_ = {};
-  std::span<Fault> faults_;
+  std::vector<Fault*> fault_blocks_;
+};
+
+// Lends the Handles of one GPU, and never destroys any. Safe from several
+// threads.
+class HandlesPool {
+ public:
+  struct Return {
+    void operator()(Handles* handles) const;
+    HandlesPool* pool;
+  };
+  using Loan = std::unique_ptr<Handles, Return>;
+
+  HandlesPool(const Gpu& gpu, const Memory& memory)
+      : gpu_(gpu), memory_(memory) {}
+
+  // When a loan ends, nothing may be queued and no fault raised.
+  Loan Borrow();
+  const Gpu& gpu() const { return gpu_; }
+  const Memory& memory() const { return memory_; }
+
+ private:
+  const Gpu& gpu_;
+  const Memory& memory_;
+  std::mutex mutex_;
+  std::vector<Handles*> idle_;
 };
 
 }  // namespace doppio::kernels::cuda

@@ -46,8 +46,10 @@ class Images final : public ChannelKernels<T>,
     const bool aside = epilogue.residual == y;
     const DeviceScratch<T> own(&queue_, aside ? size : 0);
     T* const sums = aside ? own.data() : y;
-    if (!ByCudnn(CudnnConvolve, conv, x, w, sums))
+    if (!ByCudnn(CudnnConvolve, conv, x, w, sums)) {
+      FallBack(conv);
       queue_.ForEach(size, ConvolveElement<T>{Filtering(conv), x, w, sums});
+    }
     if (epilogue.scale || epilogue.bias || epilogue.residual ||
         epilogue.activation != Activation::kNone) {
       ApplyEpilogue(conv.positions(), conv.filters, 1, epilogue, sums, y);
@@ -57,6 +59,7 @@ class Images final : public ChannelKernels<T>,
   void InputGradient(const Convolution& conv, const T* dy, const T* w,
                      T* dx) override {
     if (ByCudnn(CudnnInputGradient, conv, dy, w, dx)) return;
+    FallBack(conv);
     queue_.ForEach(InputSize(conv.window),
                    InputGradientElement<T>{Filtering(conv), dy, w, dx});
   }
@@ -75,6 +78,7 @@ class Images final : public ChannelKernels<T>,
         }
       }
     }
+    FallBack(conv);
     queue_.ForTeams(size, conv.positions(),
                     FilterGradientElement<T>{Filtering(conv), x, dy, dw});
   }
@@ -126,6 +130,14 @@ class Images final : public ChannelKernels<T>,
                    const T* v, T* result) {
     queue_.ForEach(OutputSize(window),
                    PoolWindow<T>{Sliding(window), form, x, y, v, result});
+  }
+
+  void FallBack(const Convolution& conv) {
+    if (conv.multiply_adds() == 0) return;
+    queue_.ReportFallback(!kHasCudnn ? "cuDNN is used only for float32"
+                          : !SuitsCudnn(conv)
+                              ? "cuDNN cannot take this padding or size"
+                              : "cuDNN has no deterministic algorithm for it");
   }
 
   // For the two passes that read W.

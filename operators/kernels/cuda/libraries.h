@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "doppio/operators/kernels/cuda/bodies/matrices.h"
-#include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/cuda/copies.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/solve.h"
 
@@ -55,9 +55,6 @@ void InBatches(int64_t count, const Body& body, int64_t most = kLargestBatch) {
   for (int64_t first = 0; first < count; first += most)
     body(first, Narrow(std::min(most, count - first)));
 }
-
-// Item i is matrix i.
-inline Loops InOrder() { return {1, {1}, {1}}; }
 
 // From a matrix of `batch` to the one of `operand` that broadcasts to it.
 inline Loops Sources(const Shape& batch, const Shape& operand) {

@@ -24,9 +24,8 @@ class LuFactors {
 
   // Takes row-major matrices, the i-th from sources.Offset(i).
   void Factor(const T* a, const Loops& sources) {
-    queue_.ForEach(count_ * n_ * n_,
-                   Rearrange<P>{n_, n_, Rearrange<P>::kTranspose, sources,
-                                AsPortable(a), factors()});
+    MoveMatrices(queue_, {count_, n_, n_}, Order::kTransposed, a,
+                 factors_.data(), CopyForm::kPlain, sources);
     Equilibrate();
     queue_.Transfer(factors_.data(), matrices_.data(),
                     count_ * n_ * n_ * sizeof(T));

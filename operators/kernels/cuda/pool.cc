@@ -21,6 +21,8 @@ int64_t BlockSize(int64_t bytes) {
 
 class BlockPool final : public Memory {
  public:
+  explicit BlockPool(const Gpu& gpu) : gpu_(gpu) {}
+
   void* Allocate(int64_t bytes) const override {
     constexpr int64_t kBeyondAnyGpu = int64_t{1} << 50;
     const int64_t size = BlockSize(std::min(bytes, kBeyondAnyGpu));
@@ -31,6 +33,7 @@ class BlockPool final : public Memory {
       spare->second.pop_back();
       return block;
     }
+    const Gpu::Scope scope(gpu_);
     void* block = TryToAllocate(size);
     if (!block) {
       ReleaseSpares();
@@ -50,6 +53,7 @@ class BlockPool final : public Memory {
   // cudaMemcpy would return before a copy within the GPU is done, and would
   // use the stream that all threads share.
   void Copy(const void* from, void* to, int64_t bytes) const override {
+    const Gpu::Scope scope(gpu_);
     DOPPIO_CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault,
                 cudaStreamPerThread);
     DOPPIO_CALL(cudaStreamSynchronize, cudaStreamPerThread);
@@ -80,6 +84,7 @@ class BlockPool final : public Memory {
     }
   }
 
+  const Gpu& gpu_;
   mutable std::mutex mutex_;
   mutable std::unordered_map<void*, int64_t> sizes_;
   mutable std::unordered_map<int64_t, std::vector<void*>> spares_;  // By size.
@@ -87,10 +92,8 @@ class BlockPool final : public Memory {
 
 }  // namespace
 
-const Memory& Pool() {
-  // Never destroyed: static tensors may outlive main.
-  static const Memory& pool = *new BlockPool;
-  return pool;
+std::unique_ptr<const Memory> NewPool(const Gpu& gpu) {
+  return std::make_unique<BlockPool>(gpu);
 }
 
 }  // namespace doppio::kernels::cuda

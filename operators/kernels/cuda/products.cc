@@ -170,7 +170,7 @@ class Products final : public ProductKernels<T>, public MatrixPartKernels<T> {
   void BandPart(Matrices size, int64_t lower, int64_t upper, const T* a,
                 T* y) override {
     queue_.ForEach(Elements(size),
-                   KeepBand<P>{size.rows, size.cols, lower, upper, false,
+                   KeepBand<P>{size.rows, size.cols, lower, upper,
                                AsPortable(a), AsPortable(y)});
   }
 
@@ -185,19 +185,11 @@ class Products final : public ProductKernels<T>, public MatrixPartKernels<T> {
   }
 
   void Adjoint(Matrices size, const T* a, T* y) override {
-    queue_.ForEach(Elements(size),
-                   Rearrange<P>{size.cols, size.rows, Rearrange<P>::kAdjoint,
-                                InOrder(), AsPortable(a), AsPortable(y)});
+    MoveMatrices(queue_, {size.count, size.cols, size.rows}, Order::kTransposed,
+                 a, y, CopyForm::kConjugate);
   }
 
-  void Eye(Matrices size, T* y) override {
-    queue_.ForEach(Elements(size), Rearrange<P>{size.rows,
-                                                size.cols,
-                                                Rearrange<P>::kCopy,
-                                                {},
-                                                nullptr,
-                                                AsPortable(y)});
-  }
+  void Eye(Matrices size, T* y) override { BandPart(size, 0, 0, nullptr, y); }
 
  private:
   using P = Portable<T>;

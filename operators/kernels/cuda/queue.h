@@ -1,6 +1,7 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_QUEUE_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_QUEUE_H_
 
+#include <string_view>
 #include <vector>
 
 #include "doppio/operators/kernels/cuda/handles.h"
@@ -13,49 +14,55 @@ namespace doppio::kernels::cuda {
 // The Stream of the CUDA device.
 class Queue final : public Stream {
  public:
-  Queue(int steps, bool allows_tf32);
+  Queue(HandlesPool& pool, bool allows_tf32);
 
   // A thread for each item.
   template <class Body>
   void ForEach(int64_t items, const Body& body) {
     static_assert(!kTakesTeam<Body>);
-    if (items > 0) Start(Geometry::ForThreads(items), items, body);
+    if (items <= 0) return;
+    Start(Geometry::ForThreads(items, MostThreads<Body>()), items, body);
   }
-  // A block for each.
+  // A team for each.
   template <class Body>
   void ForTeams(int64_t items, int64_t width, const Body& body,
                 int64_t shared_bytes = 0) {
     static_assert(kTakesTeam<Body>);
-    if (items > 0)
-      Start(Geometry::ForTeams(items, width, shared_bytes), items, body);
+    if (items <= 0) return;
+    Start(Geometry::ForTeams(items, width, shared_bytes, MostThreads<Body>()),
+          items, body);
   }
   void Zero(void* data, int64_t bytes);
 
   Handles& handles() const { return *handles_; }
   // For float32 products and convolutions.
   bool allows_tf32() const { return allows_tf32_; }
-  // For a step with a call that is not documented to work in a CUDA graph.
-  void ForbidRecording() { recordable_ = false; }
+  // For a step that takes a much slower kernel than its kind usually does.
+  // `reason` must be a literal.
+  void ReportFallback(std::string_view reason) { report_.fallback = reason; }
 
   Fault* Watch(std::function<void(const Fault&)> raise) override;
   void* PushScratch(int64_t bytes) override;
   void PopScratch() override { --depth_; }
-  void BeginStep(int step) override {
-    step_ = step;
-    recordable_ = true;
-  }
-  bool StepIsRecordable() const override { return recordable_; }
+  void ForbidRecording() override { report_.is_recordable = false; }
+  StepReport QueueStep(int step, const Work& enqueue) override;
+  void QueuePart(const Work& enqueue,
+                 const std::function<void(Error&)>& add_context) override;
   void Transfer(const void* from, void* to, int64_t bytes) override;
   int Wait() override;
-  void Raise() const override { raisers_[faulty_step_](fault_); }
+  void Raise() const override { watchers_[faulty_].raise(fault_); }
   void Abandon() noexcept override;
-  std::unique_ptr<Recording> Record(
-      const std::function<void()>& enqueue) override;
+  std::unique_ptr<Recording> Record(const Work& enqueue) override;
 
  private:
   struct Room {
     Buffer buffer;
     int64_t bytes = 0;
+  };
+  // Of the status slot with the same number.
+  struct Watcher {
+    int step;
+    std::function<void(const Fault&)> raise;
   };
 
   template <class Body>
@@ -64,18 +71,20 @@ class Queue final : public Stream {
   }
   void CollectFaults();
 
-  Handles::Loan handles_ = Handles::Borrow();
+  const HandlesPool& pool_;
+  const HandlesPool::Loan handles_;
   const bool allows_tf32_;
   int step_ = 0;
-  bool recordable_ = true, recording_ = false;
+  StepReport report_;
+  bool recording_ = false;
 
-  // By step.
-  std::span<Fault> faults_;
-  std::vector<std::function<void(const Fault&)>> raisers_;
-  std::vector<int> watched_steps_;
-  // The first that the last Wait found.
-  int faulty_step_ = -1;
+  // Steps are first queued in order, and each makes the same calls of Watch
+  // every time. So these are in the order in which their kernels run.
+  std::vector<Watcher> watchers_;
+  int64_t next_watcher_ = 0;
+  // The first fault that the last Wait found, and its watcher or -1.
   Fault fault_;
+  int64_t faulty_ = -1;
 
   // Work runs in order, so a room can be given again as soon as it is popped.
   std::vector<Room> rooms_;  // By depth.
@@ -85,6 +94,8 @@ class Queue final : public Stream {
 
 // Each gives a new queue its families of kernels.
 void AddElementKernels(Queue& queue);
+void AddGatherKernels(Queue& queue);
+void AddReductionKernels(Queue& queue);
 void AddRowKernels(Queue& queue);
 void AddImageKernels(Queue& queue);
 void AddProductKernels(Queue& queue);

@@ -2,8 +2,7 @@
 
 #include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/kernels/copy.h"
-#include "doppio/operators/kernels/cuda/bodies/formula.h"
-#include "doppio/operators/kernels/cuda/queue.h"
+#include "doppio/operators/kernels/cuda/formula.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/kernels/statistics.h"
 
@@ -18,14 +17,15 @@ class Rows final : public ClassificationKernels<T>,
 
   void Softmax(int64_t rows, int64_t columns, bool logarithm, const T* x,
                T* y) override {
-    if (columns > 0)
-      queue_.ForTeams(rows, columns, SoftmaxRow<T>{columns, logarithm, x, y});
+    if (columns == 0) return;
+    queue_.ForTeams(rows, ThreadsFor(rows, columns),
+                    SoftmaxRow<T>{columns, logarithm, x, y});
   }
 
   void SoftmaxGradient(int64_t rows, int64_t columns, bool logarithm,
                        const T* y, const T* dy, T* dx) override {
     if (columns == 0) return;
-    queue_.ForTeams(rows, columns,
+    queue_.ForTeams(rows, ThreadsFor(rows, columns),
                     SoftmaxGradientRow<T>{columns, logarithm, y, dy, dx});
   }
 
@@ -57,7 +57,7 @@ class Rows final : public ClassificationKernels<T>,
     formula.inputs[0] = x;
     formula.inputs[1] = center;
     formula.outputs[0] = deviations.data();
-    queue_.ForEach(formula.size, EvaluateFormula<T>{formula});
+    QueueFormula<T>(queue_, formula);
     Average(plan.reduction(), Reducer::kSum, deviations.data(), first);
     Average(plan.reduction(), Reducer::kSumSquares, deviations.data(), second);
   }
@@ -68,6 +68,14 @@ class Rows final : public ClassificationKernels<T>,
   }
 
  private:
+  // A warp needs no barriers, so it takes a whole row if there are enough rows
+  // to fill the GPU that way.
+  static int64_t ThreadsFor(int64_t rows, int64_t columns) {
+    const int64_t longest_run = rows >= 1024 ? 32 : 4;
+    return std::max(std::min<int64_t>(columns, kWarp),
+                    CeilDiv(columns, longest_run));
+  }
+
   WatchedLabels Watch(const Labels& labels) {
     return {labels,
             queue_.Watch([classes = labels.classes](const Fault& fault) {
@@ -84,7 +92,7 @@ class Rows final : public ClassificationKernels<T>,
 };
 
 template <class T>
-void AddRows(Queue& queue) {
+void AddRowsOf(Queue& queue) {
   queue.Set<ClassificationKernels<T>, StatisticsKernels<T>>(
       std::make_shared<Rows<T>>(queue));
 }
@@ -92,8 +100,8 @@ void AddRows(Queue& queue) {
 }  // namespace
 
 void AddRowKernels(Queue& queue) {
-  AddRows<float>(queue);
-  AddRows<double>(queue);
+  AddRowsOf<float>(queue);
+  AddRowsOf<double>(queue);
 }
 
 }  // namespace doppio::kernels::cuda

@@ -43,7 +43,7 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
     int32_t* const info = failures.info ? failures.info : codes.data();
     R* const added = failures.added ? failures.added : amounts.data();
     queue_.ForTeams(
-        size.count, n * n / 2,
+        size.count, ThreadsFor(n),
         FactorMatrix<P>{n, AsPortable(a), AsPortable(l),
                         small ? nullptr : reported.data(), failures.jitter,
                         failures.max_jitter, info, added},
@@ -100,7 +100,10 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
           SubstituteColumn<P>{OrderOf(s.n), s.m, form, a_sources, b_sources,
                               AsPortable(a), AsPortable(b), AsPortable(x)});
     }
-    if (b != x) Move({count, s.n, s.m}, Rearrange<P>::kCopy, b_sources, b, x);
+    if (b != x) {
+      MoveMatrices(queue_, {count, s.n, s.m}, Order::kSame, b, x,
+                   CopyForm::kPlain, b_sources);
+    }
     Substitute({count, s.n, s.m}, Side::kLeft, form, a, a_sources, x);
   }
 
@@ -119,8 +122,14 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
     const DeviceScratch<T> columns(&queue_, count * s.n * s.m);
     const DeviceScratch<int32_t> own_codes(&queue_, count);
     int32_t* const codes = info ? info : own_codes.data();
-    Move({count, s.m, s.n}, Rearrange<P>::kTranspose,
-         Sources(s.batch, s.b_batch), b, columns.data());
+    if (b) {
+      MoveMatrices(queue_, {count, s.m, s.n}, Order::kTransposed, b,
+                   columns.data(), CopyForm::kPlain,
+                   Sources(s.batch, s.b_batch));
+    } else {
+      queue_.family<MatrixPartKernels<T>>().Eye({count, s.n, s.n},
+                                                columns.data());
+    }
     // The batched routine needs a copy of A for each system.
     const int64_t at_once = s.n <= 128 ? count : 1;
     LuFactors<T> lu(queue_, at_once, OrderOf(s.n));
@@ -135,8 +144,8 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
           [&s](const Fault& found) { FailAsSingular(s, found.index); });
       queue_.ForEach(count, ReportFailure<R>{codes, nullptr, fault});
     }
-    Move({count, s.n, s.m}, Rearrange<P>::kTranspose, InOrder(), columns.data(),
-         x);
+    MoveMatrices(queue_, {count, s.n, s.m}, Order::kTransposed, columns.data(),
+                 x);
   }
 
  private:
@@ -151,47 +160,45 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
     return int64_t{n} * SharedStride(n) * sizeof(T);
   }
 
-  // `size` is the result's.
-  void Move(Matrices size, typename Rearrange<P>::Form form,
-            const Loops& sources, const T* from, T* to) {
-    queue_.ForEach(size.count * size.rows * size.cols,
-                   Rearrange<P>{size.rows, size.cols, form, sources,
-                                AsPortable(from), AsPortable(to)});
-  }
-  void KeepLower(Squares size, const T* from, T* to,
-                 bool real_diagonal = false) {
-    queue_.ForEach(Elements(size),
-                   KeepBand<P>{size.n, size.n, -1, 0, real_diagonal,
-                               AsPortable(from), AsPortable(to)});
+  // A thread for each row, and more to load a larger matrix.
+  static int64_t ThreadsFor(int n) { return n <= kWarp ? n : 2 * n; }
+
+  void KeepLower(Squares size, const T* from, T* to) {
+    queue_.family<MatrixPartKernels<T>>().BandPart({size.count, size.n, size.n},
+                                                   -1, 0, from, to);
   }
   void MakeHermitian(Squares size, R scale, T* a) {
     queue_.ForEach(Elements(size), Mirror<P>{size.n, scale, AsPortable(a)});
   }
 
-  // A' = U^H U for U = L', so the library's upper factor is our lower one.
+  // Transposing twice takes less time than the library loses in its upper mode.
   void FactorByLibrary(Squares size, const T* a, T* l, int32_t* info) {
     queue_.ForbidRecording();
     const cusolverDnHandle_t solver = queue_.handles().Solver();
-    constexpr cublasFillMode_t kUpper = CUBLAS_FILL_MODE_UPPER;
+    constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
     const int n = OrderOf(size.n);
-    KeepLower(size, a, l, true);
+    const Matrices all = {size.count, n, n};
+    const DeviceScratch<T> columns(&queue_, Elements(size));
+    MoveMatrices(queue_, all, Order::kTransposed, a, columns.data(),
+                 CopyForm::kUpperFactor);
     if (SuitsBatch(size.count, n)) {
-      const Pointers<T> matrices(queue_, size.count, l, n * n);
+      const Pointers<T> matrices(queue_, size.count, columns.data(), n * n);
       InBatches(size.count, [&](int64_t first, int count) {
-        DOPPIO_CALL(L::potrf_batched, solver, kUpper, n, matrices.From(first),
+        DOPPIO_CALL(L::potrf_batched, solver, kLower, n, matrices.From(first),
                     n, info + first, count);
       });
     } else {
+      auto* const first = ForLibrary(columns.data());
       int room = 0;
-      DOPPIO_CALL(L::potrf_size, solver, kUpper, n, ForLibrary(l), n, &room);
+      DOPPIO_CALL(L::potrf_size, solver, kLower, n, first, n, &room);
       const DeviceScratch<T> workspace(&queue_, std::max(room, 1));
       for (int64_t i = 0; i < size.count; ++i) {
-        DOPPIO_CALL(L::potrf, solver, kUpper, n, ForLibrary(l + i * n * n), n,
+        DOPPIO_CALL(L::potrf, solver, kLower, n, first + i * n * n, n,
                     ForLibrary(workspace.data()), room, info + i);
       }
     }
-    // The library may use the other triangle as workspace.
-    KeepLower(size, l, l, true);
+    MoveMatrices(queue_, all, Order::kTransposed, columns.data(), l,
+                 CopyForm::kLowerFactor);
   }
 
   bool GradientOfSmall(Squares size, const T* l, const T* dl, T* da) {
@@ -199,7 +206,7 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
     if (n == 0) return true;
     if (2 * SharedBytes(n) > kMostSharedBytes) return false;
     queue_.ForTeams(
-        size.count, n,
+        size.count, ThreadsFor(n),
         FactorGradient<P>{n, AsPortable(l), AsPortable(dl), AsPortable(da)},
         2 * SharedBytes(n));
     return true;

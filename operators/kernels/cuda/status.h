@@ -4,6 +4,7 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_STATUS_H_
 
 #include <cublas_v2.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 #include <cusolverDn.h>
@@ -18,6 +19,10 @@ namespace doppio::kernels::cuda {
 inline void Check(cudaError_t status, const char* call) {
   DOPPIO_ENFORCE(status == cudaSuccess, "CUDA: {} failed: {}", call,
                  cudaGetErrorString(status));
+}
+inline void Check(CUresult status, const char* call) {
+  // The runtime's errors have the numbers of the driver's.
+  Check(static_cast<cudaError_t>(status), call);
 }
 inline void Check(cublasStatus_t status, const char* call) {
   DOPPIO_ENFORCE(status == CUBLAS_STATUS_SUCCESS, "cuBLAS: {} failed: {}", call,

@@ -10,7 +10,6 @@ using enum Function;
 
 bool PlanAxes(std::span<const Shape> inputs, const Shape& output,
               FlatFormula& flat) {
-  std::vector<int64_t> strides(inputs.size(), 1);
   uint64_t before = 0;
   for (int axis = -1; axis >= -output.rank(); --axis) {
     if (output[axis] == 1) continue;
@@ -22,13 +21,10 @@ bool PlanAxes(std::span<const Shape> inputs, const Shape& output,
     if (flat.num_axes == 0 || varying != before) {
       if (flat.num_axes == FlatFormula::kMostAxes) return false;
       for (size_t i = 0; i < inputs.size(); ++i)
-        flat.strides[i][flat.num_axes] = varying >> i & 1 ? strides[i] : 0;
+        flat.axes_of_input[i] |= (varying >> i & 1) << flat.num_axes;
       flat.extents[flat.num_axes++] = 1;
     }
     flat.extents[flat.num_axes - 1] *= output[axis];
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (varying >> i & 1) strides[i] *= output[axis];
-    }
     before = varying;
   }
   return true;
@@ -93,6 +89,7 @@ class Writer {
       return false;
     }
     taken_ |= 1U << free;
+    flat_.num_registers = std::max(flat_.num_registers, free + 1);
     instruction.result = registers_[index] = free;
     flat_.code[flat_.num_instructions++] = instruction;
     return true;

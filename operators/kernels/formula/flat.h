@@ -29,10 +29,11 @@ struct FlatFormula {
 
   DType dtype;
   int64_t size;
-  int num_axes, num_instructions, num_outputs;
+  int num_axes, num_instructions, num_registers, num_outputs;
   // Innermost first, and merged where they can be.
   int64_t extents[kMostAxes];
-  int64_t strides[kMostInputs][kMostAxes];
+  // Bit k says whether the input has axis k, or is broadcast along it.
+  uint8_t axes_of_input[kMostInputs];
   double constants[kMostConstants];
   Instruction code[kMostInstructions];
   // The outputs are stored last, so that each may be any input of its size.

@@ -167,10 +167,11 @@ cudnnStatus_t Submit(cudnnHandle_t dnn, Pass pass, const Problem& p,
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t AskForWorkspace(size_t* bytes) {
+cudnnStatus_t AskForWorkspace(int algorithm, size_t* bytes) {
   *bytes = kWorkspaceBytes;
-  return TheControls().refuses_convolutions ? CUDNN_STATUS_NOT_SUPPORTED_LAYOUT
-                                            : CUDNN_STATUS_SUCCESS;
+  return TheControls().refused_algorithms >> algorithm & 1
+             ? CUDNN_STATUS_NOT_SUPPORTED_LAYOUT
+             : CUDNN_STATUS_SUCCESS;
 }
 
 }  // namespace
@@ -189,20 +190,20 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t dnn, cudaStream_t stream) {
 cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
     cudnnHandle_t, cudnnTensorDescriptor_t, cudnnFilterDescriptor_t,
     cudnnConvolutionDescriptor_t, cudnnTensorDescriptor_t,
-    cudnnConvolutionFwdAlgo_t, size_t* bytes) {
-  return AskForWorkspace(bytes);
+    cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
+  return AskForWorkspace(algorithm, bytes);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
     cudnnHandle_t, cudnnFilterDescriptor_t, cudnnTensorDescriptor_t,
     cudnnConvolutionDescriptor_t, cudnnTensorDescriptor_t,
-    cudnnConvolutionBwdDataAlgo_t, size_t* bytes) {
-  return AskForWorkspace(bytes);
+    cudnnConvolutionBwdDataAlgo_t algorithm, size_t* bytes) {
+  return AskForWorkspace(algorithm, bytes);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
     cudnnHandle_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
     cudnnConvolutionDescriptor_t, cudnnFilterDescriptor_t,
-    cudnnConvolutionBwdFilterAlgo_t, size_t* bytes) {
-  return AskForWorkspace(bytes);
+    cudnnConvolutionBwdFilterAlgo_t algorithm, size_t* bytes) {
+  return AskForWorkspace(algorithm, bytes);
 }
 
 cudnnStatus_t cudnnConvolutionForward(

@@ -61,10 +61,13 @@ using Thread = std::function<void(int64_t block, int64_t blocks, const Team&)>;
 
 void RunGrid(const Geometry& geometry, bool in_teams, const Thread& thread) {
   constexpr int64_t kGuard = 64;
-  const int64_t blocks = std::min<int64_t>(geometry.blocks, kBlocks);
+  const int64_t blocks =
+      std::min<int64_t>(geometry.blocks * geometry.teams, kBlocks);
+  const int64_t shared_bytes =
+      in_teams ? geometry.team_bytes - geometry.team_size * sizeof(double) : 0;
   for (int64_t block = blocks - 1; block >= 0; --block) {
     std::array<double, kLanes> partials;
-    std::vector<char> shared(geometry.shared_bytes + kGuard, '\xff');
+    std::vector<char> shared(shared_bytes + kGuard, '\xff');
     const auto lane = [&](int i) {
       thread(block, blocks, {i, kLanes, partials.data(), shared.data()});
     };
@@ -75,11 +78,16 @@ void RunGrid(const Geometry& geometry, bool in_teams, const Thread& thread) {
   }
 }
 
-void CheckLaunch(const Geometry& geometry, const void* body, size_t bytes) {
-  EMULATOR_REQUIRE(geometry.blocks >= 1 && geometry.blocks < int64_t{1} << 31);
-  EMULATOR_REQUIRE(geometry.threads >= 1 && geometry.threads <= kMostThreads);
-  EMULATOR_REQUIRE(geometry.shared_bytes + kMostThreads * sizeof(double) <=
-                   48 << 10);
+void CheckLaunch(const Geometry& geometry, int most_threads, const void* body,
+                 size_t bytes) {
+  const auto [blocks, teams, team_size, team_bytes] = geometry;
+  EMULATOR_REQUIRE(blocks >= 1 && blocks < int64_t{1} << 31);
+  EMULATOR_REQUIRE(teams >= 1 && team_size >= 1 &&
+                   teams * team_size <= most_threads && most_threads <= 1024);
+  // A barrier is for a whole block, or for a part of one warp.
+  EMULATOR_REQUIRE(kWarp % team_size == 0 ||
+                   (teams == 1 && team_size % kWarp == 0));
+  EMULATOR_REQUIRE(teams * team_bytes <= 99 << 10 && team_bytes % 16 == 0);
   for (size_t at = 0; at + sizeof(void*) <= bytes; at += sizeof(void*)) {
     const void* word = nullptr;
     std::memcpy(&word, static_cast<const char*>(body) + at, sizeof(word));
@@ -96,15 +104,38 @@ void Schedule(cudaStream_t stream, const Geometry& geometry, bool in_teams,
 
 void HostBarrier() { swapcontext(&fibers[running].context, &scheduler); }
 
+cudaError_t SortKeys(cudaStream_t stream, void* workspace,
+                     size_t& workspace_bytes, const uint64_t* keys,
+                     uint64_t* sorted, int count, int bits) {
+  const size_t bytes = count * sizeof(uint64_t), needed = bytes + 100;
+  if (!workspace) {
+    workspace_bytes = needed;
+    return cudaSuccess;
+  }
+  using emulator::IsOnDevice;
+  EMULATOR_REQUIRE(workspace_bytes >= needed && IsOnDevice(workspace, needed));
+  EMULATOR_REQUIRE(IsOnDevice(keys, bytes) && IsOnDevice(sorted, bytes));
+  EMULATOR_REQUIRE(keys != sorted && bits <= 64);
+  emulator::Enqueue(stream, [=] {
+    std::memset(workspace, 0xff, needed);
+    std::copy_n(keys, count, sorted);
+    std::sort(sorted, sorted + count, [=](uint64_t a, uint64_t b) {
+      return a << (64 - bits) < b << (64 - bits);
+    });
+  });
+  return cudaSuccess;
+}
+
 template <class Body>
 cudaError_t LaunchBody(cudaStream_t stream, const Geometry& geometry,
                        int64_t items, const Body& body) {
   Body copy = body;
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(&copy);
-  CheckLaunch(geometry, &copy, sizeof(copy));
+  CheckLaunch(geometry, MostThreads<Body>(), &copy, sizeof(copy));
 #else
-  CheckLaunch(geometry, &copy, 0);  // Padding could look like an address.
+  CheckLaunch(geometry, MostThreads<Body>(), &copy,
+              0);  // Padding could look like an address.
 #endif
   const Thread thread = [copy, items](int64_t block, int64_t blocks,
                                       const Team& team) {

@@ -157,15 +157,15 @@ void Trsm(Triangle form, const void* triangle, int leading,
 // It lets a NaN pass, and spoils the triangle that it does not read.
 template <class T>
 int Potrf(cublasFillMode_t fill, const Columns<T>& a) {
-  EMULATOR_REQUIRE(fill == CUBLAS_FILL_MODE_UPPER);
+  EMULATOR_REQUIRE(fill == CUBLAS_FILL_MODE_LOWER);
   for (int j = 0; j < a.cols; ++j) {
-    for (int i = 0; i <= j; ++i) {
-      T rest = a(i, j);
-      for (int k = 0; k < i; ++k) rest -= Adjoined(a(k, i)) * a(k, j);
-      if (i == j && std::real(rest) <= 0) return j + 1;
-      a(j, i) = 77;
-      a(i, j) = i == j ? std::sqrt(std::real(rest)) : rest / std::real(a(i, i));
+    for (int k = 0; k < j; ++k) {
+      a(k, j) = 77;
+      for (int i = j; i < a.rows; ++i) a(i, j) -= a(i, k) * Adjoined(a(j, k));
     }
+    if (std::real(a(j, j)) <= 0) return j + 1;
+    const auto root = std::sqrt(std::real(a(j, j)));
+    for (int i = j; i < a.rows; ++i) a(i, j) = i == j ? root : a(i, j) / root;
   }
   return 0;
 }

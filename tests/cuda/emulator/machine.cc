@@ -2,6 +2,7 @@
 
 #include "doppio/tests/cuda/emulator/machine.h"
 
+#include <cuda.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,7 +18,9 @@
 
 using Work = std::vector<std::function<void()>>;
 
+struct CUctx_st {};
 struct CUstream_st {
+  int gpu;
   Work queued;
   std::optional<Work> captured;
 };
@@ -34,13 +38,34 @@ constexpr int64_t kCapacity = int64_t{2} << 30, kAddresses = int64_t{16} << 30;
 // Larger blocks lie in a second half that is never closed, which would be slow.
 constexpr int64_t kLargestClosed = 16 << 10;
 
-using Blocks = std::map<const char*, int64_t>;  // The size at each address.
+// The first is too old for the module.
+constexpr int kGpus = 3;
+
+struct Block {
+  int64_t bytes;
+  int gpu;  // That was current when it was allocated.
+};
+using Blocks = std::map<const char*, Block>;  // By address.
+
+CUctx_st contexts[kGpus];
+// A stack, with no destructor, since static nets end after a thread's objects.
+thread_local CUcontext current_contexts[8];
+thread_local int context_depth = 0;
+
+// The runtime would take the first GPU, if no context were current.
+int CurrentGpu() {
+  EMULATOR_REQUIRE(context_depth > 0);
+  return static_cast<int>(current_contexts[context_depth - 1] - contexts);
+}
 
 bool Holds(const Blocks& blocks, const void* data, int64_t bytes) {
   const auto* first = static_cast<const char*>(data);
   auto block = blocks.upper_bound(first);
-  if (block-- == blocks.begin()) return false;
-  return first + bytes <= block->first + block->second;
+  if (block == blocks.begin()) return false;
+  --block;
+  if (first + bytes > block->first + block->second.bytes) return false;
+  EMULATOR_REQUIRE(block->second.gpu == CurrentGpu());
+  return true;
 }
 
 struct Machine {
@@ -68,9 +93,11 @@ Machine& machine = *new Machine;
 thread_local bool capturing = false;
 
 CUstream_st& StreamOf(cudaStream_t stream) {
-  thread_local CUstream_st own;
+  thread_local CUstream_st own[kGpus] = {{0}, {1}, {2}};
   EMULATOR_REQUIRE(stream != nullptr && stream != cudaStreamLegacy);
-  return stream == cudaStreamPerThread ? own : *stream;
+  if (stream == cudaStreamPerThread) return own[CurrentGpu()];
+  EMULATOR_REQUIRE(stream->gpu == CurrentGpu());
+  return *stream;
 }
 
 void Append(cudaStream_t stream, std::function<void()> work) {
@@ -102,6 +129,8 @@ bool IsHostOnly(const void* address) {
   const auto number = reinterpret_cast<uintptr_t>(address);
   const auto page = static_cast<uintptr_t>(getpagesize());
   // Sizes and strides are seldom so large, and never addresses that are mapped.
+  // This refuses another GPU's memory.
+  if (Holds(machine.on_device, address, 0)) return false;
   return number >> 32 != 0 &&
          number - reinterpret_cast<uintptr_t>(machine.memory) >= kAddresses &&
          !Holds(machine.pinned, address, 1) &&
@@ -113,14 +142,48 @@ extern "C" {
 Controls* DoppioEmulatorControls() { return &machine.controls; }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = kGpus;
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int /*device*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int device) {
   *gpu = {.name = "an emulator on the host",
           .totalGlobalMem = kCapacity,
-          .major = 8};
+          .major = device == 0 ? 7 : 8};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(
+    const char* symbol, void** function, unsigned /*version*/,
+    unsigned long long /*flags*/, cudaDriverEntryPointQueryResult* /*status*/) {
+  const auto offer = [&](std::string_view name, auto* address) {
+    if (name == symbol) *function = reinterpret_cast<void*>(address);
+  };
+  offer(
+      "cuDeviceGet", +[](CUdevice* device, int ordinal) {
+        *device = ordinal;
+        return CUDA_SUCCESS;
+      });
+  offer(
+      "cuDevicePrimaryCtxRetain", +[](CUcontext* context, CUdevice device) {
+        *context = &contexts[device];
+        return CUDA_SUCCESS;
+      });
+  offer(
+      "cuCtxPushCurrent", +[](CUcontext context) {
+        const std::lock_guard lock(machine.mutex);
+        EMULATOR_REQUIRE(context_depth < std::ssize(current_contexts));
+        current_contexts[context_depth++] = context;
+        ++machine.controls.pushed_contexts;
+        return CUDA_SUCCESS;
+      });
+  offer(
+      "cuCtxPopCurrent", +[](CUcontext* context) {
+        const std::lock_guard lock(machine.mutex);
+        *context = current_contexts[--context_depth];
+        --machine.controls.pushed_contexts;
+        return CUDA_SUCCESS;
+      });
   return cudaSuccess;
 }
 
@@ -137,7 +200,8 @@ cudaError_t cudaMalloc(void** data, size_t size) {
       machine.memory + half * kAddresses / 2 + machine.reached[half];
   machine.reached[half] += RoundUp(bytes + 1, 256);
   EMULATOR_REQUIRE(machine.reached[half] <= kAddresses / 2);
-  machine.used += machine.on_device[block] = bytes;
+  machine.on_device[block] = {bytes, CurrentGpu()};
+  machine.used += bytes;
   ++machine.controls.allocations;
   // It starts as NaN, where that is quick.
   machine.Open(
@@ -150,7 +214,8 @@ cudaError_t cudaFree(void* data) {
   const std::lock_guard lock(machine.mutex);
   const auto block = machine.on_device.extract(static_cast<char*>(data));
   EMULATOR_REQUIRE(!capturing && block);
-  machine.used -= block.mapped();
+  EMULATOR_REQUIRE(block.mapped().gpu == CurrentGpu());
+  machine.used -= block.mapped().bytes;
   return cudaSuccess;
 }
 
@@ -158,15 +223,8 @@ cudaError_t cudaHostAlloc(void** data, size_t size, unsigned flags) {
   const std::lock_guard lock(machine.mutex);
   EMULATOR_REQUIRE(!capturing && (flags & cudaHostAllocMapped));
   *data = std::memset(new char[size], 0xff, size);
-  machine.pinned[static_cast<char*>(*data)] = static_cast<int64_t>(size);
-  return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void* data) {
-  const std::lock_guard lock(machine.mutex);
-  EMULATOR_REQUIRE(!capturing &&
-                   machine.pinned.erase(static_cast<char*>(data)));
-  delete[] static_cast<char*>(data);
+  machine.pinned[static_cast<char*>(*data)] = {static_cast<int64_t>(size),
+                                               CurrentGpu()};
   return cudaSuccess;
 }
 
@@ -179,6 +237,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size,
   EMULATOR_REQUIRE(from_device == IsOnDevice(from, 0) &&
                    to_device == IsOnDevice(to, 0));
   EMULATOR_REQUIRE(!IsCapturing(stream) || (from_device && to_device));
+  if (!from_device) machine.controls.uploaded_bytes += size;
   if (!to_device) machine.controls.downloaded_bytes += size;
   Append(stream, [=] { std::memcpy(to, from, size); });
   return cudaSuccess;
@@ -193,7 +252,7 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t size,
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream,
                                       unsigned /*flags*/) {
-  *stream = new CUstream_st;
+  *stream = new CUstream_st{CurrentGpu()};
   return cudaSuccess;
 }
 
@@ -222,6 +281,12 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = machine.controls.spoils_recordings ? nullptr
                                               : new CUgraph_st{std::move(work)};
   return *graph ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* /*nodes*/,
+                              size_t* count) {
+  *count = graph->work.size();
+  return cudaSuccess;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph,

@@ -1,4 +1,4 @@
-// Copies, casts, random numbers and reductions.
+// Casts and random numbers.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ELEMENTS_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ELEMENTS_H_
@@ -8,31 +8,8 @@
 #include "doppio/core/dtype.h"
 #include "doppio/core/random.h"
 #include "doppio/operators/kernels/cuda/bodies/portable.h"
-#include "doppio/operators/kernels/reduce.h"
 
 namespace doppio::kernels::cuda {
-
-// In the next two, T stands for any element type of its size.
-struct TwoWords {
-  uint64_t words[2];
-};
-
-template <class T>
-struct CopyElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    to[targets.Offset(i)] = from[sources.Offset(i)];
-  }
-  const T* from;
-  T* to;
-  Loops sources, targets;
-};
-
-template <class T>
-struct FillElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const { to[i] = value; }
-  T* to;
-  T value;
-};
 
 // One body for all pairs of types, which is bound by memory all the same.
 struct CastElement {
@@ -108,81 +85,6 @@ struct DrawElement {
   double a, b;
   T most;  // Rounding must not reach the upper bound.
   T* y;
-};
-
-// [outer, length, inner] becomes [outer, parts, inner]. Part p has the terms p,
-// p + parts, ..., so that neighbouring threads read neighbouring elements.
-template <class T>
-struct ReduceParts {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    using Limits = std::numeric_limits<T>;
-    constexpr bool kReal = std::is_floating_point_v<T>;
-    const T top = kReal ? Limits::infinity() : Limits::max();
-    const T bottom = kReal ? -Limits::infinity() : Limits::lowest();
-    const T* line = x + i / inner / parts * length * inner + i % inner;
-    T result = reducer == Reducer::kMax   ? bottom
-               : reducer == Reducer::kMin ? top
-                                          : 0;
-    for (int64_t k = i / inner % parts; k < length; k += parts)
-      result = Combine(result, line[k * inner]);
-    if constexpr (kReal) {
-      result /= divisor;
-      if (root) result = std::sqrt(result);
-    }
-    y[i] = result;
-  }
-
-  DOPPIO_PORTABLE T Combine(T result, T term) const {
-    if (reducer == Reducer::kMax) return Max(result, term);
-    if (reducer == Reducer::kMin) return Min(result, term);
-    if constexpr (std::is_integral_v<T>) {
-      return static_cast<T>(static_cast<uint64_t>(result) +
-                            static_cast<uint64_t>(term));
-    } else {
-      return result + (reducer == Reducer::kSumAbs       ? std::abs(term)
-                       : reducer == Reducer::kSumSquares ? term * term
-                                                         : term);
-    }
-  }
-
-  int64_t length, inner, parts;
-  Reducer reducer;
-  const T* x;
-  T* y;
-  T divisor;
-  bool root;
-};
-
-template <class T>
-struct FindExtreme {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const T* line = x + i / inner * length * inner + i % inner;
-    T best = line[0];
-    int64_t at = 0;
-    for (int64_t k = 1; k < length && best == best; ++k) {
-      const T next = line[k * inner];
-      if ((largest ? next > best : next < best) || next != next) {
-        best = next;
-        at = k;
-      }
-    }
-    positions[i] = at;
-  }
-  int64_t length, inner;
-  bool largest;
-  const T* x;
-  int64_t* positions;
-};
-
-template <class T>
-struct SpreadElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    x[i] = y[i / inner / length * inner + i % inner] / divisor;
-  }
-  int64_t length, inner;
-  const T* y;
-  T* x;
-  T divisor;
 };
 
 template <class T>

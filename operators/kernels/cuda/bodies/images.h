@@ -5,12 +5,25 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
 
 #include "doppio/operators/kernels/convolution.h"
-#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/cuda/bodies/indexing.h"
+#include "doppio/operators/kernels/cuda/bodies/team.h"
 
 namespace doppio::kernels::cuda {
 
 // A Window that the GPU can walk. Positions count through the whole batch.
 struct Sliding {
+  struct Axis {
+    explicit Axis(const WindowAxis& a)
+        : in(a.in),
+          out(a.out),
+          kernel(a.kernel),
+          stride(a.stride),
+          dilation(a.dilation),
+          pad(a.pad) {}
+    Divisor in, out, kernel, stride, dilation;
+    int64_t pad;
+  };
+
   explicit Sliding(const Window& window)
       : d(window.axes[0]),
         h(window.axes[1]),
@@ -21,11 +34,11 @@ struct Sliding {
   // The input that a tap of an output reads, or -1 for padding.
   DOPPIO_PORTABLE int64_t Source(int64_t output, int64_t tap) const {
     const int64_t x = Source(w, output % w.out, tap % w.kernel);
-    output /= w.out;
-    tap /= w.kernel;
+    output = output / w.out;
+    tap = tap / w.kernel;
     const int64_t y = Source(h, output % h.out, tap % h.kernel);
-    output /= h.out;
-    tap /= h.kernel;
+    output = output / h.out;
+    tap = tap / h.kernel;
     const int64_t z = Source(d, output % d.out, tap);
     if (x < 0 || y < 0 || z < 0) return -1;
     return ((output / d.out * d.in + z) * h.in + y) * w.in + x;
@@ -67,28 +80,28 @@ struct Sliding {
     });
   }
 
-  WindowAxis d, h, w;
-  int64_t channels, taps;
+  Axis d, h, w;
+  Divisor channels, taps;
 
  private:
   struct Range {
     int64_t begin, end;
   };
 
-  DOPPIO_PORTABLE static int64_t Source(const WindowAxis& a, int64_t o,
-                                        int64_t t) {
+  DOPPIO_PORTABLE static int64_t Source(const Axis& a, int64_t o, int64_t t) {
     const int64_t at = o * a.stride + t * a.dilation - a.pad;
     return at < a.in ? at : -1;
   }
-  DOPPIO_PORTABLE static Range Covered(const WindowAxis& a, int64_t o) {
+  DOPPIO_PORTABLE static Range Covered(const Axis& a, int64_t o) {
     const int64_t first = o * a.stride - a.pad;
-    return {Max<int64_t>(first, 0), Min(first + a.kernel, a.in)};
+    return {Max<int64_t>(first, 0), Min<int64_t>(first + a.kernel, a.in)};
   }
   template <class Visit>
-  DOPPIO_PORTABLE static void ForReaders(const WindowAxis& a, int64_t at,
+  DOPPIO_PORTABLE static void ForReaders(const Axis& a, int64_t at,
                                          const Visit& visit) {
     at += a.pad;
-    for (int64_t o = Min(at / a.stride, a.out - 1); at >= 0 && o >= 0; --o) {
+    if (at < 0) return;
+    for (int64_t o = Min(at / a.stride, a.out - 1); o >= 0; --o) {
       const int64_t reach = at - o * a.stride;
       if (reach > (a.kernel - 1) * a.dilation) return;
       if (reach % a.dilation == 0) visit(o, reach / a.dilation);
@@ -116,7 +129,7 @@ struct FinishElement {
     if (epilogue.residual) v += epilogue.residual[i];
     y[i] = Activate(epilogue.activation, v);
   }
-  int64_t channels, inner;
+  Divisor channels, inner;
   Epilogue<T> epilogue;
   const T* x;
   T* y;
@@ -148,8 +161,9 @@ struct PoolWindow {
     const int64_t output = i / s.channels, c = i % s.channels;
     T total = form == Pooling::kMax ? -std::numeric_limits<T>::infinity() : 0;
     const T share = form == Pooling::kAverage ? T{1} / s.CountInputs(output)
-                    : form == Pooling::kAverageWithPadding ? T{1} / s.taps
-                                                           : 1;
+                    : form == Pooling::kAverageWithPadding
+                        ? T{1} / int64_t{s.taps}
+                        : 1;
     s.ForInputs(output, [&](int64_t input) {
       const int64_t at = input * s.channels + c;
       if (form == Pooling::kMax) {
@@ -174,8 +188,8 @@ struct UnpoolElement {
     s.ForReaders(i / s.channels, [&](int64_t output, int64_t /*tap*/) {
       const int64_t at = output * s.channels + i % s.channels;
       if (form != Pooling::kAtMaxima) {
-        total += dy[at] /
-                 (form == Pooling::kAverage ? s.CountInputs(output) : s.taps);
+        total += dy[at] / (form == Pooling::kAverage ? s.CountInputs(output)
+                                                     : int64_t{s.taps});
       } else if (x[i] == y[at]) {
         total += dy[at];
       }
@@ -216,7 +230,8 @@ struct Filtering {
   }
 
   Sliding s;
-  int64_t filters, group_filters, group_channels, positions;
+  Divisor filters, group_filters, group_channels;
+  int64_t positions;
   bool taps_first;
 };
 
@@ -275,7 +290,7 @@ struct FilterGradientElement {
 template <class T>
 struct PatchElement {
   DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const int64_t columns = f.s.channels * f.s.taps, column = i % columns;
+    const int64_t column = i % columns;
     const int64_t group = column / f.s.taps / f.group_channels;
     y[i] = f.Pixel(x, f.s.Source(i / columns, f.TapOf(column)),
                    group * f.group_channels + f.ChannelOf(column));
@@ -283,6 +298,7 @@ struct PatchElement {
   Filtering f;
   const T* x;
   T* y;
+  Divisor columns = f.s.channels * f.s.taps;
 };
 
 }  // namespace doppio::kernels::cuda

@@ -4,7 +4,7 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_LU_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_LU_H_
 
-#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/cuda/bodies/team.h"
 #include "doppio/operators/kernels/lu_condition.h"
 
 namespace doppio::kernels::cuda {

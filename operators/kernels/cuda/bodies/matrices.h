@@ -5,7 +5,8 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_MATRICES_H_
 
 #include "doppio/operators/kernels/cuda/bodies/images.h"
-#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/cuda/bodies/indexing.h"
+#include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 
@@ -22,44 +23,24 @@ struct FinishProduct {
     c = v;
   }
   T* data;
-  int64_t rows, cols, row_stride, step;
+  Divisor rows, cols;
+  int64_t row_stride, step;
   T factor;
   const T *bias, *row_bias;
   Activation activation;
 };
 
-// The result has `rows` by `cols` elements. A null source is the identity.
-template <class T>
-struct Rearrange {
-  enum Form { kCopy, kTranspose, kAdjoint };
-
-  DOPPIO_PORTABLE void operator()(int64_t e) const {
-    const int64_t i = e / cols % rows, j = e % cols;
-    if (!from) {
-      to[e] = T(i == j ? 1 : 0);
-      return;
-    }
-    const T v = from[sources.Offset(e / cols / rows) * rows * cols +
-                     (form == kCopy ? i * cols + j : j * rows + i)];
-    to[e] = form == kAdjoint ? Conj(v) : v;
-  }
-  int64_t rows, cols;
-  Form form;
-  Loops sources;  // From a matrix of the result to one of the source.
-  const T* from;
-  T* to;
-};
-
+// Without `a` it is the band of a matrix of ones.
 template <class T>
 struct KeepBand {
   DOPPIO_PORTABLE void operator()(int64_t e) const {
     const int64_t i = e / cols % rows, j = e % cols;
     const bool kept =
         (lower < 0 || i - j <= lower) && (upper < 0 || j - i <= upper);
-    y[e] = !kept ? T(0) : real_diagonal && i == j ? T(RealPart(a[e])) : a[e];
+    y[e] = !kept ? T(0) : a ? a[e] : T(1);
   }
-  int64_t rows, cols, lower, upper;
-  bool real_diagonal;
+  Divisor rows, cols;
+  int64_t lower, upper;
   const T* a;
   T* y;
 };
@@ -68,10 +49,10 @@ template <class T>
 struct ReplaceDiagonal {
   DOPPIO_PORTABLE void operator()(int64_t e) const {
     const int64_t matrix = e / cols / rows, i = e / cols % rows, j = e % cols;
-    y[e] = i == j ? d[d_sources.Offset(matrix) * Min(rows, cols) + i]
+    y[e] = i == j ? d[d_sources.Offset(matrix) * Min<int64_t>(rows, cols) + i]
                   : a[(a_sources.Offset(matrix) * rows + i) * cols + j];
   }
-  int64_t rows, cols;
+  Divisor rows, cols;
   Loops a_sources, d_sources;
   const T *a, *d;
   T* y;
@@ -87,7 +68,7 @@ struct Mirror {
     a[e + (j - i) * (n - 1)] = Conj(v);
     a[e] = v;
   }
-  int64_t n;
+  Divisor n;
   Real<T> scale;
   T* a;
 };

@@ -4,13 +4,15 @@
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
 
 #include "doppio/operators/kernels/classification.h"
-#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/cuda/bodies/team.h"
 #include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
 
 template <class T>
 struct SoftmaxRow {
+  static constexpr int kMostThreads = 1024;
+
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t row) const {
     const T* from = x + row * columns;
     const T top = team.Reduce(
@@ -32,6 +34,8 @@ struct SoftmaxRow {
 
 template <class T>
 struct SoftmaxGradientRow {
+  static constexpr int kMostThreads = 1024;
+
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t row) const {
     const int64_t at = row * columns;
     const T sum = team.Sum<T>(columns, [&](int64_t j) {

@@ -4,7 +4,8 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_TRIANGLES_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_TRIANGLES_H_
 
-#include "doppio/operators/kernels/cuda/bodies/portable.h"
+#include "doppio/operators/kernels/cuda/bodies/indexing.h"
+#include "doppio/operators/kernels/cuda/bodies/team.h"
 #include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/kernels/stream.h"
 
@@ -25,10 +26,15 @@ struct FactorMatrix {
   using R = Real<T>;
 
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t matrix) const {
+    // Two calls, so that the compiler knows which memory each works in.
+    if (library_info) return Factor(team, matrix, l + matrix * n * n, n);
+    Factor(team, matrix, static_cast<T*>(team.shared), SharedStride(n));
+  }
+
+  DOPPIO_PORTABLE void Factor(const Team& team, int64_t matrix, T* m,
+                              int stride) const {
     const T* const from = a + matrix * n * n;
     T* const to = l + matrix * n * n;
-    T* const m = library_info ? to : static_cast<T*>(team.shared);
-    const int stride = library_info ? n : SharedStride(n);
     int minor = library_info ? Verdict(team, to, library_info[matrix])
                              : Attempt(team, from, 0, m, stride);
     R amount = 0;
@@ -41,7 +47,7 @@ struct FactorMatrix {
     if (minor != 0 || m != to) {
       const T nan = T(1) * std::numeric_limits<R>::quiet_NaN();
       team.ForEach(n * n, [&](int e) {
-        to[e] = minor != 0 ? nan : m[e / n * stride + e % n];
+        to[e] = minor != 0 ? nan : m[e / order * stride + e % order];
       });
     }
     team.ForEach(1, [&](int) {
@@ -71,29 +77,33 @@ struct FactorMatrix {
     return IsGoodPivot(mean) ? std::ldexp(1.0, std::ilogb(mean)) : 0;
   }
 
-  // Returns the order of the first minor that fails, or 0.
+  // Returns the order of the first minor that fails, or 0. A thread finds an
+  // entry of column k from the two rows before it, and at once takes its square
+  // from that row's pivot.
   DOPPIO_PORTABLE int Attempt(const Team& team, const T* from, R amount, T* m,
                               int stride) const {
     team.ForEach(n * n, [&](int e) {
-      const int i = e / n, j = e % n;
+      const int i = e / order, j = e % order;
       m[i * stride + j] = j > i    ? T(0)
                           : j == i ? T(RealPart(from[e]) + amount)
                                    : from[e];
     });
     for (int k = 0; k < n; ++k) {
-      const R pivot = RealPart(m[k * stride + k]);
+      T* const above = m + k * stride;
+      const R pivot = RealPart(above[k]);
       if (!IsGoodPivot(pivot)) return k + 1;
       const R root = std::sqrt(pivot);
       team.ForEach(n - k, [&](int i) {
-        T& entry = m[(k + i) * stride + k];
-        entry = i == 0 ? T(root) : entry / root;
-      });
-      const int rest = n - k - 1;
-      team.ForEach(rest * rest, [&](int e) {
-        const int i = k + 1 + e / rest, j = k + 1 + e % rest;
-        if (j > i) return;
-        T& entry = m[i * stride + j];
-        entry = entry - m[i * stride + k] * Conj(m[j * stride + k]);
+        if (i == 0) {
+          above[k] = root;
+          return;
+        }
+        T* const row = above + i * stride;
+        T rest = row[k];
+        DOPPIO_UNROLL
+        for (int j = 0; j < k; ++j) rest = rest - row[j] * Conj(above[j]);
+        const T entry = row[k] = rest / root;
+        row[k + i] = row[k + i] - entry * Conj(entry);
       });
     }
     return 0;
@@ -106,6 +116,7 @@ struct FactorMatrix {
   double jitter, max_jitter;
   int32_t* info;
   R* added;
+  Divisor order = n;
 };
 
 template <class T>
@@ -134,7 +145,7 @@ struct FactorGradient {
     T* const factor = static_cast<T*>(team.shared);
     T* const s = factor + n * stride;
     team.ForEach(n * n, [&](int e) {
-      const int i = e / n, j = e % n;
+      const int i = e / order, j = e % order;
       if (j > i) return;
       factor[i * stride + j] = l[start + e];
       s[i * stride + j] = dl       ? dl[start + e] * Real<T>{0.5}
@@ -144,6 +155,7 @@ struct FactorGradient {
     for (int j = n - 1; j >= 0; --j) {
       const auto solve = [&](int i) {
         T rest = s[i * stride + j];
+        DOPPIO_UNROLL
         for (int k = j + 1; k < n; ++k)
           rest = rest - s[i * stride + k] * factor[k * stride + j];
         const T entry = rest / factor[j * stride + j];
@@ -153,12 +165,14 @@ struct FactorGradient {
       team.ForEach(n - 1 - j, [&](int i) { solve(j + 1 + i); });
       team.ForEach(1, [&](int) { solve(j); });
     }
-    team.ForEach(n * n,
-                 [&](int e) { da[start + e] = s[e / n * stride + e % n]; });
+    team.ForEach(n * n, [&](int e) {
+      da[start + e] = s[e / order * stride + e % order];
+    });
   }
   int n;
   const T *l, *dl;
   T* da;
+  Divisor order = n;
 };
 
 // Here an item is one column of one system.
@@ -182,7 +196,7 @@ struct SubstituteColumn {
     }
   }
   int n;
-  int64_t m;
+  Divisor m;
   TriangleForm form;
   Loops a_sources, b_sources;
   const T *a, *b;

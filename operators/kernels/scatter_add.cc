@@ -1,14 +1,15 @@
 // Adds terms into the rows of a table, however often a row is named.
 
-#ifndef DOPPIO_OPERATORS_INDEX_SCATTER_ADD_H_
-#define DOPPIO_OPERATORS_INDEX_SCATTER_ADD_H_
-
 #include <algorithm>
 #include <cstdint>
 
+#include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/gather.h"
+#include "doppio/operators/kernels/launch.h"
 
-namespace doppio::indexing {
+namespace doppio::kernels {
+namespace {
 
 // One thread's part of an [extent, width] table: the rows [begin, end).
 template <class T>
@@ -18,7 +19,7 @@ struct TablePart {
 };
 
 // A float32 sum of more terms than this, in sequence, starts to drift.
-inline constexpr int64_t kMostTermsInSequence = 256;
+constexpr int64_t kMostTermsInSequence = 256;
 
 // Calls added(row) after each term that goes to the part.
 template <class T, class Added>
@@ -76,16 +77,56 @@ template <class T>
   }
 }
 
-// table[rows[i]] += terms[i], for the rows of the part.
+// Each thread owns a range of y's rows, so the order of a sum is fixed.
 template <class T>
-[[gnu::always_inline]] inline void ScatterAdd(const TablePart<T> part,
-                                              const int64_t* rows,
-                                              const T* terms, int64_t count) {
-  if (count > kMostTermsInSequence)
-    return AddInRounds(part, rows, terms, count);
-  AddInSequence(part, rows, terms, count, [](int64_t /*row*/) {});
+void AddToTable(const Context& ctx, const TableLookup& lookup,
+                const int64_t* rows, const T* values, const T* start, T* y) {
+  const int64_t extent = lookup.extent, count = lookup.count,
+                width = lookup.width;
+  const auto add = [&](int64_t begin, int64_t end) {
+    const int64_t at = begin * width, size = (end - begin) * width;
+    if (!start) std::fill_n(y + at, size, T());
+    if (start && start != y) std::copy_n(start + at, size, y + at);
+    for (int64_t slice = begin / extent; slice * extent < end; ++slice) {
+      const int64_t first = slice * extent;
+      const TablePart<T> part = {y + first * width, extent, width,
+                                 std::max<int64_t>(begin - first, 0),
+                                 std::min(end - first, extent)};
+      const int64_t* const own =
+          rows + (lookup.match_outer ? slice * count : 0);
+      const T* const terms = values + slice * count * width;
+      if (count > kMostTermsInSequence) {
+        AddInRounds(part, own, terms, count);
+      } else {
+        AddInSequence(part, own, terms, count, [](int64_t /*row*/) {});
+      }
+    }
+  };
+  const double terms_per_row =
+      static_cast<double>(count) / static_cast<double>(extent);
+  ParallelFor(ctx, lookup.outer * extent,
+              0.1 * static_cast<double>(width) *
+                  ((start == y ? 0 : 1) + 3 * terms_per_row),
+              add);
 }
 
-}  // namespace doppio::indexing
+}  // namespace
 
-#endif  // DOPPIO_OPERATORS_INDEX_SCATTER_ADD_H_
+void cpu::ScatterAdd(const Context& ctx, const TableLookup& lookup,
+                     const RowIndices& indices, DType type, const void* values,
+                     const void* start, void* y) {
+  const Launch launch(ctx);
+  const Scratch<int64_t> rows(indices.size);
+  CheckedRows(indices, lookup.extent, rows.data());
+  if (lookup.outer * lookup.extent * lookup.width == 0) return;
+  TableLookup parts = lookup;
+  if (IsComplex(type)) parts.width *= 2;
+  const auto add = [&]<class T>(T) {
+    AddToTable(ctx, parts, rows.data(), static_cast<const T*>(values),
+               static_cast<const T*>(start), static_cast<T*>(y));
+  };
+  if (type == DType::kFloat32 || type == DType::kComplex64) return add(0.0F);
+  add(0.0);
+}
+
+}  // namespace doppio::kernels
