@@ -126,6 +126,14 @@ TEST(Sizes, RowsThatManyIndicesName) {
   }
 }
 
+// The blocks end inside an image.
+TEST(Sizes, PatchesInSeveralBlocks) {
+  const Sample x = Any({2, 1, 150, 140}), w = Any({1, 1, 21, 21});
+  const Arguments args = {{"pads", {10, 9, 10, 11}}};
+  ExpectAgreement({DType::kFloat32}, {{"Conv", {x, w}, args},
+                                      {"ConvGradient", {x, w, x}, args, 3}});
+}
+
 TEST(Sizes, SmallMatricesForEverySizeOfTeam) {
   for (const int64_t n : {1, 2, 3, 7, 16, 17, 33, 110}) {
     const Shape shape = {n < 100 ? 70 : 2, n, n};

@@ -6,6 +6,7 @@
 #include "doppio/operators/kernels/channels.h"
 #include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/cuda/cudnn_convolution.h"
+#include "doppio/operators/kernels/cuda/patch_convolution.h"
 #include "doppio/operators/kernels/matrix_parts.h"
 #include "doppio/operators/kernels/pool.h"
 
@@ -46,9 +47,10 @@ class Images final : public ChannelKernels<T>,
     const bool aside = epilogue.residual == y;
     const DeviceScratch<T> own(&queue_, aside ? size : 0);
     T* const sums = aside ? own.data() : y;
-    if (!ByCudnn(CudnnConvolve, conv, x, w, sums)) {
-      FallBack(conv);
-      queue_.ForEach(size, ConvolveElement<T>{Filtering(conv), x, w, sums});
+    if (IsEmpty(conv)) {
+      queue_.Zero(sums, size * sizeof(T));
+    } else if (!ByCudnn(CudnnConvolve, conv, x, w, sums)) {
+      FallBack(conv).Convolve(x, w, sums);
     }
     if (epilogue.scale || epilogue.bias || epilogue.residual ||
         epilogue.activation != Activation::kNone) {
@@ -58,15 +60,16 @@ class Images final : public ChannelKernels<T>,
 
   void InputGradient(const Convolution& conv, const T* dy, const T* w,
                      T* dx) override {
-    if (ByCudnn(CudnnInputGradient, conv, dy, w, dx)) return;
-    FallBack(conv);
-    queue_.ForEach(InputSize(conv.window),
-                   InputGradientElement<T>{Filtering(conv), dy, w, dx});
+    if (IsEmpty(conv))
+      return queue_.Zero(dx, InputSize(conv.window) * sizeof(T));
+    if (!ByCudnn(CudnnInputGradient, conv, dy, w, dx))
+      FallBack(conv).InputGradient(dy, w, dx);
   }
 
   void FilterGradient(const Convolution& conv, const T* x, const T* dy,
                       T* dw) override {
     const int64_t size = conv.filters * conv.depth();
+    if (IsEmpty(conv)) return queue_.Zero(dw, size * sizeof(T));
     if constexpr (kHasCudnn) {
       if (SuitsCudnn(conv)) {
         const DeviceScratch<T> swapped(&queue_, conv.taps_first ? 0 : size);
@@ -78,14 +81,12 @@ class Images final : public ChannelKernels<T>,
         }
       }
     }
-    FallBack(conv);
-    queue_.ForTeams(size, conv.positions(),
-                    FilterGradientElement<T>{Filtering(conv), x, dy, dw});
+    FallBack(conv).FilterGradient(x, dy, dw);
   }
 
   void ImagePatches(const Convolution& conv, const T* x, T* y) override {
     queue_.ForEach(conv.positions() * conv.window.taps() * conv.window.channels,
-                   PatchElement<T>{Filtering(conv), x, y});
+                   PatchElement<T>{Filtering(conv), 0, x, y});
   }
 
   void MaxPool(const Window& window, const T* x, T* y) override {
@@ -132,12 +133,17 @@ class Images final : public ChannelKernels<T>,
                    PoolWindow<T>{Sliding(window), form, x, y, v, result});
   }
 
-  void FallBack(const Convolution& conv) {
-    if (conv.multiply_adds() == 0) return;
+  // An image may be empty but for its padding.
+  static bool IsEmpty(const Convolution& conv) {
+    return conv.multiply_adds() == 0 || conv.window.inputs() == 0;
+  }
+
+  PatchConvolution<T> FallBack(const Convolution& conv) {
     queue_.ReportFallback(!kHasCudnn ? "cuDNN is used only for float32"
                           : !SuitsCudnn(conv)
                               ? "cuDNN cannot take this padding or size"
                               : "cuDNN has no deterministic algorithm for it");
+    return {queue_, conv};
   }
 
   // For the two passes that read W.

@@ -329,7 +329,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   EMULATOR_REQUIRE(wide ? compute == CUBLAS_COMPUTE_64F
                         : compute == CUBLAS_COMPUTE_32F || tf32);
   EMULATOR_REQUIRE(count > 0 && count <= kMostBatch);
-  EMULATOR_REQUIRE(count == 1 || c_step >= int64_t{m} * n);
+  // The results follow one another, or lie side by side.
+  EMULATOR_REQUIRE(count == 1 || c_step >= int64_t{ldc} * (n - 1) + m ||
+                   (c_step >= m && (count - 1) * c_step + m <= ldc));
   TheControls().tf32_calls += tf32;
   const auto gemm = type == CUDA_R_32F   ? Gemm<float>
                     : type == CUDA_R_64F ? Gemm<double>

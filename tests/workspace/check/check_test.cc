@@ -459,19 +459,19 @@ TEST_F(Checker, ChecksANetThatFeedsAHermitianOperand) {
 TEST(TestDevice, GetsCopiesWhereValuesCross) {
   Workspace workspace;
   workspace.Feed("X", Tensor::Of<float>({2, 2}, {1, 2, 3, 4}));
-  workspace.Feed("I", Tensor::Of<int32_t>({2}, {1, 0}));
-  // Transpose runs on any device, and Gather on the host alone.
+  workspace.Feed("lengths", Tensor::Of<int32_t>({2}, {0, 2}));
+  // Transpose runs on any device, and SumSegments on the host alone.
   Net net(workspace,
           MakeNet({MakeOperator("Transpose", {"X"}, {"A"}),
-                   MakeOperator("Gather", {"A", "I"}, {"B"}),
+                   MakeOperator("SumSegments", {"A", "lengths"}, {"B"}),
                    MakeOperator("Transpose", {"B"}, {"Y"})}),
           {.outputs = {"Y"}, .device = &TestDevice()});
   std::vector<std::string> steps;
   for (const StepProfile& step : net.Profile()) steps.push_back(step.type);
-  EXPECT_THAT(steps, testing::ElementsAre("Copy", "Transpose", "Copy", "Gather",
-                                          "Copy", "Transpose"));
+  EXPECT_THAT(steps, testing::ElementsAre("Copy", "Transpose", "Copy",
+                                          "SumSegments", "Copy", "Transpose"));
   EXPECT_EQ(&workspace.Get("Y").memory(), &TestDevice().memory());
-  EXPECT_EQ(workspace.Fetch("Y"), Tensor::Of<float>({2, 2}, {2, 1, 4, 3}));
+  EXPECT_EQ(workspace.Fetch("Y"), Tensor::Of<float>({2, 2}, {0, 3, 0, 7}));
 }
 
 TEST(TestDevice, GivesAForkedChildItsOwnCopy) {

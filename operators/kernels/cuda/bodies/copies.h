@@ -20,16 +20,22 @@ enum class CopyForm {
 // Each stride is given for the source and then for the target.
 template <class T>
 struct MatrixCopy {
+  // Zero outside the matrix. It does not wait for the element, so a thread can
+  // have several in flight.
   DOPPIO_PORTABLE T Read(const T* matrix, int64_t i, int64_t j) const {
-    if (form == CopyForm::kLowerFactor && j > i) return T(0);
-    if (form == CopyForm::kUpperFactor && j < i) return T(0);
-    const T x = matrix[i * row_strides[0] + j * column_strides[0]];
-    if (form == CopyForm::kPlain) return x;
-    if (form == CopyForm::kConjugate) return Conj(x);
-    return i == j ? T(RealPart(x)) : x;
+    const bool is_read = i < rows && j < cols &&
+                         (form != CopyForm::kLowerFactor || j <= i) &&
+                         (form != CopyForm::kUpperFactor || j >= i);
+    return is_read ? matrix[i * row_strides[0] + j * column_strides[0]] : T(0);
   }
   DOPPIO_PORTABLE void Write(T* matrix, int64_t i, int64_t j, T x) const {
-    matrix[i * row_strides[1] + j * column_strides[1]] = x;
+    if (form == CopyForm::kConjugate) {
+      x = Conj(x);
+    } else if (form != CopyForm::kPlain && i == j) {
+      x = RealPart(x);
+    }
+    if (i < rows && j < cols)
+      matrix[i * row_strides[1] + j * column_strides[1]] = x;
   }
 
   const T* from;
@@ -60,8 +66,9 @@ struct TransposeTile {
   static constexpr int kSide = 32;
   static constexpr int kStride = kSide + 1;  // So a column lies in all banks.
   static constexpr int kSharedBytes = kSide * kStride * sizeof(T);
-  // Each thread has kSide * kSide / kThreads loads in flight.
   static constexpr int kThreads = 128;
+  // A thread takes kEach elements, kApart lines apart.
+  static constexpr int kApart = kThreads / kSide, kEach = kSide / kApart;
 
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t item) const {
     const int64_t matrix = item / tiles_across / tiles_down;
@@ -70,20 +77,23 @@ struct TransposeTile {
     const T* const from = c.from + c.sources.Offset(matrix);
     T* const to = c.to + c.targets.Offset(matrix);
     T* const tile = static_cast<T*>(team.shared);
-    const auto for_elements = [&](const auto& visit) {
-      team.ForEach(kThreads, [&](int thread) {
-        DOPPIO_UNROLL
-        for (int k = 0; k < kSide; k += kThreads / kSide)
-          visit(k + thread / kSide, thread % kSide);
-      });
-    };
-    for_elements([&](int j, int i) {
-      if (top + i < c.rows && left + j < c.cols)
-        tile[i * kStride + j] = c.Read(from, top + i, left + j);
+    team.ForEach(kThreads, [&](int thread) {
+      const int i = thread % kSide, j = thread / kSide;
+      T own[kEach];
+      DOPPIO_UNROLL
+      for (int k = 0; k < kEach; ++k)
+        own[k] = c.Read(from, top + i, left + j + k * kApart);
+      DOPPIO_UNROLL
+      for (int k = 0; k < kEach; ++k)
+        tile[i * kStride + j + k * kApart] = own[k];
     });
-    for_elements([&](int i, int j) {
-      if (top + i < c.rows && left + j < c.cols)
+    team.ForEach(kThreads, [&](int thread) {
+      const int j = thread % kSide;
+      DOPPIO_UNROLL
+      for (int k = 0; k < kEach; ++k) {
+        const int i = thread / kSide + k * kApart;
         c.Write(to, top + i, left + j, tile[i * kStride + j]);
+      }
     });
   }
   MatrixCopy<T> c;

@@ -1,4 +1,4 @@
-// Pooling, and the convolutions that cuDNN does not take. Each item gathers
+// Pooling, and the patches that a convolution sees. Each item gathers
 // what it needs, so that nothing is atomic and the order of every sum is fixed.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_IMAGES_H_
@@ -6,7 +6,6 @@
 
 #include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/cuda/bodies/indexing.h"
-#include "doppio/operators/kernels/cuda/bodies/team.h"
 
 namespace doppio::kernels::cuda {
 
@@ -202,103 +201,67 @@ struct UnpoolElement {
   T* dx;
 };
 
-// A Convolution that the GPU can walk.
+// The patches of a Convolution: a row for each output position, with columns in
+// the order of a filter's weights, for each group in turn.
 struct Filtering {
   explicit Filtering(const Convolution& conv)
       : s(conv.window),
-        filters(conv.filters),
-        group_filters(conv.group_filters()),
         group_channels(conv.group_channels()),
-        positions(conv.positions()),
+        columns(conv.window.channels * conv.window.taps()),
         taps_first(conv.taps_first) {}
 
-  // Within W, for a channel counted within its group.
-  DOPPIO_PORTABLE int64_t Weight(int64_t filter, int64_t tap, int64_t c) const {
-    return taps_first ? (filter * s.taps + tap) * group_channels + c
-                      : (filter * group_channels + c) * s.taps + tap;
+  DOPPIO_PORTABLE int64_t Column(int64_t channel, int64_t tap) const {
+    if (!taps_first) return channel * s.taps + tap;
+    return (channel / group_channels * s.taps + tap) * group_channels +
+           channel % group_channels;
   }
   // The other way round.
-  DOPPIO_PORTABLE int64_t TapOf(int64_t weight) const {
-    return (taps_first ? weight / group_channels : weight) % s.taps;
+  DOPPIO_PORTABLE int64_t TapOf(int64_t column) const {
+    return (taps_first ? column / group_channels : column) % s.taps;
   }
-  DOPPIO_PORTABLE int64_t ChannelOf(int64_t weight) const {
-    return (taps_first ? weight : weight / s.taps) % group_channels;
-  }
-  template <class T>
-  DOPPIO_PORTABLE T Pixel(const T* x, int64_t source, int64_t channel) const {
-    return source < 0 ? 0 : x[source * s.channels + channel];
+  DOPPIO_PORTABLE int64_t ChannelOf(int64_t column) const {
+    if (!taps_first) return column / s.taps;
+    return column / s.taps / group_channels * group_channels +
+           column % group_channels;
   }
 
   Sliding s;
-  Divisor filters, group_filters, group_channels;
-  int64_t positions;
+  Divisor group_channels, columns;
   bool taps_first;
 };
 
-template <class T>
-struct ConvolveElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const int64_t filter = i % f.filters;
-    const int64_t first = filter / f.group_filters * f.group_channels;
-    T sum = 0;
-    for (int64_t tap = 0; f.group_channels > 0 && tap < f.s.taps; ++tap) {
-      const int64_t source = f.s.Source(i / f.filters, tap);
-      for (int64_t c = 0; c < f.group_channels; ++c)
-        sum += f.Pixel(x, source, first + c) * w[f.Weight(filter, tap, c)];
-    }
-    y[i] = sum;
-  }
-  Filtering f;
-  const T *x, *w;
-  T* y;
-};
-
-template <class T>
-struct InputGradientElement {
-  DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const int64_t channel = i % f.s.channels, c = channel % f.group_channels;
-    const int64_t first = channel / f.group_channels * f.group_filters;
-    T sum = 0;
-    f.s.ForReaders(i / f.s.channels, [&](int64_t output, int64_t tap) {
-      for (int64_t m = first; m < first + f.group_filters; ++m)
-        sum += dy[output * f.filters + m] * w[f.Weight(m, tap, c)];
-    });
-    dx[i] = sum;
-  }
-  Filtering f;
-  const T *dy, *w;
-  T* dx;
-};
-
-template <class T>
-struct FilterGradientElement {
-  DOPPIO_PORTABLE void operator()(const Team& team, int64_t i) const {
-    const int64_t filter = i / f.group_channels / f.s.taps, tap = f.TapOf(i);
-    const int64_t channel =
-        filter / f.group_filters * f.group_channels + f.ChannelOf(i);
-    const T sum = team.Sum<T>(f.positions, [&](int64_t output) {
-      return f.Pixel(x, f.s.Source(output, tap), channel) *
-             dy[output * f.filters + filter];
-    });
-    team.ForEach(1, [&](int) { dw[i] = sum; });
-  }
-  Filtering f;
-  const T *x, *dy;
-  T* dw;
-};
-
+// An item is an element of the patches, which begin at the output `first`.
 template <class T>
 struct PatchElement {
   DOPPIO_PORTABLE void operator()(int64_t i) const {
-    const int64_t column = i % columns;
-    const int64_t group = column / f.s.taps / f.group_channels;
-    y[i] = f.Pixel(x, f.s.Source(i / columns, f.TapOf(column)),
-                   group * f.group_channels + f.ChannelOf(column));
+    const int64_t column = i % f.columns,
+                  source = f.s.Source(first + i / f.columns, f.TapOf(column));
+    patches[i] =
+        source < 0 ? 0 : x[source * f.s.channels + f.ChannelOf(column)];
   }
   Filtering f;
+  int64_t first;
   const T* x;
-  T* y;
-  Divisor columns = f.s.channels * f.s.taps;
+  T* patches;
+};
+
+// Adds the adjoint of that to x. An item is an element of x, from `begin` on.
+template <class T>
+struct AddPatches {
+  DOPPIO_PORTABLE void operator()(int64_t item) const {
+    const int64_t i = begin + item;
+    T sum = x[i];
+    f.s.ForReaders(i / f.s.channels, [&](int64_t output, int64_t tap) {
+      const int64_t row = output - first;
+      if (row >= 0 && row < rows)
+        sum += patches[row * f.columns + f.Column(i % f.s.channels, tap)];
+    });
+    x[i] = sum;
+  }
+  Filtering f;
+  int64_t first, rows, begin;
+  const T* patches;
+  T* x;
 };
 
 }  // namespace doppio::kernels::cuda

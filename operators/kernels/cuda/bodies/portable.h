@@ -19,7 +19,7 @@
 #define DOPPIO_PORTABLE
 #endif
 
-// Unrolling lets a thread have several loads in flight.
+// Unrolling keeps a small array in registers, and lets loads overlap.
 #ifdef __CUDA_ARCH__
 #define DOPPIO_UNROLL _Pragma("unroll 8")
 #else

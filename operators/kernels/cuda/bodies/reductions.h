@@ -15,6 +15,7 @@ namespace doppio::kernels::cuda {
 // elements. The results are [outer, parts, inner].
 struct ColumnTiles {
   static constexpr int kMostSlots = 1024;
+  static constexpr int kLoads = 4;  // That a thread has in flight.
 
   // A slot's value begins as `start`, and becomes add(value, element, row).
   // Calls store(place of a result, the combination of its slots).
@@ -32,10 +33,20 @@ struct ColumnTiles {
     team.ForEach(columns * depth, [&](int slot) {
       const int column = slot % width;
       Slot value = start;
-      if (left + column < inner) {
+      const int64_t end = left + column < inner ? last : 0;
+      for (int64_t row = first + slot / width; row < end;
+           row += kLoads * depth) {
+        T next[kLoads];
         DOPPIO_UNROLL
-        for (int64_t row = first + slot / width; row < last; row += depth)
-          value = add(value, corner[row * inner + column], row);
+        for (int k = 0; k < kLoads; ++k) {
+          const int64_t at = row + k * depth;
+          next[k] = at < end ? corner[at * inner + column] : T(0);
+        }
+        DOPPIO_UNROLL
+        for (int k = 0; k < kLoads; ++k) {
+          if (row + k * depth < end)
+            value = add(value, next[k], row + k * depth);
+        }
       }
       slots[slot] = value;
     });
