@@ -69,8 +69,11 @@ void Preparation::Run(void* op) {
   Shapes shapes(*this);
   kind->prepare(op, shapes);
   // An index may be out of range.
-  may_fail |= overload && in_place.empty() &&
-              std::ranges::count(overload->signature.inputs, kIndexTypes) > 0;
+  const bool takes_indices =
+      overload &&
+      std::ranges::count(overload->signature.inputs, kIndexTypes) > 0;
+  may_fail |= takes_indices && in_place.empty();
+  checks_data = may_fail || takes_indices;
 }
 
 }  // namespace doppio::internal

@@ -64,6 +64,7 @@ struct Preparation {
   std::optional<std::pair<int, int>> appends;  // Likewise.
   std::vector<Derivation> derivations;
   bool may_fail = false;
+  bool checks_data = false;  // As in PreparedOperator.
   bool stays_on_host = false;
   double multiply_adds = 0;
 };

@@ -38,6 +38,8 @@ class ConvolutionKernels;
 template <class T>
 class PoolKernels;
 template <class T>
+class SequenceKernels;
+template <class T>
 class SparseUpdateKernels;
 template <class T>
 class StatisticsKernels;
@@ -85,9 +87,6 @@ class Stream {
   virtual void* PushScratch(int64_t bytes) = 0;
   virtual void PopScratch() = 0;
 
-  // For a step that must be queued anew in each run.
-  virtual void ForbidRecording() = 0;
-
   // The rest is the executor's side.
 
   // Kernels and Transfer may be called only within `enqueue`.
@@ -134,6 +133,7 @@ class Stream {
                     Real<ClassificationKernels>,
                     Real<ConvolutionKernels>,
                     Real<PoolKernels>,
+                    Real<SequenceKernels>,
                     Real<SparseUpdateKernels>,
                     Real<StatisticsKernels>,
                     RealAndComplex<CholeskyKernels>,

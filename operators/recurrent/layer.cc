@@ -1,5 +1,7 @@
 #include "doppio/operators/recurrent/layer.h"
 
+#include "doppio/operators/kernels/sequence_mask.h"
+
 namespace doppio::recurrent {
 namespace {
 
@@ -102,10 +104,8 @@ CheckedLengths::CheckedLengths(Indices lengths, int64_t steps)
     : given_(lengths.present()), values_(given_ ? lengths.size() : 0) {
   for (int64_t i = 0; given_ && i < lengths.size(); ++i) {
     values_[i] = lengths[i];
-    DOPPIO_ENFORCE(values_[i] >= 0 && values_[i] <= steps,
-                   ErrorCode::kOutOfRange,
-                   "lengths[{}] is {}, but must be from 0 to X's {} steps", i,
-                   values_[i], steps);
+    if (values_[i] < 0 || values_[i] > steps)
+      kernels::FailOnLength(values_[i], i, steps);
   }
 }
 

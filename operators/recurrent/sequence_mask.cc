@@ -1,4 +1,6 @@
-#include "doppio/operators/recurrent/layer.h"
+#include "doppio/operators/kernels/sequence_mask.h"
+
+#include "doppio/core/operator.h"
 
 namespace doppio::recurrent {
 namespace {
@@ -12,7 +14,8 @@ struct SequenceMask {
                kShapeOnly)
         .Input("lengths", "[batch], each in [0, steps]. By default all steps.",
                kOptional | kNoGradient)
-        .Output("mask", "[steps, batch, 1]", kNoGradient);
+        .Output("mask", "[steps, batch, 1]", kNoGradient)
+        .OnDevice();
   }
 
   void Prepare(Shapes& s) {
@@ -22,12 +25,10 @@ struct SequenceMask {
   }
 
   template <class T>
-  void Run(In<T> x, Indices lengths, Out<T> mask) const {
-    const CheckedLengths checked(lengths, x.dim(0));
-    const int64_t batch = x.dim(1);
-    for (int64_t e = 0; e < mask.size(); ++e) {
-      mask[e] = !checked.data() || e / batch < checked.data()[e % batch];
-    }
+  void Run(const Context& ctx, In<T> x, Indices lengths, Out<T> mask) const {
+    const bool wide = lengths.present() && lengths.dtype() == DType::kInt64;
+    kernels::MaskSteps(ctx, {lengths.raw(), wide, x.dim(0), x.dim(1)},
+                       mask.data());
   }
 
   void Reference(In<double> x, Indices lengths, Result<double> mask) const {

@@ -192,6 +192,20 @@ TEST_F(Loops, BadDataNamesTheFirstStepThatMeetsIt) {
   }
 }
 
+TEST_F(Loops, ARecurrentLayerWithLengthsStaysOnTheDevice) {
+  const std::vector<std::string> names = {"x", "w", "r", "lengths"};
+  const std::vector<Tensor> data = Draw(
+      {Any({5, 3, 2}), Any({1, 6, 2}), Any({1, 6, 2}), Integers({3}, 0, 6)},
+      DType::kFloat32);
+  for (size_t i = 0; i < names.size(); ++i) w_.Feed(names[i], data[i]);
+  const NetDef def =
+      MakeNet({MakeOperator("GRU", {"x", "w", "r", "", "lengths"}, {"y"})});
+  Net net(w_, def, {.device = &Cuda()});
+  EXPECT_THAT(Steps(net), testing::Each(testing::EndsWith(" cuda")));
+  EXPECT_THAT(Summarize(def, w_, {}, &Cuda()).layers[0].devices,
+              ElementsAre("cuda"));
+}
+
 TEST_F(Loops, ABodyThatNeedsTheCpuRunsThereWhole) {
   NetDef def = ParseNet(kLookUpInALoop);
   *def.mutable_op(0)->mutable_arg(1)->mutable_n()->add_op() =
@@ -273,6 +287,27 @@ TEST(State, ABadIndexIntoItStopsTheRunThere) {
   }
 }
 
+// Print cuts the net in two, so the second stage writes state that it does not
+// read.
+TEST(State, ABadIndexLeavesThatOfAnEarlierStage) {
+  for (const Device* device : {&CpuDevice(), &Cuda()}) {
+    for (
+        const char* writer :
+        {R"(op { type: "SparseToDense" input: ["rows", "t", "t", "t"] output: "s" })",
+         R"(op { type: "SparseAdagrad" input: ["t", "t", "rows", "t", "rate"] output: ["s", "m"] })"}) {
+      Workspace w;
+      w.Feed("s", Tensor::Of<float>({2}, {1, 2}).To(device->memory()));
+      w.Feed("rows", Tensor::Of<int32_t>({2}, {0, 2}));
+      w.Feed("rate", Tensor::Scalar(-1.0F));
+      const std::string first = R"(op { type: "Sqr" input: "s" output: "t" }
+                                   op { type: "Print" input: "rate" })";
+      EXPECT_THROW(w.Run(ParseNet(first + writer), {.device = device}), Error);
+      EXPECT_THAT(w.Fetch("s").ToVector<float>(), ElementsAre(1, 2))
+          << device->name << writer;
+    }
+  }
+}
+
 TEST(Varying, RandomNumbersAndHostValuesAreNotFrozen) {
   const NetDef def = ParseNet(R"(
     op { type: "Sqr" input: "x" output: "a" }
@@ -340,6 +375,25 @@ TEST_F(Emulated, AWarmNetQueuesOnlyRecordings) {
   EXPECT_EQ(emulated->calls, 0);
   EXPECT_EQ(emulated->replays, 2);
   EXPECT_EQ(emulated->waits, 2);
+}
+
+TEST_F(Emulated, NestedLoopsOfTooManyCallsAreNotRecorded) {
+  for (const auto& [steps, replays] : {std::pair(10, 1), {230, 0}}) {
+    Workspace w;
+    w.Feed("h", Tensor::Scalar(0.0F));
+    w.Feed("x", Tensor::Zeros(DType::kFloat32, {steps, steps}));
+    Net net(w, ParseNet(R"(
+      op { type: "Scan" input: ["h", "x"] output: "y" arg { name: "num_carried" i: 1 }
+           arg { name: "body" n { external_input: ["h", "row"] external_output: "h"
+        op { type: "Scan" input: ["h", "row"] output: "h" arg { name: "num_carried" i: 1 }
+             arg { name: "body" n { external_input: ["h", "e"] external_output: "h"
+          op { type: "Add" input: ["h", "e"] output: "h" } } } } } } })"),
+            {.device = &Cuda()});
+    *emulated = {};
+    net.Run();
+    net.Run();
+    EXPECT_EQ(emulated->replays, replays);
+  }
 }
 
 TEST_F(Emulated, RunsOnIfRecordingFails) {

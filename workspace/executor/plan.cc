@@ -221,6 +221,7 @@ class Layout {
       plan_.operands[first_output + i] = {&type, buffer_of_[outputs[i].id]};
     }
     if (op.may_fail) last_fallible_ = now();
+    checks_data_ |= op.checks_data;
     plan_.steps.push_back({&inference_.graph().nodes[n], &op, op.context,
                            first_input, first_output, node.num_inputs,
                            node.num_outputs});
@@ -286,7 +287,7 @@ class Layout {
     const int state = output.replaces;
     Use& use = uses_[result.buffer];
     result.extends = ExtendedInput(result.buffer);
-    if (state < 0 && (!output.is_state || last_fallible_ < 0)) {
+    if (state < 0 && (!output.is_state || !checks_data_)) {
       plan_.buffers[result.buffer].kind = Kind::kResult;
     } else if (state >= 0 && state == result.extends) {
       // The old elements stay, so later steps may still read them, or fail.
@@ -357,6 +358,7 @@ class Layout {
   std::vector<int> buffer_of_, result_of_;  // By value.
   std::vector<Use> uses_;                   // By buffer.
   int last_fallible_ = -1;
+  bool checks_data_ = false;
 };
 
 }  // namespace

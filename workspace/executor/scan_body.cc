@@ -159,10 +159,6 @@ class ScanBody::Program {
     const Scratch<TensorView> views(std::ssize(views_));
     const Scratch<char*> bases(ResultBase(0) + std::ssize(results_));
     char* const memory = scratch.data();
-    // A recording takes some KB for each kernel.
-    constexpr int64_t kMostRecordedCalls = 50'000;
-    if (ctx.stream && num_steps_ * std::ssize(calls_) > kMostRecordedCalls)
-      ctx.stream->ForbidRecording();
     Begin(ctx, inputs, memory, bases.data(), views.data());
     for (int64_t t = 0; t < num_steps_; ++t) {
       const int64_t row = flow_.reverse ? num_steps_ - 1 - t : t;
@@ -490,7 +486,7 @@ void ScanBody::Prepare(Shapes& s) {
   for (const Plan::Step& step : plan->steps) {
     if (!step.op) continue;
     multiply_adds += step.op->multiply_adds;
-    if (step.op->may_fail) s.MayFail();
+    if (step.op->checks_data) s.MayFail();
   }
   s.SetMultiplyAdds(multiply_adds * static_cast<double>(num_steps));
   if (s.will_run())

@@ -241,7 +241,8 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
                                .context = call_.context,
                                .multiply_adds = call_.multiply_adds,
                                .needs_run = op.has_effects,
-                               .may_fail = call_.may_fail};
+                               .may_fail = call_.may_fail,
+                               .checks_data = call_.checks_data};
   outputs_.assign(op.wanted.size(), {});
   for (size_t i = 0; i < op.wanted.size(); ++i) {
     internal::Preparation::Output& output = call_.outputs[i];

@@ -119,6 +119,8 @@ struct PreparedOperator {
   std::vector<internal::Derivation> derivations;
   double multiply_adds = 0;
   bool needs_run = false, may_fail = false;
+  // It may fail, or it works in place and checks its indices before it writes.
+  bool checks_data = false;
   // Whether its results take so much more room than its inputs that they are
   // better made in each run than kept.
   bool expands = false;

@@ -8,8 +8,9 @@ namespace {
 // The module does not link to the driver, so it builds on a machine with none.
 template <class Function>
 Function* DriverFunction(const char* name) {
+  constexpr unsigned kOldestDriver = 13000;  // It refuses a later version.
   void* address = nullptr;
-  DOPPIO_CALL(cudaGetDriverEntryPointByVersion, name, &address, CUDA_VERSION,
+  DOPPIO_CALL(cudaGetDriverEntryPointByVersion, name, &address, kOldestDriver,
               cudaEnableDefault, nullptr);
   DOPPIO_ENFORCE(address, "CUDA: the driver has no {}", name);
   return reinterpret_cast<Function*>(address);

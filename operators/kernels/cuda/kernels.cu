@@ -44,6 +44,7 @@ cudaError_t LaunchBody(cudaStream_t stream, const Geometry& geometry,
 cudaError_t SortKeys(cudaStream_t stream, void* workspace,
                      size_t& workspace_bytes, const uint64_t* keys,
                      uint64_t* sorted, int count, int bits) {
+  cudaGetLastError();  // CUB would take other code's error for its own.
   return cub::DeviceRadixSort::SortKeys(workspace, workspace_bytes, keys,
                                         sorted, count, 0, bits, stream);
 }

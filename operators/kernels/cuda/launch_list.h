@@ -50,6 +50,7 @@ DOPPIO_REALS(SoftmaxGradientRow)
 DOPPIO_REALS(PickLabel)
 DOPPIO_REALS(PlaceAtLabel)
 DOPPIO_REALS(MarkHit)
+DOPPIO_REALS(MaskStep)
 DOPPIO_REALS(CheckFinite)
 DOPPIO_REALS(DropElement)
 

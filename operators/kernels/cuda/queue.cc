@@ -86,6 +86,7 @@ void* Queue::PushScratch(int64_t bytes) {
 Stream::StepReport Queue::QueueStep(int step, const Work& enqueue) {
   const Gpu::Scope scope(pool_.gpu());
   step_ = step;
+  parts_ = 0;
   report_ = {};
   next_watcher_ =
       std::ranges::lower_bound(watchers_, step, {}, &Watcher::step) -
@@ -96,6 +97,9 @@ Stream::StepReport Queue::QueueStep(int step, const Work& enqueue) {
 
 void Queue::QueuePart(const Work& enqueue,
                       const std::function<void(Error&)>& add_context) {
+  // A graph takes some KB for each kernel.
+  constexpr int64_t kMostRecordedParts = 50'000;
+  if (++parts_ > kMostRecordedParts) ForbidRecording();
   const int64_t first = next_watcher_;
   enqueue();
   for (int64_t i = first; i < next_watcher_; ++i) {

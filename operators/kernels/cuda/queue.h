@@ -37,6 +37,8 @@ class Queue final : public Stream {
   Handles& handles() const { return *handles_; }
   // For float32 products and convolutions.
   bool allows_tf32() const { return allows_tf32_; }
+  // For a step with a call that is not documented to work in a CUDA graph.
+  void ForbidRecording() { report_.is_recordable = false; }
   // For a step that takes a much slower kernel than its kind usually does.
   // `reason` must be a literal.
   void ReportFallback(std::string_view reason) { report_.fallback = reason; }
@@ -44,7 +46,6 @@ class Queue final : public Stream {
   Fault* Watch(std::function<void(const Fault&)> raise) override;
   void* PushScratch(int64_t bytes) override;
   void PopScratch() override { --depth_; }
-  void ForbidRecording() override { report_.is_recordable = false; }
   StepReport QueueStep(int step, const Work& enqueue) override;
   void QueuePart(const Work& enqueue,
                  const std::function<void(Error&)>& add_context) override;
@@ -75,6 +76,7 @@ class Queue final : public Stream {
   const HandlesPool::Loan handles_;
   const bool allows_tf32_;
   int step_ = 0;
+  int64_t parts_ = 0;  // Of that step.
   StepReport report_;
   bool recording_ = false;
 

@@ -11,6 +11,7 @@ namespace {
 
 template <class T>
 class Rows final : public ClassificationKernels<T>,
+                   public SequenceKernels<T>,
                    public StatisticsKernels<T> {
  public:
   explicit Rows(Queue& queue) : queue_(queue) {}
@@ -48,6 +49,16 @@ class Rows final : public ClassificationKernels<T>,
     queue_.ForEach(labels.rows,
                    MarkHit<T>{Watch(labels), top_k, x, hits.data()});
     Average({{labels.rows}, 1}, Reducer::kSum, hits.data(), accuracy);
+  }
+
+  void MaskSteps(const SequenceLengths& lengths, T* mask) override {
+    const auto raise = [steps = lengths.steps](const Fault& fault) {
+      FailOnLength(fault.value, fault.index, steps);
+    };
+    queue_.ForEach(
+        std::max<int64_t>(lengths.steps, 1) * lengths.batch,
+        MaskStep<T>{lengths, lengths.data ? queue_.Watch(raise) : nullptr,
+                    mask});
   }
 
   void MomentsAbout(const MomentsPlan& plan, const T* x, const T* center,
@@ -93,7 +104,7 @@ class Rows final : public ClassificationKernels<T>,
 
 template <class T>
 void AddRowsOf(Queue& queue) {
-  queue.Set<ClassificationKernels<T>, StatisticsKernels<T>>(
+  queue.Set<ClassificationKernels<T>, SequenceKernels<T>, StatisticsKernels<T>>(
       std::make_shared<Rows<T>>(queue));
 }
 

@@ -154,8 +154,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int device) {
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(
-    const char* symbol, void** function, unsigned /*version*/,
+    const char* symbol, void** function, unsigned version,
     unsigned long long /*flags*/, cudaDriverEntryPointQueryResult* /*status*/) {
+  if (version > 13000) return cudaErrorInvalidValue;
   const auto offer = [&](std::string_view name, auto* address) {
     if (name == symbol) *function = reinterpret_cast<void*>(address);
   };

@@ -1,10 +1,12 @@
-// Softmax, labels and the guard against NaN.
+// Softmax, labels, lengths and the guard against NaN.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
 #define DOPPIO_OPERATORS_KERNELS_CUDA_BODIES_ROWS_H_
 
 #include "doppio/operators/kernels/classification.h"
+#include "doppio/operators/kernels/cuda/bodies/indexing.h"
 #include "doppio/operators/kernels/cuda/bodies/team.h"
+#include "doppio/operators/kernels/sequence_mask.h"
 #include "doppio/operators/kernels/stream.h"
 
 namespace doppio::kernels::cuda {
@@ -114,6 +116,20 @@ struct MarkHit {
   int64_t top_k;
   const T* x;
   T* hits;
+};
+
+// An item is an element of the mask, or a length to check, or both.
+template <class T>
+struct MaskStep {
+  DOPPIO_PORTABLE void operator()(int64_t e) const {
+    if (e < batch && IsFirst(e, [&](int64_t i) { return lengths.IsBad(i); }))
+      *fault = {true, e, lengths.Of(e), 0};
+    if (e / batch < lengths.steps) mask[e] = e / batch < lengths.Of(e % batch);
+  }
+  SequenceLengths lengths;
+  Fault* fault;
+  T* mask;
+  Divisor batch = lengths.batch;
 };
 
 template <class T>
