@@ -204,6 +204,8 @@ TEST_F(Loops, ARecurrentLayerWithLengthsStaysOnTheDevice) {
   EXPECT_THAT(Steps(net), testing::Each(testing::EndsWith(" cuda")));
   EXPECT_THAT(Summarize(def, w_, {}, &Cuda()).layers[0].devices,
               ElementsAre("cuda"));
+  EXPECT_EQ(Summarize(def, w_, {}, &Cuda()).multiply_adds,
+            Summarize(def, w_, {}).multiply_adds);
 }
 
 TEST_F(Loops, ABodyThatNeedsTheCpuRunsThereWhole) {

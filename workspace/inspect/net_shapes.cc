@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -134,7 +135,16 @@ void AddInferred(IncrementalInference& inference, NetShapes& shapes) {
   shapes.multiply_adds.resize(count);
   shapes.devices.resize(count);
   shapes.regions.resize(count);
-  for (const auto& [node, op] : inference.steps()) {
+  // A part of an expansion that is there only for its shape never runs.
+  std::vector<bool> is_needed(shapes.graph.num_values(), true);
+  is_needed.resize(inference.graph().num_values());
+  const auto needed = [&](Value value) { return value && is_needed[value.id]; };
+  for (const auto& [node, op] : std::views::reverse(inference.steps())) {
+    if (!node.has_effects() && std::ranges::none_of(node.outputs, needed))
+      continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.Reads(i)) is_needed[node.inputs[i].id] = true;
+    }
     if (!op) continue;
     shapes.multiply_adds[node.origin] += op->multiply_adds;
     if (op->needs_run)
