@@ -171,7 +171,8 @@ class Solvers final : public CholeskyKernels<T>, public SolveKernels<T> {
     queue_.ForEach(Elements(size), Mirror<P>{size.n, scale, AsPortable(a)});
   }
 
-  // Transposing twice takes less time than the library loses in its upper mode.
+  // The library's upper mode would spare the two transposes, but is reported to
+  // take twice as long as its lower one.
   void FactorByLibrary(Squares size, const T* a, T* l, int32_t* info) {
     queue_.ForbidRecording();
     const cusolverDnHandle_t solver = queue_.handles().Solver();
