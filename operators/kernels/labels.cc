@@ -2,15 +2,14 @@
 
 #include "doppio/core/parallel.h"
 #include "doppio/operators/kernels/classification.h"
+#include "doppio/operators/kernels/indices.h"
 #include "doppio/operators/kernels/launch.h"
 
 namespace doppio::kernels {
 namespace {
 
 inline int64_t LabelAt(const Labels& labels, int64_t row) {
-  const int64_t label = labels.wide
-                            ? static_cast<const int64_t*>(labels.data)[row]
-                            : static_cast<const int32_t*>(labels.data)[row];
+  const int64_t label = IndexAt(labels.data, labels.wide, row);
   if (label < 0 || label >= labels.classes)
     FailOnLabel(label, row, labels.classes);
   return label;

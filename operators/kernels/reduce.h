@@ -87,7 +87,7 @@ inline void FindExtremes(const Context& ctx, const ReductionPlan::Pass& pass,
 
 // The order of FindExtremes: a NaN outranks every number.
 template <class T>
-bool Outranks(T a, T b, bool largest) {
+constexpr bool Outranks(T a, T b, bool largest) {
   return (largest ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
 }
 

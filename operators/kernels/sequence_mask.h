@@ -8,15 +8,14 @@
 #include "doppio/core/context.h"
 #include "doppio/core/error.h"
 #include "doppio/operators/kernels/dispatch.h"
+#include "doppio/operators/kernels/indices.h"
 #include "doppio/operators/kernels/launch.h"
 
 namespace doppio::kernels {
 
 struct SequenceLengths {
   constexpr int64_t Of(int64_t row) const {
-    if (!data) return steps;
-    return wide ? static_cast<const int64_t*>(data)[row]
-                : static_cast<const int32_t*>(data)[row];
+    return data ? IndexAt(data, wide, row) : steps;
   }
   constexpr bool IsBad(int64_t row) const {
     return Of(row) < 0 || Of(row) > steps;

@@ -61,7 +61,6 @@ class Stream {
   // What queueing a step has shown.
   struct StepReport {
     bool is_recordable = true;
-    bool may_fail = false;
     std::string_view fallback;  // Why it took a slow kernel, if it did.
   };
 

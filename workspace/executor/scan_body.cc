@@ -4,116 +4,24 @@
 #include <cstring>
 #include <deque>
 #include <map>
-#include <mutex>
-#include <optional>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/scratch.h"
-#include "doppio/core/sys/fork_guard.h"
 #include "doppio/operators/kernels/device_scratch.h"
-#include "doppio/workspace/executor/compiled_net.h"
+#include "doppio/workspace/executor/compiled_body.h"
 #include "doppio/workspace/executor/in_place_chains.h"
 #include "doppio/workspace/executor/plan.h"
 #include "doppio/workspace/graph/loop_types.h"
 
 namespace doppio::executor {
 
-// The body as a net of one stage, and its last few plans.
-class ScanBody::Compiled {
- public:
-  // Null if the body has nothing to do.
-  std::shared_ptr<const Plan> PlanFor(const Shapes& s) {
-    const ForkGuard guard;
-    const std::lock_guard lock(mutex_);
-    const internal::Preparation& call = internal::Preparation::Of(s);
-    if (!net_) Compile(call);
-    if (net_->stages().empty()) return nullptr;
-    const Stage& stage = net_->stages()[0];
-    // Only their types matter, unless a shape rule reads them.
-    std::deque<Blob> stand_ins;
-    std::vector<const Blob*> inputs;
-    for (size_t i = 0; i < ports.size(); ++i) {
-      const TensorType type =
-          TypeInBody(*call.control, ports[i], *call.inputs[ports[i]].type);
-      inputs.push_back(&stand_ins.emplace_back());
-      Tensor& tensor = stand_ins.back().mutable_tensor();
-      tensor = Tensor::Borrow(type.dtype, type.shape, nullptr,
-                              call.inputs[ports[i]].value
-                                  ? HostMemory()
-                                  : call.context.device->memory());
-      if (stage.inputs[i].decides_shapes) tensor = s.value(ports[i]);
-    }
-    for (const std::shared_ptr<const Plan>& plan : plans_) {
-      size_t i = 0;
-      while (i < inputs.size() &&
-             Holds(plan->assumptions[i], stage.inputs[i], *inputs[i]))
-        ++i;
-      if (i == inputs.size()) return plan;
-    }
-    constexpr size_t kMostPlans = 4;
-    if (plans_.size() == kMostPlans) plans_.pop_back();
-    return plans_.emplace_front(net_->PlanFor(0, inputs));
-  }
-
-  // These no longer change once there is a plan.
-  std::vector<int> ports;    // By input of the stage: the Scan's input.
-  std::vector<int> results;  // By output of the Scan: the stage's output.
-
- private:
-  void Compile(const internal::Preparation& call) {
-    const ControlFlow& flow = *call.control;
-    Region body = flow.body();
-    Graph& graph = body.graph;
-    std::ranges::fill(graph.names, "");
-    graph.fed = graph.last = {};
-    std::map<std::string, int> port_named;
-    for (int i = 0; i < std::ssize(body.inputs); ++i)
-      port_named[graph.names[body.inputs[i].id] = fmt::format("in {}", i)] = i;
-    // A value that is both carried and stacked is written once, into its stack,
-    // and the next step reads it there.
-    std::vector<bool> is_stacked(graph.num_values());
-    for (int i = 0; i < std::ssize(body.outputs); ++i) {
-      Value& output = body.outputs[i];
-      if (port_named.contains(graph.names[output.id]) || is_stacked[output.id])
-        output = graph.Op("Copy", {output});
-      is_stacked.resize(graph.num_values());
-      is_stacked[output.id] = i >= flow.num_carried;
-      graph.names[output.id] = fmt::format("out {}", output.id);
-    }
-    std::vector<std::string> output_names;
-    for (const Value output : body.outputs)
-      output_names.push_back(graph.names[output.id]);
-    net_.emplace(
-        std::move(graph), body.outputs,
-        Values(body.inputs.begin() + flow.first_captured(), body.inputs.end()),
-        NetOptions{
-            {}, call.context.device, call.context.threads, call.optimizes},
-        std::make_shared<ConstantCache>());
-    if (net_->stages().empty()) return;
-    const Stage& stage = net_->stages()[0];
-    DOPPIO_ENFORCE(net_->stages().size() == 1,
-                   "a shape in it depends on an output that is marked "
-                   "kShapeOnly, but depends on data");
-    for (const Stage::Input& input : stage.inputs)
-      ports.push_back(port_named.at(stage.graph.names[input.value.id]));
-    std::map<std::string, int> result_named;
-    for (int k = 0; k < std::ssize(stage.outputs); ++k)
-      result_named[stage.graph.names[stage.outputs[k].value.id]] = k;
-    for (const std::string& name : output_names)
-      results.push_back(result_named.at(name));
-  }
-
-  std::mutex mutex_;
-  std::optional<CompiledNet> net_;
-  std::deque<std::shared_ptr<const Plan>> plans_;  // The newest is first.
-};
-
 // A plan, and where each of its operands lies in each step. The plan's arena is
 // scratch memory.
 class ScanBody::Program {
  public:
-  Program(Shapes& s, const Compiled& compiled, std::shared_ptr<const Plan> plan)
+  Program(Shapes& s, const CompiledBody& compiled,
+          std::shared_ptr<const Plan> plan)
       : plan_(std::move(plan)),
         flow_(*internal::Preparation::Of(s).control),
         num_steps_(s.input(flow_.num_carried)[0]),
@@ -261,7 +169,7 @@ class ScanBody::Program {
         bytes_, CheckedAdd(bytes_, RoundUp(bytes, Memory::kAlignment)));
   }
 
-  void PlaceResults(const Shapes& s, const Compiled& compiled,
+  void PlaceResults(const Shapes& s, const CompiledBody& compiled,
                     std::vector<Place>& places) {
     results_.resize(plan_->results.size());
     std::vector<int> carriers(results_.size());
@@ -302,7 +210,7 @@ class ScanBody::Program {
 
   // On an accelerator, all that the body has on the host is known by now: the
   // constants, and the inputs that decide shapes.
-  Place Uploaded(const Shapes& s, const Compiled& compiled,
+  Place Uploaded(const Shapes& s, const CompiledBody& compiled,
                  const Plan::Buffer& buffer) {
     const Tensor& known = buffer.constant
                               ? buffer.constant->tensor()
@@ -310,7 +218,7 @@ class ScanBody::Program {
     return Constant(uploaded_.emplace_back(known.To(memory_)));
   }
 
-  Place Derived(const Shapes& s, const Compiled& compiled,
+  Place Derived(const Shapes& s, const CompiledBody& compiled,
                 const Plan::Buffer& buffer) {
     if (!buffer.derivation)
       return Uploaded(s, compiled, plan_->buffers[buffer.source]);
@@ -333,7 +241,7 @@ class ScanBody::Program {
   }
 
   // By buffer.
-  std::vector<Place> PlaceBuffers(Shapes& s, const Compiled& compiled) {
+  std::vector<Place> PlaceBuffers(Shapes& s, const CompiledBody& compiled) {
     using enum Plan::Buffer::Kind;
     std::vector<Place> places;
     for (const Plan::Buffer& buffer : plan_->buffers) {
@@ -456,8 +364,8 @@ bool StaysOn(const Device& device, const Plan& plan) {
 }  // namespace
 
 ScanBody::ScanBody()
-    : for_host_(std::make_shared<Compiled>()),
-      for_accelerator_(std::make_shared<Compiled>()) {}
+    : for_host_(std::make_shared<CompiledBody>()),
+      for_accelerator_(std::make_shared<CompiledBody>()) {}
 
 void ScanBody::Prepare(Shapes& s) {
   const internal::Preparation& call = internal::Preparation::Of(s);
@@ -467,7 +375,8 @@ void ScanBody::Prepare(Shapes& s) {
     sequences.push_back(call.inputs[i].type);
   const int64_t num_steps = NumberOfSteps(flow, sequences);
   const Device& device = *call.context.device;
-  Compiled& compiled = device.is_accelerator() ? *for_accelerator_ : *for_host_;
+  CompiledBody& compiled =
+      device.is_accelerator() ? *for_accelerator_ : *for_host_;
   if (!device.is_host() && !device.is_accelerator()) return s.StayOnHost();
   std::shared_ptr<const Plan> plan =
       InContext(flow.body().name, [&] { return compiled.PlanFor(s); });

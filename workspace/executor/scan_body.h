@@ -14,6 +14,8 @@
 
 namespace doppio::executor {
 
+class CompiledBody;
+
 class ScanBody {
  public:
   // Its copies share the compiled body and its plans, so another length of
@@ -26,10 +28,9 @@ class ScanBody {
            Each<AnyOut> outputs) const;
 
  private:
-  class Compiled;
   class Program;
 
-  std::shared_ptr<Compiled> for_host_, for_accelerator_;
+  std::shared_ptr<CompiledBody> for_host_, for_accelerator_;
   std::shared_ptr<const Program> program_;
 };
 

@@ -27,7 +27,7 @@ bool VariesByRun(const Plan& plan, const Plan::Step& step) {
 }  // namespace
 
 struct StreamRunner::StepState {
-  bool waits = false;  // Before the step. The first run finds out.
+  bool waits = false;  // Before the step.
   bool varies = false;
   kernels::Stream::StepReport report;
   // Stands for this step and those before `end`.
@@ -48,9 +48,14 @@ StreamRunner::StreamRunner(BoundPlan& bound)
         call.context = {device, 1, streams_.back().get()};
     }
   }
+  bool unchecked = false;
   for (int i = 0; i < std::ssize(steps_); ++i) {
-    steps_[i].varies = VariesByRun(plan_, plan_.steps[i]);
-    steps_[i].waits = i > 0 && StreamOf(i) != StreamOf(i - 1);
+    const Plan::Step& step = plan_.steps[i];
+    steps_[i].varies = VariesByRun(plan_, step);
+    steps_[i].waits = (i > 0 && StreamOf(i) != StreamOf(i - 1)) ||
+                      (unchecked && step.overwrites_state);
+    if (steps_[i].waits) unchecked = false;
+    unchecked |= step.op && step.op->checks_data;
   }
 }
 
@@ -119,21 +124,15 @@ void StreamRunner::RunAlone(int step) {
 }
 
 void StreamRunner::RunSteps() {
-  bool unchecked = false;
   for (int step = 0; step < std::ssize(steps_);) {
-    StepState& state = steps_[step];
-    state.waits |= unchecked && plan_.steps[step].overwrites_state;
-    if (state.waits) {
-      Finish();
-      unchecked = false;
-    }
+    const StepState& state = steps_[step];
+    if (state.waits) Finish();
     busy_ = StreamOf(step);
     if (state.recording) {
       state.recording->Replay();
       step = state.end;
     } else {
       Call(step++);
-      unchecked |= state.report.may_fail;
     }
   }
 }

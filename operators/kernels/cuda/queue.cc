@@ -66,7 +66,6 @@ Fault* Queue::Watch(std::function<void(const Fault&)> raise) {
   DOPPIO_ENFORCE(watcher.step == step_,
                  "it checks more data than it did in its first run");
   watcher.raise = std::move(raise);
-  report_.may_fail = true;
   return slot;
 }
 

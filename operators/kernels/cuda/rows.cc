@@ -103,7 +103,7 @@ class Rows final : public ClassificationKernels<T>,
 };
 
 template <class T>
-void AddRowsOf(Queue& queue) {
+void AddRows(Queue& queue) {
   queue.Set<ClassificationKernels<T>, SequenceKernels<T>, StatisticsKernels<T>>(
       std::make_shared<Rows<T>>(queue));
 }
@@ -111,8 +111,8 @@ void AddRowsOf(Queue& queue) {
 }  // namespace
 
 void AddRowKernels(Queue& queue) {
-  AddRowsOf<float>(queue);
-  AddRowsOf<double>(queue);
+  AddRows<float>(queue);
+  AddRows<double>(queue);
 }
 
 }  // namespace doppio::kernels::cuda

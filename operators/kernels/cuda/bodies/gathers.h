@@ -5,6 +5,7 @@
 
 #include "doppio/operators/kernels/cuda/bodies/indexing.h"
 #include "doppio/operators/kernels/gather.h"
+#include "doppio/operators/kernels/indices.h"
 #include "doppio/operators/kernels/sparse_update.h"
 #include "doppio/operators/kernels/stream.h"
 
@@ -13,8 +14,7 @@ namespace doppio::kernels::cuda {
 // An index out of range is a fault, with the index as its value.
 struct WatchedIndices {
   DOPPIO_PORTABLE int64_t Given(int64_t position) const {
-    return indices.wide ? static_cast<const int64_t*>(indices.data)[position]
-                        : static_cast<const int32_t*>(indices.data)[position];
+    return IndexAt(indices.data, indices.wide, position);
   }
   // -1 if it is out of range.
   DOPPIO_PORTABLE int64_t Row(int64_t position) const {

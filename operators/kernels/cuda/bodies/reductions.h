@@ -118,15 +118,11 @@ struct FindExtreme {
     int64_t row;  // -1 for none.
   };
 
-  DOPPIO_PORTABLE bool Outranks(T a, T b) const {
-    return (largest ? a > b : a < b) || (a != a && b == b);
-  }
-
   DOPPIO_PORTABLE void operator()(const Team& team, int64_t tile) const {
     const auto better = [&](Candidate a, Candidate b) {
       if (a.row < 0 || b.row < 0) return a.row < 0 ? b : a;
-      const bool second = a.row < b.row ? Outranks(b.value, a.value)
-                                        : !Outranks(a.value, b.value);
+      const bool second = a.row < b.row ? Outranks(b.value, a.value, largest)
+                                        : !Outranks(a.value, b.value, largest);
       return second ? b : a;
     };
     tiles.Reduce(

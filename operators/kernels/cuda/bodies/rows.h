@@ -6,6 +6,7 @@
 #include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/kernels/cuda/bodies/indexing.h"
 #include "doppio/operators/kernels/cuda/bodies/team.h"
+#include "doppio/operators/kernels/indices.h"
 #include "doppio/operators/kernels/sequence_mask.h"
 #include "doppio/operators/kernels/stream.h"
 
@@ -60,8 +61,7 @@ struct WatchedLabels : Labels {
 };
 
 DOPPIO_PORTABLE inline int64_t LabelOf(const Labels& labels, int64_t row) {
-  return labels.wide ? static_cast<const int64_t*>(labels.data)[row]
-                     : static_cast<const int32_t*>(labels.data)[row];
+  return IndexAt(labels.data, labels.wide, row);
 }
 
 // Whether the row's label is in range. The first that is not is reported.
