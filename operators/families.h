@@ -26,6 +26,11 @@ DOPPIO_EXPORT void RegisterIndex(Registry& r);
 DOPPIO_EXPORT void RegisterDistribution(Registry& r);
 DOPPIO_EXPORT void RegisterLinearAlgebra(Registry& r);
 DOPPIO_EXPORT void RegisterRecurrent(Registry& r);
+DOPPIO_EXPORT void RegisterAttention(Registry& r);
+DOPPIO_EXPORT void RegisterEinsum(Registry& r);
+DOPPIO_EXPORT void RegisterSignal(Registry& r);
+DOPPIO_EXPORT void RegisterVision(Registry& r);
+DOPPIO_EXPORT void RegisterQuantized(Registry& r);
 
 }  // namespace doppio
 

@@ -25,6 +25,11 @@ Registry Builtins() {
   RegisterDistribution(r);
   RegisterLinearAlgebra(r);
   RegisterRecurrent(r);
+  RegisterAttention(r);
+  RegisterEinsum(r);
+  RegisterSignal(r);
+  RegisterVision(r);
+  RegisterQuantized(r);
   RegisterControlFlow(r);
   RegisterPrint(r);
   RegisterCollectives(r);

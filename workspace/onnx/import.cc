@@ -21,18 +21,25 @@ bool IsStandard(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
+std::string FullType(const file::Node& node) {
+  return IsStandard(node.domain()) ? node.op_type()
+                                   : node.domain() + "." + node.op_type();
+}
+
 const Translations::Translation* TranslationOf(const file::Node& node) {
   static const Translations& table = *[] {
     auto* all = new Translations;
     for (const auto add :
-         {AddAttention, AddControlFlow, AddElementwise, AddIndexing,
-          AddNormalization, AddProducts, AddRecurrent, AddReductions, AddResize,
-          AddShapes, AddWindows}) {
+         {AddAttention,   AddClassical,    AddControlFlow,   AddEinsum,
+          AddElementwise, AddIndexing,     AddNormalization, AddPad,
+          AddProducts,    AddQuantized,    AddRecurrent,     AddReductions,
+          AddResize,      AddRunning,      AddScatter,       AddShapes,
+          AddSignal,      AddTransformers, AddVision,        AddWindows}) {
       add(*all);
     }
     return all;
   }();
-  return IsStandard(node.domain()) ? table.Find(node.op_type()) : nullptr;
+  return table.Find(FullType(node));
 }
 
 int64_t OpsetOf(const file::Model& model) {
@@ -57,11 +64,7 @@ DType PortType(const file::ValueInfo& port) {
 // It recurses as deep as graphs are nested, which protobuf limits.
 void AddUnsupported(const file::Graph& graph, std::set<std::string>& types) {
   for (const file::Node& node : graph.node()) {
-    if (!TranslationOf(node)) {
-      types.insert(IsStandard(node.domain())
-                       ? node.op_type()
-                       : node.domain() + "." + node.op_type());
-    }
+    if (!TranslationOf(node)) types.insert(FullType(node));
     for (const file::Attribute& attribute : node.attribute())
       AddUnsupported(attribute.g(), types);
   }

@@ -48,75 +48,6 @@ RankedValue SliceAxes(SourceNode& n) {
   return x;
 }
 
-RankedValue PadAxes(SourceNode& n) {
-  RankedValue x = n.Input(0);
-  const std::string mode =
-      n.Choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const RankedValue pads = n.List("pads", 1);
-  DOPPIO_ENFORCE(pads, "it needs pads");
-  RankedValue value =
-      n.Optional(2) ? n.Input(2) : Scalar(x, n.Float("value", 0));
-  value = Squeeze(value, Count(0, value->rank));
-  const Ints axes =
-      n.Optional(3) ? Axes(IntsOf(n.Known(3)), x->rank) : Count(0, x->rank);
-  const int64_t count = std::ssize(axes);
-  DOPPIO_ENFORCE(pads->size < 0 || pads->size == 2 * count,
-                 "there are {} pads for {} axes", pads->size, count);
-  // PadImage is faster, but mirrors only as far as the image reaches.
-  if (x->rank == 4 && IsFloat(x->dtype) && axes == Count(0, 4) &&
-      pads->is_constant() && value->is_constant() &&
-      (mode == "constant" || mode == "edge")) {
-    const Ints p = IntsOf(pads);
-    if (std::ranges::min(p) >= 0 && (p[0] | p[1] | p[4] | p[5]) == 0) {
-      return Op("PadImage", {x},
-                {{"pads", {p[2], p[3], p[6], p[7]}},
-                 {"mode", mode},
-                 {"value", FloatsOf(value)[0]}});
-    }
-  }
-  for (int64_t i = 0; i < count; ++i)
-    x = Pad(x, axes[i], Element(pads, i), Element(pads, count + i), mode,
-            value);
-  return x;
-}
-
-RankedValues ElementIndices(SourceNode& n) {
-  const int rank = n.Input(0)->rank;
-  EnforceRank(n.Input(1), rank, rank);
-  return IndicesAlong(n.Input(1), Axis(n.Int("axis", 0), rank));
-}
-
-// The last axis of the second input holds an index for each axis of the first.
-RankedValues TupleIndices(SourceNode& n, int64_t batch_axes) {
-  const RankedValue tuples = n.Input(1);
-  EnforceRank(tuples, 1);
-  const int last = tuples->rank - 1;
-  DOPPIO_ENFORCE(batch_axes >= 0 && batch_axes <= last,
-                 "batch_dims must be 0 to {}, got {}", last, batch_axes);
-  const Ints* declared = n.DeclaredExtents(1);
-  const int64_t length = tuples->tensor ? tuples->tensor->shape()[last]
-                         : declared && !declared->empty() ? declared->back()
-                                                          : -1;
-  DOPPIO_ENFORCE(
-      length > 0 && length <= n.Input(0)->rank,
-      "the last extent of the indices must be declared, and from 1 to {}",
-      n.Input(0)->rank);
-  RankedValues indices;
-  for (int k = 0; k < batch_axes; ++k)
-    indices.push_back(Along(Indices(Extent(tuples, k)), k, last));
-  const RankedValues columns = n.graph().Emit(
-      "Split", {tuples}, {{"axis", last}},
-      std::vector<RankedType>(length, {tuples->dtype, tuples->rank}));
-  for (const RankedValue column : columns)
-    indices.push_back(Squeeze(column, {last}));
-  return indices;
-}
-
-RankedValue Scatter(SourceNode& n, const RankedValues& indices) {
-  return Put(n.Input(0), indices, n.Input(2),
-             n.Choice("reduction", {"none", "add"}) == "add");
-}
-
 RankedValue Flat(RankedValue x) {
   return Op("FlattenToVec", {x}, {}, {x->dtype, 1});
 }
@@ -176,20 +107,8 @@ void AddIndexing(Translations& table) {
     return Gather(n.Input(0), n.Input(1),
                   Axis(n.Int("axis", 0), n.Input(0)->rank));
   });
-  table.Add("GatherElements",
-            [](SourceNode& n) { return Pick(n.Input(0), ElementIndices(n)); });
-  table.Add("GatherND", [](SourceNode& n) {
-    return Pick(n.Input(0), TupleIndices(n, n.Int("batch_dims", 0)));
-  });
   table.Add("NonZero", NonZero);
   table.Add("OneHot", OneHot);
-  table.Add("Pad", PadAxes);
-  for (const char* type : {"Scatter", "ScatterElements"}) {
-    table.Add(type,
-              [](SourceNode& n) { return Scatter(n, ElementIndices(n)); });
-  }
-  table.Add("ScatterND",
-            [](SourceNode& n) { return Scatter(n, TupleIndices(n, 0)); });
   table.Add("Slice", SliceAxes);
   table.Add("Trilu", Trilu);
 }

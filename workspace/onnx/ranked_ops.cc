@@ -20,26 +20,6 @@ RankedType BroadcastType(const RankedValues& inputs, DType dtype) {
   return result;
 }
 
-// x with its first axes made one, and the indices into that.
-std::pair<RankedValue, RankedValue> Flattened(RankedValue x,
-                                              const RankedValues& indices) {
-  const int count = static_cast<int>(indices.size());
-  DOPPIO_ENFORCE(count > 0 && count <= x->rank,
-                 "there are {} indices for {} axes", count, x->rank);
-  RankedValue flat = nullptr;
-  RankedValues extents;
-  for (int axis = 0; axis < count; ++axis) {
-    const RankedValue n = extents.emplace_back(Extent(x, axis));
-    // This refuses what is out of range, and counts negative ones from the end.
-    const RankedValue i = Gather(Indices(n), indices[axis], 0);
-    flat =
-        flat ? Formula("flat, n, i -> flat * n + i", {flat, Squeeze(n, {0}), i})
-             : i;
-  }
-  return {Reshape(x, {Product(x, extents), Extents(x, Count(count, x->rank))}),
-          flat};
-}
-
 }  // namespace
 
 Ints Count(int64_t begin, int64_t end) {
@@ -207,60 +187,35 @@ RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
             {x->dtype, keep ? x->rank : x->rank - SizeAsRank(axes)});
 }
 
-RankedValue Pad(RankedValue x, int64_t axis, RankedValue before,
-                RankedValue after, std::string_view mode, RankedValue value) {
-  const auto is_zero = [](RankedValue n) {
-    return n->is_constant() && IntsOf(n) == Ints{0};
-  };
-  if (is_zero(before) && is_zero(after)) return x;
-  const RankedValue n = Extent(x, axis);
-  const RankedValue i = Range(Formula("before -> -before", {before}),
-                              Elementwise("Add", {n, after}));
-  if (mode == "wrap") {
-    const RankedValue kept =
-        Range(Formula("before -> max(-before, 0)", {before}),
-              Formula("n, after -> n + min(after, 0)", {n, after}));
-    const RankedValue places = Formula(
-        "i, before, n -> k = i + min(before, 0); j = k - k / max(n, 1) * n; "
-        "j < 0 ? j + n : j",
-        {i, before, Extent(kept, 0)});
-    return Gather(x, Gather(kept, places, 0), axis);
+RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
+                        RankedValue otherwise) {
+  // This refuses what is out of range, and counts negative ones from the end.
+  const RankedValue all = Vector(axes, Count(0, rank));
+  const RankedValue named = Holds("axis, i -> axis == i",
+                                  {ExpandDims(Gather(all, axes, 0), {1}), all});
+  const RankedValue column = ExpandDims(values, {values->rank});
+  const RankedValue total =
+      Reduce("ReduceSum", Where(named, column, Scalar(values, 0)), {0}, false);
+  const RankedValue count =
+      Reduce("ReduceSum", Cast(named, DType::kInt64), {0}, false);
+  const RankedValue each = Where(Cast(count, DType::kBool), total, otherwise);
+  each->size = rank;
+  return each;
+}
+
+RankedValue AroundAxis(RankedValue x, RankedValue axis) {
+  const RankedValue all = Vector(x, Count(0, x->rank));
+  const RankedValue chosen =
+      Gather(all, Squeeze(axis, Count(0, axis->rank)), 0);
+  RankedValues before, after;
+  for (int64_t k = 0; k < x->rank; ++k) {
+    const RankedValues operands = {Extent(x, k), Vector(x, {k}), chosen};
+    before.push_back(Formula("n, k, axis -> k < axis ? n : 1", operands));
+    after.push_back(Formula("n, k, axis -> k > axis ? n : 1", operands));
   }
-  const std::string_view source =
-      mode == "reflect" ? "i, n -> period = max(2 * n - 2, 1); "
-                          "j = abs(i - i / period * period); min(j, period - j)"
-                        : "i, n -> max(min(i, n - 1), 0)";
-  const RankedValue y = Gather(x, Formula(source, {i, n}), axis);
-  if (mode != "constant") return y;
-  return Where(Along(Holds("i, n -> i >= 0 && i < n", {i, n}), axis, x->rank),
-               y, value);
-}
-
-RankedValue Pick(RankedValue x, const RankedValues& indices) {
-  const auto [table, flat] = Flattened(x, indices);
-  return Gather(table, flat, 0);
-}
-
-RankedValue Put(RankedValue x, const RankedValues& indices, RankedValue updates,
-                bool add) {
-  DOPPIO_ENFORCE(IsFloat(x->dtype), "only floats can be scattered, got {}",
-                 x->dtype);
-  const auto [table, flat] = Flattened(x, indices);
-  const RankedValue y =
-      add ? Elementwise("Add", {table, Op("SparseToDense",
-                                          {flat, updates, table}, {}, *table)})
-          : Op("ScatterAssign", {table, flat, updates});
-  return Op("ResizeLike", {y, x}, {}, *x);
-}
-
-RankedValues IndicesAlong(RankedValue chosen, int64_t axis) {
-  RankedValues indices;
-  for (int k = 0; k < chosen->rank; ++k) {
-    indices.push_back(k == axis
-                          ? chosen
-                          : Along(Indices(Extent(chosen, k)), k, chosen->rank));
-  }
-  return indices;
+  const RankedValue along =
+      Gather(Extents(x, Count(0, x->rank)), ExpandDims(chosen, {0}), 0);
+  return Reshape(x, {Product(x, before), along, Product(x, after)});
 }
 
 }  // namespace doppio::onnx

@@ -66,20 +66,20 @@ RankedValue Slice(RankedValue x, int64_t axis, RankedValue begin,
 RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
                    bool keep);
 
+// For lists of axes that only the run knows, and that may count from the end:
+// a vector with an element for each of `rank` axes. It is values[i] for the
+// axis axes[i], and `otherwise` for the rest. Both may be scalars.
+RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
+                        RankedValue otherwise);
+// x as [before, along, after] an axis that is a scalar, and may count from the
+// end.
+RankedValue AroundAxis(RankedValue x, RankedValue axis);
+
 // Adds elements to both ends of an axis, or cuts them if a count is negative.
 // `mode` is "constant", which takes `value`, "edge", "reflect" or "wrap". As
 // in PyTorch, "wrap" repeats only what is not cut, and "reflect" mirrors all.
 RankedValue Pad(RankedValue x, int64_t axis, RankedValue before,
                 RankedValue after, std::string_view mode, RankedValue value);
-
-// x[indices[0], indices[1], ...] as NumPy reads it, and x with `updates` put
-// there or added. Of several that are put in one place, the last stays.
-RankedValue Pick(RankedValue x, const RankedValues& indices);
-RankedValue Put(RankedValue x, const RankedValues& indices, RankedValue updates,
-                bool add);
-// The indices that take `chosen` along an axis, and its own place on the
-// others.
-RankedValues IndicesAlong(RankedValue chosen, int64_t axis);
 
 }  // namespace doppio::onnx
 

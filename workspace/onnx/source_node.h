@@ -105,6 +105,7 @@ class Translations {
   // Gives the node's outputs.
   using Translation = std::function<RankedValues(SourceNode&)>;
 
+  // A type of another domain begins with it: "com.microsoft.Gelu".
   void Add(std::string_view type, Translation translation);
   void Add(std::string_view type,
            std::function<RankedValue(SourceNode&)> translation);
@@ -115,15 +116,24 @@ class Translations {
 };
 
 void AddAttention(Translations& table);
+void AddClassical(Translations& table);
 void AddControlFlow(Translations& table);
+void AddEinsum(Translations& table);
 void AddElementwise(Translations& table);
 void AddIndexing(Translations& table);
 void AddNormalization(Translations& table);
+void AddPad(Translations& table);
 void AddProducts(Translations& table);
+void AddQuantized(Translations& table);
 void AddRecurrent(Translations& table);
 void AddReductions(Translations& table);
 void AddResize(Translations& table);
+void AddRunning(Translations& table);
+void AddScatter(Translations& table);
 void AddShapes(Translations& table);
+void AddSignal(Translations& table);
+void AddTransformers(Translations& table);
+void AddVision(Translations& table);
 void AddWindows(Translations& table);
 
 }  // namespace doppio::onnx

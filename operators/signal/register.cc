@@ -1,0 +1,7 @@
+#include "doppio/operators/families.h"
+
+namespace doppio {
+
+void RegisterSignal(Registry&) {}
+
+}  // namespace doppio

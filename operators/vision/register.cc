@@ -1,0 +1,7 @@
+#include "doppio/operators/families.h"
+
+namespace doppio {
+
+void RegisterVision(Registry&) {}
+
+}  // namespace doppio
