@@ -40,13 +40,13 @@ target_compile_features(doppio PUBLIC cxx_std_20)
 target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
-                       -fvisibility=hidden -fvisibility-inlines-hidden -fopenmp-simd)
+                       -fvisibility=hidden -fvisibility-inlines-hidden -fopenmp-simd -ffunction-sections -fdata-sections)
 # The linker would merge Eigen's templates with a host's, which may be built for other vectors and alignments.
 target_compile_definitions(doppio PRIVATE Eigen=DoppioEigen)
 target_compile_definitions(doppio PUBLIC ${fmt_definitions})
 # The pool's threads outlive a dlclose, so their code must stay.
 target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined LINKER:-z,nodelete)
-target_link_options(doppio PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/doppio.map)
+target_link_options(doppio PRIVATE LINKER:--gc-sections LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/doppio.map)
 set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/doppio.map)
 target_link_libraries(doppio
   PUBLIC fmt::fmt protobuf::libprotobuf

@@ -2,7 +2,7 @@
 # They include no other header of the project.
 set(public_headers
   core/adapter.h core/argument.h core/blob.h core/builder.h core/context.h core/device.h
-  core/dtype.h core/error.h core/examples.h core/sys/memory.h core/operator.h core/operands.h core/export.h
+  core/dtype.h core/half.h core/error.h core/examples.h core/sys/memory.h core/operator.h core/operands.h core/export.h
   core/parallel.h core/random.h core/registry.h core/schema.h core/scratch.h core/shape.h
   core/shapes.h core/tensor.h core/sys/thread_pool.h core/view.h
   operators/families.h

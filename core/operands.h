@@ -18,9 +18,9 @@ namespace doppio {
 class Blob;
 class Workspace;
 
-using DTypeSet = uint8_t;  // A bit for each DType.
-constexpr DTypeSet SetOf(DType dtype) { return 1 << static_cast<int>(dtype); }
-inline constexpr DTypeSet kAnyType = 0xff;
+using DTypeSet = uint32_t;  // A bit for each DType.
+constexpr DTypeSet SetOf(DType dtype) { return 1U << static_cast<int>(dtype); }
+inline constexpr DTypeSet kAnyType = (1U << kNumDTypes) - 1;
 inline constexpr DTypeSet kIndexTypes =
     SetOf(DType::kInt32) | SetOf(DType::kInt64);
 

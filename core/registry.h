@@ -24,10 +24,11 @@ struct OperatorKind;
 // Const methods are safe from several threads. A copy is independent.
 class DOPPIO_EXPORT Registry {
  public:
-  // Registers the struct Op for the element types listed, or for all eight if
-  // none is. Each operator starts as a copy of `prototype`, so that one struct
-  // can serve a family. Throws if the name is taken or the methods do not fit
-  // the schema. docs/architecture.md describes the methods.
+  // Registers the struct Op for the element types listed, or if none is for
+  // all eight that are computed in. Each operator starts as a copy of
+  // `prototype`, so that one struct can serve a family. Throws if the name is
+  // taken or the methods do not fit the schema. docs/architecture.md describes
+  // the methods.
   template <class Op, class... Types>
   void Add(std::string_view name, Op prototype = Op());
 
@@ -64,8 +65,8 @@ class DOPPIO_EXPORT Registry {
     void (*gradient)(const void*, GradientBuilder&) = nullptr;
     void (*examples)(const void*, Samples&) = nullptr;
     void (*run_on_blobs)(void*, const BlobOperands&) = nullptr;
-    Raw runs[kNumDTypes] = {};
-    Raw references[kNumDTypes] = {};
+    Raw runs[kNumComputedDTypes] = {};
+    Raw references[kNumComputedDTypes] = {};
   };
   void Insert(std::string_view name, const void* prototype,
               std::initializer_list<DType> types, const Methods& methods);
@@ -81,6 +82,8 @@ void Registry::Add(std::string_view name, Op prototype) {
     Add<Op, float, double, Complex64, Complex128, int32_t, int64_t, uint8_t,
         bool>(name, std::move(prototype));
   } else {
+    static_assert((!IsNarrow(kDTypeOf<Types>) && ...),
+                  "a narrow type is taken by a port that is marked kNarrow");
     Methods m = {
         [](const void* op) {
           return OperatorObject(

@@ -42,6 +42,9 @@ enum PortFlags : unsigned {
   kImages = 256,
   // An input that a training step averages into, and that no optimizer trains.
   kRunningStatistic = 512,
+  // An input that takes the narrow types (core/dtype.h) as they are. Others get
+  // them widened, and so does a variadic port where one meets another type.
+  kNarrow = 1024,
 };
 
 // How an output combines the terms along an axis of the inputs that it lacks.

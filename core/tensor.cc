@@ -1,9 +1,7 @@
 #include "doppio/core/tensor.h"
 
-#include <cmath>
+#include <algorithm>
 #include <cstring>
-#include <limits>
-#include <type_traits>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -11,44 +9,12 @@
 namespace doppio {
 namespace {
 
-template <class To, class From>
-To Convert(From x) {
-  if constexpr (std::is_same_v<To, bool>) {
-    return x != From{};
-  } else if constexpr (kIsComplex<From> && !kIsComplex<To>) {
-    return Convert<To>(x.real());
-  } else if constexpr (kIsComplex<To> && !kIsComplex<From>) {
-    return To(static_cast<RealOf<To>>(x));
-  } else if constexpr (std::is_integral_v<To> &&
-                       std::is_floating_point_v<From>) {
-    using Limits = std::numeric_limits<To>;
-    if (std::isnan(x)) return 0;
-    if (x <= static_cast<From>(Limits::min())) return Limits::min();
-    if (x >= static_cast<From>(Limits::max())) return Limits::max();
-    return static_cast<To>(x);
-  } else {
-    return static_cast<To>(x);
-  }
-}
-
 // Room to spare, so that a growing sequence seldom moves.
 int64_t Grown(int64_t capacity, int64_t needed) {
   return std::max(needed, capacity + capacity / 4);
 }
 
 }  // namespace
-
-void CastElements(DType from_dtype, const void* from, DType to_dtype, void* to,
-                  int64_t count) {
-  VisitDType(from_dtype, [&]<class From>(From) {
-    VisitDType(to_dtype, [&]<class To>(To) {
-      const From* source = static_cast<const From*>(from);
-      To* target = static_cast<To*>(to);
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) target[i] = Convert<To>(source[i]);
-    });
-  });
-}
 
 std::string TensorType::ToString() const {
   return fmt::format("{} {}", dtype, shape);

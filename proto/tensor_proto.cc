@@ -15,7 +15,7 @@ namespace {
 
 using google::protobuf::RepeatedField;
 
-StoredType StoredTypeOf(const TensorProto& proto) {
+DType DTypeOf(const TensorProto& proto) {
   // Parsing puts a number that the enum lacks among the unknown fields.
   google::protobuf::UnknownFieldSet unknown;
   DOPPIO_ENFORCE(unknown.ParseFromString(proto.unknown_fields()),
@@ -25,24 +25,14 @@ StoredType StoredTypeOf(const TensorProto& proto) {
         unknown.field(i).number() != TensorProto::kDataTypeFieldNumber,
         "the tensor's data_type is unknown");
   }
-  switch (proto.data_type()) {  // clang-format off
-    case TensorProto::FLOAT: return {'f', 4};
-    case TensorProto::DOUBLE: return {'f', 8};
-    case TensorProto::FLOAT16: return {'f', 2};
-    case TensorProto::COMPLEX64: return {'c', 8};
-    case TensorProto::COMPLEX128: return {'c', 16};
-    case TensorProto::INT8: return {'i', 1};
-    case TensorProto::INT16: return {'i', 2};
-    case TensorProto::INT32: return {'i', 4};
-    case TensorProto::INT64: return {'i', 8};
-    case TensorProto::BYTE:
-    case TensorProto::UINT8: return {'u', 1};
-    case TensorProto::UINT16: return {'u', 2};
-    case TensorProto::BOOL: return {'b', 1};
-    default: break;
-  }  // clang-format on
-  Fail("a tensor cannot hold {}",
-       TensorProto::DataType_Name(proto.data_type()));
+  const TensorProto::DataType type = proto.data_type();
+  for (int i = 0; i < kNumDTypes; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (ToDataType(dtype) == type) return dtype;
+  }
+  DOPPIO_ENFORCE(type == TensorProto::BYTE, "a tensor cannot hold {}",
+                 TensorProto::DataType_Name(type));
+  return DType::kUInt8;
 }
 
 template <class T>
@@ -52,14 +42,14 @@ std::string_view BytesOf(const RepeatedField<T>& field) {
 }
 
 // The low bytes of each number, which must be all that it has.
-std::string Narrowed(const RepeatedField<int32_t>& field, StoredType type) {
-  const int32_t range = 1 << 8 * type.bytes;
-  const int32_t least = type.kind == 'i' ? -range / 2 : 0;
+std::string Narrowed(const RepeatedField<int32_t>& field, DType type) {
+  const int32_t range = 1 << 8 * SizeOf(type);
+  const int32_t least = KindOf(type) == 'i' ? -range / 2 : 0;
   std::string bytes;
   for (const int32_t value : field) {
     DOPPIO_ENFORCE(least <= value && value < least + range,
                    "the tensor's data_type cannot hold the value {}", value);
-    bytes.append(reinterpret_cast<const char*>(&value), type.bytes);
+    bytes.append(reinterpret_cast<const char*>(&value), SizeOf(type));
   }
   return bytes;
 }
@@ -67,7 +57,7 @@ std::string Narrowed(const RepeatedField<int32_t>& field, StoredType type) {
 }  // namespace
 
 Tensor FromProto(const TensorProto& proto) {
-  const StoredType type = StoredTypeOf(proto);
+  const DType type = DTypeOf(proto);
   const Shape shape(
       std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
   DOPPIO_ENFORCE(proto.data_format() == 0,
@@ -80,22 +70,21 @@ Tensor FromProto(const TensorProto& proto) {
       proto.segment().begin(), proto.segment().end());
   std::string narrowed;
   std::string_view stored;
-  const int word = type.kind == 'c' ? type.bytes / 2 : type.bytes;
+  const int64_t bytes = SizeOf(type), word = bytes / (IsComplex(type) ? 2 : 1);
   if (word < 4) {
     narrowed = Narrowed(proto.int32_data(), type);
     stored = proto.has_byte_data() ? proto.byte_data() : narrowed;
-  } else if (type.kind == 'i') {
+  } else if (!IsFloat(type)) {
     stored =
         word == 4 ? BytesOf(proto.int32_data()) : BytesOf(proto.int64_data());
   } else {
     stored =
         word == 4 ? BytesOf(proto.float_data()) : BytesOf(proto.double_data());
   }
-  DOPPIO_ENFORCE(std::ssize(stored) == shape.size() * type.bytes,
-                 "a {} tensor of shape {} takes {} values, got {}",
-                 type.Widened(), shape, shape.size(),
-                 static_cast<double>(stored.size()) / type.bytes);
-  return DecodeElements(type, shape, [&](void* to) {
+  DOPPIO_ENFORCE(std::ssize(stored) == shape.size() * bytes,
+                 "a {} tensor of shape {} takes {} values, got {}", type, shape,
+                 shape.size(), static_cast<double>(stored.size()) / bytes);
+  return DecodeElements({type}, shape, [&](void* to) {
     stored.copy(static_cast<char*>(to), stored.size());
   });
 }
@@ -109,14 +98,15 @@ TensorProto ToProto(const Tensor& tensor) {
   proto.set_data_type(
       static_cast<TensorProto::DataType>(ToDataType(tensor.dtype())));
   VisitDType(tensor.dtype(), [&]<class T>(T) {
-    using Real = RealOf<T>;
+    using Real = std::conditional_t<sizeof(T) == 2 && IsFloat(kDTypeOf<T>),
+                                    uint16_t, RealOf<T>>;
     const Real* begin = reinterpret_cast<const Real*>(tensor.data<T>());
     const Real* end = begin + tensor.bytes() / sizeof(Real);
     if constexpr (std::is_same_v<Real, float>) {
       proto.mutable_float_data()->Add(begin, end);
     } else if constexpr (std::is_same_v<Real, double>) {
       proto.mutable_double_data()->Add(begin, end);
-    } else if constexpr (std::is_same_v<Real, int64_t>) {
+    } else if constexpr (sizeof(Real) == 8) {
       proto.mutable_int64_data()->Add(begin, end);
     } else {
       proto.mutable_int32_data()->Add(begin, end);

@@ -53,8 +53,9 @@ struct Cast : Conversion {
     s.Doc(
          "X in another type. Complex to real keeps the real part. To an "
          "integer, a float truncates and saturates, and "
-         "NaN becomes 0.")
-        .Input("X")
+         "NaN becomes 0. To a narrower integer, an integer wraps around. To a "
+         "narrower float, a number rounds to the nearest, and ties to even.")
+        .Input("X", "", kNarrow)
         .Output("Y")
         .Arg("to", &to, "The type of Y.")
         .OnDevice();
@@ -76,8 +77,9 @@ struct Cast : Conversion {
 struct CastLike : Conversion {
   void Describe(Schema& s) {
     s.Doc("X in the type of `like`, converted as by Cast.")
-        .Input("X")
-        .Input("like", "Only its type matters.", kShapeOnly)
+        .Input("X", "", kNarrow)
+        .Input("like", "Only its type matters. A narrow one counts as widened.",
+               kShapeOnly)
         .Output("Y")
         .OnDevice();
   }

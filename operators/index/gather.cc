@@ -69,7 +69,7 @@ struct Gather : Lookup {
     s.Doc(batch ? "Gather, along axis 1 by default."
                 : "Takes the slices of a table that `indices` names. The axes "
                   "of `indices` take the place of `axis`.")
-        .Input("data", "The table.")
+        .Input("data", "The table.", kNarrow)
         .Input("indices", "Of any shape.", kNoGradient)
         .Output("Y");
     DescribeLookup(s);

@@ -25,6 +25,7 @@ struct [[gnu::may_alias]] Bytes {
 template <class Body>
 void VisitSize(int64_t bytes, const Body& body) {
   if (bytes == 1) return body(Bytes<1>());
+  if (bytes == 2) return body(Bytes<2>());
   if (bytes == 4) return body(Bytes<4>());
   if (bytes == 8) return body(Bytes<8>());
   body(Bytes<16>());

@@ -68,7 +68,7 @@ struct Concat : Parts {
   void Describe(Schema& s) {
     s.Doc("Joins tensors along an axis, or stacks them along a new one.")
         .Input("X", "Of one type, and alike on the other axes.",
-               kVariadic | kImages)
+               kVariadic | kImages | kNarrow)
         .Output("Y", "", kImages)
         .Output("split_info", "int32: each part's extent along the axis.",
                 kOptional | kShapeOnly);
@@ -161,7 +161,7 @@ struct Split : Parts {
 
   void Describe(Schema& s) {
     s.Doc("Cuts a tensor along an axis, by default into equal parts.")
-        .Input("X", "", kImages)
+        .Input("X", "", kImages | kNarrow)
         .Input("split", "In place of the argument.", kOptional | kValue)
         .Output("Y", "The parts.", kVariadic | kImages)
         .Arg("split", &split, "Each part's extent along the axis.");

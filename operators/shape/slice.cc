@@ -85,7 +85,7 @@ struct Window {
 
 struct Slice : Window {
   void Describe(Schema& s) {
-    s.Doc("A window of X.").Input("X").Output("Y");
+    s.Doc("A window of X.").Input("X", "", kNarrow).Output("Y");
     DescribeBounds(s);
   }
 

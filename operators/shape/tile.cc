@@ -67,7 +67,7 @@ struct Tile : Tiling {
 
   void Describe(Schema& s) {
     s.Doc("Repeats X along one axis.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Input("tiles", "In place of the argument.", kOptional | kValue)
         .Input("axis", "In place of the argument.", kOptional | kValue)
         .Output("Y")
@@ -107,7 +107,7 @@ struct Tile : Tiling {
 struct NumpyTile : Tiling {
   void Describe(Schema& s) {
     s.Doc("Repeats X along every axis.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Input("repeats", "How often, for each axis.", kValue)
         .Output("Y")
         .OnDevice();

@@ -46,7 +46,7 @@ struct Transpose : Permutation {
 
   void Describe(Schema& s) {
     s.Doc("Permutes the axes of X. It does not conjugate.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Output("Y")
         .Arg("axes", &axes,
              "Axis i of Y is axes[i] of X. By default they are reversed.")

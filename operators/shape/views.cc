@@ -26,7 +26,7 @@ struct Identity {
   unsigned flags = 0;
 
   void Describe(Schema& s) {
-    s.Doc(doc).Input("X", "", flags).Output("Y");
+    s.Doc(doc).Input("X", "", flags | kNarrow).Output("Y");
     if (flags & kNoGradient) {
       s.NoGradient("it stops gradients");
     } else {
@@ -84,8 +84,9 @@ struct EnsureLike {
 struct ResizeLike : View {
   void Describe(Schema& s) {
     s.Doc("The elements of X in the shape of `like`.")
-        .Input("X")
-        .Input("like", "Of the same size. Only its shape matters.", kShapeOnly)
+        .Input("X", "", kNarrow)
+        .Input("like", "Of the same size. Only its shape matters.",
+               kShapeOnly | kNarrow)
         .Output("Y")
         .Reshapes();
   }
@@ -109,7 +110,7 @@ struct Reshape : View {
          "The elements of X in another shape. One extent may be -1, for what "
          "is left over. An extent of 0 is X's own on that axis. If X is empty, "
          "both stand for 0.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Input("shape", "In place of the argument.", kOptional | kValue)
         .Output("Y")
         .Reshapes()
@@ -176,7 +177,7 @@ struct ExpandDims : View {
 
   void Describe(Schema& s) {
     s.Doc("Inserts axes of extent 1.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Output("Y")
         .Reshapes()
         .Arg("dims", &dims, "Their places in Y. A repeat counts once.")
@@ -216,7 +217,7 @@ struct Squeeze : View {
 
   void Describe(Schema& s) {
     s.Doc("Removes axes of extent 1.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Output("Y")
         .Reshapes()
         .Arg("dims", &dims, "Their places in X. A repeat counts once.")
@@ -252,7 +253,7 @@ struct Flatten : View {
 
   void Describe(Schema& s) {
     s.Doc("X as a matrix.")
-        .Input("X")
+        .Input("X", "", kNarrow)
         .Output("Y")
         .Reshapes()
         .Arg("axis", &axis, "The axes before it make the rows.");
@@ -280,7 +281,7 @@ struct Flatten : View {
 
 struct FlattenToVec : View {
   void Describe(Schema& s) {
-    s.Doc("X as a vector.").Input("X").Output("Y").Reshapes();
+    s.Doc("X as a vector.").Input("X", "", kNarrow).Output("Y").Reshapes();
   }
   void Prepare(Shapes& s) { s.SetOutputView(0, 0, {s.input(0).size()}); }
   template <class T>
@@ -297,7 +298,7 @@ struct ShapeOf {
 
   void Describe(Schema& s) {
     s.Doc("The extents of X.")
-        .Input("X", "", kShapeOnly)
+        .Input("X", "", kShapeOnly | kNarrow)
         .Output("shape", "An int64 vector.", kShapeOnly)
         .Arg("axes", &axes, "Which ones; all if none is given.");
   }
@@ -321,7 +322,7 @@ struct ShapeOf {
 struct Size {
   void Describe(Schema& s) {
     s.Doc("The number of elements in X.")
-        .Input("X", "", kShapeOnly)
+        .Input("X", "", kShapeOnly | kNarrow)
         .Output("size", "An int64 scalar.", kShapeOnly);
   }
   void Prepare(Shapes& s) {

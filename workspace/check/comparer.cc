@@ -22,7 +22,7 @@ constexpr int64_t kMostProbes = 512, kMostProbedReals = 2048;
 // Moves each float by up to `share` of itself. Equal numbers move alike and
 // round ones stay, so that ties, symmetry and exact edges are kept.
 Tensors Jiggled(const Tensors& inputs, double share, Random random) {
-  Tensors result = Widened(inputs);
+  Tensors result = InDoublePrecision(inputs);
   for (Tensor& tensor : result) {
     if (!IsFloat(tensor.dtype())) continue;
     Reals reals = ToReals(tensor);
@@ -103,7 +103,7 @@ void Comparer::ExpectOutput(size_t output, const Tensor& actual,
   const Reals b = ToReals(expected.Cast(type.dtype));
   const double unit = std::max(epsilon, EpsilonOf(dtype));
   const double typical = TypicalSize(b);
-  const bool narrow = IsNarrow(dtype);
+  const bool narrow = IsSinglePrecision(dtype);
   const double smallest = narrow ? std::numeric_limits<float>::min()
                                  : std::numeric_limits<double>::min();
   const double largest = narrow ? std::numeric_limits<float>::max()
@@ -171,7 +171,7 @@ void Comparer::Measure(const Function& function, int probes) {
   // Noise that stands for terms this much larger than any number in sight is a
   // jump, or garbage.
   constexpr double kMostCancellation = 4096;
-  const Tensors outputs = function(Widened(inputs_));
+  const Tensors outputs = function(InDoublePrecision(inputs_));
   const std::vector<Reals> centre = AllReals(outputs);
   const double size = std::max(TypicalSize(inputs_), TypicalSize(outputs));
   for (int probe = probes_; probe < probes; ++probe) {

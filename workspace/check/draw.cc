@@ -238,7 +238,8 @@ std::vector<Recipe> RecipesFor(const OperatorKind& kind, int64_t seed,
           });
       for (const DType type : kind.types) {
         if (!tried(type) || (tied && !CanTie(examples[i], type))) continue;
-        const bool twin = typed && IsNarrow(type) && tried(Widened(type));
+        const bool twin =
+            typed && IsSinglePrecision(type) && tried(InDoublePrecision(type));
         for (const DType index_type : index_types) {
           const Recipe recipe = {seed, picks, i, type, index_type, twin, tied};
           if (seen.insert(Fingerprint(examples[i], recipe)).second) {

@@ -14,7 +14,7 @@ DType TypeOf(const Sample& sample, DType type, DType index_type) {
   if (sample.dtype) return *sample.dtype;
   if (sample.kind == Kind::kIntegers) return index_type;
   if (!sample.real || !IsComplex(type)) return type;
-  return IsNarrow(type) ? DType::kFloat32 : DType::kFloat64;
+  return IsSinglePrecision(type) ? DType::kFloat32 : DType::kFloat64;
 }
 
 // A dominant diagonal plus noise whose spectral norm is below 1.
@@ -98,9 +98,9 @@ Reals Values(const Sample& sample, DType dtype, Random random,
 Tensor DrawTensor(const Sample& sample, DType type, DType index_type,
                   Random random, std::optional<Random> levels) {
   const DType dtype = TypeOf(sample, type, index_type);
-  Tensor wide =
-      FromReals({IsFloat(dtype) ? Widened(dtype) : DType::kInt64, sample.shape},
-                Values(sample, dtype, random, levels));
+  Tensor wide = FromReals(
+      {IsFloat(dtype) ? InDoublePrecision(dtype) : DType::kInt64, sample.shape},
+      Values(sample, dtype, random, levels));
   if (sample.edit) sample.edit(wide);
   return wide.Cast(dtype);
 }

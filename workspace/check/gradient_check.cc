@@ -78,9 +78,10 @@ void ExpectPartsAgree(const Subject& subject, const Tensors& outputs,
 
 // The subject in float64, if it is in float32 and runs in both.
 std::optional<Subject> WidenedSubject(const Subject& subject) {
-  if (std::ranges::none_of(subject.inputs, IsNarrow, &Tensor::dtype)) return {};
+  if (std::ranges::none_of(subject.inputs, IsSinglePrecision, &Tensor::dtype))
+    return {};
   Subject wide = subject;
-  wide.inputs = Widened(subject.inputs);
+  wide.inputs = InDoublePrecision(subject.inputs);
   try {
     Run(wide);
   } catch (const Error&) {

@@ -29,22 +29,24 @@ Tensor FromReals(const TensorType& type, const Reals& reals) {
   return tensor;
 }
 
-bool IsNarrow(DType dtype) {
+bool IsSinglePrecision(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kComplex64;
 }
 
 double EpsilonOf(DType dtype) {
   if (!IsFloat(dtype)) return 0;
-  return IsNarrow(dtype) ? std::numeric_limits<float>::epsilon()
-                         : std::numeric_limits<double>::epsilon();
+  return IsSinglePrecision(dtype) ? std::numeric_limits<float>::epsilon()
+                                  : std::numeric_limits<double>::epsilon();
 }
 
-DType Widened(DType dtype) { return IsFloat(dtype) ? AsDoubles(dtype) : dtype; }
+DType InDoublePrecision(DType dtype) {
+  return IsFloat(dtype) ? AsDoubles(dtype) : dtype;
+}
 
-Tensors Widened(const Tensors& tensors) {
+Tensors InDoublePrecision(const Tensors& tensors) {
   Tensors wide;
   for (const Tensor& tensor : tensors) {
-    wide.push_back(tensor.Cast(Widened(tensor.dtype())));
+    wide.push_back(tensor.Cast(InDoublePrecision(tensor.dtype())));
   }
   return wide;
 }

@@ -24,12 +24,12 @@ Reals ToReals(const Tensor& tensor);
 Tensor FromReals(const TensorType& type, const Reals& reals);
 
 // Whether it is float32 or complex64.
-bool IsNarrow(DType dtype);
+bool IsSinglePrecision(DType dtype);
 // The spacing of the type's numbers at 1, or 0 for an integer.
 double EpsilonOf(DType dtype);
 // float64 or complex128 for a float; an integer type stays as it is.
-DType Widened(DType dtype);
-Tensors Widened(const Tensors& tensors);
+DType InDoublePrecision(DType dtype);
+Tensors InDoublePrecision(const Tensors& tensors);
 
 // The upper quartile of the sizes, leaving out zeros and the vast numbers that
 // stand for infinity. 0 if that leaves nothing.

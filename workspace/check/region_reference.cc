@@ -91,7 +91,7 @@ Tensors RunRegionsPlainly(const Registry& registry, const OperatorKind& kind,
   Tensors inputs;
   for (const Tensor* operand : operands)
     inputs.push_back(operand ? *operand : Tensor::Scalar(true));
-  inputs = Widened(inputs);
+  inputs = InDoublePrecision(inputs);
   if (args.Find("body"))
     return RunLoop(registry, {.kind = &kind, .args = args}, std::move(inputs));
   const char* const taken = IsSet(inputs[0]) ? "then_body" : "else_body";

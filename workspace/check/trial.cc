@@ -91,8 +91,9 @@ Trial TrialOf(const Registry& registry, const OperatorDef& def,
 
 Function ReferenceOf(const Trial& trial) {
   if (trial.reference) {
-    return
-        [&](const Tensors& inputs) { return trial.reference(Widened(inputs)); };
+    return [&](const Tensors& inputs) {
+      return trial.reference(InDoublePrecision(inputs));
+    };
   }
   return [&](const Tensors& inputs) {
     std::vector<const Tensor*> operands;

@@ -13,7 +13,8 @@ namespace doppio {
 IncrementalInference::IncrementalInference(Graph& graph, const Device& device)
     : Inference(graph, {.device = &device, .threads = 1, .optimize = false}),
       mutable_graph_(graph),
-      device_(device) {}
+      device_(device),
+      widening_(graph, *this) {}
 
 void IncrementalInference::SetTensor(Value value, const Tensor& tensor) {
   if (tensor.size() > kMostElements) return SetInput(value, tensor.type());
@@ -35,31 +36,42 @@ std::vector<Node> IncrementalInference::Expanded(const Node& node) {
 }
 
 void IncrementalInference::Extend(const Node& node) {
-  std::vector<Node> parts = Expanded(node);
-  producers_.resize(graph().num_values(), -1);
-  for (Node& part : parts) {
-    for (size_t i = 0; i < part.inputs.size() && !part.works_on_blobs(); ++i) {
-      if (part.inputs[i] && part.InputIs(i, kValue)) Evaluate(part.inputs[i]);
-    }
-    const PreparedOperator* prepared = nullptr;
+  for (Node& part : Expanded(node)) {
+    std::vector<Node> casts;
     try {
-      prepared = Infer(part, Purpose::kRun);
-      if (part.control && part.works_on_blobs()) {
-        if (part.control->is_loop()) {
-          InferLoop(part);
-        } else {
-          InferIf(part);
-        }
-      }
+      casts = widening_.Apply(part);
     } catch (Error& error) {
       error.AddContext(graph().Place(part));
       throw;
     }
-    for (const Value output : part.outputs) {
-      if (output) producers_[output.id] = static_cast<int>(steps_.size());
-    }
-    steps_.push_back({std::move(part), prepared});
+    for (Node& cast : casts) AddStep(std::move(cast));
+    AddStep(std::move(part));
   }
+}
+
+void IncrementalInference::AddStep(Node node) {
+  producers_.resize(graph().num_values(), -1);
+  for (size_t i = 0; i < node.inputs.size() && !node.works_on_blobs(); ++i) {
+    if (node.inputs[i] && node.InputIs(i, kValue)) Evaluate(node.inputs[i]);
+  }
+  const PreparedOperator* prepared = nullptr;
+  try {
+    prepared = Infer(node, Purpose::kRun);
+    if (node.control && node.works_on_blobs()) {
+      if (node.control->is_loop()) {
+        InferLoop(node);
+      } else {
+        InferIf(node);
+      }
+    }
+  } catch (Error& error) {
+    error.AddContext(graph().Place(node));
+    throw;
+  }
+  for (const Value output : node.outputs) {
+    if (output) producers_[output.id] = static_cast<int>(steps_.size());
+  }
+  steps_.push_back({std::move(node), prepared});
 }
 
 void IncrementalInference::InferIf(const Node& node) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "doppio/workspace/graph/inference.h"
+#include "doppio/workspace/graph/widening.h"
 
 namespace doppio {
 
@@ -44,6 +45,7 @@ class IncrementalInference : public Inference {
 
  private:
   std::vector<Node> Expanded(const Node& node);
+  void AddStep(Node node);
   // For a node whose regions run in stages of their own: the types of those
   // outputs that are the same however it goes.
   void InferIf(const Node& node);
@@ -53,6 +55,7 @@ class IncrementalInference : public Inference {
 
   Graph& mutable_graph_;
   const Device& device_;
+  Widening widening_;
   std::vector<Step> steps_;
   std::vector<int> producers_;  // By value: its step, or -1.
   std::deque<Blob> tensors_;

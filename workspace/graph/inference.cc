@@ -32,6 +32,16 @@ ShapePattern PatternOfView(const TensorType& type, int input,
   return pattern;
 }
 
+// Accelerators have no kernels for these.
+bool HasNarrowType(const internal::Preparation& call) {
+  return std::ranges::any_of(
+             call.inputs,
+             [](const auto& x) { return x.type && IsNarrow(x.type->dtype); }) ||
+         std::ranges::any_of(call.outputs, [](const auto& y) {
+           return IsNarrow(y.type.dtype);
+         });
+}
+
 uintptr_t KeyWord(const void* address, bool flag = false) {
   return reinterpret_cast<uintptr_t>(address) | uintptr_t{flag};
 }
@@ -228,13 +238,15 @@ PreparedOperator Inference::Prepare(const ParsedOperator& op,
     call_.inputs[i] = {info.type, nullptr,
                        may_derive && (info.folds || info.is_steady)};
     if (op.NeedsValue(i)) call_.inputs[i].value = &OnHost(inputs[i], copies);
-    if (op.Reads(i)) read += info.type->bytes();
+    // Widening is no expansion, so that a narrow weight is widened only once.
+    if (op.Reads(i))
+      read += info.type->shape.size() * SizeOf(Widened(info.type->dtype));
   }
   call_.outputs.clear();
   for (const uint8_t wanted : op.wanted) call_.outputs.push_back({wanted != 0});
   OperatorObject object = op.kind->clone(op.object.get());
   call_.Run(object.get());
-  if (call_.stays_on_host && !device.is_host())
+  if (!device.is_host() && (call_.stays_on_host || HasNarrowType(call_)))
     return Prepare(op, inputs, purpose, CpuDevice());
 
   PreparedOperator prepared = {.overload = call_.overload,

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/widening.h"
 
 namespace doppio {
 namespace {
@@ -37,14 +39,23 @@ ShapeProgram::ShapeProgram(Graph& graph, Inference& inference)
   const std::vector<bool> needed = NeededByShapeRules(graph);
   const auto is_needed = [&](Value v) { return v && needed[v.id]; };
   Mistakes mistakes;
-  for (Node& node : graph.nodes) {
+  Widening widening(graph, inference);
+  std::vector<Node> written = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(written.size());
+  for (Node& node : written) {
     try {
+      for (Node& cast : widening.Apply(node)) {
+        Append(cast,
+               is_needed(cast.inputs[0]) ? Purpose::kValues : Purpose::kRun);
+        graph.nodes.push_back(std::move(cast));
+      }
       Append(node, std::ranges::any_of(node.outputs, is_needed)
                        ? Purpose::kValues
                        : Purpose::kRun);
     } catch (const Error& error) {
       mistakes.Add(graph.Place(node), error);
     }
+    graph.nodes.push_back(std::move(node));
   }
   mistakes.ThrowIfAny();
 }

@@ -14,8 +14,9 @@ namespace doppio {
 class ShapeProgram {
  public:
   // Infers all nodes of the inference's graph, which this is, and numbers them.
-  // It computes what shape rules need. Throws one Error with the mistakes of
-  // all nodes whose inputs are sound. Both must outlive it.
+  // It widens narrow inputs, and computes what shape rules need. Throws one
+  // Error with the mistakes of all nodes whose inputs are sound. Both must
+  // outlive it.
   ShapeProgram(Graph& graph, Inference& inference);
 
   // Infers and numbers one more node. It may write a value again, with the type

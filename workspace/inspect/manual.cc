@@ -71,7 +71,7 @@ std::string Footer(const OperatorKind& kind) {
   const std::string& reason = kind.schema.no_gradient_reason;
   return fmt::format(
       "Types: {}.{}",
-      kind.types.size() == kNumDTypes ? "all" : Join(TypeNames(kind)),
+      kind.types.size() == kNumComputedDTypes ? "all" : Join(TypeNames(kind)),
       HasGradient(kind) ? ""
       : reason.empty()  ? " No gradient."
                         : " No gradient: " + reason);

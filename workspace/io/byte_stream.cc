@@ -71,8 +71,8 @@ std::string ByteStream::ReadHeader(int64_t bytes) {
 }
 
 Tensor ByteStream::ReadElements(const StoredType& type, const Shape& shape) {
-  const DType dtype = type.Widened();
-  const int64_t bytes = shape.size() * type.bytes;
+  const DType dtype = type.dtype;
+  const int64_t bytes = CheckedMul(shape.size(), SizeOf(dtype));
   const auto enforce = [&](bool fits, std::string_view but) {
     DOPPIO_ENFORCE(fits, "the header promises {} {} in {} bytes, but {}", dtype,
                    shape, bytes, but);

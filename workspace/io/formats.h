@@ -21,6 +21,8 @@ struct NpyLayout {
 NpyLayout ReadNpyHeader(ByteStream& stream);
 Tensor ReadNpy(ByteStream& stream);
 
+// NumPy lacks bfloat16. For that this fills and returns `widened`.
+const Tensor& ForNumPy(const Tensor& tensor, Tensor& widened);
 // A .npy file is the one and then the other.
 std::string NpyHeader(const TensorType& type);
 std::string_view NpyElements(const Tensor& tensor);
@@ -33,9 +35,6 @@ NamedTensors ReadSafetensors(const std::string& path, int64_t file_size);
 NamedTensors ParseSafetensors(std::string_view bytes);
 void WriteSafetensors(const std::string& temporary,
                       const NamedTensors& tensors);
-
-// float32 from int32 elements that hold a bfloat16's bits.
-Tensor FromBfloat16(const Tensor& bits);
 
 Tensor ReadIdx(ByteStream& stream);
 

@@ -13,12 +13,12 @@ namespace {
 std::optional<StoredType> TypeOf(std::string_view magic) {
   if (magic.size() != 4 || magic[0] != 0 || magic[1] != 0) return {};
   switch (magic[2]) {  // clang-format off
-    case 0x08: return StoredType{'u', 1, true};
-    case 0x09: return StoredType{'i', 1, true};
-    case 0x0B: return StoredType{'i', 2, true};
-    case 0x0C: return StoredType{'i', 4, true};
-    case 0x0D: return StoredType{'f', 4, true};
-    case 0x0E: return StoredType{'f', 8, true};
+    case 0x08: return StoredType{DType::kUInt8, true};
+    case 0x09: return StoredType{DType::kInt8, true};
+    case 0x0B: return StoredType{DType::kInt16, true};
+    case 0x0C: return StoredType{DType::kInt32, true};
+    case 0x0D: return StoredType{DType::kFloat32, true};
+    case 0x0E: return StoredType{DType::kFloat64, true};
     default: return {};
   }  // clang-format on
 }

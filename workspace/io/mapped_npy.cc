@@ -48,7 +48,8 @@ void MappedNpy::Map() {
       },
       size_);
   layout_ = ReadNpyHeader(stream);
-  const int64_t promised = CheckedMul(layout_.shape.size(), layout_.type.bytes);
+  const int64_t promised =
+      CheckedMul(layout_.shape.size(), SizeOf(layout_.type.dtype));
   DOPPIO_ENFORCE(promised == std::ssize(rest),
                  "the header promises {} in {} bytes, but {}",
                  type().ToString(), promised,
@@ -62,7 +63,8 @@ void MappedNpy::Map() {
 
 void MappedNpy::CopyRows(std::span<const int64_t> rows, char* to) const {
   const Shape& shape = layout_.shape;
-  const int64_t element = layout_.type.bytes, width = shape.From(1).size();
+  const int64_t element = SizeOf(layout_.type.dtype),
+                width = shape.From(1).size();
   if (!layout_.fortran_order) {
     for (const int64_t row : rows)
       to = std::copy_n(elements_ + row * width * element, width * element, to);
@@ -88,10 +90,9 @@ void MappedNpy::ReadRows(std::span<const int64_t> rows, Tensor& batch) const {
   DOPPIO_ENFORCE(fstat(descriptor_, &status) == 0 && status.st_size == size_,
                  "{}: the file has changed its size while in use", path_);
   const StoredType& stored = layout_.type;
-  const TensorType wanted = {stored.Widened(),
+  const TensorType wanted = {stored.dtype,
                              layout_.shape.With(0, std::ssize(rows))};
-  if (stored.big_endian || stored.kind == 'b' ||
-      stored.bytes != SizeOf(wanted.dtype)) {
+  if (stored.big_endian || stored.dtype == DType::kBool) {
     batch = DecodeElements(stored, wanted.shape, [&](void* to) {
       CopyRows(rows, static_cast<char*>(to));
     });

@@ -19,7 +19,7 @@ class MappedNpy {
   ~MappedNpy();
 
   // As ReadTensor would give it.
-  TensorType type() const { return {layout_.type.Widened(), layout_.shape}; }
+  TensorType type() const { return {layout_.type.dtype, layout_.shape}; }
 
   // Makes `batch` those rows, which must exist.
   void ReadRows(std::span<const int64_t> rows, Tensor& batch) const;

@@ -21,21 +21,21 @@ struct Header {
 };
 
 StoredType ParseType(std::string_view descr) {
-  StoredType type = {.bytes = 0, .big_endian = descr.starts_with('>')};
   std::string_view rest = descr;
   if (rest.find_first_of("<>|=") == 0) rest.remove_prefix(1);
-  type.kind = rest.empty() ? '?' : rest[0];
+  const char kind = rest.empty() ? '?' : rest[0];
   const char* end = rest.data() + rest.size();
+  int bytes = 0;
   const bool is_number =
       rest.find_first_of("biufc") == 0 &&
-      std::from_chars(rest.data() + 1, end, type.bytes).ptr == end;
+      std::from_chars(rest.data() + 1, end, bytes).ptr == end;
   DOPPIO_ENFORCE(is_number, "the array holds {} ('{:.20}'), not numbers",
-                 type.kind == 'O'                       ? "Python objects"
-                 : type.kind == 'U' || type.kind == 'S' ? "strings"
-                 : type.kind == 'M' || type.kind == 'm' ? "times"
-                                                        : "an unknown type",
+                 kind == 'O'                  ? "Python objects"
+                 : kind == 'U' || kind == 'S' ? "strings"
+                 : kind == 'M' || kind == 'm' ? "times"
+                                              : "an unknown type",
                  descr);
-  return type;
+  return {FromNumPy(kind, bytes), descr.starts_with('>')};
 }
 
 // {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
@@ -114,19 +114,17 @@ Tensor FromFortranOrder(const Tensor& stored) {
   std::array<int64_t, Shape::kMaxRank> index = {}, stride = {};
   for (int a = 0; a < shape.rank(); ++a) stride[a] = shape.From(a + 1).size();
   Tensor result(stored.dtype(), shape);
-  VisitDType(stored.dtype(), [&]<class T>(T) {
-    T* to = result.data<T>();
-    int64_t offset = 0;
-    for (const T& element : stored.values<T>()) {
-      to[offset] = element;
-      for (int a = 0; a < shape.rank(); ++a) {
-        offset += stride[a];
-        if (++index[a] < shape[a]) break;
-        offset -= index[a] * stride[a];
-        index[a] = 0;
-      }
+  const int64_t bytes = SizeOf(stored.dtype());
+  for (int64_t i = 0, offset = 0; i < shape.size(); ++i) {
+    std::memcpy(static_cast<char*>(result.raw()) + offset * bytes,
+                static_cast<const char*>(stored.raw()) + i * bytes, bytes);
+    for (int a = 0; a < shape.rank(); ++a) {
+      offset += stride[a];
+      if (++index[a] < shape[a]) break;
+      offset -= index[a] * stride[a];
+      index[a] = 0;
     }
-  });
+  }
   return result;
 }
 
@@ -158,12 +156,17 @@ Tensor ReadNpy(ByteStream& stream) {
   return tensor;
 }
 
+const Tensor& ForNumPy(const Tensor& tensor, Tensor& widened) {
+  if (tensor.dtype() != DType::kBFloat16) return tensor;
+  return widened = tensor.Cast(DType::kFloat32);
+}
+
 std::string NpyHeader(const TensorType& type) {
-  const StoredType stored = StoredType::Of(type.dtype);
+  const int64_t bytes = SizeOf(type.dtype);
   const std::string dims = type.shape.ToString();
   std::string text = fmt::format(
       "{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-      stored.bytes == 1 ? '|' : '<', stored.kind, stored.bytes,
+      bytes == 1 ? '|' : '<', KindOf(type.dtype), bytes,
       dims.substr(1, dims.size() - 2), type.shape.rank() == 1 ? "," : "");
   // Spaces and a line feed put the elements at a multiple of 64 bytes.
   constexpr int64_t kBefore = kMagic.size() + 4;

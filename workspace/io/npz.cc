@@ -157,6 +157,7 @@ void WriteNpz(const std::string& temporary, const NamedTensors& tensors) {
   }
   std::vector<std::string> headers;
   headers.reserve(tensors.size());
+  std::vector<Tensor> widened(tensors.size());
   std::unordered_set<std::string_view> names;
   Archive archive(CreateArchiveIn(temporary), zip_discard);
   for (const auto& [name, tensor] : tensors) {
@@ -164,9 +165,10 @@ void WriteNpz(const std::string& temporary, const NamedTensors& tensors) {
     DOPPIO_ENFORCE(name.find('\0') == std::string::npos &&
                        name.size() + kSuffix.size() <= UINT16_MAX,
                    "an archive cannot hold the name \"{:.80}\"", name.c_str());
-    headers.push_back(NpyHeader(tensor.type()));
+    const Tensor& array = ForNumPy(tensor, widened[headers.size()]);
+    headers.push_back(NpyHeader(array.type()));
     AddEntry(archive.get(), name + std::string(kSuffix),
-             {headers.back(), NpyElements(tensor)});
+             {headers.back(), NpyElements(array)});
   }
   EnforceSuccess(zip_close(archive.get()) == 0, archive.get());
   static_cast<void>(archive.release());  // Closing has freed it.

@@ -2,7 +2,6 @@
 // header, and the tensors' elements with no gaps.
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -26,13 +25,16 @@ constexpr char kOrder[] = "doppio.order";
 
 struct NamedType {
   std::string_view name;
-  StoredType stored;
+  DType dtype;
 };
 constexpr NamedType kTypes[] = {
-    {"F64", {'f', 8}}, {"F32", {'f', 4}},  {"F16", {'f', 2}}, {"I64", {'i', 8}},
-    {"I32", {'i', 4}}, {"I16", {'i', 2}},  {"I8", {'i', 1}},  {"U32", {'u', 4}},
-    {"U16", {'u', 2}}, {"BF16", {'u', 2}}, {"U8", {'u', 1}},  {"C64", {'c', 8}},
-    {"BOOL", {'b', 1}}};
+    {"F64", DType::kFloat64},   {"F32", DType::kFloat32},
+    {"F16", DType::kFloat16},   {"BF16", DType::kBFloat16},
+    {"I64", DType::kInt64},     {"I32", DType::kInt32},
+    {"I16", DType::kInt16},     {"I8", DType::kInt8},
+    {"U64", DType::kUInt64},    {"U32", DType::kUInt32},
+    {"U16", DType::kUInt16},    {"U8", DType::kUInt8},
+    {"C64", DType::kComplex64}, {"BOOL", DType::kBool}};
 
 struct Entry {
   std::string name;
@@ -66,7 +68,7 @@ Entry ParseEntry(const std::string& name, const json& fields) {
   const Shape shape(Counts(fields, "shape"));
   const std::vector<int64_t> offsets = Counts(fields, "data_offsets");
   DOPPIO_ENFORCE(offsets.size() == 2, "\"data_offsets\" must be two numbers");
-  const int64_t bytes = CheckedMul(shape.size(), type->stored.bytes);
+  const int64_t bytes = CheckedMul(shape.size(), SizeOf(type->dtype));
   DOPPIO_ENFORCE(offsets[1] - offsets[0] == bytes,
                  "{} {} takes {} bytes, but its offsets are {} and {}",
                  type_name, shape, bytes, offsets[0], offsets[1]);
@@ -134,26 +136,16 @@ NamedTensors ReadAll(const std::function<void(void* to, int64_t bytes)>& read,
   const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   NamedTensors tensors;
   for (const Entry& entry : ParseHeader(header, rest - std::ssize(text))) {
-    Tensor tensor =
-        DecodeElements(entry.type->stored, entry.shape,
-                       [&](void* to) { read(to, entry.end - entry.begin); });
-    if (entry.type->name == "BF16") tensor = FromBfloat16(tensor);
-    tensors.emplace_back(entry.name, std::move(tensor));
+    tensors.emplace_back(
+        entry.name,
+        DecodeElements({entry.type->dtype}, entry.shape,
+                       [&](void* to) { read(to, entry.end - entry.begin); }));
   }
   RestoreOrder(header, tensors);
   return tensors;
 }
 
 }  // namespace
-
-Tensor FromBfloat16(const Tensor& bits) {
-  Tensor tensor(DType::kFloat32, bits.shape());
-  std::ranges::transform(
-      bits.values<int32_t>(), tensor.data<float>(), [](int32_t x) {
-        return std::bit_cast<float>(static_cast<uint32_t>(x) << 16);
-      });
-  return tensor;
-}
 
 NamedTensors ReadSafetensors(const std::string& path, int64_t file_size) {
   std::ifstream file(path, std::ios::binary);
@@ -187,10 +179,8 @@ void WriteSafetensors(const std::string& temporary,
   int64_t end = 0;
   for (const auto* named : in_order) {
     const auto& [name, tensor] = *named;
-    const StoredType stored = StoredType::Of(tensor.dtype());
-    const NamedType* type = std::ranges::find_if(kTypes, [&](const auto& t) {
-      return t.stored.kind == stored.kind && t.stored.bytes == stored.bytes;
-    });
+    const NamedType* type =
+        std::ranges::find(kTypes, tensor.dtype(), &NamedType::dtype);
     DOPPIO_ENFORCE(type != std::end(kTypes),
                    "\"{}\" is {}, which safetensors lacks; use .npz", name,
                    tensor.dtype());

@@ -68,7 +68,9 @@ NamedTensors ReadTensors(const std::string& path) {
 void WriteTensor(const std::string& path, const Tensor& tensor) {
   DOPPIO_ENFORCE(Extension(path) == ".npy",
                  "{}: the name of one tensor's file must end in .npy", path);
-  WriteFile(path, {io::NpyHeader(tensor.type()), io::NpyElements(tensor)});
+  Tensor widened;
+  const Tensor& array = io::ForNumPy(tensor, widened);
+  WriteFile(path, {io::NpyHeader(array.type()), io::NpyElements(array)});
 }
 
 void WriteTensors(const std::string& path, const NamedTensors& tensors) {

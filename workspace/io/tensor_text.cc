@@ -8,6 +8,8 @@ std::string Element(const Tensor& tensor, int64_t i) {
     const T x = tensor.data<T>()[i];
     if constexpr (kIsComplex<T>) {
       return fmt::format("{}{:+}j", x.real(), x.imag());
+    } else if constexpr (std::is_class_v<T>) {
+      return fmt::format("{}", static_cast<float>(x));
     } else {
       return fmt::format("{}", x);
     }

@@ -178,9 +178,9 @@ RankedValues ScanOf(SourceNode& n) {
 }  // namespace
 
 void AddControlFlow(Translations& table) {
-  table.Add("If", IfOf);
-  table.Add("Loop", LoopOf);
-  table.Add("Scan", ScanOf);
+  table.AddExact("If", IfOf);
+  table.AddExact("Loop", LoopOf);
+  table.AddExact("Scan", ScanOf);
 }
 
 }  // namespace doppio::onnx

@@ -46,7 +46,7 @@ constexpr struct {
   double alpha;
 } kWithAlpha[] = {{"Elu", 1}, {"LeakyRelu", 0.01}, {"ThresholdedRelu", 1}};
 
-RankedValue Widened(RankedValue x) {
+RankedValue AtLeast32Bits(RankedValue x) {
   return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
 }
 
@@ -64,7 +64,7 @@ RankedValues Aligned(SourceNode& n) {
 
 RankedValues Operands(SourceNode& n) {
   RankedValues x = Aligned(n);
-  for (RankedValue& value : x) value = Widened(value);
+  for (RankedValue& value : x) value = AtLeast32Bits(value);
   return x;
 }
 
@@ -98,7 +98,8 @@ RankedValue Pow(SourceNode& n) {
   const RankedValue rounded = Cast(exponent, x->dtype);
   if (is_float) return Elementwise("Pow", {x, rounded});
   // As a float, a large odd exponent becomes even.
-  const RankedValue odd = Formula("b -> b != b / 2 * 2", {Widened(exponent)});
+  const RankedValue odd =
+      Formula("b -> b != b / 2 * 2", {AtLeast32Bits(exponent)});
   return Formula("a, b, odd -> p = pow(a, b); odd && a < 0 && p > 0 ? -p : p",
                  {x, rounded, Cast(odd, x->dtype)});
 }
@@ -111,7 +112,8 @@ RankedValue Mod(SourceNode& n) {
                             ? "a, b -> a - a / b * b"
                             : "a, b -> r = a - a / b * b; "
                               "r != 0 && (r < 0) != (b < 0) ? r + b : r";
-  return Cast(Formula(formula, {Widened(a), Widened(n.Input(1))}), a->dtype);
+  return Cast(Formula(formula, {AtLeast32Bits(a), AtLeast32Bits(n.Input(1))}),
+              a->dtype);
 }
 
 RankedValue Clip(SourceNode& n) {
@@ -127,9 +129,9 @@ RankedValue Clip(SourceNode& n) {
   const double min = value(low, -INFINITY), max = value(high, INFINITY);
   if (IsFloat(x->dtype) && min <= max)
     return Elementwise("Clip", {x}, {{"min", min}, {"max", max}});
-  RankedValue y = Widened(x);
-  if (low) y = Elementwise("Max", {y, Widened(low)});
-  if (high) y = Elementwise("Min", {y, Widened(high)});
+  RankedValue y = AtLeast32Bits(x);
+  if (low) y = Elementwise("Max", {y, AtLeast32Bits(low)});
+  if (high) y = Elementwise("Min", {y, AtLeast32Bits(high)});
   return Cast(y, x->dtype);
 }
 
@@ -168,7 +170,8 @@ RankedValue CastTo(SourceNode& n, DType dtype) {
   // These concern only floats of 8 bits, which are refused.
   n.Ignore("saturate");
   n.Ignore("round_mode");
-  return Cast(n.Input(0), dtype);
+  const RankedValue x = n.Input(0);
+  return Cast(x->unrounded && x->dtype != dtype ? x->unrounded : x, dtype);
 }
 
 constexpr char kIsNan[] = "x -> x != x";
@@ -278,7 +281,7 @@ void AddElementwise(Translations& table) {
     table.Add(row.type, [&row](SourceNode& n) {
       const RankedValue x = n.Input(0);
       if (IsFloat(x->dtype)) return Elementwise(row.for_floats, {x});
-      return Cast(Formula(row.for_integers, {Widened(x)}), x->dtype);
+      return Cast(Formula(row.for_integers, {AtLeast32Bits(x)}), x->dtype);
     });
   }
   for (const char* type :
@@ -287,10 +290,11 @@ void AddElementwise(Translations& table) {
       return Cast(Elementwise(type, Operands(n)), n.Input(0)->dtype);
     });
   }
-  table.Add("Cast",
-            [](SourceNode& n) { return CastTo(n, ComputedType(n.Int("to"))); });
-  table.Add("CastLike",
-            [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
+  table.AddExact("Cast", [](SourceNode& n) {
+    return CastTo(n, ElementType(n.Int("to")));
+  });
+  table.AddExact("CastLike",
+                 [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
   table.Add("Clip", Clip);
   table.Add("Dropout", Dropout);
   table.Add("Identity", [](SourceNode& n) { return n.Input(0); });

@@ -8,6 +8,7 @@
 
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/workspace/onnx/narrow_types.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 
@@ -26,7 +27,7 @@ std::string FullType(const file::Node& node) {
                                    : node.domain() + "." + node.op_type();
 }
 
-const Translations::Translation* TranslationOf(const file::Node& node) {
+const Translations::Entry* TranslationOf(const file::Node& node) {
   static const Translations& table = *[] {
     auto* all = new Translations;
     for (const auto add :
@@ -55,10 +56,7 @@ int64_t OpsetOf(const file::Model& model) {
 
 DType PortType(const file::ValueInfo& port) {
   DOPPIO_ENFORCE(port.type().has_tensor_type(), "only tensors are supported");
-  const int type = port.type().tensor_type().elem_type();
-  DOPPIO_ENFORCE(type != kBfloat16,
-                 "bfloat16 is supported only inside a model");
-  return ComputedType(type);
+  return ElementType(port.type().tensor_type().elem_type());
 }
 
 // It recurses as deep as graphs are nested, which protobuf limits.
@@ -292,8 +290,8 @@ class Importer {
     const std::string place = place_ =
         fmt::format("node {} {}{}", index, node.op_type(), label);
     Try(place, [&] {
-      const auto* translate = TranslationOf(node);
-      if (!translate) return;
+      const Translations::Entry* const entry = TranslationOf(node);
+      if (!entry) return;
       DOPPIO_ENFORCE(context_.opset > 0, "the model names no opset");
       DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
       RankedValues inputs;
@@ -303,7 +301,10 @@ class Importer {
       }
       context_.graph.SetStem(node.output(0));
       SourceNode source(node, std::move(inputs), context_);
-      const RankedValues results = (*translate)(source);
+      const RankedValues results =
+          entry->is_exact
+              ? entry->translate(source)
+              : TranslateWidened(FullType(node), entry->translate, source);
       source.EnforceAllRead();
       for (int i = 0; i < node.output_size(); ++i) {
         if (!source.Wants(i)) continue;

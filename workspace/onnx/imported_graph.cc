@@ -47,7 +47,7 @@ RankedValue ImportedGraph::Add(const RankedType& type, Value value) {
 RankedValue ImportedGraph::AddConstant(Tensor tensor, Value value) {
   const RankedValue added =
       Add({tensor.dtype(), tensor.shape().rank(), tensor.size()}, value);
-  added->tensor = std::move(tensor);
+  added->tensor = std::make_shared<Tensor>(std::move(tensor));
   return added;
 }
 
@@ -100,7 +100,16 @@ RankedValues ImportedGraph::Emit(std::string_view type,
                                  const Arguments& args,
                                  const std::vector<RankedType>& results) {
   Values operands;
-  for (const RankedValue x : inputs) operands.push_back(x ? x->value : Value());
+  const Schema& schema = graph_.registry->Get(type).schema;
+  for (const RankedValue x : inputs) {
+    // The executor widens it too, and so a layer still reads its own weight.
+    const size_t i = operands.size();
+    const bool skips_cast = i > 0 && x && x->is_weight && x->node >= 0 &&
+                            !schema.input(i).Is(kNarrow);
+    operands.push_back(skips_cast ? graph_.nodes[x->node].inputs[0]
+                       : x        ? x->value
+                                  : Value());
+  }
   const Values written =
       graph_.Op(type, operands, args, static_cast<int>(results.size()));
   RankedValues outputs = FoldLastNode();
@@ -212,7 +221,7 @@ NetAndWeights ImportedGraph::Finish(
     model.net.add_external_output(name);
   const std::vector<bool> is_needed = Ancestors(graph_, results, Edges::kAll);
   for (RankedValueData& x : values_) {
-    if (x.is_weight && is_needed[x.value.id])
+    if (x.is_weight && x.node < 0 && is_needed[x.value.id])
       model.weights.emplace_back(x.name, std::move(*x.tensor));
   }
   return model;

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 #include <deque>
-#include <optional>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -39,8 +39,10 @@ struct RankedValueData : RankedType {
   ImportedGraph* graph;
   Value value;
   std::string name;  // Empty for a temporary.
-  std::optional<Tensor> tensor;
+  // A weight that has been widened shares the narrow one's.
+  std::shared_ptr<Tensor> tensor;
   bool is_weight = false;
+  RankedValueData* unrounded = nullptr;  // Of a narrow float that is computed.
   int node = -1;  // The index of the node that writes it, if any.
 };
 

@@ -80,12 +80,13 @@ RankedValue OneHot(SourceNode& n) {
   const int rank = n.Input(0)->rank + 1;
   const int64_t axis = Axis(n.Int("axis", -1), rank);
   const RankedValue depth = Cast(n.Input(1), DType::kInt64),
-                    values = n.Input(2);
+                    values = Widen(n.Input(2));
   const RankedValue hot =
       Holds("i, j, depth -> (i < 0 ? i + depth : i) == j",
             {ExpandDims(Cast(n.Input(0), DType::kInt64), {axis}),
              Along(Indices(depth), axis, rank), depth});
-  return Where(hot, Element(values, 1), Element(values, 0));
+  return Cast(Where(hot, Element(values, 1), Element(values, 0)),
+              n.Input(2)->dtype);
 }
 
 RankedValue Trilu(SourceNode& n) {
@@ -108,7 +109,7 @@ void AddIndexing(Translations& table) {
                   Axis(n.Int("axis", 0), n.Input(0)->rank));
   });
   table.Add("NonZero", NonZero);
-  table.Add("OneHot", OneHot);
+  table.AddExact("OneHot", OneHot);
   table.Add("Slice", SliceAxes);
   table.Add("Trilu", Trilu);
 }

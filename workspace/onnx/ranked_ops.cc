@@ -77,6 +77,20 @@ RankedValue Cast(RankedValue x, DType dtype) {
   return Op("Cast", {x}, {{"to", dtype}}, {dtype, x->rank, x->size});
 }
 
+DType ComputedType(DType dtype) {
+  return dtype == DType::kUInt64 ? DType::kInt64 : Widened(dtype);
+}
+
+RankedValue Widen(RankedValue x) {
+  if (x->unrounded) return x->unrounded;
+  const RankedValue wide = Cast(x, ComputedType(x->dtype));
+  if (wide != x && x->is_weight && x->dtype != DType::kUInt64) {
+    wide->tensor = x->tensor;
+    wide->is_weight = true;
+  }
+  return wide;
+}
+
 RankedValue Extents(RankedValue x, const Ints& axes) {
   if (axes.empty()) return Vector(x, {});
   if (x->rank == 1 && x->size >= 0) return Vector(x, {x->size});

@@ -40,6 +40,9 @@ RankedValue Holds(std::string_view formula,
 RankedValue Where(RankedValue condition, RankedValue x, RankedValue y);
 
 RankedValue Cast(RankedValue x, DType dtype);
+// As Widened, but a uint64 becomes the int64 with the same bits.
+DType ComputedType(DType dtype);
+RankedValue Widen(RankedValue x);  // To that type.
 RankedValue Extents(RankedValue x, const Ints& axes);
 RankedValue Extent(RankedValue x, int64_t axis);
 RankedValue Product(RankedValue near, const RankedValues& numbers);

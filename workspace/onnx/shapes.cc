@@ -26,8 +26,10 @@ RankedValue ConstantOfShape(SourceNode& n) {
   Tensor value = n.Has("value") ? n.TensorOf("value") : Tensor::Scalar(0.0f);
   value.Reshape({});
   const RankedType result = {value.dtype(), n.Length(0)};
-  return Op("Fill", {n.Input(0), n.graph().Constant(std::move(value))}, {},
-            result);
+  const RankedValue element = Widen(n.graph().Constant(std::move(value)));
+  return Cast(
+      Op("Fill", {n.Input(0), element}, {}, {element->dtype, result.rank}),
+      result.dtype);
 }
 
 RankedValue EyeLike(SourceNode& n) {
@@ -37,7 +39,7 @@ RankedValue EyeLike(SourceNode& n) {
       Formula("i, j, k -> j - i == k",
               {Along(Indices(Extent(x, 0)), 0, 2), Indices(Extent(x, 1)),
                Vector(x, {n.Int("k", 0)})});
-  return Cast(eye, n.Has("dtype") ? ComputedType(n.Int("dtype")) : x->dtype);
+  return Cast(eye, n.Has("dtype") ? ElementType(n.Int("dtype")) : x->dtype);
 }
 
 // ONNX Runtime counts the elements of a float32 range by subtracting in float32
@@ -183,12 +185,12 @@ void AddShapes(Translations& table) {
     return Op("Expand", {x, n.Input(1)}, {},
               {x->dtype, std::max(x->rank, n.Length(1))});
   });
-  table.Add("EyeLike", EyeLike);
+  table.AddExact("EyeLike", EyeLike);
   table.Add("Flatten", Flatten);
   table.Add("Range", RangeOf);
   table.Add("Reshape", ReshapeTo);
-  table.Add("Shape", ShapeOf);
-  table.Add("Size", [](SourceNode& n) {
+  table.AddExact("Shape", ShapeOf);
+  table.AddExact("Size", [](SourceNode& n) {
     const RankedValue x = n.Input(0);
     if (x->size >= 0) return n.graph().Constant(Tensor::Scalar(x->size));
     return Op("Size", {x}, {}, {DType::kInt64, 0});

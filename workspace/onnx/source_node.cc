@@ -29,6 +29,11 @@ SourceNode::SourceNode(const file::Node& proto, RankedValues inputs,
       context_(context),
       read_inputs_(inputs_.size()) {}
 
+void SourceNode::ReplaceInputs(
+    const std::function<RankedValue(RankedValue)>& replace) {
+  for (RankedValue& x : inputs_) x = x ? replace(x) : nullptr;
+}
+
 RankedValue SourceNode::Optional(size_t i) {
   if (i >= inputs_.size()) return nullptr;
   read_inputs_[i] = true;
@@ -197,7 +202,7 @@ void EnforceRank(RankedValue x, int least, int most) {
 }
 
 void Translations::Add(std::string_view type, Translation translation) {
-  table_.emplace(type, std::move(translation));
+  table_.emplace(type, Entry{std::move(translation)});
 }
 
 void Translations::Add(std::string_view type,
@@ -207,8 +212,7 @@ void Translations::Add(std::string_view type,
   });
 }
 
-const Translations::Translation* Translations::Find(
-    std::string_view type) const {
+const Translations::Entry* Translations::Find(std::string_view type) const {
   const auto found = table_.find(type);
   return found == table_.end() ? nullptr : &found->second;
 }

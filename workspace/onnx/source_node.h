@@ -47,6 +47,9 @@ class SourceNode {
   ImportedGraph& graph() { return context_.graph; }
 
   size_t num_inputs() const { return inputs_.size(); }
+  // These two do not count as reading. The second passes over absent inputs.
+  const RankedValues& given_inputs() const { return inputs_; }
+  void ReplaceInputs(const std::function<RankedValue(RankedValue)>& replace);
   RankedValue Input(size_t i);
   RankedValue Optional(size_t i);
   RankedValues Inputs();  // At least one.
@@ -105,14 +108,26 @@ class Translations {
   // Gives the node's outputs.
   using Translation = std::function<RankedValues(SourceNode&)>;
 
-  // A type of another domain begins with it: "com.microsoft.Gelu".
+  struct Entry {
+    Translation translate;
+    bool is_exact = false;
+  };
+
+  // A type of another domain begins with it: "com.microsoft.Gelu". It gets
+  // narrow inputs widened, and its results are narrowed (narrow_types.h).
   void Add(std::string_view type, Translation translation);
   void Add(std::string_view type,
            std::function<RankedValue(SourceNode&)> translation);
-  const Translation* Find(std::string_view type) const;
+  // One that takes and gives the types that ONNX says.
+  template <class Function>
+  void AddExact(std::string_view type, Function translation) {
+    Add(type, std::move(translation));
+    table_.find(type)->second.is_exact = true;
+  }
+  const Entry* Find(std::string_view type) const;
 
  private:
-  std::map<std::string, Translation, std::less<>> table_;
+  std::map<std::string, Entry, std::less<>> table_;
 };
 
 void AddAttention(Translations& table);

@@ -9,42 +9,21 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/stored_type.h"
 #include "doppio/core/sys/file.h"
-#include "doppio/workspace/io/formats.h"
 
 namespace doppio::onnx {
 namespace {
 
-struct ElementType {
-  std::string_view name;
-  StoredType stored = {0, 0};  // With no bytes if it cannot be read.
-};
 // By ONNX's number.
-constexpr ElementType kElementTypes[] = {{"undefined"},
-                                         {"float32", {'f', 4}},
-                                         {"uint8", {'u', 1}},
-                                         {"int8", {'i', 1}},
-                                         {"uint16", {'u', 2}},
-                                         {"int16", {'i', 2}},
-                                         {"int32", {'i', 4}},
-                                         {"int64", {'i', 8}},
-                                         {"string"},
-                                         {"bool", {'b', 1}},
-                                         {"float16", {'f', 2}},
-                                         {"float64", {'f', 8}},
-                                         {"uint32", {'u', 4}},
-                                         {"uint64"},
-                                         {"complex64"},
-                                         {"complex128"},
-                                         {"bfloat16", {'u', 2}}};
-
-const ElementType& FindType(int64_t number) {
-  DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes),
-                 "the element type {} is not supported", number);
-  const ElementType& type = kElementTypes[number];
-  DOPPIO_ENFORCE(type.stored.bytes > 0, "the type {} is not supported",
-                 type.name);
-  return type;
-}
+constexpr std::string_view kElementTypes[] = {
+    "undefined",      "float32",    "uint8",
+    "int8",           "uint16",     "int16",
+    "int32",          "int64",      "string",
+    "bool",           "float16",    "float64",
+    "uint32",         "uint64",     "complex64",
+    "complex128",     "bfloat16",   "float8e4m3fn",
+    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
+    "uint4",          "int4",       "float4e2m1",
+    "float8e8m0",     "uint2",      "int2"};
 
 int64_t ParseCount(std::string_view key, const std::string& text) {
   int64_t count = -1;
@@ -57,39 +36,39 @@ int64_t ParseCount(std::string_view key, const std::string& text) {
 
 // Narrow elements are the low bytes of a list's wider ones.
 template <class List>
-Tensor FromList(const List& list, const StoredType& type, const Shape& shape) {
+Tensor FromList(const List& list, DType type, const Shape& shape) {
   DOPPIO_ENFORCE(list.size() == shape.size(),
                  "its shape is {}, but it holds {} values", shape, list.size());
-  return DecodeElements(type, shape, [&](void* stored) {
+  return DecodeElements({type}, shape, [&](void* stored) {
     char* to = static_cast<char*>(stored);
     for (const auto& value : list) {
-      std::memcpy(to, &value, type.bytes);
-      to += type.bytes;
+      std::memcpy(to, &value, std::min<size_t>(sizeof(value), SizeOf(type)));
+      to += SizeOf(type);
     }
   });
 }
 
-Tensor FromLists(const file::Tensor& proto, const StoredType& type,
-                 const Shape& shape) {
-  if (type.kind == 'f' && type.bytes == 4)
-    return FromList(proto.float_data(), type, shape);
-  if (type.kind == 'f' && type.bytes == 8)
-    return FromList(proto.double_data(), type, shape);
-  if (type.kind == 'u' && type.bytes == 4)
-    return FromList(proto.uint64_data(), type, shape);
-  if (type.bytes == 8) return FromList(proto.int64_data(), type, shape);
-  return FromList(proto.int32_data(), type, shape);
+Tensor FromLists(const file::Tensor& proto, DType type, const Shape& shape) {
+  switch (type) {  // clang-format off
+    case DType::kFloat32: return FromList(proto.float_data(), type, shape);
+    case DType::kFloat64: return FromList(proto.double_data(), type, shape);
+    case DType::kInt64: return FromList(proto.int64_data(), type, shape);
+    case DType::kUInt32:
+    case DType::kUInt64: return FromList(proto.uint64_data(), type, shape);
+    default: return FromList(proto.int32_data(), type, shape);
+  }  // clang-format on
 }
 
 }  // namespace
 
-DType ComputedType(int64_t element_type) {
-  if (element_type == kBfloat16) return DType::kFloat32;
-  const ElementType& type = FindType(element_type);
-  const DType dtype = type.stored.Widened();
-  DOPPIO_ENFORCE(IsFloat(dtype) || SizeOf(dtype) == type.stored.bytes,
-                 "the type {} is not supported", type.name);
-  return dtype;
+DType ElementType(int64_t number) {
+  DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes),
+                 "the element type {} is not supported", number);
+  for (int i = 0; i < kNumDTypes; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (Name(dtype) == kElementTypes[number] && !IsComplex(dtype)) return dtype;
+  }
+  Fail("the type {} is not supported", kElementTypes[number]);
 }
 
 std::string TensorReader::Resolve(const std::string& location) const {
@@ -118,10 +97,10 @@ std::string TensorReader::Resolve(const std::string& location) const {
 }
 
 Tensor TensorReader::Read(const file::Tensor& proto) {
-  const StoredType type = FindType(proto.data_type()).stored;
+  const DType type = ElementType(proto.data_type());
   const Shape shape(
       std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
-  const int64_t bytes = CheckedMul(shape.size(), type.bytes);
+  const int64_t bytes = CheckedMul(shape.size(), SizeOf(type));
   const auto enforce_length = [&](int64_t length) {
     DOPPIO_ENFORCE(length == bytes,
                    "its shape {} takes {} bytes, but it holds {}", shape, bytes,
@@ -146,20 +125,19 @@ Tensor TensorReader::Read(const file::Tensor& proto) {
     DOPPIO_ENFORCE((bytes_read_[path] += bytes) <= size,
                    "the tensors in {} claim more than its {} bytes", location,
                    size);
-    tensor = DecodeElements(type, shape, [&](void* to) {
+    tensor = DecodeElements({type}, shape, [&](void* to) {
       std::ifstream data(path, std::ios::binary);
       DOPPIO_ENFORCE(data.seekg(offset).read(static_cast<char*>(to), bytes),
                      "cannot read {}", path);
     });
   } else if (proto.has_raw_data()) {
     enforce_length(std::ssize(proto.raw_data()));
-    tensor = DecodeElements(type, shape, [&](void* to) {
+    tensor = DecodeElements({type}, shape, [&](void* to) {
       std::ranges::copy(proto.raw_data(), static_cast<char*>(to));
     });
   } else {
     tensor = FromLists(proto, type, shape);
   }
-  if (proto.data_type() == kBfloat16) return io::FromBfloat16(tensor);
   return tensor;
 }
 

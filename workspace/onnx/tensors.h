@@ -13,18 +13,15 @@
 
 namespace doppio::onnx {
 
-inline constexpr int kBfloat16 = 16;
-
-// The type in which values of an ONNX type are computed. Throws for integers
-// that Doppio lacks, since wider ones would not wrap around as they do.
-DType ComputedType(int64_t element_type);
+// By ONNX's number. Throws for a type that Doppio lacks.
+DType ElementType(int64_t number);
 
 class TensorReader {
  public:
   // With no folder, external data is refused.
   explicit TensorReader(std::string folder = "") : folder_(std::move(folder)) {}
 
-  // Widens narrow types. Allocates only after it has seen the data's size.
+  // Allocates only after it has seen the data's size.
   Tensor Read(const file::Tensor& proto);
 
  private:

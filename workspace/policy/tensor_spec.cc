@@ -69,7 +69,7 @@ Shape Check(const TensorSpec& spec, const Tensor& tensor) {
 
 double DrawOne(const TensorSpec& spec, const Bounds& bounds, Random random) {
   const bool whole = !IsFloat(spec.dtype);
-  const bool narrow = spec.dtype == DType::kBool || spec.dtype == DType::kUInt8;
+  const bool narrow = whole && SizeOf(spec.dtype) < 4;
   const bool has_low = narrow || std::isfinite(spec.low),
              has_high = narrow || std::isfinite(spec.high);
   const double u = random.Uniform(0),

@@ -65,7 +65,8 @@ class Elements final : public CopyKernels,
       formula.outputs[k] = outputs[k].raw();
     VisitDType(formula.dtype, [&]<class T>(T) {
       using Element = std::conditional_t<sizeof(T) == 1, uint8_t, Portable<T>>;
-      QueueFormula<Element>(queue_, formula);
+      if constexpr (!IsNarrow(kDTypeOf<T>))
+        QueueFormula<Element>(queue_, formula);
     });
   }
 

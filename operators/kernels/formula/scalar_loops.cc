@@ -129,7 +129,9 @@ Loop IntegerLoop(Function function) {
 
 Loop ScalarLoop(Function function, DType dtype) {
   return VisitDType(dtype, [&]<class T>(T) {
-    if constexpr (kIsComplex<T>) {
+    if constexpr (IsNarrow(kDTypeOf<T>)) {
+      return Loop();
+    } else if constexpr (kIsComplex<T>) {
       return ComplexLoop<T>(function);
     } else if constexpr (std::is_floating_point_v<T>) {
       return RealLoop<T>(function);

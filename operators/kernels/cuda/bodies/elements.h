@@ -40,7 +40,7 @@ struct CastElement {
       case DType::kInt32: return Put<int32_t>(i, re);
       case DType::kInt64: return Put<int64_t>(i, re);
       case DType::kUInt8: return Put<uint8_t>(i, re);
-      case DType::kBool: return Put<uint8_t>(i, int64_t{re != 0 || im != 0});
+      default: return Put<uint8_t>(i, int64_t{re != 0 || im != 0});
     }  // clang-format on
   }
 

@@ -1,0 +1,50 @@
+#include "doppio/workspace/graph/widening.h"
+
+#include <algorithm>
+
+#include "doppio/core/error.h"
+
+namespace doppio {
+
+bool Widening::Stays(const Node& node, size_t input) const {
+  if (!node.InputIs(input, kNarrow)) return false;
+  if (!node.InputIs(input, kVariadic)) return true;
+  const DType dtype = inference_[node.inputs[input]].type->dtype;
+  return std::all_of(node.inputs.begin() + std::ssize(node.schema().inputs) - 1,
+                     node.inputs.end(), [&](Value other) {
+                       const TensorType* type = inference_[other].type;
+                       return !type || type->dtype == dtype;
+                     });
+}
+
+std::vector<Node> Widening::Apply(Node& node) {
+  std::vector<Node> casts;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    Value& input = node.inputs[i];
+    const TensorType* const type = input ? inference_[input].type : nullptr;
+    if (!type || !IsNarrow(type->dtype) || node.works_on_blobs() ||
+        Stays(node, i))
+      continue;
+    const DType wide = Widened(type->dtype);
+    if (wide == type->dtype) {
+      DOPPIO_ENFORCE(!node.Reads(i) || node.control,
+                     "input {} is {}, in which nothing is computed; cast it to "
+                     "int64 or float64",
+                     i, wide);
+      continue;
+    }
+    Value& widened = widened_[input.id];
+    if (!widened) {
+      widened = graph_.NewValue();
+      casts.push_back({&graph_.registry->Get("Cast"),
+                       {input},
+                       {widened},
+                       {{"to", wide}},
+                       node.origin});
+    }
+    input = widened;
+  }
+  return casts;
+}
+
+}  // namespace doppio
