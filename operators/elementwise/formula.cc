@@ -47,6 +47,10 @@ double PlainValue(Function function, double a, double b, double c) {
     case kLog: return std::log(a);
     case kTanh: return std::tanh(a);
     case kRound: return std::nearbyint(a);
+    case kAtan2: return std::atan2(a, b);
+    case kFmod: return std::fmod(a, b);
+    case kCabs: return std::abs(a);
+    case kConj: return a;
     default: Fail("\"{}\" is checked through the operator of its name", InfoOf(function).name);
   }  // clang-format on
 }
@@ -63,11 +67,13 @@ struct Formula {
          "`a, b -> t = a * b; t + 1, t > 0 ? exp(t) : 0` names two inputs and "
          "a temporary, and gives two results. "
          "It has C's `?: || && == != < <= > >= + - * / !`, where true is 1; "
-         "`inf` and `nan`; `min`, `max` and `pow` "
+         "`pi`, `inf` and `nan`; `min max pow atan2 fmod` "
          "of two values; and `abs sign relu floor ceil round sqrt cbrt exp "
          "expm1 log log1p sin cos tan asin acos atan "
          "sinh cosh tanh sigmoid erf conj`, and `flush`, which makes a "
-         "subnormal number 0. "
+         "subnormal number 0. `cabs` is the modulus of a complex number. "
+         "Integers have `bitand bitor bitxor bitnot shl shr`; `shr` keeps the "
+         "sign, and a count that is negative or too large shifts all bits out. "
          "Integers wrap around, and divide towards zero. A branch that is not "
          "taken adds nothing to a gradient.")
         .Input("X", "All of one type. They broadcast as in NumPy.",
@@ -170,6 +176,8 @@ struct Formula {
     add("x, row -> x - row", {Normal({s.Size(60, 90), 37}), Normal({37})});
     add("x -> x > 0 ? log(x) : 0", {Given({3}, {-1, 0.5, 2})});
     add("x, y -> (x != y) + round(x) + y", {Normal({n}), Uniform({n}, 1, 2)});
+    add("y, x -> atan2(y, x) / pi + fmod(y, x) + cabs(x)",
+        {Uniform({b}, 4.1, 4.9), Uniform({b}, -2, -1.7)});
     add("x -> x +", {Normal({2})}).Fails("character 9");
     add("x -> exq(x)", {Normal({2})}).Fails("did you mean \"exp\"");
     add("x -> 0 < x < 1", {Normal({2})}).Fails("do not chain");

@@ -204,7 +204,8 @@ class FormulaCompiler {
       program_.prelude_.push_back(instruction);
     }
     program_.may_fail_ |=
-        (function == kDiv || function == kPow) && !IsFloat(dtype_);
+        (function == kDiv || function == kPow || function == kFmod) &&
+        !IsFloat(dtype_);
   }
 
   const Context& ctx_;

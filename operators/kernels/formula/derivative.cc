@@ -93,6 +93,13 @@ Tangent TangentOf(int i, const std::vector<Tangent>& tangents, Expression& e,
   }
   const std::vector<int> slopes =
       e.Inline(SlopesOf(term.function), std::array{i, a, b});
+  if (term.function == kCabs) {
+    // Of a real result, each of the two derivatives is the other's conjugate.
+    const int own = algebra.Times(tangents[a][0], algebra.Conj(slopes[0]));
+    const int by_z = algebra.Plus(
+        own, algebra.Times(algebra.Conj(tangents[a][1]), slopes[0]));
+    return {by_z, algebra.Conj(by_z)};
+  }
   for (size_t k = 0; k < slopes.size(); ++k) {
     for (const int side : {0, 1}) {
       sum[side] = algebra.Plus(

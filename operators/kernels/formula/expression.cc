@@ -16,6 +16,7 @@ constexpr unsigned kComplex = FunctionInfo::kComplex;
 constexpr unsigned kInteger = FunctionInfo::kInteger;
 constexpr unsigned kOrdered = kInteger | FunctionInfo::kBool;
 constexpr unsigned kNumbers = kInteger | kComplex;
+constexpr unsigned kBits = kInteger | FunctionInfo::kNoReal;
 constexpr float kCheap = 0.05F, kVector = 0.5F, kScalar = 10;
 
 constexpr FunctionInfo kFunctions[] = {
@@ -65,8 +66,20 @@ constexpr FunctionInfo kFunctions[] = {
     {"tanh", 1, 0, "1 - y * y", kVector},
     {"sigmoid", 1, 0, "y * (1 - y)", kVector},
     {"erf", 1, 0, "1.1283791670955126 * exp(-a * a)", kVector},
+    {"atan2", 2, 0,
+     "r = a * a + b * b; r == 0 ? 0 : b / r, r == 0 ? 0 : -a / r", kScalar},
+    {"fmod", 2, kInteger, "1, round((y - a) / b)", kScalar},
+    // By conj(a). Were this `abs`, every real formula's gradient would pay for
+    // it, since a gradient is written without knowing the type.
+    {"cabs", 1, kComplex, "y == 0 ? 0 : 0.5 * a / y", kScalar},
+    {"bitand", 2, kBits},
+    {"bitor", 2, kBits},
+    {"bitxor", 2, kBits},
+    {"bitnot", 1, kBits},
+    {"shl", 2, kBits},
+    {"shr", 2, kBits},
 };
-static_assert(std::size(kFunctions) == static_cast<size_t>(kErf) + 1);
+static_assert(std::size(kFunctions) == static_cast<size_t>(kShr) + 1);
 
 // Null where int64 could hold a result that float64 may have rounded.
 std::optional<double> UnlessRounded(double a, double b, double result) {
@@ -93,7 +106,8 @@ std::optional<double> Fold(Function function, double a, double b) {
 
 bool FunctionInfo::Takes(DType dtype) const {
   if (IsComplex(dtype)) return domain & kComplex;
-  return IsFloat(dtype) || domain & (dtype == DType::kBool ? kBool : kInteger);
+  if (IsFloat(dtype)) return !(domain & kNoReal);
+  return domain & (dtype == DType::kBool ? kBool : kInteger);
 }
 
 std::span<const FunctionInfo> Functions() { return kFunctions; }

@@ -22,12 +22,21 @@ enum class Function : uint8_t {
   kConj, kAbs, kSign, kMin, kMax, kRelu, kFloor, kCeil, kRound, kFlush,
   kSqrt, kCbrt, kPow, kExp, kExpm1, kLog, kLog1p,
   kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kSigmoid, kErf,
+  // Only the host has those from here on.
+  kAtan2, kFmod, kCabs, kBitAnd, kBitOr, kBitXor, kBitNot, kShl, kShr,
 };
 // clang-format on
 
 struct FunctionInfo {
-  // The types that it takes besides float32 and float64.
-  enum Domain : uint8_t { kComplex = 1, kInteger = 2, kBool = 4, kAll = 7 };
+  // The types that it takes besides float32 and float64, or with kNoReal in
+  // place of them.
+  enum Domain : uint8_t {
+    kComplex = 1,
+    kInteger = 2,
+    kBool = 4,
+    kAll = 7,
+    kNoReal = 8,
+  };
 
   bool Takes(DType dtype) const;
 

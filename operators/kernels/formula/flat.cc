@@ -60,6 +60,7 @@ class Writer {
 
  private:
   bool Supports(Function function) const {
+    if (function >= kAtan2) return false;
     if (IsComplex(flat_.dtype)) return function < kSqrt;
     return IsFloat(flat_.dtype) || (function != kDiv && function != kPow);
   }

@@ -44,8 +44,9 @@ struct FlatFormula {
   void* outputs[kMostOutputs];
 };
 
-// Null if it does not fit, divides integers or raises them to a power, or
-// applies a function beyond arithmetic to complex numbers.
+// Null if it does not fit, has a function that only the host has, divides
+// integers or raises them to a power, or applies a function beyond arithmetic
+// to complex numbers.
 std::unique_ptr<FlatFormula> Flatten(const Expression& expression, DType dtype,
                                      std::span<const Shape> inputs,
                                      const Shape& output,

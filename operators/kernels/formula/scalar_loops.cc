@@ -56,6 +56,9 @@ Loop RealLoop(Function function) {
     case kSin: return Make<T>([](T a) { return std::sin(a); });
     case kCos: return Make<T>([](T a) { return std::cos(a); });
     case kErf: return Make<T>([](T a) { return std::erf(a); });
+    case kAtan2: return Make<T>([](T a, T b) { return std::atan2(a, b); });
+    case kFmod: return Make<T>([](T a, T b) { return std::fmod(a, b); });
+    case kCabs: return Make<T>([](T a) { return std::abs(a); });
     default: return nullptr;
   }  // clang-format on
 }
@@ -72,6 +75,7 @@ Loop ComplexLoop(Function function) {
     case kSqrt: return Make<T>([](T a) { return std::sqrt(a); });
     case kExp: return Make<T>([](T a) { return std::exp(a); });
     case kLog: return Make<T>([](T a) { return std::log(a); });
+    case kCabs: return Make<T>([](T a) { return std::abs(a); });
     default: return LogicLoop<T>(function);
   }  // clang-format on
 }
@@ -82,6 +86,12 @@ T Quotient(T a, T b) {
   // The least number over -1 would trap.
   if (std::is_signed_v<T> && b == T(-1)) return T(-static_cast<uint64_t>(a));
   return a / b;
+}
+
+template <class T>
+T Remainder(T a, T b) {
+  DOPPIO_ENFORCE(b != 0, "integer division of {} by zero", a);
+  return std::is_signed_v<T> && b == T(-1) ? 0 : a % b;
 }
 
 // By repeated squaring. A negative exponent divides, towards zero.
@@ -107,6 +117,8 @@ T Power(T base, T exponent) {
 template <class T>
 Loop IntegerLoop(Function function) {
   using U = std::make_unsigned_t<T>;
+  // A negative count of bits is a large one.
+  constexpr U kWidth = 8 * sizeof(T);
   switch (function) {  // clang-format off
     case kLess: return Make<T>([](T a, T b) { return a < b; });
     case kAtMost: return Make<T>([](T a, T b) { return a <= b; });
@@ -121,6 +133,13 @@ Loop IntegerLoop(Function function) {
     case kMin: return Make<T>([](T a, T b) { return a < b ? a : b; });
     case kMax: return Make<T>([](T a, T b) { return a > b ? a : b; });
     case kRelu: return Make<T>([](T a) { return a > 0 ? a : 0; });
+    case kFmod: return Make<T>([](T a, T b) { return Remainder(a, b); });
+    case kBitAnd: return Make<T>([](T a, T b) { return a & b; });
+    case kBitOr: return Make<T>([](T a, T b) { return a | b; });
+    case kBitXor: return Make<T>([](T a, T b) { return a ^ b; });
+    case kBitNot: return Make<T>([](T a) { return ~a; });
+    case kShl: return Make<T>([](U a, U b) { return b < kWidth ? a << b : 0; });
+    case kShr: return Make<T>([](T a, U b) { return b < kWidth ? a >> b : a >> (kWidth - 1) >> 1; });
     default: return LogicLoop<T>(function);
   }  // clang-format on
 }

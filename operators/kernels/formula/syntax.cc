@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <locale>
+#include <numbers>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -166,6 +167,7 @@ class Parser {
     if (Take("(")) return Call(name);
     const auto named = std::ranges::find(names_, name, &Named::first);
     if (named != names_.end()) return named->second;
+    if (name == "pi") return made_.Constant(std::numbers::pi);
     if (name == "inf")
       return made_.Constant(std::numeric_limits<double>::infinity());
     if (name == "nan")
