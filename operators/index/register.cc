@@ -4,6 +4,7 @@ namespace doppio {
 namespace indexing {
 void RegisterGathers(Registry& r);
 void RegisterMasks(Registry& r);
+void RegisterScatter(Registry& r);
 void RegisterScatterAssign(Registry& r);
 void RegisterSegments(Registry& r);
 }  // namespace indexing
@@ -11,6 +12,7 @@ void RegisterSegments(Registry& r);
 void RegisterIndex(Registry& r) {
   indexing::RegisterGathers(r);
   indexing::RegisterMasks(r);
+  indexing::RegisterScatter(r);
   indexing::RegisterScatterAssign(r);
   indexing::RegisterSegments(r);
 }

@@ -5,6 +5,7 @@ namespace linalg {
 
 void RegisterCholeskyGradient(Registry& r);
 void RegisterDecompositions(Registry& r);
+void RegisterDeterminant(Registry& r);
 void RegisterFactorizations(Registry& r);
 void RegisterGram(Registry& r);
 void RegisterMatrixParts(Registry& r);
@@ -15,6 +16,7 @@ void RegisterSolves(Registry& r);
 void RegisterLinearAlgebra(Registry& r) {
   linalg::RegisterCholeskyGradient(r);
   linalg::RegisterDecompositions(r);
+  linalg::RegisterDeterminant(r);
   linalg::RegisterFactorizations(r);
   linalg::RegisterGram(r);
   linalg::RegisterMatrixParts(r);

@@ -7,24 +7,12 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/reduce.h"
+#include "doppio/operators/reduce/lines.h"
 
 namespace doppio::reduce {
 namespace {
 
 using kernels::Outranks;
-
-// A tensor as lines along one axis.
-struct Lines {
-  int64_t count = 0, length = 0, step = 1;
-
-  static Lines Of(const Shape& x, int64_t axis) {
-    return {x.Without(axis).size(), x[axis], x.From(x.Axis(axis) + 1).size()};
-  }
-  // Where a line begins in a tensor whose axis has this extent.
-  int64_t Start(int64_t line, int64_t extent) const {
-    return line / step * extent * step + line % step;
-  }
-};
 
 // For references: how many elements of a line come before number i.
 template <class T>

@@ -3,6 +3,7 @@
 namespace doppio {
 namespace shape {
 void RegisterConcat(Registry& r);
+void RegisterPad(Registry& r);
 void RegisterRowBlocks(Registry& r);
 void RegisterSlices(Registry& r);
 void RegisterTiles(Registry& r);
@@ -12,6 +13,7 @@ void RegisterViews(Registry& r);
 
 void RegisterShape(Registry& r) {
   shape::RegisterConcat(r);
+  shape::RegisterPad(r);
   shape::RegisterRowBlocks(r);
   shape::RegisterSlices(r);
   shape::RegisterTiles(r);

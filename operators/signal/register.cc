@@ -1,7 +1,10 @@
 #include "doppio/operators/families.h"
 
 namespace doppio {
+namespace fourier {
+void RegisterFft(Registry& r);
+}  // namespace fourier
 
-void RegisterSignal(Registry&) {}
+void RegisterSignal(Registry& r) { fourier::RegisterFft(r); }
 
 }  // namespace doppio
