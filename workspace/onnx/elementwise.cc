@@ -104,18 +104,6 @@ RankedValue Pow(SourceNode& n) {
                  {x, rounded, Cast(odd, x->dtype)});
 }
 
-RankedValue Mod(SourceNode& n) {
-  const RankedValue a = n.Input(0);
-  DOPPIO_ENFORCE(!IsFloat(a->dtype), "only integers are supported, got {}",
-                 a->dtype);
-  const char* formula = n.Int("fmod", 0)
-                            ? "a, b -> a - a / b * b"
-                            : "a, b -> r = a - a / b * b; "
-                              "r != 0 && (r < 0) != (b < 0) ? r + b : r";
-  return Cast(Formula(formula, {AtLeast32Bits(a), AtLeast32Bits(n.Input(1))}),
-              a->dtype);
-}
-
 RankedValue Clip(SourceNode& n) {
   const RankedValue x = n.Input(0);
   const auto bound = [&](const char* name, size_t input) {
@@ -298,7 +286,6 @@ void AddElementwise(Translations& table) {
   table.Add("Clip", Clip);
   table.Add("Dropout", Dropout);
   table.Add("Identity", [](SourceNode& n) { return n.Input(0); });
-  table.Add("Mod", Mod);
   table.Add("Pow", Pow);
   AddActivations(table);
   AddLogic(table);

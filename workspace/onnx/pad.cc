@@ -1,76 +1,96 @@
 // Padding.
 
 #include <algorithm>
+#include <cmath>
 
 #include "doppio/workspace/onnx/source_node.h"
 
 namespace doppio::onnx {
-
-RankedValue Pad(RankedValue x, int64_t axis, RankedValue before,
-                RankedValue after, std::string_view mode, RankedValue value) {
-  const auto is_zero = [](RankedValue n) {
-    return n->is_constant() && IntsOf(n) == Ints{0};
-  };
-  if (is_zero(before) && is_zero(after)) return x;
-  const RankedValue n = Extent(x, axis);
-  const RankedValue i = Range(Formula("before -> -before", {before}),
-                              Elementwise("Add", {n, after}));
-  if (mode == "wrap") {
-    const RankedValue kept =
-        Range(Formula("before -> max(-before, 0)", {before}),
-              Formula("n, after -> n + min(after, 0)", {n, after}));
-    const RankedValue places = Formula(
-        "i, before, n -> k = i + min(before, 0); j = k - k / max(n, 1) * n; "
-        "j < 0 ? j + n : j",
-        {i, before, Extent(kept, 0)});
-    return Gather(x, Gather(kept, places, 0), axis);
-  }
-  const std::string_view source =
-      mode == "reflect" ? "i, n -> period = max(2 * n - 2, 1); "
-                          "j = abs(i - i / period * period); min(j, period - j)"
-                        : "i, n -> max(min(i, n - 1), 0)";
-  const RankedValue y = Gather(x, Formula(source, {i, n}), axis);
-  if (mode != "constant") return y;
-  return Where(Along(Holds("i, n -> i >= 0 && i < n", {i, n}), axis, x->rank),
-               y, value);
-}
-
 namespace {
 
+// `pads` has those before each axis, and then those after each. A null `value`
+// is 0.
+RankedValue PadEachAxis(RankedValue x, RankedValue pads, std::string_view mode,
+                        RankedValue value) {
+  Arguments args = {{"mode", mode}};
+  if (pads->is_constant()) {
+    if (IntsOf(pads) == Ints(2 * x->rank, 0)) return x;
+    args.Set({"pads", IntsOf(pads)});
+    pads = nullptr;
+  }
+  if (mode != "constant") value = nullptr;
+  // The argument is a float64, which does not hold every int64.
+  if (value && value->is_constant() &&
+      (IsFloat(x->dtype) || std::abs(FloatsOf(value)[0]) < 0x1p53)) {
+    args.Set({"value", FloatsOf(value)[0]});
+    value = nullptr;
+  }
+  return Op("Pad", {x, pads, value}, args);
+}
+
 RankedValue PadAxes(SourceNode& n) {
-  RankedValue x = n.Input(0);
+  const RankedValue x = n.Input(0);
   const std::string mode =
       n.Choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const RankedValue pads = n.List("pads", 1);
+  RankedValue pads = n.List("pads", 1);
   DOPPIO_ENFORCE(pads, "it needs pads");
   RankedValue value =
       n.Optional(2) ? n.Input(2) : Scalar(x, n.Float("value", 0));
-  value = Squeeze(value, Count(0, value->rank));
-  const Ints axes =
-      n.Optional(3) ? Axes(IntsOf(n.Known(3)), x->rank) : Count(0, x->rank);
-  const int64_t count = std::ssize(axes);
-  DOPPIO_ENFORCE(pads->size < 0 || pads->size == 2 * count,
+  if (value->size == 0) value = nullptr;
+  DOPPIO_ENFORCE(!value || value->size <= 1,
+                 "the constant must be one number, got {}", value->size);
+  const RankedValue axes = n.List("axes", 3);
+  const int64_t count = axes ? axes->size : x->rank;
+  DOPPIO_ENFORCE(pads->size < 0 || count < 0 || pads->size == 2 * count,
                  "there are {} pads for {} axes", pads->size, count);
-  // PadImage is faster, but mirrors only as far as the image reaches.
-  if (x->rank == 4 && IsFloat(x->dtype) && axes == Count(0, 4) &&
-      pads->is_constant() && value->is_constant() &&
-      (mode == "constant" || mode == "edge")) {
-    const Ints p = IntsOf(pads);
-    if (std::ranges::min(p) >= 0 && (p[0] | p[1] | p[4] | p[5]) == 0) {
-      return Op("PadImage", {x},
-                {{"pads", {p[2], p[3], p[6], p[7]}},
-                 {"mode", mode},
-                 {"value", FloatsOf(value)[0]}});
-    }
+  if (axes) {
+    if (axes->is_constant()) Axes(IntsOf(axes), x->rank);
+    const RankedValue halves = Reshape(pads, {Vector(x, {2}), Extent(axes, 0)});
+    const auto spread = [&](int64_t half) {
+      return ForEachAxis(axes, x->rank, Squeeze(Element(halves, half), {0}),
+                         Scalar(pads, 0));
+    };
+    pads = Concat({spread(0), spread(1)}, 0);
   }
-  for (int64_t i = 0; i < count; ++i)
-    x = Pad(x, axes[i], Element(pads, i), Element(pads, count + i), mode,
-            value);
-  return x;
+  return PadEachAxis(x, pads, mode, value);
+}
+
+// An odd element is added or cut at the end.
+RankedValue CenterCropPad(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  EnforceRank(x, 1);
+  EnforceRank(n.Input(1), 1, 1);
+  const RankedValue wanted = Cast(n.Input(1), DType::kInt64);
+  const Ints axes = Axes(n.IntList("axes", Count(0, x->rank)), x->rank);
+  DOPPIO_ENFORCE(wanted->size < 0 || wanted->size == std::ssize(axes),
+                 "there are {} extents for {} axes", wanted->size, axes.size());
+  const RankedValue growth = ForEachAxis(
+      Vector(x, axes), x->rank,
+      Elementwise("Sub", {Reshape(wanted, {Vector(x, {std::ssize(axes)})}),
+                          Extents(x, axes)}),
+      Scalar(wanted, 0));
+  return PadEachAxis(x,
+                     Concat({Formula("n -> n / 2", {growth}),
+                             Formula("n -> n - n / 2", {growth})},
+                            0),
+                     "constant", nullptr);
 }
 
 }  // namespace
 
-void AddPad(Translations& table) { table.Add("Pad", PadAxes); }
+RankedValue Pad(RankedValue x, int64_t axis, RankedValue before,
+                RankedValue after, std::string_view mode, RankedValue value) {
+  const auto zeros = [&](int64_t count) { return Vector(x, Ints(count, 0)); };
+  return PadEachAxis(x,
+                     Concat({zeros(axis), before, zeros(x->rank - 1), after,
+                             zeros(x->rank - 1 - axis)},
+                            0),
+                     mode, value);
+}
+
+void AddPad(Translations& table) {
+  table.Add("CenterCropPad", CenterCropPad);
+  table.Add("Pad", PadAxes);
+}
 
 }  // namespace doppio::onnx

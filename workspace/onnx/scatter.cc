@@ -30,16 +30,13 @@ RankedValue Pick(RankedValue x, const RankedValues& indices) {
   return Gather(table, flat, 0);
 }
 
-RankedValue Put(RankedValue x, const RankedValues& indices, RankedValue updates,
-                bool add) {
-  DOPPIO_ENFORCE(IsFloat(x->dtype), "only floats can be scattered, got {}",
-                 x->dtype);
-  const auto [table, flat] = Flattened(x, indices);
-  const RankedValue y =
-      add ? Elementwise("Add", {table, Op("SparseToDense",
-                                          {flat, updates, table}, {}, *table)})
-          : Op("ScatterAssign", {table, flat, updates});
-  return Op("ResizeLike", {y, x}, {}, *x);
+// The operator takes neither uint8 nor bool.
+RankedValue Put(RankedValue x, RankedValue indices, RankedValue updates,
+                int64_t axis, std::string_view reduction) {
+  const DType dtype = SizeOf(x->dtype) == 1 ? DType::kInt32 : x->dtype;
+  return Cast(Op("Scatter", {Cast(x, dtype), indices, Cast(updates, dtype)},
+                 {{"axis", axis}, {"reduction", reduction}}),
+              x->dtype);
 }
 
 RankedValues IndicesAlong(RankedValue chosen, int64_t axis) {
@@ -58,11 +55,21 @@ RankedValues ElementIndices(SourceNode& n) {
   return IndicesAlong(n.Input(1), Axis(n.Int("axis", 0), rank));
 }
 
-// The last axis of the second input holds an index for each axis of the first.
-RankedValues TupleIndices(SourceNode& n, int64_t batch_axes) {
-  const RankedValue tuples = n.Input(1);
+// The last axis of `tuples` holds `length` indices.
+RankedValues TupleIndices(RankedValue tuples, int64_t length) {
+  const int last = tuples->rank - 1;
+  RankedValues indices = tuples->graph->Emit(
+      "Split", {tuples}, {{"axis", last}},
+      std::vector<RankedType>(length, {tuples->dtype, tuples->rank}));
+  for (RankedValue& column : indices) column = Squeeze(column, {last});
+  return indices;
+}
+
+RankedValue GatherTuples(SourceNode& n) {
+  const RankedValue x = n.Input(0), tuples = n.Input(1);
   EnforceRank(tuples, 1);
   const int last = tuples->rank - 1;
+  const int64_t batch_axes = n.Int("batch_dims", 0);
   DOPPIO_ENFORCE(batch_axes >= 0 && batch_axes <= last,
                  "batch_dims must be 0 to {}, got {}", last, batch_axes);
   const Ints* declared = n.DeclaredExtents(1);
@@ -70,23 +77,63 @@ RankedValues TupleIndices(SourceNode& n, int64_t batch_axes) {
                          : declared && !declared->empty() ? declared->back()
                                                           : -1;
   DOPPIO_ENFORCE(
-      length > 0 && length <= n.Input(0)->rank,
+      length > 0 && length <= x->rank,
       "the last extent of the indices must be declared, and from 1 to {}",
-      n.Input(0)->rank);
+      x->rank);
   RankedValues indices;
   for (int k = 0; k < batch_axes; ++k)
     indices.push_back(Along(Indices(Extent(tuples, k)), k, last));
-  const RankedValues columns = n.graph().Emit(
-      "Split", {tuples}, {{"axis", last}},
-      std::vector<RankedType>(length, {tuples->dtype, tuples->rank}));
-  for (const RankedValue column : columns)
-    indices.push_back(Squeeze(column, {last}));
-  return indices;
+  for (const RankedValue column : TupleIndices(tuples, length))
+    indices.push_back(column);
+  return Pick(x, indices);
 }
 
-RankedValue Scatter(SourceNode& n, const RankedValues& indices) {
-  return Put(n.Input(0), indices, n.Input(2),
-             n.Choice("reduction", {"none", "add"}) == "add");
+std::string ScatterReduction(SourceNode& n) {
+  return n.Choice("reduction", {"none", "add", "mul", "min", "max"});
+}
+
+RankedValue ScatterElements(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  EnforceRank(n.Input(1), x->rank, x->rank);
+  EnforceRank(n.Input(2), x->rank, x->rank);
+  return Put(x, n.Input(1), n.Input(2), Axis(n.Int("axis", 0), x->rank),
+             ScatterReduction(n));
+}
+
+RankedValue ScatterTuples(SourceNode& n) {
+  const RankedValue x = n.Input(0), tuples = n.Input(1), updates = n.Input(2);
+  EnforceRank(tuples, 1);
+  EnforceRank(updates, tuples->rank - 1, tuples->rank - 2 + x->rank);
+  // The ranks tell how long a tuple is.
+  const int length = tuples->rank - 1 + x->rank - updates->rank;
+  const auto [table, flat] = Flattened(x, TupleIndices(tuples, length));
+  const RankedValue rows = Op("FlattenToVec", {flat}, {}, {flat->dtype, 1});
+  const RankedValue slices =
+      Reshape(updates, {Extent(rows, 0), Extents(x, Count(length, x->rank))});
+  const RankedValue y =
+      Put(table, Along(rows, 0, table->rank), slices, 0, ScatterReduction(n));
+  return Op("ResizeLike", {y, x}, {}, *x);
+}
+
+// Writes each sample's new steps into its cache, from its own place on.
+RankedValue TensorScatter(SourceNode& n) {
+  const RankedValue cache = n.Input(0), update = n.Input(1);
+  const int rank = cache->rank;
+  EnforceRank(update, rank, rank);
+  const int64_t axis = Axis(n.Int("axis", -2), rank);
+  DOPPIO_ENFORCE(axis > 0, "the axis must not be that of the batch");
+  const RankedValue starts =
+      n.Optional(2) ? n.List("write_indices", 2) : Vector(cache, {0});
+  // In a linear cache, a negative start gives an index that is refused.
+  const char* formula =
+      n.Choice("mode", {"linear", "circular"}) == "linear"
+          ? "start, i, n -> start < 0 ? start - n : start + i"
+          : "start, i, n -> k = fmod(start + i, max(n, 1)); k < 0 ? k + n : k";
+  const RankedValue places =
+      Formula(formula, {Along(starts, 0, rank),
+                        Along(Indices(Extent(update, axis)), axis, rank),
+                        Extent(cache, axis)});
+  return Put(cache, places, update, axis, "none");
 }
 
 }  // namespace
@@ -94,15 +141,11 @@ RankedValue Scatter(SourceNode& n, const RankedValues& indices) {
 void AddScatter(Translations& table) {
   table.Add("GatherElements",
             [](SourceNode& n) { return Pick(n.Input(0), ElementIndices(n)); });
-  table.Add("GatherND", [](SourceNode& n) {
-    return Pick(n.Input(0), TupleIndices(n, n.Int("batch_dims", 0)));
-  });
-  for (const char* type : {"Scatter", "ScatterElements"}) {
-    table.Add(type,
-              [](SourceNode& n) { return Scatter(n, ElementIndices(n)); });
-  }
-  table.Add("ScatterND",
-            [](SourceNode& n) { return Scatter(n, TupleIndices(n, 0)); });
+  table.Add("GatherND", GatherTuples);
+  table.Add("Scatter", ScatterElements);
+  table.Add("ScatterElements", ScatterElements);
+  table.Add("ScatterND", ScatterTuples);
+  table.Add("TensorScatter", TensorScatter);
 }
 
 }  // namespace doppio::onnx
