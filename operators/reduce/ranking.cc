@@ -100,7 +100,7 @@ struct TopK {
         .Output("flat_indices",
                 "int64, of rank 1: their places in all of X, or -1.",
                 kNoGradient | kOptional)
-        .Arg("k", &k, "At least 1.")
+        .Arg("k", &k, "How many.")
         .Arg("axis", &axis, "The axis to search.");
   }
 
@@ -108,7 +108,7 @@ struct TopK {
     s.ExpectSize(1, 1);
     if (s.has_input(1)) k = s.ints(1)[0];
     DOPPIO_ENFORCE(k, "k is missing");
-    DOPPIO_ENFORCE(*k >= 1, "k must be at least 1, got {}", *k);
+    DOPPIO_ENFORCE(*k >= 0, "k must not be negative, got {}", *k);
     lines = Lines::Of(s.input(0), axis);
     const Shape y = s.input(0).With(axis, *k);
     s.SetOutput(0, y);
@@ -184,7 +184,8 @@ struct TopK {
         .Gives({Given({2}, {9, 5}), Given({2}, {1, 3}).As(DType::kInt64)});
     s.Add("rows", {Normal({a, b}), GivenIntegers({count})});
     s.Add("middle", {Normal({a, b, 3})}, {{"k", count}, {"axis", 1}});
-    s.Add("k of 0", {Normal({2})}, {{"k", 0}}).Fails("at least 1");
+    s.Add("none", {Normal({a, b})}, {{"k", 0}});
+    s.Add("negative k", {Normal({2})}, {{"k", -1}}).Fails("not be negative");
   }
 };
 

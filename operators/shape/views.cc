@@ -1,8 +1,10 @@
 // Operators that leave the elements as they are, and so cost nothing.
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
+#include "doppio/core/internal/text.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/shape/plain.h"
 
@@ -78,6 +80,67 @@ struct EnsureLike {
     s.Add("alike", {Normal(shape), Normal(shape)});
     s.Add("other shape", {Normal({2, 3}), Normal({3, 2})}).Fails("[3, 2]");
     s.Add("other type", {Booleans({2}), Integers({2}, 0, 2)}).Fails("got bool");
+  }
+};
+
+struct EnsureShape : Copy {
+  Ints shape;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "X, which must have these extents. An imported net checks with this "
+         "what its translation took for granted.")
+        .Input("X", "", kNarrow)
+        .Output("Y")
+        .Arg("shape", &shape, "With -1 for any extent.")
+        .Reshapes();
+  }
+  void Prepare(Shapes& s) const {
+    const Shape& x = s.input(0);
+    const auto fits = [](int64_t extent, int64_t wanted) {
+      return wanted < 0 || extent == wanted;
+    };
+    std::vector<std::string> texts;
+    for (const int64_t extent : shape)
+      texts.push_back(extent < 0 ? "?" : std::to_string(extent));
+    DOPPIO_ENFORCE(std::ranges::equal(x, shape, fits), "X must be [{}], got {}",
+                   Join(texts), x);
+    s.SetOutputView(0, 0, x);
+  }
+  void Examples(Samples& s) const {
+    s.Add("open", {Normal({s.Size(0, 5), 3})}, {{"shape", {-1, 3}}});
+    s.Add("other extent", {Normal({2})}, {{"shape", {3}}}).Fails("must be [3]");
+    s.Add("other rank", {Normal({})}, {{"shape", {-1}}}).Fails("must be [?]");
+  }
+};
+
+struct BitCast {
+  DType to = DType::kInt32;
+
+  void Describe(Schema& s) {
+    s.Doc("The bits of X, read as another type of the same width.")
+        .Input("X", "", kNarrow | kNoGradient)
+        .Output("Y")
+        .Arg("to", &to, "The type of Y. It cannot be bool.")
+        .NoGradient("bits have none");
+  }
+  void Prepare(Shapes& s) const {
+    DOPPIO_ENFORCE(SizeOf(to) == SizeOf(s.dtype(0)) && to != DType::kBool,
+                   "{} cannot be read as {}", s.dtype(0), to);
+    s.SetOutput(0, s.input(0), to);
+  }
+  void Run(const Context& /*ctx*/, AnyIn x, AnyOut y) const {
+    std::copy_n(static_cast<const char*>(x.raw()), x.bytes(),
+                static_cast<char*>(y.raw()));
+  }
+  void Reference(In<float> x, Result<int64_t> y) const {
+    y.Resize(x.shape());
+    for (int64_t i = 0; i < x.size(); ++i) y[i] = std::bit_cast<int32_t>(x[i]);
+  }
+  void Examples(Samples& s) const {
+    s.Add("floats", {Normal({s.Size(0, 9)}).As(DType::kFloat32)});
+    s.Add("wider", {Normal({2}).As(DType::kFloat64)})
+        .Fails("cannot be read as");
   }
 };
 
@@ -213,7 +276,8 @@ struct ExpandDims : View {
 };
 
 struct Squeeze : View {
-  Ints dims;
+  std::optional<Ints> dims;
+  bool all = false;
 
   void Describe(Schema& s) {
     s.Doc("Removes axes of extent 1.")
@@ -221,12 +285,18 @@ struct Squeeze : View {
         .Output("Y")
         .Reshapes()
         .Arg("dims", &dims, "Their places in X. A repeat counts once.")
-        .Required();
+        .Arg("all", &all, "Removes every such axis, in place of `dims`.");
+  }
+  void ParseArguments() const {
+    DOPPIO_ENFORCE(all != dims.has_value(), "give either dims or all");
   }
   void Prepare(Shapes& s) {
     const Shape& x = s.input(0);
     std::set<int, std::greater<>> axes;
-    for (const int64_t axis : dims) axes.insert(x.Axis(axis));
+    for (int axis = 0; all && axis < x.rank(); ++axis) {
+      if (x[axis] == 1) axes.insert(axis);
+    }
+    for (const int64_t axis : dims.value_or(Ints())) axes.insert(x.Axis(axis));
     Shape y = x;
     for (const int axis : axes) {
       DOPPIO_ENFORCE(x[axis] == 1, "axis {} of {} is not of extent 1", axis, x);
@@ -237,13 +307,16 @@ struct Squeeze : View {
   template <class T>
   void Reference(In<T> x, Result<T> y) const {
     Ints extents = Extents(x.shape());
-    for (const int64_t axis : dims) extents[x.shape().Axis(axis)] = -1;
-    std::erase(extents, -1);
+    for (const int64_t axis : dims.value_or(Ints()))
+      extents[x.shape().Axis(axis)] = -1;
+    std::erase(extents, all ? 1 : -1);
     SameElements(x, Shape(extents), y);
   }
   void Examples(Samples& s) const {
     s.Add("ends", {Normal({1, s.Size(0, 5), s.Size(1, 6), 1})},
           {{"dims", {0, -1, 0}}});
+    s.Add("all", {Normal({1, s.Size(0, 3), 1, 2})}, {{"all", 1}});
+    s.Add("neither", {Normal({1})}).Fails("either dims or all");
     s.Add("long", {Normal({2})}, {{"dims", {0}}}).Fails("not of extent 1");
   }
 };
@@ -348,6 +421,8 @@ void RegisterViews(Registry& r) {
       "StopGradient",
       {"X, as a constant: no gradient flows back through it.", kNoGradient});
   r.Add<EnsureLike>("EnsureLike");
+  r.Add<EnsureShape>("EnsureShape");
+  r.Add<BitCast, float>("BitCast");
   r.Add<ResizeLike>("ResizeLike");
   r.Add<Reshape>("Reshape");
   r.Add<ExpandDims>("ExpandDims");

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "doppio/workspace/onnx/sequence.h"
 #include "doppio/workspace/onnx/source_node.h"
 
 namespace doppio::onnx {
@@ -11,30 +12,68 @@ namespace {
 
 // Translations rely on each value having one type and one rank.
 void EnforceAlike(RankedValue a, RankedValue b, std::string_view what,
-                  size_t index) {
-  DOPPIO_ENFORCE(a->dtype == b->dtype && a->rank == b->rank,
+                  size_t index, bool ranks_may_differ = false) {
+  DOPPIO_ENFORCE(!a->sequence == !b->sequence,
+                 "{} {} is a sequence, and also a tensor", what, index);
+  const bool has_held_none = std::min(a->rank, b->rank) == Sequence::kNoRank;
+  DOPPIO_ENFORCE(a->dtype == b->dtype &&
+                     (a->rank == b->rank || has_held_none || ranks_may_differ),
                  "{} {} is {} with {} axes, and then {} with {}", what, index,
                  a->dtype, a->rank, b->dtype, b->rank);
 }
 
-RankedValue AsScalar(RankedValue x) { return Squeeze(x, Count(0, x->rank)); }
+RankedValue AsScalar(RankedValue x) {
+  DOPPIO_ENFORCE(!x->sequence, "a count or a condition cannot be a sequence");
+  return Squeeze(OfFixedRank(x), Count(0, x->rank));
+}
+
+// With two tensors in place of each sequence.
+RankedValues AsTensors(std::span<const RankedValue> values) {
+  RankedValues tensors;
+  for (const RankedValue x : values) {
+    if (x->sequence) {
+      const PackedList packed = Packed(x);
+      tensors.insert(tensors.end(), {packed.elements, packed.extents});
+    } else {
+      tensors.push_back(x);
+    }
+  }
+  return tensors;
+}
+
+// The way back, to values like these. Tensors past them stay as they are.
+RankedValues Regrouped(const RankedValues& tensors, const RankedValues& likes) {
+  RankedValues values;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const RankedValue like =
+        values.size() < likes.size() ? likes[values.size()] : nullptr;
+    values.push_back(tensors[i]);
+    if (!like || !like->sequence) continue;
+    values.back() = like->graph->List({like->dtype, like->rank},
+                                      {PackedList{tensors[i], tensors[i + 1]}});
+    ++i;
+  }
+  return values;
+}
 
 RankedValues IfOf(SourceNode& n) {
   const RankedValue condition = n.Input(0);
+  DOPPIO_ENFORCE(!condition->sequence, "the condition cannot be a sequence");
   constexpr const char* kBranches[] = {"then_branch", "else_branch"};
-  if (condition->is_constant() && condition->size == 1) {
-    const int taken = IntsOf(condition)[0] != 0 ? 0 : 1;
+  if (const std::optional<double> known = n.KnownElement(0)) {
+    const int taken = *known != 0 ? 0 : 1;
     n.Ignore(kBranches[1 - taken]);
     return n.Subgraph(kBranches[taken], {});
   }
   ControlFlow flow = {ControlFlow::Kind::kIf, {}};
-  RankedValues inputs = {condition}, results[2];
+  RankedValues inputs = {condition}, results[2], tensors[2];
   for (const int i : {0, 1}) {
     const size_t first = n.graph().num_nodes();
     results[i] = n.Subgraph(kBranches[i], {});
+    tensors[i] = AsTensors(results[i]);
     // It stands for the condition, which a branch may capture besides.
     inputs[0] = n.graph().Input(*condition);
-    flow.regions.push_back(n.graph().Outline(first, inputs, results[i]));
+    flow.regions.push_back(n.graph().Outline(first, inputs, tensors[i]));
   }
   inputs[0] = condition;
   Region& then = flow.regions[0];
@@ -43,13 +82,28 @@ RankedValues IfOf(SourceNode& n) {
   DOPPIO_ENFORCE(results[0].size() == results[1].size(),
                  "its branches have {} and {} outputs", results[0].size(),
                  results[1].size());
-  std::vector<RankedType> types;
   for (size_t i = 0; i < results[0].size(); ++i) {
     const RankedValue a = results[0][i], b = results[1][i];
-    EnforceAlike(a, b, "the branches differ: output", i);
+    EnforceAlike(a, b, "the branches differ: output", i, !a->sequence);
+    if (a->rank == Sequence::kNoRank) results[0][i] = b;
+  }
+  std::vector<RankedType> types;
+  for (size_t i = 0; i < tensors[0].size(); ++i) {
+    const RankedValue a = tensors[0][i], b = tensors[1][i];
     types.push_back({a->dtype, a->rank, a->size == b->size ? a->size : -1});
   }
-  return n.graph().Emit(std::move(flow), inputs, types);
+  const RankedValues outputs =
+      Regrouped(n.graph().Emit(std::move(flow), inputs, types), results[0]);
+  // PyTorch writes an If for squeeze(axis), and its first branch squeezes.
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    const RankedValue a = results[0][i], b = results[1][i];
+    if (a->sequence ||
+        (a->rank == b->rank && !a->rank_varies && !b->rank_varies))
+      continue;
+    WithVaryingRank(outputs[i])->rank =
+        n.OutputRank(i) == b->rank ? b->rank : a->rank;
+  }
+  return outputs;
 }
 
 // `ports` and `results` are the body's, which began at the node `first`.
@@ -67,13 +121,20 @@ RankedValues EmitLoop(ImportedGraph& graph, ControlFlow flow, size_t first,
   return graph.Emit(std::move(flow), ports, types);
 }
 
-void EnforceCarries(const RankedValues& before,
-                    std::span<const RankedValue> after) {
-  DOPPIO_ENFORCE(after.size() >= before.size(),
+// A body's results begin with `skipped` others and the carried values, and the
+// rest are stacked. Gives each the rank that it is taken to have.
+void SettleResults(const RankedValues& carried, size_t skipped,
+                   RankedValues& results) {
+  DOPPIO_ENFORCE(results.size() >= skipped + carried.size(),
                  "its body has too few outputs for {} carried values",
-                 before.size());
-  for (size_t i = 0; i < before.size(); ++i)
-    EnforceAlike(before[i], after[i], "carried value", i);
+                 carried.size());
+  for (size_t i = 0; i + skipped < results.size(); ++i) {
+    RankedValue& y = results[i + skipped];
+    y = OfFixedRank(y);
+    if (i < carried.size()) EnforceAlike(carried[i], y, "carried value", i);
+    DOPPIO_ENFORCE(i < carried.size() || !y->sequence,
+                   "a sequence cannot be stacked");
+  }
 }
 
 // A While that carries whether to go on, the step's number, and the states.
@@ -89,11 +150,13 @@ RankedValues LoopOf(SourceNode& n) {
   const RankedValue zero = graph.Constant(Tensor::Scalar<int64_t>(0));
   RankedValues inputs = {
       goes_on(n.Optional(1) ? AsScalar(n.Input(1)) : yes, zero), zero};
-  RankedValues states;
-  for (size_t i = 2; i < n.num_inputs(); ++i) {
-    inputs.push_back(n.Input(i));
-    states.push_back(graph.Input({n.Input(i)->dtype, n.Input(i)->rank}));
+  RankedValues initial, ports;
+  for (size_t i = 2; i < n.num_inputs(); ++i) initial.push_back(n.Input(i));
+  for (const RankedValue x : AsTensors(initial)) {
+    inputs.push_back(x);
+    ports.push_back(graph.Input({x->dtype, x->rank}));
   }
+  const RankedValues states = Regrouped(ports, initial);
 
   const size_t first = graph.num_nodes();
   const RankedValue step = graph.Input({DType::kInt64, 0});
@@ -103,18 +166,20 @@ RankedValues LoopOf(SourceNode& n) {
       ExpandDims(yes, Count(0, n.SubgraphInputRank("body", 1)))};
   given.insert(given.end(), states.begin(), states.end());
   RankedValues results = n.Subgraph("body", given);
-  EnforceCarries(states, std::span(results).subspan(1));
+  SettleResults(states, 1, results);
+  const RankedValues finals(results.begin() + 1, results.end());
   // A loop with a count and no condition ignores its body's.
   const RankedValue condition =
       limit && !n.Optional(1) ? yes : AsScalar(results[0]);
-  results[0] = Formula("i -> i + 1", {step});
-  results.insert(results.begin(), goes_on(condition, results[0]));
+  const RankedValue next = Formula("i -> i + 1", {step});
+  results = AsTensors(finals);
+  results.insert(results.begin(), {goes_on(condition, next), next});
 
-  states.insert(states.begin(), {graph.Input({DType::kBool, 0}), step});
+  ports.insert(ports.begin(), {graph.Input({DType::kBool, 0}), step});
   const RankedValues outputs = EmitLoop(
-      graph, {ControlFlow::Kind::kWhile, {}, static_cast<int>(states.size())},
-      first, states, results, inputs);
-  return {outputs.begin() + 2, outputs.end()};
+      graph, {ControlFlow::Kind::kWhile, {}, static_cast<int>(ports.size())},
+      first, ports, results, inputs);
+  return Regrouped({outputs.begin() + 2, outputs.end()}, finals);
 }
 
 RankedValue Reversed(RankedValue x) {
@@ -130,40 +195,54 @@ Ints ForEachSequence(SourceNode& n, std::string_view name, size_t count) {
   return values;
 }
 
-RankedValues ScanOf(SourceNode& n) {
-  DOPPIO_ENFORCE(n.opset() >= 9,
-                 "the batched Scan of opset 8 is not supported");
-  ImportedGraph& graph = n.graph();
-  RankedValues inputs = n.Inputs(), ports;
-  const int64_t num_scanned = n.Int("num_scan_inputs");
-  DOPPIO_ENFORCE(num_scanned > 0 && num_scanned <= std::ssize(inputs),
-                 "num_scan_inputs must be from 1 to {}, got {}", inputs.size(),
-                 num_scanned);
-  const int num_carried = static_cast<int>(std::ssize(inputs) - num_scanned);
-  for (int i = 0; i < num_carried; ++i)
-    ports.push_back(graph.Input(*inputs[i]));
-  const RankedValues states = ports;
+// Gives a body's results from its inputs, the carried ones first.
+using ScanBody = std::function<RankedValues(const RankedValues&)>;
+
+// Over the first axes. Narrow types are carried widened, as the executor would
+// have them.
+RankedValues EmitScan(RankedValues inputs, int num_carried, bool reverse,
+                      const ScanBody& body) {
+  ImportedGraph& graph = *inputs[0]->graph;
+  const RankedValues given = inputs;
+  std::ranges::transform(given, inputs.begin(), Widen);
+  const size_t first = graph.num_nodes();
+  RankedValues ports, narrow_ports;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const RankedValue x = inputs[i];
+    ports.push_back(
+        graph.Input(i < num_carried ? *x : RankedType{x->dtype, x->rank - 1}));
+    narrow_ports.push_back(Narrow(ports.back(), given[i]->dtype));
+  }
+  RankedValues results = body(narrow_ports);
+  SettleResults({narrow_ports.begin(), narrow_ports.begin() + num_carried}, 0,
+                results);
+  RankedValues wide_results(results.size());
+  std::ranges::transform(results, wide_results.begin(), Widen);
+  const int num_scanned = static_cast<int>(inputs.size()) - num_carried;
+  RankedValues outputs = EmitLoop(
+      graph, {ControlFlow::Kind::kScan, {}, num_carried, num_scanned, reverse},
+      first, ports, wide_results, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = Narrow(outputs[i], results[i]->dtype);
+  return outputs;
+}
+
+RankedValues ScanSequences(SourceNode& n, RankedValues inputs,
+                           int num_carried) {
+  const size_t num_scanned = inputs.size() - num_carried;
   const Ints axes = ForEachSequence(n, "scan_input_axes", num_scanned),
-             backwards =
-                 ForEachSequence(n, "scan_input_directions", num_scanned);
+             backwards = ForEachSequence(
+                 n, n.opset() < 9 ? "directions" : "scan_input_directions",
+                 num_scanned);
   const bool reverse = backwards[0] != 0;
-  for (int i = 0; i < num_scanned; ++i) {
+  for (size_t i = 0; i < num_scanned; ++i) {
     RankedValue& x = inputs[num_carried + i];
     x = MoveAxis(x, Axis(axes[i], x->rank), 0);
     if ((backwards[i] != 0) != reverse) x = Reversed(x);
-    ports.push_back(graph.Input({x->dtype, x->rank - 1}));
   }
-
-  const size_t first = graph.num_nodes();
-  const RankedValues results = n.Subgraph("body", ports);
-  EnforceCarries(states, results);
-  RankedValues outputs = EmitLoop(graph,
-                                  {ControlFlow::Kind::kScan,
-                                   {},
-                                   num_carried,
-                                   static_cast<int>(num_scanned),
-                                   reverse},
-                                  first, ports, results, inputs);
+  RankedValues outputs = EmitScan(
+      inputs, num_carried, reverse,
+      [&](const RankedValues& ports) { return n.Subgraph("body", ports); });
   const size_t count = outputs.size() - num_carried;
   const Ints output_axes = ForEachSequence(n, "scan_output_axes", count),
              prepends = ForEachSequence(n, "scan_output_directions", count);
@@ -175,12 +254,30 @@ RankedValues ScanOf(SourceNode& n) {
   return outputs;
 }
 
+// In opset 8 all inputs and outputs have a batch axis first.
+RankedValues ScanOf(SourceNode& n) {
+  const bool is_batched = n.opset() < 9;
+  RankedValues inputs;
+  for (size_t i = is_batched ? 1 : 0; i < n.num_inputs(); ++i)
+    inputs.push_back(n.Input(i));
+  const int64_t num_scanned = n.Int("num_scan_inputs");
+  DOPPIO_ENFORCE(num_scanned > 0 && num_scanned <= std::ssize(inputs),
+                 "num_scan_inputs must be from 1 to {}, got {}", inputs.size(),
+                 num_scanned);
+  const auto scan = [&](const RankedValues& row) {
+    return ScanSequences(n, row,
+                         static_cast<int>(std::ssize(row) - num_scanned));
+  };
+  return is_batched ? EmitScan(inputs, 0, false, scan) : scan(inputs);
+}
+
 }  // namespace
 
 void AddControlFlow(Translations& table) {
   table.AddExact("If", IfOf);
   table.AddExact("Loop", LoopOf);
   table.AddExact("Scan", ScanOf);
+  table.Allow(Translations::kSequences, {"If", "Loop"});
 }
 
 }  // namespace doppio::onnx

@@ -46,10 +46,6 @@ constexpr struct {
   double alpha;
 } kWithAlpha[] = {{"Elu", 1}, {"LeakyRelu", 0.01}, {"ThresholdedRelu", 1}};
 
-RankedValue AtLeast32Bits(RankedValue x) {
-  return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
-}
-
 // Before opset 7, `axis` says where the second input's axes start.
 RankedValues Aligned(SourceNode& n) {
   RankedValues x = n.Inputs();
@@ -130,30 +126,6 @@ RankedValue PRelu(SourceNode& n) {
   return Formula("x, slope -> x > 0 ? x : slope * x", {x, slope});
 }
 
-RankedValues Dropout(SourceNode& n) {
-  const RankedValue x = n.Input(0);
-  n.Ignore("seed");
-  double ratio = n.Float("ratio", 0.5);
-  const bool training = n.opset() < 7
-                            ? !n.Int("is_test", 0)
-                            : n.Optional(2) && IntsOf(n.Known(2)) != Ints{0};
-  if (n.Optional(1) && training) {
-    const std::vector<double> given = FloatsOf(n.Known(1));
-    DOPPIO_ENFORCE(given.size() == 1, "the ratio must be one number");
-    ratio = given[0];
-  }
-  const RankedType mask = {DType::kBool, x->rank};
-  RankedValues y = {x};
-  if (training) {
-    y = n.graph().Emit("Dropout", {x}, {{"ratio", ratio}, {"is_test", 0}},
-                       {*x, mask});
-  } else {
-    y.push_back(Cast(Op("FillLike", {x}, {{"value", 1}}), DType::kBool));
-  }
-  if (n.opset() < 10) y[1] = Cast(y[1], x->dtype);
-  return y;
-}
-
 RankedValue CastTo(SourceNode& n, DType dtype) {
   // These concern only floats of 8 bits, which are refused.
   n.Ignore("saturate");
@@ -218,11 +190,13 @@ void AddActivations(Translations& table) {
     return Elementwise("Selu", {n.Input(0)}, args);
   });
   table.Add("Shrink", [](SourceNode& n) {
-    DOPPIO_ENFORCE(IsFloat(n.Input(0)->dtype), "only floats are supported");
-    return Formula(
-        fmt::format("x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0",
+    const RankedValue x = n.Input(0);
+    return Cast(
+        Formula(fmt::format(
+                    "x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0",
                     n.Float("lambd", 0.5), n.Float("bias", 0)),
-        {n.Input(0)});
+                {IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64)}),
+        x->dtype);
   });
   table.Add("Swish", [](SourceNode& n) {
     return Formula(fmt::format("x -> x * sigmoid({} * x)", n.Float("alpha", 1)),
@@ -284,11 +258,11 @@ void AddElementwise(Translations& table) {
   table.AddExact("CastLike",
                  [](SourceNode& n) { return CastTo(n, n.Input(1)->dtype); });
   table.Add("Clip", Clip);
-  table.Add("Dropout", Dropout);
   table.Add("Identity", [](SourceNode& n) { return n.Input(0); });
   table.Add("Pow", Pow);
   AddActivations(table);
   AddLogic(table);
+  table.Allow(Translations::kExact | Translations::kSequences, {"Identity"});
 }
 
 }  // namespace doppio::onnx

@@ -5,12 +5,13 @@
 #include <filesystem>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
-#include "doppio/workspace/onnx/narrow_types.h"
-#include "doppio/workspace/onnx/source_node.h"
+#include "doppio/workspace/onnx/functions.h"
 #include "doppio/workspace/onnx/tensors.h"
+#include "doppio/workspace/onnx/translate_node.h"
 
 namespace doppio {
 namespace onnx {
@@ -18,34 +19,15 @@ namespace {
 
 constexpr int64_t kNewestOpset = 26;
 
-bool IsStandard(const std::string& domain) {
-  return domain.empty() || domain == "ai.onnx";
-}
-
 std::string FullType(const file::Node& node) {
-  return IsStandard(node.domain()) ? node.op_type()
-                                   : node.domain() + "." + node.op_type();
+  return onnx::FullType(node.domain(), node.op_type());
 }
 
-const Translations::Entry* TranslationOf(const file::Node& node) {
-  static const Translations& table = *[] {
-    auto* all = new Translations;
-    for (const auto add :
-         {AddAttention,   AddClassical,    AddControlFlow,   AddEinsum,
-          AddElementwise, AddIndexing,     AddNormalization, AddPad,
-          AddProducts,    AddQuantized,    AddRecurrent,     AddReductions,
-          AddResize,      AddRunning,      AddScatter,       AddShapes,
-          AddSignal,      AddTransformers, AddVision,        AddWindows}) {
-      add(*all);
-    }
-    return all;
-  }();
-  return table.Find(FullType(node));
-}
-
-int64_t OpsetOf(const file::Model& model) {
-  for (const auto& set : model.opset_import()) {
-    if (!IsStandard(set.domain())) continue;
+// 0 if there is none for the standard domain.
+template <class OperatorSets>
+int64_t OpsetOf(const OperatorSets& sets) {
+  for (const auto& set : sets) {
+    if (!onnx::FullType(set.domain(), "").empty()) continue;
     DOPPIO_ENFORCE(set.version() >= 1 && set.version() <= kNewestOpset,
                    "its opset is {}, and the newest that Doppio knows is {}",
                    set.version(), kNewestOpset);
@@ -54,18 +36,21 @@ int64_t OpsetOf(const file::Model& model) {
   return 0;
 }
 
-DType PortType(const file::ValueInfo& port) {
-  DOPPIO_ENFORCE(port.type().has_tensor_type(), "only tensors are supported");
-  return ElementType(port.type().tensor_type().elem_type());
+// An optional tensor counts as one that is there.
+const file::ValueInfo::TensorType& TensorTypeOf(const file::ValueInfo& port) {
+  const auto& type = port.type().has_optional_type()
+                         ? port.type().optional_type().elem_type()
+                         : port.type();
+  DOPPIO_ENFORCE(type.has_tensor_type(), "only tensors are supported");
+  return type.tensor_type();
 }
 
-// It recurses as deep as graphs are nested, which protobuf limits.
-void AddUnsupported(const file::Graph& graph, std::set<std::string>& types) {
-  for (const file::Node& node : graph.node()) {
-    if (!TranslationOf(node)) types.insert(FullType(node));
-    for (const file::Attribute& attribute : node.attribute())
-      AddUnsupported(attribute.g(), types);
-  }
+Ints ExtentsOf(const file::ValueInfo::TensorType& type) {
+  Ints extents;
+  for (const auto& dim : type.shape().dim())
+    extents.push_back(dim.has_dim_value() ? std::max(dim.dim_value(), kOpen)
+                                          : kOpen);
+  return extents;
 }
 
 class Importer {
@@ -73,7 +58,8 @@ class Importer {
   Importer(file::Model& model, TensorReader& tensors)
       : model_(model),
         graph_(*model.mutable_graph()),
-        context_{OpsetOf(model), tensors} {
+        functions_(model),
+        context_{OpsetOf(model.opset_import()), tensors} {
     context_.translate = std::bind_front(&Importer::TranslateSubgraph, this);
   }
 
@@ -106,7 +92,7 @@ class Importer {
       for (const file::ValueInfo& port : *ports) {
         const auto extents = context_.declared.find(port.name());
         const RankedValue value = Lookup(port.name());
-        if (extents == context_.declared.end() ||
+        if (extents == context_.declared.end() || value->rank_varies ||
             (ports == &graph_.input() && value->tensor) ||
             !seen.insert(port.name()).second)
           continue;
@@ -114,8 +100,8 @@ class Importer {
         declared.set_name(port.name());
         declared.set_data_type(
             static_cast<TensorProto::DataType>(ToDataType(value->dtype)));
-        for (const int64_t extent : extents->second)
-          declared.add_dims(std::max<int64_t>(extent, -1));
+        declared.mutable_dims()->Add(extents->second.begin(),
+                                     extents->second.end());
       }
     }
   }
@@ -124,7 +110,8 @@ class Importer {
     try {
       body();
     } catch (const Error& error) {
-      mistakes_.Add(outer_place_ + place, error);
+      mistakes_.Add(outer_place_ + place,
+                    error.code() == kLack ? Error(error.what()) : error);
     }
   }
 
@@ -132,7 +119,11 @@ class Importer {
     DOPPIO_ENFORCE(!name.empty(), "it has no name");
     DOPPIO_ENFORCE(values_.emplace(name, value).second,
                    "\"{}\" is defined twice", name);
-    if (value->name.empty()) value->name = name;
+    // What a function or a known branch computes lands in the graph around it.
+    const bool is_free =
+        outer_place_.empty() || (calls_ == 0 && !names_.contains(name));
+    if (value && value->name.empty() && (is_free || value->is_weight))
+      value->name = name;
   }
 
   RankedValue Lookup(const std::string& name) const {
@@ -144,7 +135,10 @@ class Importer {
 
   void ListUnsupported() {
     std::set<std::string> types;
-    AddUnsupported(graph_, types);
+    for (const file::Node* node : functions_.used_nodes()) {
+      if (!functions_.Find(*node) && !AllTranslations().Find(FullType(*node)))
+        types.insert(FullType(*node));
+    }
     if (!types.empty()) {
       mistakes_.Add("these operators are not supported: " +
                     Join({types.begin(), types.end()}));
@@ -155,12 +149,8 @@ class Importer {
     for (const auto* list :
          {&graph.value_info(), &graph.output(), &graph.input()}) {
       for (const file::ValueInfo& info : *list) {
-        if (!info.type().tensor_type().has_shape()) continue;
-        Ints extents;
-        for (const auto& dim : info.type().tensor_type().shape().dim()) {
-          extents.push_back(dim.has_dim_value() ? dim.dim_value() : -1);
-        }
-        context_.declared[info.name()] = std::move(extents);
+        if (info.type().tensor_type().has_shape())
+          context_.declared[info.name()] = ExtentsOf(info.type().tensor_type());
       }
     }
   }
@@ -232,6 +222,38 @@ class Importer {
     std::map<std::string, Ints> declared_;
   };
 
+  // What a call sets aside.
+  class Frame {
+   public:
+    Frame(Importer& importer, int64_t opset)
+        : importer_(importer),
+          opset_(opset > 0 ? opset : importer.context_.opset),
+          outer_place_(importer.outer_place_ + importer.place_ + ": ") {
+      Swap();
+      ++importer.calls_;
+    }
+    ~Frame() {
+      Swap();
+      --importer_.calls_;
+    }
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+
+   private:
+    void Swap() {
+      std::swap(importer_.context_.opset, opset_);
+      importer_.outer_place_.swap(outer_place_);
+      importer_.values_.swap(values_);
+      importer_.context_.declared.swap(declared_);
+    }
+
+    Importer& importer_;
+    int64_t opset_;
+    std::string outer_place_;
+    std::unordered_map<std::string, RankedValue> values_;
+    std::map<std::string, Ints> declared_;
+  };
+
   RankedValues TranslateSubgraph(const file::Graph& graph,
                                  const RankedValues& inputs,
                                  std::string_view name) {
@@ -242,6 +264,7 @@ class Importer {
     DOPPIO_ENFORCE(graph.sparse_initializer().empty(),
                    "sparse initializers are not supported");
     const std::string place = place_;
+    visited_->insert(&graph);
     const Scope scope(*this, graph, name);
     ReadDeclarations(graph);
     for (int i = 0; i < graph.input_size(); ++i)
@@ -268,11 +291,13 @@ class Importer {
     for (const file::ValueInfo& input : graph_.input()) {
       if (values_.contains(input.name())) continue;
       Try(fmt::format("input \"{}\"", input.name()), [&] {
-        const DType dtype = PortType(input);
-        const auto& type = input.type().tensor_type();
+        const auto& type = TensorTypeOf(input);
+        const DType dtype = ElementType(type.elem_type());
         DOPPIO_ENFORCE(type.has_shape(), "its rank must be declared");
-        Define(input.name(),
-               context_.graph.Input({dtype, type.shape().dim_size()}));
+        const RankedValue value =
+            context_.graph.Input({dtype, type.shape().dim_size()});
+        value->declared = ExtentsOf(type);
+        Define(input.name(), value);
       });
       values_.emplace(input.name(), nullptr);
       names.push_back(input.name());
@@ -289,32 +314,62 @@ class Importer {
         node.name().empty() ? "" : " \"" + node.name() + "\"";
     const std::string place = place_ =
         fmt::format("node {} {}{}", index, node.op_type(), label);
+    std::set<const file::Graph*> visited;
+    auto* const outer_visited = std::exchange(visited_, &visited);
+    bool is_translated = false;
     Try(place, [&] {
-      const Translations::Entry* const entry = TranslationOf(node);
-      if (!entry) return;
-      DOPPIO_ENFORCE(context_.opset > 0, "the model names no opset");
       DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
       RankedValues inputs;
-      for (const std::string& name : node.input()) {
+      for (const std::string& name : node.input())
         inputs.push_back(name.empty() ? nullptr : Lookup(name));
-        if (!name.empty() && !inputs.back()) return;
+      if (calls_ == 0) context_.graph.SetStem(node.output(0));
+      const file::Function* const function = functions_.Find(node);
+      const RankedValues results = function
+                                       ? Call(*function, node, inputs)
+                                       : TranslateNode(node, inputs, context_);
+      for (int i = 0;
+           i < std::min<int64_t>(node.output_size(), std::ssize(results));
+           ++i) {
+        if (!node.output(i).empty()) Define(node.output(i), results[i]);
       }
-      context_.graph.SetStem(node.output(0));
-      SourceNode source(node, std::move(inputs), context_);
-      const RankedValues results =
-          entry->is_exact
-              ? entry->translate(source)
-              : TranslateWidened(FullType(node), entry->translate, source);
-      source.EnforceAllRead();
-      for (int i = 0; i < node.output_size(); ++i) {
-        if (!source.Wants(i)) continue;
-        DOPPIO_ENFORCE(i < std::ssize(results), "output {} is not supported",
-                       i);
-        Define(node.output(i), results[i]);
-      }
+      is_translated = !results.empty();
     });
+    // What its subgraphs lack belongs in the same error.
+    for (const file::Attribute& attribute : node.attribute()) {
+      const file::Graph& graph = attribute.g();
+      if (is_translated || !attribute.has_g() || visited.contains(&graph))
+        continue;
+      place_ = place;
+      try {
+        TranslateSubgraph(graph, RankedValues(graph.input_size()),
+                          attribute.name());
+      } catch (const Error&) {
+        continue;  // Its outputs depend on the inputs that it did not get.
+      }
+    }
+    visited_ = outer_visited;
     for (const std::string& name : node.output())
       values_.emplace(name, nullptr);
+  }
+
+  // A function sees no names but its own.
+  RankedValues Call(const file::Function& function, const file::Node& call,
+                    const RankedValues& inputs) {
+    DOPPIO_ENFORCE(call.input_size() <= function.input_size() &&
+                       call.output_size() <= function.output_size(),
+                   "the function has only {} inputs and {} outputs",
+                   function.input_size(), function.output_size());
+    const file::Graph body = functions_.Body(function, call);
+    const Frame frame(*this, OpsetOf(function.opset_import()));
+    for (int i = 0; i < call.input_size(); ++i) {
+      if (!call.input(i).empty()) Define(function.input(i), inputs[i]);
+    }
+    TranslateNodes(body);
+    RankedValues outputs;
+    for (int i = 0; i < call.output_size(); ++i)
+      outputs.push_back(call.output(i).empty() ? nullptr
+                                               : Lookup(function.output(i)));
+    return outputs;
   }
 
   std::vector<std::pair<std::string, RankedValue>> ReadOutputs() {
@@ -326,7 +381,12 @@ class Importer {
       Try(fmt::format("output \"{}\"", output.name()), [&] {
         DOPPIO_ENFORCE(!output.name().empty(), "it has no name");
         const RankedValue value = Lookup(output.name());
-        if (value && output.has_type()) PortType(output);
+        // ZipMap gives a tensor in place of its maps.
+        if (output.has_type() &&
+            !output.type().sequence_type().elem_type().has_map_type())
+          ElementType(TensorTypeOf(output).elem_type());
+        DOPPIO_ENFORCE(!value || !value->sequence,
+                       "only tensors are supported");
         outputs.emplace_back(output.name(), value);
       });
     }
@@ -335,6 +395,7 @@ class Importer {
 
   const file::Model& model_;
   file::Graph& graph_;
+  Functions functions_;
   ImportContext context_;
   // Null for what depends on a mistake that has been reported.
   std::unordered_map<std::string, RankedValue> values_;
@@ -342,6 +403,8 @@ class Importer {
   std::set<std::string> names_;
   // For messages: the node under way, and those whose subgraphs it is in.
   std::string place_, outer_place_;
+  int calls_ = 0;  // The functions that it is in.
+  std::set<const file::Graph*>* visited_ = nullptr;  // Its subgraphs so far.
   Mistakes mistakes_;
 };
 

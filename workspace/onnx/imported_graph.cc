@@ -7,6 +7,8 @@
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/outliner.h"
 #include "doppio/workspace/onnx/import.h"
+#include "doppio/workspace/onnx/node_probe.h"
+#include "doppio/workspace/onnx/sequence.h"
 
 namespace doppio::onnx {
 namespace {
@@ -65,6 +67,40 @@ RankedValue ImportedGraph::Weight(Tensor tensor) {
   return weight;
 }
 
+RankedValue ImportedGraph::List(const RankedType& type, Sequence sequence) {
+  const RankedValue list = Input({type.dtype, std::max(type.rank, 0)});
+  list->rank = type.rank;
+  list->sequence = std::make_shared<Sequence>(std::move(sequence));
+  return list;
+}
+
+// Every operator takes float32. Of another type a run must not be the first to
+// tell.
+void ImportedGraph::CheckTypesOfLastNode() {
+  const Node& node = graph_.nodes.back();
+  if (node.inputs.empty() || !node.inputs[0] ||
+      Widened(InputOf(node, 0)->dtype) == DType::kFloat32)
+    return;
+  std::vector<size_t> key = {reinterpret_cast<size_t>(node.kind),
+                             node.args.Hash()};
+  for (const Value x : node.inputs)
+    key.push_back(x ? static_cast<size_t>(by_value_[x.id]->dtype) : kNumDTypes);
+  if (!checked_.insert(std::move(key)).second) return;
+  for (const int64_t extent : {1, 8}) {
+    std::vector<Probed> inputs(node.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!node.inputs[i]) continue;
+      const RankedValue x = InputOf(node, i);
+      Ints extents(x->rank, 1);
+      std::fill(extents.end() - std::min(x->rank, 3), extents.end(), extent);
+      inputs[i] = x->is_constant() && x->size <= kSmall
+                      ? Probed{x->tensor->type(), *x->tensor}
+                      : Probed{{x->dtype, Shape(extents)}};
+    }
+    if (CheckTypes(node, std::move(inputs))) return;
+  }
+}
+
 // Replaces it with constants. Returns none, and leaves it, unless it is
 // deterministic and all its tensors are small constants.
 RankedValues ImportedGraph::FoldLastNode() {
@@ -113,6 +149,7 @@ RankedValues ImportedGraph::Emit(std::string_view type,
   const Values written =
       graph_.Op(type, operands, args, static_cast<int>(results.size()));
   RankedValues outputs = FoldLastNode();
+  if (outputs.empty()) CheckTypesOfLastNode();
   for (size_t i = outputs.size(); i < results.size(); ++i) {
     outputs.push_back(Add(results[i], written[i]));
     outputs.back()->node = static_cast<int>(graph_.nodes.size()) - 1;
@@ -164,6 +201,23 @@ const Node* ImportedGraph::Producer(RankedValue x,
   return node && node->type() == type ? node : nullptr;
 }
 
+// Puts a check between each input that declares an extent and its readers.
+void ImportedGraph::CheckDeclarations() {
+  std::vector<Node> readers = std::exchange(graph_.nodes, {});
+  std::vector<Value> checked(graph_.num_values());
+  for (const RankedValue x : RankedValues(by_value_)) {
+    if (!x || std::ranges::all_of(x->declared, [](int64_t n) { return n < 0; }))
+      continue;
+    SetStem(x->name);
+    checked[x->value.id] =
+        Emit("EnsureShape", {x}, {{"shape", x->declared}}, {*x})[0]->value;
+  }
+  for (Node& node : readers) {
+    for (Value& x : node.inputs) x = x && checked[x.id] ? checked[x.id] : x;
+    graph_.nodes.push_back(std::move(node));
+  }
+}
+
 // Gives each constant that is used a node, just before its first reader.
 void ImportedGraph::FillConstants(const Values& results) {
   std::vector<bool> filled(graph_.num_values());
@@ -212,6 +266,7 @@ NetAndWeights ImportedGraph::Finish(
     }
     results.push_back(result->value);
   }
+  if (relies_on_declarations_) CheckDeclarations();
   RemoveDeadNodes(graph_, results);
   FillConstants(results);
   NameValues(std::move(taken_names));

@@ -24,6 +24,9 @@ struct NetAndWeights;
 namespace doppio::onnx {
 
 class ImportedGraph;
+struct Sequence;
+
+using Ints = std::vector<int64_t>;
 
 struct RankedType {
   DType dtype;
@@ -43,7 +46,14 @@ struct RankedValueData : RankedType {
   std::shared_ptr<Tensor> tensor;
   bool is_weight = false;
   RankedValueData* unrounded = nullptr;  // Of a narrow float that is computed.
-  int node = -1;  // The index of the node that writes it, if any.
+  int node = -1;                // The index of the node that writes it, if any.
+  bool is_elementwise = false;  // Whether that broadcasts its inputs.
+  // Whether `rank` is only the likeliest, as after a Squeeze of open extents.
+  bool rank_varies = false;
+  Ints declared =
+      {};  // Of an input of the model. Negative where they are open.
+  std::shared_ptr<const Sequence> sequence =
+      {};  // If it is one, and no tensor.
 };
 
 // A value with what ONNX says of it, or null for an input that is left out. Its
@@ -62,8 +72,10 @@ class ImportedGraph {
   RankedValue Input(const RankedType& type);
   RankedValue Constant(Tensor tensor);
   RankedValue Weight(Tensor tensor);
+  RankedValue List(const RankedType& type, Sequence sequence);
 
-  // Appends an operator. One on small constants gives constants instead.
+  // Appends an operator. One on small constants gives constants instead. Throws
+  // if it lacks the inputs' type.
   RankedValues Emit(std::string_view type, const RankedValues& inputs,
                     const Arguments& args,
                     const std::vector<RankedType>& results);
@@ -81,10 +93,17 @@ class ImportedGraph {
   // The node that writes x, or null unless it is an operator of this type. It
   // is valid until the next Emit.
   const Node* Producer(RankedValue x, std::string_view type) const;
-  // A node's i-th input.
+  const Node& node(int index) const { return graph_.nodes[index]; }
   RankedValue InputOf(const Node& node, size_t i) const {
     return by_value_[node.inputs[i].id];
   }
+  RankedValue OutputOf(const Node& node, size_t i) const {
+    return by_value_[node.outputs[i].id];
+  }
+
+  // Has the net check the extents that its inputs declare. Otherwise it takes
+  // any, since nothing depends on them.
+  void RelyOnDeclarations() { relies_on_declarations_ = true; }
 
   // The temporaries from now on are named "stem/1", "stem/2" and so on.
   void SetStem(std::string stem) {
@@ -101,6 +120,8 @@ class ImportedGraph {
   RankedValue Add(const RankedType& type, Value value);
   RankedValue AddConstant(Tensor tensor, Value value);
   RankedValues FoldLastNode();
+  void CheckTypesOfLastNode();
+  void CheckDeclarations();
   void FillConstants(const Values& results);
   void NameValues(std::set<std::string> taken_names);
 
@@ -108,6 +129,9 @@ class ImportedGraph {
   IncrementalInference inference_;  // Of constants alone.
   std::deque<RankedValueData> values_;
   RankedValues by_value_;
+  // The operators, with their arguments and types, that have been tried.
+  std::set<std::vector<size_t>> checked_;
+  bool relies_on_declarations_ = false;
   // Each with the index in `values_` from which it holds.
   std::vector<std::pair<size_t, std::string>> stems_;
 };

@@ -27,11 +27,28 @@ RankedValue SliceAxis(RankedValue x, int64_t axis, RankedValue start,
   return Gather(x, Range(first, last, step), axis);
 }
 
+RankedValue SliceEach(RankedValue x, const Ints& axes, RankedValue starts,
+                      RankedValue ends, RankedValue steps) {
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    x = SliceAxis(x, axes[i], Element(starts, i), Element(ends, i),
+                  steps ? Element(steps, i) : Vector(x, {1}));
+  }
+  return x;
+}
+
 RankedValue SliceAxes(SourceNode& n) {
-  RankedValue x = n.Input(0);
+  const RankedValue x = n.Input(0);
   const RankedValue starts = n.List("starts", 1), ends = n.List("ends", 2),
                     steps = n.List("steps", 4);
   DOPPIO_ENFORCE(starts && ends, "it needs starts and ends");
+  if (n.Varies(3)) {
+    const auto each = [&](RankedValue list, int64_t otherwise) {
+      return ForEachAxis(n.List("axes", 3), x->rank, list,
+                         Vector(x, {otherwise}));
+    };
+    return SliceEach(x, Count(0, x->rank), each(starts, 0),
+                     each(ends, INT64_MAX), steps ? each(steps, 1) : nullptr);
+  }
   Ints axes = n.KnownList("axes", 3);
   if (axes.empty())
     axes = Count(0, starts->size >= 0 ? starts->size : n.Length(1));
@@ -41,11 +58,7 @@ RankedValue SliceAxes(SourceNode& n) {
                    "a list has {} numbers for {} axes", list->size,
                    axes.size());
   }
-  for (int64_t i = 0; i < std::ssize(axes); ++i) {
-    x = SliceAxis(x, axes[i], Element(starts, i), Element(ends, i),
-                  steps ? Element(steps, i) : Vector(x, {1}));
-  }
-  return x;
+  return SliceEach(x, axes, starts, ends, steps);
 }
 
 RankedValue Flat(RankedValue x) {

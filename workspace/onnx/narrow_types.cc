@@ -91,14 +91,6 @@ RankedValues TranslateUnsigned(std::string_view type,
   return translate(n);
 }
 
-// A float keeps its excess precision for the next operator, as ONNX Runtime's
-// does. An integer wraps around.
-RankedValue Narrowed(RankedValue wide, DType dtype) {
-  const RankedValue narrow = Cast(wide, dtype);
-  if (narrow != wide && IsFloat(dtype)) narrow->unrounded = wide;
-  return narrow;
-}
-
 }  // namespace
 
 RankedValues TranslateWidened(std::string_view type,
@@ -133,7 +125,7 @@ RankedValues TranslateWidened(std::string_view type,
     const auto like = std::ranges::find(
         given, y->dtype, [](RankedValue x) { return ComputedType(x->dtype); });
     if (like == given.end()) continue;
-    y = Narrowed(flips ? FlipTopBit(y) : y, (*like)->dtype);
+    y = Narrow(flips ? FlipTopBit(y) : y, (*like)->dtype);
   }
   return results;
 }

@@ -1,21 +1,45 @@
 // Matrix products. Those with weights become layers, which can be tagged.
 
 #include <algorithm>
+#include <cmath>
 
 #include "doppio/workspace/onnx/source_node.h"
 
 namespace doppio::onnx {
 namespace {
 
+RankedValue IntegerMatMul(RankedValue a, RankedValue b);
+
 RankedValue MatMul(RankedValue a, RankedValue b) {
   EnforceRank(a, 1);
   EnforceRank(b, 1);
+  if (!IsFloat(a->dtype)) return IntegerMatMul(a, b);
   if (b->tensor && b->rank == 2 && a->rank >= 2) return Op("Dense", {a, b});
   if (a->rank == 1 && b->rank == 1)
     return Squeeze(Op("BatchMatMul", {a, b}), {0});
   const int vectors = (a->rank == 1) + (b->rank == 1);
   return Op("BatchMatMul", {a, b}, {},
             {a->dtype, std::max(a->rank, b->rank) - vectors});
+}
+
+// The kernels are for floats. So this multiplies digits of 16 bits in float64,
+// which is exact for sums of up to 2^21 terms, and wraps around as integers do.
+RankedValue IntegerMatMul(RankedValue a, RankedValue b) {
+  const int64_t count = (SizeOf(a->dtype) + 1) / 2;
+  const auto digit = [](RankedValue x, int64_t i) {
+    return Cast(Formula(fmt::format("x -> bitand(shr(x, {}), 65535)", 16 * i),
+                        {Cast(x, DType::kInt64)}),
+                DType::kFloat64);
+  };
+  RankedValues terms;
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t j = 0; i + j < count; ++j) {
+      terms.push_back(
+          Formula(fmt::format("x -> shl(x, {})", 16 * (i + j)),
+                  {Cast(MatMul(digit(a, i), digit(b, j)), DType::kInt64)}));
+    }
+  }
+  return Cast(Elementwise("Sum", terms), a->dtype);
 }
 
 RankedValue Gemm(SourceNode& n) {
@@ -26,6 +50,15 @@ RankedValue Gemm(SourceNode& n) {
   const double alpha = n.Float("alpha", 1), beta = n.Float("beta", 1);
   const bool trans_a = n.Int("transA", 0), trans_b = n.Int("transB", 0);
   const RankedValue c = n.Optional(2) && beta != 0 ? n.Input(2) : nullptr;
+  if (!IsFloat(a->dtype)) {
+    const RankedValue y = MatMul(trans_a ? MoveAxis(a, 0, 1) : a,
+                                 trans_b ? MoveAxis(b, 0, 1) : b);
+    DOPPIO_ENFORCE(alpha == std::round(alpha) && beta == std::round(beta),
+                   "for integers, alpha and beta must be whole");
+    return Formula(
+        "y, alpha, c, beta -> alpha * y + beta * c",
+        {y, Scalar(y, alpha), c ? c : Scalar(y, 0), Scalar(y, beta)});
+  }
   if (!trans_a && alpha == 1 && beta == 1 && b->tensor && c && c->rank == 1 &&
       c->size == b->tensor->shape()[trans_b ? 0 : 1]) {
     return Op(trans_b ? "FC" : "Dense", {a, b, c});

@@ -20,6 +20,15 @@ RankedType BroadcastType(const RankedValues& inputs, DType dtype) {
   return result;
 }
 
+RankedValue Broadcasting(std::string_view type, const RankedValues& inputs,
+                         const Arguments& args, DType dtype) {
+  const RankedValue y = Op(type, inputs, args, BroadcastType(inputs, dtype));
+  y->is_elementwise = true;
+  const bool varies =
+      std::ranges::any_of(inputs, &RankedValueData::rank_varies);
+  return varies ? WithVaryingRank(y) : y;
+}
+
 }  // namespace
 
 Ints Count(int64_t begin, int64_t end) {
@@ -56,7 +65,7 @@ RankedValue Op(std::string_view type, const RankedValues& inputs,
 
 RankedValue Elementwise(std::string_view type, const RankedValues& inputs,
                         const Arguments& args) {
-  return Op(type, inputs, args, BroadcastType(inputs, inputs[0]->dtype));
+  return Broadcasting(type, inputs, args, inputs[0]->dtype);
 }
 
 RankedValue Formula(std::string_view formula, const RankedValues& inputs) {
@@ -68,13 +77,15 @@ RankedValue Holds(std::string_view formula, const RankedValues& inputs) {
 }
 
 RankedValue Where(RankedValue condition, RankedValue x, RankedValue y) {
-  return Op("Where", {condition, x, y}, {},
-            BroadcastType({condition, x, y}, x->dtype));
+  return Broadcasting("Where", {condition, x, y}, {}, x->dtype);
 }
 
 RankedValue Cast(RankedValue x, DType dtype) {
   if (x->dtype == dtype) return x;
-  return Op("Cast", {x}, {{"to", dtype}}, {dtype, x->rank, x->size});
+  const RankedValue y =
+      Op("Cast", {x}, {{"to", dtype}}, {dtype, x->rank, x->size});
+  y->is_elementwise = true;
+  return x->rank_varies ? WithVaryingRank(y) : y;
 }
 
 DType ComputedType(DType dtype) {
@@ -89,6 +100,28 @@ RankedValue Widen(RankedValue x) {
     wide->is_weight = true;
   }
   return wide;
+}
+
+RankedValue Narrow(RankedValue wide, DType dtype) {
+  const RankedValue narrow = Cast(wide, dtype);
+  if (narrow != wide && IsFloat(dtype)) narrow->unrounded = wide;
+  return narrow;
+}
+
+RankedValue AtLeast32Bits(RankedValue x) {
+  return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
+}
+
+RankedValue WithVaryingRank(RankedValue x) {
+  x->rank_varies = true;
+  x->size = -1;
+  return x;
+}
+
+RankedValue OfFixedRank(RankedValue x) {
+  if (!x->rank_varies) return x;
+  if (x->rank == 0) return Op("EnsureShape", {x});
+  return Op("EnsureShape", {x}, {{"shape", Ints(x->rank, -1)}});
 }
 
 RankedValue Extents(RankedValue x, const Ints& axes) {
@@ -215,6 +248,45 @@ RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
   const RankedValue each = Where(Cast(count, DType::kBool), total, otherwise);
   each->size = rank;
   return each;
+}
+
+RankedValue IsAmongAxes(RankedValue axes, int rank) {
+  return ForEachAxis(axes, rank, Scalar(axes, 1), Scalar(axes, 0));
+}
+
+namespace {
+
+// For each of `rank` axes, how many before it are not named.
+RankedValue PlacesAmongOthers(RankedValue named, int rank) {
+  const RankedValue all = Vector(named, Count(0, rank));
+  return Reduce("ReduceSum",
+                Formula("i, j, named -> j < i && !named",
+                        {ExpandDims(all, {1}), all, named}),
+                {1}, false);
+}
+
+}  // namespace
+
+RankedValue Squeeze(RankedValue x, RankedValue axes, int count) {
+  const RankedValue named = IsAmongAxes(axes, x->rank);
+  const RankedValue terms =
+      Formula("k, place, named, extent -> !named && place == k ? extent : 0",
+              {ExpandDims(Vector(x, Count(0, x->rank - count)), {1}),
+               PlacesAmongOthers(named, x->rank), named,
+               Extents(x, Count(0, x->rank))});
+  return Reshape(x, Reduce("ReduceSum", terms, {1}, false), x->rank - count);
+}
+
+RankedValue ExpandDims(RankedValue x, RankedValue axes, int count) {
+  const int rank = x->rank + count;
+  const RankedValue named = IsAmongAxes(axes, rank);
+  const RankedValue extents =
+      Concat({Extents(x, Count(0, x->rank)), Vector(x, {1})}, 0);
+  return Reshape(
+      x,
+      Formula("named, extent -> named ? 1 : extent",
+              {named, Gather(extents, PlacesAmongOthers(named, rank), 0)}),
+      rank);
 }
 
 RankedValue AroundAxis(RankedValue x, RankedValue axis) {

@@ -12,8 +12,6 @@
 
 namespace doppio::onnx {
 
-using Ints = std::vector<int64_t>;
-
 // begin, begin + 1, ..., end - 1.
 Ints Count(int64_t begin, int64_t end);
 // The elements of a value that has a tensor.
@@ -43,6 +41,15 @@ RankedValue Cast(RankedValue x, DType dtype);
 // As Widened, but a uint64 becomes the int64 with the same bits.
 DType ComputedType(DType dtype);
 RankedValue Widen(RankedValue x);  // To that type.
+// The way back. An integer wraps around. A float keeps its excess precision for
+// the next operator, as in ONNX Runtime.
+RankedValue Narrow(RankedValue wide, DType dtype);
+// For arithmetic on uint8 and bool, which few operators take.
+RankedValue AtLeast32Bits(RankedValue x);
+// Says that only the run knows the rank of x, which has just been emitted.
+RankedValue WithVaryingRank(RankedValue x);
+// x, checked in the run if it may lack the rank that it is taken to have.
+RankedValue OfFixedRank(RankedValue x);
 RankedValue Extents(RankedValue x, const Ints& axes);
 RankedValue Extent(RankedValue x, int64_t axis);
 RankedValue Product(RankedValue near, const RankedValues& numbers);
@@ -74,6 +81,10 @@ RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
 // axis axes[i], and `otherwise` for the rest. Both may be scalars.
 RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
                         RankedValue otherwise);
+// 1 for the axes that are named, and 0 for the rest.
+RankedValue IsAmongAxes(RankedValue axes, int rank);
+RankedValue Squeeze(RankedValue x, RankedValue axes, int count);
+RankedValue ExpandDims(RankedValue x, RankedValue axes, int count);
 // x as [before, along, after] an axis that is a scalar, and may count from the
 // end.
 RankedValue AroundAxis(RankedValue x, RankedValue axis);

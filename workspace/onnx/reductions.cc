@@ -5,63 +5,107 @@
 namespace doppio::onnx {
 namespace {
 
+// The axes that a node reduces, which may be known only to the run.
+class ReducedAxes {
+ public:
+  explicit ReducedAxes(SourceNode& n) : keeps_(n.Int("keepdims", 1)) {
+    const int rank = n.Input(0)->rank;
+    const bool none_means_all = !n.Int("noop_with_empty_axes", 0);
+    if (n.Varies(1)) {
+      varying_ = n.List("axes", 1);
+      count_ = n.Length(1);
+      return;
+    }
+    known_ = Axes(n.KnownList("axes", 1), rank);
+    if (known_.empty() && none_means_all) known_ = Count(0, rank);
+  }
+
+  bool empty() const { return !varying_ && known_.empty(); }
+
+  // Leaves them with extent 1.
+  RankedValue Keeping(std::string_view type, RankedValue x) const {
+    if (!varying_) return Reduce(type, x, known_, true);
+    for (int i = 0; i < count_; ++i) {
+      const RankedValue axis = Element(varying_, i);
+      const RankedValue extents = ForEachAxis(axis, x->rank, Scalar(axis, 1),
+                                              Extents(x, Count(0, x->rank)));
+      x = Reshape(Reduce(type, AroundAxis(x, axis), {1}, true), extents,
+                  x->rank);
+    }
+    return x;
+  }
+  // Takes them out of such a result, unless the node keeps them.
+  RankedValue Finished(RankedValue y) const {
+    if (keeps_) return y;
+    return varying_ ? Squeeze(y, varying_, count_) : Squeeze(y, known_);
+  }
+  RankedValue Apply(std::string_view type, RankedValue x) const {
+    return varying_ ? Finished(Keeping(type, x))
+                    : Reduce(type, x, known_, keeps_);
+  }
+
+ private:
+  bool keeps_;
+  Ints known_;
+  RankedValue varying_ = nullptr;
+  int count_ = 0;
+};
+
 // after(type(before(x))).
 constexpr struct Reduction {
   const char *name, *type, *before = nullptr, *after = nullptr;
 } kReductions[] = {{"ReduceL1", "ReduceSum", "x -> abs(x)"},
                    {"ReduceLogSum", "ReduceSum", nullptr, "x -> log(x)"},
                    {"ReduceMax", "ReduceMax"},
-                   {"ReduceMean", "ReduceMean"},
                    {"ReduceMin", "ReduceMin"},
+                   {"ReduceProd", "ReduceProd"},
                    {"ReduceSum", "ReduceSum"},
                    {"ReduceSumSquare", "ReduceSum", "x -> x * x"}};
 
-Ints ReducedAxes(SourceNode& n) {
-  const int rank = n.Input(0)->rank;
-  const Ints axes = Axes(n.KnownList("axes", 1), rank);
-  const bool none_means_all = !n.Int("noop_with_empty_axes", 0);
-  return axes.empty() && none_means_all ? Count(0, rank) : axes;
+// For roots and logarithms, which ONNX takes of integers too.
+RankedValue AsFloats(RankedValue x) {
+  return IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64);
 }
 
 RankedValue ReduceBy(SourceNode& n, const Reduction& reduction) {
-  RankedValue x = n.Input(0);
-  if (SizeOf(x->dtype) == 1) x = Cast(x, DType::kInt32);
+  RankedValue x = AtLeast32Bits(n.Input(0));
   if (reduction.before) x = Formula(reduction.before, {x});
-  x = Reduce(reduction.type, x, ReducedAxes(n), n.Int("keepdims", 1));
-  if (reduction.after) x = Formula(reduction.after, {x});
+  x = ReducedAxes(n).Apply(reduction.type, x);
+  if (reduction.after) x = Formula(reduction.after, {AsFloats(x)});
+  // The least of no truths is true, and the greatest false.
+  if (n.Input(0)->dtype == DType::kBool) return Holds("x -> x > 0", {x});
   return Cast(x, n.Input(0)->dtype);
 }
 
+RankedValue ReduceMean(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  const ReducedAxes axes(n);
+  if (IsFloat(x->dtype)) return axes.Apply("ReduceMean", x);
+  const RankedValue sum = axes.Apply("ReduceSum", Cast(x, DType::kInt64));
+  const auto size = [](RankedValue y) {
+    return Op("Size", {y}, {}, {DType::kInt64, 0});
+  };
+  return Cast(Formula("sum, terms, sums -> sum / max(terms / max(sums, 1), 1)",
+                      {sum, size(x), size(sum)}),
+              x->dtype);
+}
+
 RankedValue ReduceL2(SourceNode& n) {
-  const Ints axes = ReducedAxes(n);
-  const RankedValue y =
-      Reduce("ReduceL2", n.Input(0), axes, n.Int("keepdims", 1));
-  return axes.empty() ? Elementwise("Abs", {y}) : y;
+  const ReducedAxes axes(n);
+  const RankedValue y = axes.Apply("ReduceL2", AsFloats(n.Input(0)));
+  return Cast(axes.empty() ? Elementwise("Abs", {y}) : y, n.Input(0)->dtype);
 }
 
 RankedValue ReduceLogSumExp(SourceNode& n) {
-  const RankedValue x = n.Input(0);
-  const Ints axes = ReducedAxes(n);
-  const RankedValue top =
-      Op("StopGradient", {Reduce("ReduceMax", x, axes, true)});
+  const RankedValue x = AsFloats(n.Input(0));
+  const ReducedAxes axes(n);
+  const RankedValue top = Op("StopGradient", {axes.Keeping("ReduceMax", x)});
   const RankedValue shift = Formula("top -> abs(top) < inf ? top : 0", {top});
-  const RankedValue sum =
-      Reduce("ReduceSum", Formula("x, shift -> exp(x - shift)", {x, shift}),
-             axes, true);
-  const RankedValue y = Formula("sum, shift -> log(sum) + shift", {sum, shift});
-  return n.Int("keepdims", 1) ? y : Squeeze(y, axes);
-}
-
-RankedValue ReduceProd(SourceNode& n) {
-  const RankedValue x = n.Input(0);
-  DOPPIO_ENFORCE(x->dtype == DType::kInt64 && x->rank == 1 && x->size >= 0 &&
-                     x->size <= Shape::kMaxRank,
-                 "only a product of extents is supported");
-  const bool keep = n.Int("keepdims", 1);
-  if (ReducedAxes(n).empty()) return x;
-  RankedValues factors;
-  for (int64_t i = 0; i < x->size; ++i) factors.push_back(Element(x, i));
-  return keep ? Product(x, factors) : Squeeze(Product(x, factors), {0});
+  const RankedValue sum = axes.Keeping(
+      "ReduceSum", Formula("x, shift -> exp(x - shift)", {x, shift}));
+  return Cast(
+      axes.Finished(Formula("sum, shift -> log(sum) + shift", {sum, shift})),
+      n.Input(0)->dtype);
 }
 
 RankedValue ArgBest(const char* type, RankedValue x, int64_t axis, bool keep) {
@@ -70,7 +114,7 @@ RankedValue ArgBest(const char* type, RankedValue x, int64_t axis, bool keep) {
 }
 
 RankedValue ArgExtreme(SourceNode& n, const char* type) {
-  const RankedValue x = n.Input(0);
+  const RankedValue x = AtLeast32Bits(n.Input(0));
   const int64_t axis = Axis(n.Int("axis", 0), x->rank);
   const bool keep = n.Int("keepdims", 1);
   if (!n.Int("select_last_index", 0)) return ArgBest(type, x, axis, keep);
@@ -82,7 +126,7 @@ RankedValue ArgExtreme(SourceNode& n, const char* type) {
 }
 
 RankedValues TopK(SourceNode& n) {
-  const RankedValue x = n.Input(0);
+  const RankedValue x = AtLeast32Bits(n.Input(0));
   const bool largest = n.Int("largest", 1);
   n.Ignore("sorted");
   // For integers, -x could overflow.
@@ -95,7 +139,7 @@ RankedValues TopK(SourceNode& n) {
   const RankedValues top = n.graph().Emit(
       "TopK", {order(x), k}, {{"axis", Axis(n.Int("axis", -1), x->rank)}},
       {{x->dtype, x->rank}, {DType::kInt64, x->rank}});
-  return {order(top[0]), top[1]};
+  return {Cast(order(top[0]), n.Input(0)->dtype), top[1]};
 }
 
 RankedValue SoftmaxAlong(const char* type, RankedValue x, int64_t axis) {
@@ -159,7 +203,7 @@ void AddReductions(Translations& table) {
   }
   table.Add("ReduceL2", ReduceL2);
   table.Add("ReduceLogSumExp", ReduceLogSumExp);
-  table.Add("ReduceProd", ReduceProd);
+  table.Add("ReduceMean", ReduceMean);
   for (const char* type : {"ArgMax", "ArgMin"}) {
     table.Add(type, [type](SourceNode& n) { return ArgExtreme(n, type); });
   }

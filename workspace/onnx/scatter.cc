@@ -72,13 +72,10 @@ RankedValue GatherTuples(SourceNode& n) {
   const int64_t batch_axes = n.Int("batch_dims", 0);
   DOPPIO_ENFORCE(batch_axes >= 0 && batch_axes <= last,
                  "batch_dims must be 0 to {}, got {}", last, batch_axes);
-  const Ints* declared = n.DeclaredExtents(1);
-  const int64_t length = tuples->tensor ? tuples->tensor->shape()[last]
-                         : declared && !declared->empty() ? declared->back()
-                                                          : -1;
+  const int64_t length = n.KnownExtents(1, last)[last];
   DOPPIO_ENFORCE(
       length > 0 && length <= x->rank,
-      "the last extent of the indices must be declared, and from 1 to {}",
+      "the last extent of the indices must be fixed, and from 1 to {}",
       x->rank);
   RankedValues indices;
   for (int k = 0; k < batch_axes; ++k)

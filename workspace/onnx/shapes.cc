@@ -65,7 +65,7 @@ RankedValue ShapeOf(SourceNode& n) {
 }
 
 RankedValue ReshapeTo(SourceNode& n) {
-  const RankedValue x = n.Input(0), shape = n.Input(1);
+  const RankedValue x = n.Input(0), shape = OfFixedRank(n.Input(1));
   const int rank = n.Length(1);
   const bool copies_zeros = !n.Int("allowzero", 0) && shape->is_constant();
   if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0)
@@ -88,26 +88,46 @@ RankedValue Flatten(SourceNode& n) {
             {x->dtype, 2, x->size});
 }
 
-RankedValue SqueezeAxes(SourceNode& n) {
+// Takes out every axis of extent 1. An open one is likely to stay.
+RankedValue SqueezeAll(SourceNode& n) {
   const RankedValue x = n.Input(0);
-  Ints axes = n.KnownList("axes", 1);
-  if (!axes.empty() || x->rank == 0) return Squeeze(x, Axes(axes, x->rank));
-  if (x->size == 1) return Squeeze(x, Count(0, x->rank));
-  const Ints* extents = n.DeclaredExtents(0);
-  DOPPIO_ENFORCE(
-      extents && std::ssize(*extents) == x->rank &&
-          std::ranges::min(*extents) >= 0,
-      "without axes, the input's extents must be declared and fixed");
+  if (x->size == 1 && !x->rank_varies) return Squeeze(x, Count(0, x->rank));
+  const Ints extents = n.KnownExtents(0);
+  Ints axes;
   for (int axis = 0; axis < x->rank; ++axis) {
-    if ((*extents)[axis] == 1) axes.push_back(axis);
+    if (extents[axis] == 1) axes.push_back(axis);
   }
-  return Squeeze(x, axes);
+  if (std::ranges::count(extents, kOpen) == 0) return Squeeze(x, axes);
+  const int most = x->rank - static_cast<int>(axes.size());
+  const RankedValue y =
+      Op("Squeeze", {x}, {{"all", 1}},
+         {x->dtype, std::min(n.OutputRank(0).value_or(most), most)});
+  return WithVaryingRank(y);
+}
+
+RankedValue SqueezeAxes(SourceNode& n) {
+  if (n.Varies(1))
+    return Squeeze(OfFixedRank(n.Input(0)), n.List("axes", 1), n.Length(1));
+  const Ints axes = n.KnownList("axes", 1);
+  if (axes.empty()) return SqueezeAll(n);
+  return Squeeze(OfFixedRank(n.Input(0)), Axes(axes, n.Input(0)->rank));
 }
 
 RankedValue Unsqueeze(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  if (n.Varies(1)) return ExpandDims(x, n.List("axes", 1), n.Length(1));
   const Ints axes = n.KnownList("axes", 1);
-  return ExpandDims(n.Input(0),
-                    Axes(axes, n.Input(0)->rank + std::ssize(axes)));
+  return ExpandDims(x, Axes(axes, x->rank + std::ssize(axes)));
+}
+
+// Of the same width, since ONNX allows no other.
+RankedValue BitCast(SourceNode& n) {
+  const RankedValue x = n.Input(0);
+  const DType to = ElementType(n.Int("to"));
+  DOPPIO_ENFORCE(SizeOf(to) == SizeOf(x->dtype), "{} and {} differ in width",
+                 x->dtype, to);
+  if (to == DType::kBool) return Cast(x, to);
+  return Op("BitCast", {x}, {{"to", to}}, {to, x->rank, x->size});
 }
 
 RankedValue Permute(SourceNode& n) {
@@ -173,6 +193,7 @@ RankedValue SpaceToDepth(SourceNode& n) {
 }  // namespace
 
 void AddShapes(Translations& table) {
+  table.AddExact("BitCast", BitCast);
   table.Add("Concat", [](SourceNode& n) {
     return Concat(n.Inputs(), Axis(n.Int("axis"), n.Input(0)->rank));
   });
@@ -203,6 +224,7 @@ void AddShapes(Translations& table) {
   });
   table.Add("Transpose", Permute);
   table.Add("Unsqueeze", Unsqueeze);
+  table.Allow(Translations::kAnyRank, {"Reshape", "Size", "Squeeze"});
 }
 
 }  // namespace doppio::onnx

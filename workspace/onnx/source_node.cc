@@ -1,6 +1,7 @@
 #include "doppio/workspace/onnx/source_node.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "doppio/core/internal/text.h"
@@ -56,18 +57,56 @@ RankedValue SourceNode::Known(size_t i) {
   return inputs_[i];
 }
 
-const Ints* SourceNode::DeclaredExtents(size_t input) const {
-  const auto found =
+Ints SourceNode::KnownExtents(size_t input, std::optional<int> axis) {
+  const RankedValue x = Input(input);
+  Ints extents(x->rank, x->rank == 1 ? x->size : kOpen);
+  const auto matters = [&](int i) {
+    return extents[i] == kOpen && i == axis.value_or(i);
+  };
+  // Returns whether that told anything.
+  const auto learn = [&](const Ints& more) {
+    bool told = false;
+    for (int i = 0; i < x->rank && more.size() == extents.size(); ++i) {
+      if (!matters(i) || more[i] < 0) continue;
+      extents[i] = more[i];
+      told = true;
+    }
+    return told;
+  };
+  const auto wants_more = [&] {
+    return std::ranges::any_of(Count(0, x->rank), matters);
+  };
+  if (wants_more()) learn(context_.for_any_inputs.Of(x).extents);
+  const auto declared =
       context_.declared.find(proto_.input(static_cast<int>(input)));
-  return found == context_.declared.end() ? nullptr : &found->second;
+  if (declared != context_.declared.end()) learn(declared->second);
+  if (wants_more() && learn(context_.for_declared_inputs.Of(x).extents))
+    graph().RelyOnDeclarations();
+  return extents;
+}
+
+std::optional<double> SourceNode::KnownElement(size_t input) {
+  for (ExtentInference* inference :
+       {&context_.for_any_inputs, &context_.for_declared_inputs}) {
+    const std::vector<double>& elements = inference->Of(Input(input)).elements;
+    if (elements.size() != 1 || std::isnan(elements[0])) continue;
+    if (inference == &context_.for_declared_inputs)
+      graph().RelyOnDeclarations();
+    return elements[0];
+  }
+  return std::nullopt;
+}
+
+std::optional<int> SourceNode::OutputRank(int output) const {
+  if (!Wants(output)) return std::nullopt;
+  const auto declared = context_.declared.find(proto_.output(output));
+  if (declared == context_.declared.end()) return std::nullopt;
+  return declared->second.size();
 }
 
 int SourceNode::Length(size_t i) {
   EnforceRank(Input(i), 1, 1);
-  int64_t length = inputs_[i]->size;
-  const Ints* declared = DeclaredExtents(i);
-  if (length < 0 && declared && declared->size() == 1)
-    length = declared->front();
+  const int64_t length = KnownExtents(i)[0];
   const std::string& name = proto_.input(static_cast<int>(i));
   DOPPIO_ENFORCE(length >= 0, "the length of \"{}\" must be known", name);
   DOPPIO_ENFORCE(length <= Shape::kMaxRank,
@@ -113,7 +152,7 @@ std::string SourceNode::String(std::string_view name) {
 std::string SourceNode::Choice(std::string_view name,
                                const std::vector<std::string>& choices) {
   std::string value = Has(name) ? String(name) : choices[0];
-  DOPPIO_ENFORCE(std::ranges::count(choices, value) > 0,
+  DOPPIO_ENFORCE(std::ranges::count(choices, value) > 0, kLack,
                  "{} \"{}\" is not supported, only {}", name, value,
                  Join(choices));
   return value;
@@ -158,8 +197,12 @@ RankedValue SourceNode::List(std::string_view name, size_t input) {
 
 Ints SourceNode::KnownList(std::string_view name, size_t input) {
   if (Has(name) || !Optional(input)) return IntList(name);
-  const Ints* declared = DeclaredExtents(input);
-  return declared && *declared == Ints{0} ? Ints() : IntsOf(Known(input));
+  const bool is_empty = !Input(input)->tensor && KnownExtents(input) == Ints{0};
+  return is_empty ? Ints() : IntsOf(Known(input));
+}
+
+bool SourceNode::Varies(size_t input) {
+  return Optional(input) && !Input(input)->tensor && Length(input) > 0;
 }
 
 int SourceNode::num_outputs() const { return proto_.output_size(); }
@@ -169,14 +212,17 @@ bool SourceNode::Wants(int output) const {
 }
 
 void SourceNode::EnforceAllRead() const {
+  std::vector<std::string> unread;
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    DOPPIO_ENFORCE(read_inputs_[i] || !inputs_[i], "input {} is not supported",
-                   i);
+    if (inputs_[i] && !read_inputs_[i])
+      unread.push_back(fmt::format("input {}", i));
   }
   for (const file::Attribute& attribute : proto_.attribute()) {
-    DOPPIO_ENFORCE(read_attributes_.contains(attribute.name()),
-                   "the attribute \"{}\" is not supported", attribute.name());
+    if (!read_attributes_.contains(attribute.name()))
+      unread.push_back(fmt::format("the attribute \"{}\"", attribute.name()));
   }
+  DOPPIO_ENFORCE(unread.empty(), kLack, "{} {} not supported", Join(unread),
+                 unread.size() == 1 ? "is" : "are");
 }
 
 int64_t Axis(int64_t axis, int64_t rank) {
@@ -210,6 +256,18 @@ void Translations::Add(std::string_view type,
   Add(type, [one = std::move(translation)](SourceNode& n) {
     return RankedValues{one(n)};
   });
+}
+
+void Translations::Allow(unsigned traits,
+                         const std::vector<std::string_view>& types) {
+  for (const std::string_view type : types)
+    table_.at(std::string(type)).traits |= traits;
+}
+
+std::vector<std::string_view> Translations::types() const {
+  std::vector<std::string_view> types;
+  for (const auto& [type, entry] : table_) types.push_back(type);
+  return types;
 }
 
 const Translations::Entry* Translations::Find(std::string_view type) const {

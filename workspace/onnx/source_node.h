@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/workspace/onnx/extent_inference.h"
 #include "doppio/workspace/onnx/ranked_ops.h"
 
 namespace doppio::onnx {
@@ -34,6 +35,8 @@ struct ImportContext {
   std::function<RankedValues(const file::Graph&, const RankedValues&,
                              std::string_view name)>
       translate;
+  ExtentInference for_any_inputs{graph, false},
+      for_declared_inputs{graph, true};
 };
 
 // It notes what is read, so that an input or attribute that a translation does
@@ -57,8 +60,13 @@ class SourceNode {
   RankedValue Known(size_t i);
   // The length of an input that is a vector with an element for each axis.
   int Length(size_t i);
-  // Null if the file does not say.
-  const Ints* DeclaredExtents(size_t input) const;
+  // With kOpen for those that are neither declared nor follow from what is. If
+  // only one matters, saying so lets the net take more shapes.
+  Ints KnownExtents(size_t input, std::optional<int> axis = {});
+  // Of an input with one element, if that follows from extents.
+  std::optional<double> KnownElement(size_t input);
+  // As the file declares it.
+  std::optional<int> OutputRank(int output) const;
 
   // Attributes. Without a default they are required.
   bool Has(std::string_view name) const;
@@ -82,6 +90,8 @@ class SourceNode {
   RankedValue List(std::string_view name, size_t input);
   // The same, where the values must be known. Empty if there is none.
   Ints KnownList(std::string_view name, size_t input);
+  // Whether they are not, because only the run has the input's elements.
+  bool Varies(size_t input);
 
   int num_outputs() const;
   bool Wants(int output) const;
@@ -108,9 +118,14 @@ class Translations {
   // Gives the node's outputs.
   using Translation = std::function<RankedValues(SourceNode&)>;
 
+  enum Traits : unsigned {
+    kExact = 1,      // It takes and gives the types that ONNX says.
+    kAnyRank = 2,    // It is right for inputs whose rank varies.
+    kSequences = 4,  // It takes sequences too.
+  };
   struct Entry {
     Translation translate;
-    bool is_exact = false;
+    unsigned traits = 0;
   };
 
   // A type of another domain begins with it: "com.microsoft.Gelu". It gets
@@ -118,12 +133,13 @@ class Translations {
   void Add(std::string_view type, Translation translation);
   void Add(std::string_view type,
            std::function<RankedValue(SourceNode&)> translation);
-  // One that takes and gives the types that ONNX says.
   template <class Function>
   void AddExact(std::string_view type, Function translation) {
     Add(type, std::move(translation));
-    table_.find(type)->second.is_exact = true;
+    Allow(kExact, {type});
   }
+  void Allow(unsigned traits, const std::vector<std::string_view>& types);
+  std::vector<std::string_view> types() const;
   const Entry* Find(std::string_view type) const;
 
  private:
@@ -140,11 +156,13 @@ void AddNormalization(Translations& table);
 void AddPad(Translations& table);
 void AddProducts(Translations& table);
 void AddQuantized(Translations& table);
+void AddRandom(Translations& table);
 void AddRecurrent(Translations& table);
 void AddReductions(Translations& table);
 void AddResize(Translations& table);
 void AddRunning(Translations& table);
 void AddScatter(Translations& table);
+void AddSequences(Translations& table);
 void AddShapes(Translations& table);
 void AddSignal(Translations& table);
 void AddTransformers(Translations& table);

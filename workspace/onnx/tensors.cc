@@ -62,13 +62,13 @@ Tensor FromLists(const file::Tensor& proto, DType type, const Shape& shape) {
 }  // namespace
 
 DType ElementType(int64_t number) {
-  DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes),
+  DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes), kLack,
                  "the element type {} is not supported", number);
   for (int i = 0; i < kNumDTypes; ++i) {
     const auto dtype = static_cast<DType>(i);
     if (Name(dtype) == kElementTypes[number] && !IsComplex(dtype)) return dtype;
   }
-  Fail("the type {} is not supported", kElementTypes[number]);
+  Fail(kLack, "the type {} is not supported", kElementTypes[number]);
 }
 
 std::string TensorReader::Resolve(const std::string& location) const {

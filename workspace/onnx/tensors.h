@@ -8,10 +8,15 @@
 #include <string>
 #include <utility>
 
+#include "doppio/core/error.h"
 #include "doppio/core/tensor.h"
 #include "doppio/workspace/onnx/onnx.pb.h"
 
 namespace doppio::onnx {
+
+// Marks the errors that say what Doppio lacks, whatever a node's inputs are.
+// The importer's caller does not see it.
+inline constexpr ErrorCode kLack = ErrorCode::kNotFound;
 
 // By ONNX's number. Throws for a type that Doppio lacks.
 DType ElementType(int64_t number);

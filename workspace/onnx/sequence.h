@@ -1,0 +1,36 @@
+// Lists of tensors. A net has no such type, so the importer keeps each as
+// tensors, in the cheapest of three forms.
+
+#ifndef DOPPIO_WORKSPACE_ONNX_SEQUENCE_H_
+#define DOPPIO_WORKSPACE_ONNX_SEQUENCE_H_
+
+#include <variant>
+
+#include "doppio/workspace/onnx/imported_graph.h"
+
+namespace doppio::onnx {
+
+// The parts of a tensor between the places `bounds` on an axis.
+struct CutTensor {
+  RankedValue whole, bounds;
+  int64_t axis;
+  bool keeps_axis;
+};
+
+// Any list, as a loop can carry it: all elements as a vector, and for each
+// tensor a row of kMaxRank extents, which ends in ones.
+struct PackedList {
+  RankedValue elements, extents;
+};
+
+// Its value has the tensors' type and rank, or kNoRank if it has held none.
+struct Sequence {
+  static constexpr int kNoRank = -1;
+  std::variant<RankedValues, CutTensor, PackedList> form;
+};
+
+PackedList Packed(RankedValue sequence);
+
+}  // namespace doppio::onnx
+
+#endif  // DOPPIO_WORKSPACE_ONNX_SEQUENCE_H_
