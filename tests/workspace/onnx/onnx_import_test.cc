@@ -289,7 +289,7 @@ TEST_F(OnnxImport, ListsAllThatIsUnsupported) {
   Node("Relu", {"x"}, "c");
   Set("leak", 1);
   Node("Einsum", {"x"}, "y");
-  SetText("equation", "ii->i");
+  SetText("equation", "ij->k");
   EXPECT_THAT(Refusal(),
               AllOf(HasSubstr("not supported: SequenceMap, com.example.Relu"),
                     HasSubstr("node 2 Relu: the attribute \"leak\""),
