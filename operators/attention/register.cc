@@ -1,7 +1,14 @@
 #include "doppio/operators/families.h"
 
 namespace doppio {
+namespace attention {
+void RegisterDotProduct(Registry& r);
+void RegisterEnforceRange(Registry& r);
+}  // namespace attention
 
-void RegisterAttention(Registry&) {}
+void RegisterAttention(Registry& r) {
+  attention::RegisterDotProduct(r);
+  attention::RegisterEnforceRange(r);
+}
 
 }  // namespace doppio
