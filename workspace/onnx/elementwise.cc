@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "doppio/workspace/onnx/heads.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 
@@ -142,21 +143,25 @@ bool TestsForNan(RankedValue condition, RankedValue x) {
   const Node* cast = graph.Producer(condition, "Cast");
   const Node* test =
       cast ? graph.Producer(graph.InputOf(*cast, 0), "Formula") : nullptr;
-  return test && test->inputs == Values{x->value} &&
-         test->Text("formula") == kIsNan;
+  return test && test->Text("formula") == kIsNan &&
+         BeforeCasts(graph.InputOf(*test, 0)) == x;
 }
 
 // PyTorch's attention is exported with Where(IsNaN(p), 0, p) after its Softmax.
 // Taken one by one, they give a query with no keys a gradient of NaN.
 RankedValue Choice(SourceNode& n) {
   const RankedValue condition = n.Input(0), x = n.Input(1), y = n.Input(2);
-  const Node* softmax = n.graph().Producer(y, "Softmax");
-  if (softmax && TestsForNan(condition, y) && x->is_constant() &&
-      x->rank <= y->rank && FloatsOf(x) == std::vector<double>{0}) {
-    return Op("SafeSoftmax", {n.graph().InputOf(*softmax, 0)},
-              Arguments(softmax->args));
-  }
-  return Where(condition, x, y);
+  const Node* softmax = n.graph().Producer(BeforeCasts(y), "Softmax");
+  if (!softmax || !TestsForNan(condition, BeforeCasts(y)))
+    return Where(condition, x, y);
+  const RankedValue safe =
+      Cast(Op("SafeSoftmax", {n.graph().InputOf(*softmax, 0)},
+              Arguments(softmax->args)),
+           y->dtype);
+  // Tools that fold constants turn the zero into an initializer.
+  const bool is_zero =
+      x->tensor && x->size == 1 && x->rank <= y->rank && FloatsOf(x)[0] == 0;
+  return is_zero ? safe : Where(condition, x, safe);
 }
 
 void AddActivations(Translations& table) {

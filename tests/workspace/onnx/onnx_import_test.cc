@@ -93,8 +93,10 @@ TEST_F(OnnxImport, CausalAttentionWithTwoHeadsForOneKey) {
   // At the second position the heads weigh the values 1 : 3 and 3 : 1.
   EXPECT_THAT(Apply({1, 2, 2}, {5, 7, 1, -1}).ToVector<float>(),
               testing::Pointwise(testing::FloatEq(), {8, 8, 14, 10}));
-  Attribute("softcap", 1).set_f(2);
-  EXPECT_THAT(Refusal(), HasSubstr("softcap is not supported with a mask"));
+  // A cap that makes all scores alike does not uncover the second key.
+  Attribute("softcap", 1).set_f(1e-9);
+  EXPECT_THAT(Apply({1, 2, 2}, {5, 7, 1, -1}).ToVector<float>(),
+              testing::Pointwise(testing::FloatEq(), {8, 8, 12, 12}));
 }
 
 TEST_F(OnnxImport, AQueryWithNoKeysGivesZeros) {
