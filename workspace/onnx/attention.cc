@@ -123,10 +123,11 @@ RankedValues ScoresAndMask(RankedValue weights) {
              : RankedValues();
 }
 
+}  // namespace
+
 // The exporters guard against a query that sees no key only if the mask is
 // bool. Otherwise it gives NaN, which reaches every gradient, where PyTorch
 // gives zeros. So this last product is done as in the operator Attention.
-// Returns null for any other MatMul.
 RankedValue WeightedValues(RankedValue weights, RankedValue v) {
   if (weights->rank < 2 || v->rank < 2 || !IsFloat(v->dtype)) return nullptr;
   const Node* dropout = v->graph->Producer(BeforeCasts(weights), "Dropout");
@@ -154,19 +155,9 @@ RankedValue WeightedValues(RankedValue weights, RankedValue v) {
                     {v->dtype, std::max(weights->rank, v->rank)}));
 }
 
-}  // namespace
-
 void AddAttention(Translations& table) {
   table.Add("Attention", Attention);
   table.Add("RotaryEmbedding", RotaryEmbedding);
-  // The first translation of a type stays, so this precedes AddProducts.
-  Translations products;
-  AddProducts(products);
-  table.Add("MatMul",
-            [plain = products.Find("MatMul")->translate](SourceNode& n) {
-              const RankedValue y = WeightedValues(n.Input(0), n.Input(1));
-              return y ? RankedValues{y} : plain(n);
-            });
 }
 
 }  // namespace doppio::onnx

@@ -1,6 +1,7 @@
 // Einsum.
 
 #include "doppio/operators/einsum/equation.h"
+#include "doppio/workspace/onnx/products.h"
 #include "doppio/workspace/onnx/source_node.h"
 
 namespace doppio::onnx {
@@ -8,28 +9,28 @@ namespace {
 
 RankedValue Einsum(SourceNode& n) {
   const std::string text = n.String("equation");
-  RankedValues operands = n.Inputs();
+  const RankedValues operands = n.Inputs();
   const DType dtype = operands[0]->dtype;
-  // There is no matrix product of integers.
-  const bool converts = !IsFloat(dtype) && operands.size() > 1;
   std::vector<int> ranks;
-  for (RankedValue& x : operands) {
+  for (const RankedValue x : operands) {
     DOPPIO_ENFORCE(x->dtype == dtype, "it has both {} and {} operands", dtype,
                    x->dtype);
-    if (converts) {
-      x = Cast(x, DType::kFloat64);
-    } else if (SizeOf(dtype) == 1) {
-      x = Cast(x, DType::kInt32);
-    }
     ranks.push_back(x->rank);
   }
   const einsum::Equation equation =
       einsum::ForRanks(einsum::Equation::Parse(text), ranks);
-  const RankedValue y =
-      Op("Einsum", operands, {{"equation", text}},
-         {operands[0]->dtype, static_cast<int>(equation.result.size())});
-  // By way of int64, narrow results wrap around.
-  return Cast(converts ? Cast(y, DType::kInt64) : y, dtype);
+  const auto apply = [&](const RankedValues& x) {
+    return Op("Einsum", x, {{"equation", text}},
+              {x[0]->dtype, static_cast<int>(equation.result.size())});
+  };
+  if (IsFloat(dtype)) return apply(operands);
+  if (operands.size() == 1)
+    return Cast(apply({AtLeast32Bits(operands[0])}), dtype);
+  DOPPIO_ENFORCE(operands.size() == 2,
+                 "more than two operands of integers are not supported");
+  return IntegerProduct(
+      operands[0], operands[1],
+      [&](RankedValue a, RankedValue b) { return apply({a, b}); });
 }
 
 }  // namespace

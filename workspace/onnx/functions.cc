@@ -40,8 +40,7 @@ Functions::Functions(const file::Model& model) {
 
 const file::Function* Functions::Find(const file::Node& call) const {
   if (by_name_.empty()) return nullptr;
-  const auto found = by_name_.find(FullType(call.domain(), call.op_type()) +
-                                   ":" + call.overload());
+  const auto found = by_name_.find(FullType(call) + ":" + call.overload());
   return found == by_name_.end() ? nullptr : found->second;
 }
 

@@ -14,6 +14,9 @@ namespace doppio::onnx {
 
 // "Relu" in the standard domain, and otherwise "com.microsoft.Gelu".
 std::string FullType(const std::string& domain, const std::string& name);
+inline std::string FullType(const file::Node& node) {
+  return FullType(node.domain(), node.op_type());
+}
 
 class Functions {
  public:

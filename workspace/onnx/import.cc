@@ -19,15 +19,11 @@ namespace {
 
 constexpr int64_t kNewestOpset = 26;
 
-std::string FullType(const file::Node& node) {
-  return onnx::FullType(node.domain(), node.op_type());
-}
-
 // 0 if there is none for the standard domain.
 template <class OperatorSets>
 int64_t OpsetOf(const OperatorSets& sets) {
   for (const auto& set : sets) {
-    if (!onnx::FullType(set.domain(), "").empty()) continue;
+    if (!FullType(set.domain(), "").empty()) continue;
     DOPPIO_ENFORCE(set.version() >= 1 && set.version() <= kNewestOpset,
                    "its opset is {}, and the newest that Doppio knows is {}",
                    set.version(), kNewestOpset);

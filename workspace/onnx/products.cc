@@ -1,5 +1,7 @@
 // Matrix products. Those with weights become layers, which can be tagged.
 
+#include "doppio/workspace/onnx/products.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,38 +10,17 @@
 namespace doppio::onnx {
 namespace {
 
-RankedValue IntegerMatMul(RankedValue a, RankedValue b);
-
 RankedValue MatMul(RankedValue a, RankedValue b) {
   EnforceRank(a, 1);
   EnforceRank(b, 1);
-  if (!IsFloat(a->dtype)) return IntegerMatMul(a, b);
+  if (!IsFloat(a->dtype)) return IntegerProduct(a, b, MatMul);
+  if (const RankedValue y = WeightedValues(a, b)) return y;
   if (b->tensor && b->rank == 2 && a->rank >= 2) return Op("Dense", {a, b});
   if (a->rank == 1 && b->rank == 1)
     return Squeeze(Op("BatchMatMul", {a, b}), {0});
   const int vectors = (a->rank == 1) + (b->rank == 1);
   return Op("BatchMatMul", {a, b}, {},
             {a->dtype, std::max(a->rank, b->rank) - vectors});
-}
-
-// The kernels are for floats. So this multiplies digits of 16 bits in float64,
-// which is exact for sums of up to 2^21 terms, and wraps around as integers do.
-RankedValue IntegerMatMul(RankedValue a, RankedValue b) {
-  const int64_t count = (SizeOf(a->dtype) + 1) / 2;
-  const auto digit = [](RankedValue x, int64_t i) {
-    return Cast(Formula(fmt::format("x -> bitand(shr(x, {}), 65535)", 16 * i),
-                        {Cast(x, DType::kInt64)}),
-                DType::kFloat64);
-  };
-  RankedValues terms;
-  for (int64_t i = 0; i < count; ++i) {
-    for (int64_t j = 0; i + j < count; ++j) {
-      terms.push_back(
-          Formula(fmt::format("x -> shl(x, {})", 16 * (i + j)),
-                  {Cast(MatMul(digit(a, i), digit(b, j)), DType::kInt64)}));
-    }
-  }
-  return Cast(Elementwise("Sum", terms), a->dtype);
 }
 
 RankedValue Gemm(SourceNode& n) {
@@ -73,6 +54,26 @@ RankedValue Gemm(SourceNode& n) {
 }
 
 }  // namespace
+
+RankedValue IntegerProduct(
+    RankedValue a, RankedValue b,
+    const std::function<RankedValue(RankedValue, RankedValue)>& product) {
+  const int64_t count = (SizeOf(a->dtype) + 1) / 2;
+  const auto digit = [](RankedValue x, int64_t i) {
+    return Cast(Formula(fmt::format("x -> bitand(shr(x, {}), 65535)", 16 * i),
+                        {Cast(x, DType::kInt64)}),
+                DType::kFloat64);
+  };
+  RankedValues terms;
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t j = 0; i + j < count; ++j) {
+      terms.push_back(
+          Formula(fmt::format("x -> shl(x, {})", 16 * (i + j)),
+                  {Cast(product(digit(a, i), digit(b, j)), DType::kInt64)}));
+    }
+  }
+  return Cast(Elementwise("Sum", terms), a->dtype);
+}
 
 void AddProducts(Translations& table) {
   table.Add("Gemm", Gemm);

@@ -12,7 +12,7 @@ namespace {
 RankedValues ApplyTranslation(const Translations::Entry& entry,
                               const file::Node& node, RankedValues inputs,
                               ImportContext& context) {
-  const std::string type = FullType(node.domain(), node.op_type());
+  const std::string type = FullType(node);
   DOPPIO_ENFORCE(context.opset > 0 || type != node.op_type(),
                  "the model names no opset");
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -85,7 +85,7 @@ const Translations& AllTranslations() {
 RankedValues TranslateNode(const file::Node& node, const RankedValues& inputs,
                            ImportContext& context) {
   const Translations::Entry* const entry =
-      AllTranslations().Find(FullType(node.domain(), node.op_type()));
+      AllTranslations().Find(FullType(node));
   if (!entry) return {};
   if (std::ranges::count(inputs, nullptr) ==
       std::ranges::count(node.input(), ""))
