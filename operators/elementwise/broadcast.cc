@@ -126,7 +126,7 @@ struct ExpandLike : Stretch {
 struct ExpandTo : Stretch {
   void Describe(Schema& s) {
     s.Doc("X broadcast together with a shape.")
-        .Input("X", "", kNarrow)
+        .Input("X")
         .Input("shape", "Integers; -1 keeps the extent of X.", kValue)
         .Output("Y")
         .OnDevice();

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "doppio/workspace/onnx/heads.h"
+#include "doppio/workspace/onnx/products.h"
 
 namespace doppio::onnx {
 namespace {

@@ -25,10 +25,9 @@ bool IsWhole(const Ints& extents) {
 }
 
 bool HasAllElements(const PartlyKnown& x) {
-  return IsWhole(x.extents) &&
-         std::ssize(x.elements) == Shape(x.extents).size() &&
-         std::ranges::none_of(x.elements,
-                              [](double e) { return std::isnan(e); });
+  return !x.elements.empty() && std::ranges::none_of(x.elements, [](double e) {
+    return std::isnan(e);
+  });
 }
 
 // Far enough below the limits that sums do not overflow.
@@ -195,6 +194,8 @@ std::vector<PartlyKnown> ByProbes(const Node& node, const RankedValues& values,
           Probe(node, stand_ins, with_elements ? kMostKnownElements : 0);
     }
   } catch (const Error&) {
+    // As an index, a stand-in may be out of range.
+    if (with_elements) return ByProbes(node, values, inputs, false);
     return {};
   }
   std::vector<PartlyKnown> known;
@@ -231,6 +232,15 @@ PartlyKnown ExtentInference::OfLeaf(RankedValue x) const {
   return known;
 }
 
+void ExtentInference::Note(RankedValue x, PartlyKnown known) {
+  // It may become part of a list of extents, of which others are known.
+  const Ints& extents = known.extents;
+  if (known.elements.empty() && !IsFloat(x->dtype) && x->rank <= 1 &&
+      IsWhole(extents) && Shape(extents).size() <= kMostKnownElements)
+    known.elements.assign(Shape(extents).size(), NAN);
+  known_[x] = std::move(known);
+}
+
 void ExtentInference::Infer(const Node& node) {
   RankedValues values;
   Knowns inputs;
@@ -260,7 +270,7 @@ void ExtentInference::Infer(const Node& node) {
     const RankedValue y = graph_.OutputOf(node, i);
     const bool is_sound =
         std::ssize(results[i].extents) == y->rank && !y->rank_varies;
-    known_[y] = is_sound ? std::move(results[i]) : OfLeaf(y);
+    Note(y, is_sound ? std::move(results[i]) : OfLeaf(y));
   }
 }
 
@@ -271,7 +281,7 @@ const PartlyKnown& ExtentInference::Of(RankedValue x) {
     pending.pop_back();
     if (known_.contains(next)) continue;
     if (next->node < 0 || next->tensor) {
-      known_[next] = OfLeaf(next);
+      Note(next, OfLeaf(next));
     } else if (nodes.insert(next->node).second) {
       const Node& node = graph_.node(next->node);
       for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -29,6 +29,7 @@ class ExtentInference {
 
  private:
   PartlyKnown OfLeaf(RankedValue x) const;
+  void Note(RankedValue x, PartlyKnown known);
   void Infer(const Node& node);
 
   const ImportedGraph& graph_;

@@ -11,9 +11,9 @@ using TypeNames = std::span<const std::string_view>;
 
 // These only move elements, and their operators take any type.
 constexpr std::string_view kMoving[] = {
-    "Compress", "Concat",   "DepthToSpace", "Expand",    "Flatten",
-    "Gather",   "Identity", "Reshape",      "Slice",     "SpaceToDepth",
-    "Split",    "Squeeze",  "Tile",         "Transpose", "Unsqueeze"};
+    "Compress", "Concat",  "DepthToSpace", "Flatten",      "Gather",
+    "Identity", "Reshape", "Slice",        "SpaceToDepth", "Split",
+    "Squeeze",  "Tile",    "Transpose",    "Unsqueeze"};
 
 // The outputs from `first` on are int64, whatever the inputs are.
 constexpr struct {
@@ -24,13 +24,32 @@ constexpr struct {
 
 // A uint64 is computed as the int64 with the same bits. That is right for
 // these,
-constexpr std::string_view kModular[] = {
-    "Add",        "BitwiseAnd",    "BitwiseNot",      "BitwiseOr",
-    "BitwiseXor", "CenterCropPad", "CumProd",         "CumSum",
-    "Einsum",     "Equal",         "GatherElements",  "GatherND",
-    "MatMul",     "Mul",           "NonZero",         "Pad",
-    "ReduceProd", "ReduceSum",     "ReduceSumSquare", "ReverseSequence",
-    "Sub",        "TensorScatter", "Trilu",           "Where"};
+constexpr std::string_view kModular[] = {"Add",
+                                         "BitwiseAnd",
+                                         "BitwiseNot",
+                                         "BitwiseOr",
+                                         "BitwiseXor",
+                                         "CenterCropPad",
+                                         "CumProd",
+                                         "CumSum",
+                                         "Einsum",
+                                         "Equal",
+                                         "GatherElements",
+                                         "GatherND",
+                                         "MatMul",
+                                         "Mul",
+                                         "NonZero",
+                                         "Pad",
+                                         "Pow",
+                                         "Expand",
+                                         "ReduceProd",
+                                         "ReduceSum",
+                                         "ReduceSumSquare",
+                                         "ReverseSequence",
+                                         "Sub",
+                                         "TensorScatter",
+                                         "Trilu",
+                                         "Where"};
 // and with its top bit flipped, for these.
 constexpr std::string_view kOrdering[] = {
     "ArgMax",    "ArgMin",      "Clip",  "Greater", "GreaterOrEqual",
@@ -109,10 +128,19 @@ RankedValues TranslateWidened(std::string_view type,
   const bool is_unsigned =
       any_input([](RankedValue x) { return x->dtype == DType::kUInt64; });
   const bool flips = is_unsigned && IsAmong(type, kOrdering);
-  node.ReplaceInputs([&](RankedValue x) {
-    return flips && x->dtype == DType::kUInt64 ? FlipTopBit(Widen(x))
-                                               : Widen(x);
-  });
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const RankedValue x = node.given_inputs()[i];
+    if (!x) continue;
+    node.SetInput(i, flips && x->dtype == DType::kUInt64 ? FlipTopBit(Widen(x))
+                                                         : Widen(x));
+  }
+  // No power changes if 2^62 is taken off an exponent that stays above that.
+  if (type == "Pow" && given.size() == 2 && given[1]->dtype == DType::kUInt64) {
+    node.SetInput(
+        1,
+        Formula("e -> big = shl(1, 62); e < 0 ? big + bitand(e, big - 1) : e",
+                {node.Input(1)}));
+  }
   RankedValues results =
       is_unsigned ? TranslateUnsigned(type, translate, node) : translate(node);
 

@@ -30,11 +30,6 @@ SourceNode::SourceNode(const file::Node& proto, RankedValues inputs,
       context_(context),
       read_inputs_(inputs_.size()) {}
 
-void SourceNode::ReplaceInputs(
-    const std::function<RankedValue(RankedValue)>& replace) {
-  for (RankedValue& x : inputs_) x = x ? replace(x) : nullptr;
-}
-
 RankedValue SourceNode::Optional(size_t i) {
   if (i >= inputs_.size()) return nullptr;
   read_inputs_[i] = true;

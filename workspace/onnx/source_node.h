@@ -50,9 +50,9 @@ class SourceNode {
   ImportedGraph& graph() { return context_.graph; }
 
   size_t num_inputs() const { return inputs_.size(); }
-  // These two do not count as reading. The second passes over absent inputs.
+  // These two do not count as reading.
   const RankedValues& given_inputs() const { return inputs_; }
-  void ReplaceInputs(const std::function<RankedValue(RankedValue)>& replace);
+  void SetInput(size_t i, RankedValue x) { inputs_[i] = x; }
   RankedValue Input(size_t i);
   RankedValue Optional(size_t i);
   RankedValues Inputs();  // At least one.
