@@ -4,7 +4,9 @@
 #include "doppio/core/sys/file.h"
 #include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/inspect/benchmark.h"
+#include "doppio/workspace/inspect/input_types.h"
 
+DECLARE_string(shape);
 DEFINE_bool(profile, false, "Show each step's time, GFLOP/s and GB/s.");
 DEFINE_string(trace, "",
               "Write the steps to a .json in Chrome's trace format.");
@@ -23,6 +25,9 @@ int Bench(const Operands& operands) {
                               .runs = FLAGS_iters,
                               .profile = FLAGS_profile || !FLAGS_trace.empty(),
                               .net = OptionsFromFlags()};
+  for (std::string& name : inspect::FeedStandIns(
+           workspace, net, inspect::ParseTypes(SplitList(FLAGS_shape), net)))
+    options.inputs.push_back(std::move(name));
   options.net.outputs = OutputNames(net);
   Timing timing = Benchmark(workspace, net, options);
   if (!FLAGS_trace.empty()) WriteFile(FLAGS_trace, {TimingAsTrace(timing)});
@@ -40,7 +45,7 @@ const Registration kBench({
     .example =
         "doppio bench mlp.pbtxt --params w.npz --input X=x.npy --profile",
     .flags = {"input: Blobs that count as new on every run: a.npz,X=x.npy.",
-              "params", "init", "fetch",
+              "shape", "params", "init", "fetch",
               "iters: How many runs, if not half a second's worth.", "profile",
               "trace", "json", "seed", "device", "threads", "optimize"},
     .run = Bench,

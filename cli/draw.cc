@@ -10,10 +10,10 @@ namespace doppio::cli {
 namespace {
 
 int DrawNet(const Operands& operands) {
-  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape));
   CheckOutputs(operands[0], Content::kOther);
   Workspace workspace;
   const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
+  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape), net);
   const std::string drawing = NetAsDot(net, workspace, shapes);
   if (FLAGS_output.empty()) {
     fmt::print("{}", drawing);

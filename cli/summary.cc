@@ -4,15 +4,18 @@
 #include "doppio/core/error.h"
 #include "doppio/workspace/inspect/input_types.h"
 
-DEFINE_string(shape, "", "In place of data: X=1x3x28x28,label=1:int32.");
+DEFINE_string(
+    shape, "",
+    "In place of data: X=1x3x28x28,label=1:int32. Of a declared input only the "
+    "open extents are needed, and *=1 sets all that are left.");
 
 namespace doppio::cli {
 namespace {
 
 int PrintSummary(const Operands& operands) {
-  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape));
   Workspace workspace;
   const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
+  const NamedTypes shapes = inspect::ParseTypes(SplitList(FLAGS_shape), net);
   const Summary summary =
       Summarize(net, workspace, shapes, OptionsFromFlags().device);
   fmt::print("{}", FLAGS_json ? summary.ToJson() : summary.ToString());

@@ -40,6 +40,9 @@ struct Product {
   // What Pack made of B for this CPU. Then only B's size is read, and C must
   // be row-major.
   const T* packed_b = nullptr;
+  // Narrow, if that is what PackNarrow made. Its elements are widened in the
+  // cache, a block at a time.
+  DType packed_type = kDTypeOf<T>;
 };
 
 // Repeats a product, each time with the operands so many elements further on.
@@ -139,6 +142,14 @@ template <class T>
 int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols);
 template <class T>
 void Pack(const Context& ctx, const Matrix<const T>& b, T* packed);
+
+// The same for a B of float16, bfloat16 or int8, which keeps its type. Of `b`
+// only the sizes and strides are read.
+template <class T>
+int64_t PackedNarrowSize(const Context& ctx, int64_t rows, int64_t cols);
+template <class T>
+void PackNarrow(const Context& ctx, const Matrix<const T>& b, DType type,
+                const void* elements, void* packed);
 
 namespace internal {
 // BatchGemm's general case: one product after another, none of them empty.

@@ -1,6 +1,8 @@
 // Fully connected layers: FC, FCTransposed and Dense, and their gradients.
 
 #include "doppio/core/operator.h"
+#include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
@@ -62,7 +64,10 @@ struct Layer {
                 : "FC with its weights the other way round: Y = activation(X W "
                   "+ b).")
         .Input("X", "[..., in]")
-        .Input("W", fc ? "[out, in]" : "[in, out]")
+        .Input("W",
+               fmt::format("{}. It may also be float16, bfloat16 or int8.",
+                           fc ? "[out, in]" : "[in, out]"),
+               kNarrow)
         .Input("b", "[out]", dense ? unsigned{kOptional} : 0)
         .Output("Y", "[..., out]")
         .OnDevice()
@@ -82,17 +87,31 @@ struct Layer {
     s.SetOutput(0, layout.Prepare(s));
     s.ExpectSize(2, layout.w.cols);
     s.SetMultiplyAdds(layout.multiply_adds());
+    const DType w = s.dtype(1);
+    if (w == DType::kFloat16 || w == DType::kBFloat16 || w == DType::kInt8)
+      return PackNarrowIfConstant(s, 1, layout.w);
+    DOPPIO_ENFORCE(w == s.type(), "W must be {0}, got {1} (X is {0})", s.type(),
+                   w);
     PackIfConstant(s, 1, layout.x.rows, layout.w);
   }
 
   template <class T>
-  void Run(const Context& ctx, In<T> x, In<T> w, In<T> b, Out<T> y) const {
-    kernels::Gemm<T>(ctx, {.a = layout.x.At(x.data()),
-                           .b = layout.w.At(w.data()),
-                           .c = {y.data(), layout.x.rows, layout.w.cols},
-                           .bias = b.data(),
-                           .activation = activation,
-                           .packed_b = static_cast<const T*>(w.derived())});
+  void Run(const Context& ctx, In<T> x, AnyIn w, In<T> b, Out<T> y) const {
+    kernels::Product<T> product = {
+        .a = layout.x.At(x.data()),
+        .b = layout.w.At(static_cast<const T*>(w.raw())),
+        .c = {y.data(), layout.x.rows, layout.w.cols},
+        .bias = b.data(),
+        .activation = activation,
+        .packed_b = static_cast<const T*>(w.derived())};
+    if (product.packed_b) product.packed_type = w.dtype();
+    if (product.packed_b || w.dtype() == kDTypeOf<T>)
+      return kernels::Gemm(ctx, product);
+    const Scratch<T> widened(w.size());
+    kernels::Cast(ctx, w.dtype(), w.raw(), kDTypeOf<T>, widened.data(),
+                  w.size());
+    product.b.data = widened.data();
+    kernels::Gemm(ctx, product);
   }
 
   void Gradient(GradientBuilder& g) const {

@@ -19,7 +19,28 @@ void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
       });
 }
 
+template <class T>
+void AskForPackedNarrow(Shapes& s, int input, const MatrixLayout& layout) {
+  const DType type = s.dtype(input);
+  s.Derive(
+      input,
+      fmt::format(FMT_COMPILE("narrow gemm {} {} {:d} {}"), layout.rows,
+                  layout.cols, layout.transposed, sizeof(T)),
+      CheckedMul(
+          kernels::PackedNarrowSize<T>(s.context(), layout.rows, layout.cols),
+          SizeOf(type)),
+      [=](const Context& ctx, const void* b, void* packed) {
+        kernels::PackNarrow(ctx, layout.At<const T>(nullptr), type, b, packed);
+      });
+}
+
 }  // namespace
+
+void PackNarrowIfConstant(Shapes& s, int input, const MatrixLayout& layout) {
+  if (!s.is_constant(input) || s.input(input).size() == 0) return;
+  if (s.type() == DType::kFloat32) AskForPackedNarrow<float>(s, input, layout);
+  if (s.type() == DType::kFloat64) AskForPackedNarrow<double>(s, input, layout);
+}
 
 void PackIfConstant(Shapes& s, int input, int64_t rows,
                     const MatrixLayout& layout) {

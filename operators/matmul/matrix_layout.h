@@ -37,6 +37,9 @@ struct MatrixLayout {
 void PackIfConstant(Shapes& s, int input, int64_t rows,
                     const MatrixLayout& layout);
 
+// The same for one of a narrow type, which it keeps.
+void PackNarrowIfConstant(Shapes& s, int input, const MatrixLayout& layout);
+
 }  // namespace doppio::matmul
 
 #endif  // DOPPIO_OPERATORS_MATMUL_MATRIX_LAYOUT_H_

@@ -164,7 +164,7 @@ bool Inference::Assumes(Value input) const {
 }
 
 const ParsedOperator& Inference::Parse(const Node& node) {
-  const Device* const device = &WantedDevice(graph_, node, device_);
+  const Device* const device = &DeviceOf(node);
   const size_t hash = node.args.Hash() + KeyWord(node.kind) +
                       KeyWord(node.control.get()) + node.inputs.size();
   const auto is_wanted = [](Value output) { return output.id >= 0; };

@@ -191,6 +191,9 @@ class Inference {
   // Whether anything depends on the elements of this input of the graph.
   bool Assumes(Value input) const;
   const Graph& graph() const { return graph_; }
+  const Device& DeviceOf(const Node& node) const {
+    return WantedDevice(graph_, node, device_);
+  }
   int threads() const { return threads_; }
   // Frees what it knows by value. What it has returned stays.
   void ForgetValues() { values_ = std::vector<ValueInfo>(); }

@@ -8,8 +8,11 @@ namespace doppio {
 
 bool Widening::Stays(const Node& node, size_t input) const {
   if (!node.InputIs(input, kNarrow)) return false;
-  if (!node.InputIs(input, kVariadic)) return true;
   const DType dtype = inference_[node.inputs[input]].type->dtype;
+  // A weight does not decide the result's type, and widened it lets the
+  // operator stay on its accelerator.
+  if (!node.InputIs(input, kVariadic))
+    return input == 0 || !IsFloat(dtype) || inference_.DeviceOf(node).is_host();
   return std::all_of(node.inputs.begin() + std::ssize(node.schema().inputs) - 1,
                      node.inputs.end(), [&](Value other) {
                        const TensorType* type = inference_[other].type;

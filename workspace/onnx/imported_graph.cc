@@ -138,10 +138,10 @@ RankedValues ImportedGraph::Emit(std::string_view type,
   Values operands;
   const Schema& schema = graph_.registry->Get(type).schema;
   for (const RankedValue x : inputs) {
-    // The executor widens it too, and so a layer still reads its own weight.
+    // A layer takes its weight as it is, or else the executor widens it.
     const size_t i = operands.size();
     const bool skips_cast = i > 0 && x && x->is_weight && x->node >= 0 &&
-                            !schema.input(i).Is(kNarrow);
+                            !schema.input(i).Is(kVariadic);
     operands.push_back(skips_cast ? graph_.nodes[x->node].inputs[0]
                        : x        ? x->value
                                   : Value());

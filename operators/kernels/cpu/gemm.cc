@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/balance.h"
+#include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/kernels/cpu/targets.h"
 #include "doppio/operators/kernels/gram.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/gemm.cc"
@@ -113,6 +116,7 @@ HWY_INLINE Plan PlanFor(const Product<T>& p) {
   int64_t dot = rows * DotCost<T>(depth, cols);
   const int64_t traffic = cols * (depth + rows) * int64_t{sizeof(T)} / 16;
   const bool small = (rows + cols) * depth * sizeof(T) <= kFirstCacheBytes;
+  if (IsNarrow(p.packed_type)) return {Plan::kPanels, outer + traffic};
   if (p.packed_b) {
     if (dot < outer) return {Plan::kDots, dot + traffic};
     const bool few =
@@ -239,6 +243,12 @@ void PackWhole(const Context& ctx, const Matrix<const T>& b, T* packed) {
   PackInPanels(ctx, b, PanelWidth<T>(b.cols), 0.3, packed);
 }
 
+// The width of a panel, and the multiple to which its rows are padded.
+template <class T>
+std::pair<int64_t, int64_t> PanelShape(int64_t cols) {
+  return {PanelWidth<T>(cols), kLanes<T>};
+}
+
 }  // namespace
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm
 HWY_AFTER_NAMESPACE();
@@ -273,6 +283,38 @@ void Pack(const Context& ctx, const Matrix<const T>& b, T* packed) {
   DOPPIO_DISPATCH(ctx, gemm::PackWhole<T>)(ctx, b, packed);
 }
 
+template <class T>
+int64_t PackedNarrowSize(const Context& ctx, int64_t rows, int64_t cols) {
+  return rows *
+         RoundUp(cols,
+                 DOPPIO_FOR_DEVICE(ctx, gemm::PanelShape<T>)(cols).second);
+}
+
+template <class T>
+void PackNarrow(const Context& ctx, const Matrix<const T>& b, DType type,
+                const void* elements, void* packed) {
+  const auto [width, lanes] =
+      DOPPIO_FOR_DEVICE(ctx, gemm::PanelShape<T>)(b.cols);
+  const int64_t size = SizeOf(type);
+  for (int64_t j = 0; j < b.cols; j += width) {
+    const int64_t cols = std::min(width, b.cols - j),
+                  stride = RoundUp(cols, lanes);
+    char* const panel = static_cast<char*>(packed) + j * b.rows * size;
+    if (stride > cols) std::memset(panel, 0, stride * b.rows * size);
+    cpu::Copy(ctx,
+              {type,
+               {{b.rows, b.row_stride, stride}, {cols, b.col_stride, 1}},
+               j * b.col_stride},
+              elements, panel);
+  }
+}
+
+template int64_t PackedNarrowSize<float>(const Context&, int64_t, int64_t);
+template int64_t PackedNarrowSize<double>(const Context&, int64_t, int64_t);
+template void PackNarrow(const Context&, const Matrix<const float>&, DType,
+                         const void*, void*);
+template void PackNarrow(const Context&, const Matrix<const double>&, DType,
+                         const void*, void*);
 template void cpu::Gemm(const Context&, const Product<float>&);
 template void cpu::Gemm(const Context&, const Product<double>&);
 template void internal::GemmEach(const Context&, const Product<float>&,

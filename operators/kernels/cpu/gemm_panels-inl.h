@@ -14,6 +14,7 @@
 
 #include "doppio/core/scratch.h"
 #include "doppio/core/sys/per_thread.h"
+#include "doppio/core/tensor.h"
 #include "doppio/operators/kernels/cpu/gemm_part-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,6 +26,8 @@ inline constexpr int64_t kBlockPanels = 1024 / (kTileVectors * kLanes<float>);
 // B is read where it lies if A has few rows, and then only so many of its rows
 // at a time as the prefetchers can follow.
 inline constexpr int64_t kFewRows = 24, kUnpackedDepth = 32;
+// Against a few rows, so much of a narrow panel is widened into the L1 cache.
+inline constexpr int64_t kWidenedDepth = 64;
 // A transposed A is read where it lies if it spans no more elements than this.
 inline constexpr int64_t kMostUnpackedSpan = 8192;
 
@@ -185,6 +188,34 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
   }
 }
 
+template <class Narrow>
+HWY_INLINE void Promote(const void* from, float* to, int64_t count) {
+  const hn::Rebind<Narrow, Tag<float>> narrow;
+  for (int64_t i = 0; i < count; i += kLanes<float>) {
+    const auto x = hn::LoadU(narrow, static_cast<const Narrow*>(from) + i);
+    if constexpr (std::is_integral_v<Narrow>) {
+      const hn::RebindToSigned<Tag<float>> whole;
+      hn::StoreU(hn::ConvertTo(Tag<float>(), hn::PromoteTo(whole, x)),
+                 Tag<float>(), to + i);
+    } else {
+      hn::StoreU(hn::PromoteTo(Tag<float>(), x), Tag<float>(), to + i);
+    }
+  }
+}
+
+// `count` is of whole vectors. Highway's scalars know no infinite float16.
+template <class T>
+void WidenPanel(DType type, const void* from, T* to, int64_t count) {
+  if constexpr (std::is_same_v<T, float> && HWY_TARGET != HWY_SCALAR) {
+    if (type == DType::kFloat16)
+      return Promote<hwy::float16_t>(from, to, count);
+    if (type == DType::kBFloat16)
+      return Promote<hwy::bfloat16_t>(from, to, count);
+    return Promote<int8_t>(from, to, count);
+  }
+  CastElements(type, from, kDTypeOf<T>, to, count);
+}
+
 // Points a tile at the panel of B that begins at (front, j), and at the next
 // one. If there is `room`, the panel is packed there on its first use.
 template <class T>
@@ -196,7 +227,16 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
   tile.padded = p.packed_b || room;
   tile.in.b_stride = tile.padded ? RoundUp(cols, kLanes<T>) : b.row_stride;
   tile.ahead_step = tile.in.b_stride;
-  if (p.packed_b) {
+  if (IsNarrow(p.packed_type)) {
+    tile.in.b = room;
+    if (!first_use) return;
+    const int64_t size = SizeOf(p.packed_type);
+    const char* const panel = reinterpret_cast<const char*>(p.packed_b) +
+                              (j * b.rows + front * tile.in.b_stride) * size;
+    WidenPanel(p.packed_type, panel, room, steps * tile.in.b_stride);
+    tile.ahead = reinterpret_cast<const T*>(panel + width * b.rows * size);
+    tile.ahead_step = tile.in.b_stride * size / int64_t{sizeof(T)};
+  } else if (p.packed_b) {
     tile.in.b = p.packed_b + j * b.rows + front * tile.in.b_stride;
     tile.ahead = tile.in.b + width * b.rows;
   } else if (!room) {
@@ -247,9 +287,12 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
                       bool lower = false) {
   const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
   const int64_t rows = part.row_end - part.row;
-  const bool pack_b = !p.packed_b && (p.b.col_stride != 1 || rows > kFewRows);
-  const int64_t most_depth =
-      p.packed_b || pack_b ? kBlockDepth : kUnpackedDepth;
+  const bool widens = IsNarrow(p.packed_type);
+  const bool pack_b =
+      widens || (!p.packed_b && (p.b.col_stride != 1 || rows > kFewRows));
+  const int64_t most_depth = widens && p.c.rows <= kFewRows ? kWidenedDepth
+                             : p.packed_b || pack_b         ? kBlockDepth
+                                                            : kUnpackedDepth;
   const int64_t block_depth =
       depth <= most_depth
           ? depth
@@ -261,11 +304,12 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
   const bool keep_b = rows > kBlockRows;
   // The room does not depend on the part, which may be another thread's.
   const Scratch<T> b_block(
-      p.packed_b ? 0
-                 : std::min(depth, kBlockDepth) *
-                       (p.c.rows > kBlockRows
-                            ? std::min(block_cols, RoundUp(p.c.cols, width))
-                            : width));
+      p.packed_b && !widens
+          ? 0
+          : std::min(depth, kBlockDepth) *
+                (p.c.rows > kBlockRows
+                     ? std::min(block_cols, RoundUp(p.c.cols, width))
+                     : width));
   const Scratch<T> a_block(p.a.col_stride == 1 ? 0 : kBlockRows * kBlockDepth);
   if (rows <= 0) return;
   for (int64_t left = part.col; left < part.col_end; left += block_cols) {
