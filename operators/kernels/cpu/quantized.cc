@@ -1,0 +1,180 @@
+#include "doppio/operators/kernels/quantized.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "doppio/core/parallel.h"
+#include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/gemm.h"
+#define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/quantized.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace doppio::kernels::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Goes on from y[i], which begins a byte, while whole vectors are left.
+template <class D>
+HWY_INLINE void UnpackVectors(D d, int bits, const uint8_t* row, float zero,
+                              float scale, int64_t& i, int64_t end, float* y) {
+  const hn::RebindToSigned<D> wide;
+  const hn::Rebind<uint8_t, D> narrow;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto zeros = hn::Set(d, zero), scales = hn::Set(d, scale);
+  for (; bits == 8 && i + lanes <= end; i += lanes) {
+    const auto q = hn::PromoteTo(wide, hn::LoadU(narrow, row + i));
+    hn::StoreU((hn::ConvertTo(d, q) - zeros) * scales, d, y + i);
+  }
+  for (; bits == 4 && i + 2 * lanes <= end; i += 2 * lanes) {
+    const auto q = hn::PromoteTo(wide, hn::LoadU(narrow, row + i / 2));
+    const auto low = hn::ConvertTo(d, q & hn::Set(wide, 15));
+    const auto high = hn::ConvertTo(d, hn::ShiftRight<4>(q));
+    hn::StoreInterleaved2((low - zeros) * scales, (high - zeros) * scales, d,
+                          y + i);
+  }
+}
+
+template <class T>
+void DequantizeRows(const BlockMatrix<T>& matrix, int64_t begin, int64_t end,
+                    T* y) {
+  const BlockMatrix<T> w = matrix;  // Which no store to y can change.
+  const int64_t blocks = w.blocks(), zero_bytes = w.BytesFor(blocks);
+  for (int64_t r = begin; r < end; ++r, y += w.length) {
+    const uint8_t* const row = w.numbers + r * w.row_bytes;
+    for (int64_t b = 0, i = 0; b < blocks; ++b) {
+      const T scale = w.scales[r * blocks + b];
+      const T zero = w.zeros ? w.zeros[r * blocks + b]
+                     : w.packed_zeros
+                         ? w.Number(w.packed_zeros + r * zero_bytes, b)
+                         : 1 << (w.bits - 1);
+      const int64_t stop = std::min(i + w.block, w.length);
+      if constexpr (std::is_same_v<T, float>) {
+        if (w.block % 2 == 0) {
+          UnpackVectors(hn::ScalableTag<T>(), w.bits, row, zero, scale, i, stop,
+                        y);
+          UnpackVectors(hn::CappedTag<T, 8>(), w.bits, row, zero, scale, i,
+                        stop, y);
+        }
+      }
+      for (; i < stop; ++i) y[i] = (w.Number(row, i) - zero) * scale;
+    }
+  }
+}
+
+// Writes the part of x that begins at (row, col) and has the size of y, which
+// is row-major. Flipping the top bit of an int8 gives the uint8 128 above it.
+void CentreBytes(const ByteMatrix& x, int64_t row, int64_t col,
+                 const Matrix<float>& y) {
+  const int flip = x.is_signed ? 128 : 0;
+  const int64_t cols = y.cols;
+  for (int64_t i = 0; i < y.rows; ++i) {
+    const uint8_t* const from = x.data + (row + i) * x.cols + col;
+    float* HWY_RESTRICT const to = &y(i, 0);
+    if (x.has_column_zeros) {
+      const uint8_t* const zeros = x.zeros + col;
+      for (int64_t j = 0; j < cols; ++j)
+        to[j] = (from[j] ^ flip) - (zeros[j] ^ flip);
+    } else {
+      const int zero = (x.zeros ? x.zeros[0] : 0) ^ flip;
+      for (int64_t j = 0; j < cols; ++j) to[j] = (from[j] ^ flip) - zero;
+    }
+  }
+}
+
+void AddWholeNumbers(const Matrix<float>& x, int32_t* y, int64_t y_stride) {
+  const int64_t cols = x.cols;
+  for (int64_t i = 0; i < x.rows; ++i) {
+    const float* const from = &x(i, 0);
+    int32_t* const to = y + i * y_stride;
+    for (int64_t j = 0; j < cols; ++j) {
+      to[j] = static_cast<int32_t>(static_cast<uint32_t>(to[j]) +
+                                   static_cast<int32_t>(from[j]));
+    }
+  }
+}
+
+}  // namespace doppio::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace doppio::kernels {
+
+template <class T>
+void Dequantize(const Context& ctx, const BlockMatrix<T>& w, T* y) {
+  if (w.length == 0) return;
+  const Launch launch(ctx);
+  const auto dequantize = DOPPIO_FOR_DEVICE(ctx, DequantizeRows<T>);
+  ParallelFor(ctx, w.rows, 0.1 * w.length, [&](int64_t begin, int64_t end) {
+    dequantize(w, begin, end, y + begin * w.length);
+  });
+}
+
+template <class T>
+void MultiplyByBlocks(const Context& ctx, int64_t m, const T* x,
+                      const BlockMatrix<T>& w, const T* bias, T* y) {
+  if (m == 0) return;
+  const Launch launch(ctx);
+  const auto dequantize = DOPPIO_FOR_DEVICE(ctx, DequantizeRows<T>);
+  // Each panel is another pass over x, which matters only if x is large.
+  const int64_t width = m <= 4 ? 8 : 64, k = w.length;
+  ParallelFor(ctx, CeilDiv(w.rows, width), (0.1 + 0.02 * m) * k * width,
+              [&](int64_t begin, int64_t end) {
+                const Scratch<T> panel(k * width);
+                for (int64_t j = begin * width; j < end * width; j += width) {
+                  const int64_t n = std::min(width, w.rows - j);
+                  if (k > 0) dequantize(w, j, j + n, panel.data());
+                  Gemm<T>(ctx, {.a = {x, m, k},
+                                .b = Matrix<const T>{panel.data(), n, k}.t(),
+                                .c = {y + j, m, n, w.rows},
+                                .bias = bias ? bias + j : nullptr});
+                }
+              });
+}
+
+template void Dequantize(const Context&, const BlockMatrix<float>&, float*);
+template void Dequantize(const Context&, const BlockMatrix<double>&, double*);
+template void MultiplyByBlocks(const Context&, int64_t, const float*,
+                               const BlockMatrix<float>&, const float*, float*);
+template void MultiplyByBlocks(const Context&, int64_t, const double*,
+                               const BlockMatrix<double>&, const double*,
+                               double*);
+
+// Any sum of 256 products of numbers up to 255 is below 2^24, and so exact in
+// float32. Threads take tiles of y, and add up such sums as integers.
+void MultiplyBytes(const Context& ctx, const ByteMatrix& a, const ByteMatrix& b,
+                   int32_t* y) {
+  constexpr int64_t kDepth = 256, kHeight = 192, kWidth = 128;
+  const Launch launch(ctx);
+  const auto centre = DOPPIO_FOR_DEVICE(ctx, CentreBytes);
+  const auto add = DOPPIO_FOR_DEVICE(ctx, AddWholeNumbers);
+  std::fill_n(y, a.rows * b.cols, 0);
+  const int64_t height = std::min(a.rows, kHeight),
+                across = CeilDiv(b.cols, kWidth);
+  ParallelFor(
+      ctx, CeilDiv(a.rows, kHeight) * across,
+      (0.1 + 0.02 * height) * a.cols * kWidth, [&](int64_t begin, int64_t end) {
+        const Scratch<float> left(height * kDepth), right(kDepth * kWidth),
+            sums(height * kWidth);
+        for (int64_t k = 0; k < a.cols; k += kDepth) {
+          for (int64_t tile = begin; tile < end; ++tile) {
+            const int64_t i = tile / across * kHeight,
+                          j = tile % across * kWidth;
+            const int64_t m = std::min(kHeight, a.rows - i),
+                          n = std::min(kWidth, b.cols - j),
+                          depth = std::min(kDepth, a.cols - k);
+            if (tile == begin || j == 0)
+              centre(a, i, k, {left.data(), m, depth});
+            centre(b, k, j, {right.data(), depth, n});
+            const Matrix<float> c = {sums.data(), m, n};
+            Gemm<float>(ctx,
+                        {{left.data(), m, depth}, {right.data(), depth, n}, c});
+            add(c, y + i * b.cols + j, b.cols);
+          }
+        }
+      });
+}
+
+}  // namespace doppio::kernels
+#endif
