@@ -25,31 +25,35 @@ nb::handle NumPy() {
 
 nb::dlpack::dtype ToDlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  const Code code = IsComplex(dtype)         ? Code::Complex
-                    : IsFloat(dtype)         ? Code::Float
-                    : dtype == DType::kBool  ? Code::Bool
-                    : dtype == DType::kUInt8 ? Code::UInt
-                                             : Code::Int;
+  const char kind = KindOf(dtype);
+  const Code code = kind == 'c'   ? Code::Complex
+                    : kind == 'f' ? Code::Float
+                    : kind == 'b' ? Code::Bool
+                    : kind == 'u' ? Code::UInt
+                                  : Code::Int;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * SizeOf(dtype)),
           1};
 }
 
-DType WidenedType(nb::handle dtype) {
+DType TypeOfArray(nb::handle dtype) {
   const auto kind = nb::cast<std::string>(dtype.attr("kind"));
   DOPPIO_ENFORCE(kind.find_first_of("biufc") == 0,
                  "a tensor holds numbers, but this array holds {}",
                  nb::repr(dtype).c_str());
-  return StoredType{kind[0], nb::cast<int>(dtype.attr("itemsize"))}.Widened();
+  return FromNumPy(kind[0], nb::cast<int>(dtype.attr("itemsize")));
 }
 
 // By its format in Python's buffer protocol, if that is a native one.
 std::optional<DType> TypeOf(const Py_buffer& view) {
   constexpr std::pair<std::string_view, DType> kFormats[] = {
-      {"f", DType::kFloat32},    {"d", DType::kFloat64},
-      {"l", DType::kInt64},      {"q", DType::kInt64},
-      {"i", DType::kInt32},      {"B", DType::kUInt8},
-      {"?", DType::kBool},       {"Zf", DType::kComplex64},
-      {"Zd", DType::kComplex128}};
+      {"f", DType::kFloat32},     {"d", DType::kFloat64},
+      {"l", DType::kInt64},       {"q", DType::kInt64},
+      {"i", DType::kInt32},       {"B", DType::kUInt8},
+      {"?", DType::kBool},        {"Zf", DType::kComplex64},
+      {"Zd", DType::kComplex128}, {"e", DType::kFloat16},
+      {"b", DType::kInt8},        {"h", DType::kInt16},
+      {"H", DType::kUInt16},      {"I", DType::kUInt32},
+      {"L", DType::kUInt64},      {"Q", DType::kUInt64}};
   for (const auto& [format, dtype] : kFormats) {
     if (format == view.format && SizeOf(dtype) == view.itemsize) return dtype;
   }
@@ -83,7 +87,7 @@ nb::object Converted(nb::handle array_like) {
   // NumPy gives up the GIL while it copies.
   const nb::object as_array = NumPy().attr("asarray");
   nb::object array = CallPython([&] { return as_array(array_like); });
-  const DType dtype = WidenedType(array.attr("dtype"));
+  const DType dtype = TypeOfArray(array.attr("dtype"));
   array = CallPython([&] { return as_array(array, Name(dtype), "C"); });
   if (TryToBorrow(array)) return array;
   return CallPython([&] { return array.attr("astype")(Name(dtype)); });
@@ -122,6 +126,8 @@ NamedTensors ToTensors(const NamedArrayLikes& arrays) {
 }
 
 Array ToArray(Tensor tensor) {
+  // NumPy lacks this type.
+  if (tensor.dtype() == DType::kBFloat16) tensor = tensor.Cast(DType::kFloat32);
   auto owned = std::make_unique<Tensor>(std::move(tensor));
   const nb::capsule owner(owned.get(), [](void* old) noexcept {
     delete static_cast<Tensor*>(old);

@@ -35,7 +35,8 @@ void Restore(ModelState& model, const NetDef& net, const NetDef& init,
     DOPPIO_ENFORCE(fill.output_size() == 1 && !fill.output(0).empty(),
                    "each operator of the init net must make one blob");
     const TensorType type = model.TypeOfFill(fill);
-    const Tensor& tensor = weights.Get(fill.output(0));
+    Tensor tensor = weights.Fetch(fill.output(0));
+    if (Widened(tensor.dtype()) == type.dtype) tensor = tensor.Cast(type.dtype);
     DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
                    fill.output(0), type.ToString(), tensor.type().ToString());
     model.AddWeights(fill, tensor);

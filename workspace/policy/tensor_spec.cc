@@ -52,8 +52,8 @@ std::vector<std::string> CheckedNames(const std::vector<TensorSpec>& specs) {
 Shape Check(const TensorSpec& spec, const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   const int outer = shape.rank() - spec.shape.rank();
-  DOPPIO_ENFORCE(tensor.dtype() == spec.dtype, "it must be {}, but is {}",
-                 spec.dtype, tensor.dtype());
+  DOPPIO_ENFORCE(Widened(tensor.dtype()) == Widened(spec.dtype),
+                 "it must be {}, but is {}", spec.dtype, tensor.dtype());
   DOPPIO_ENFORCE(outer >= 0 && shape.From(outer) == spec.shape,
                  "its shape must end in {}, but is {}", spec.shape, shape);
   const Bounds bounds = Representable(spec);

@@ -16,11 +16,12 @@ namespace doppio::serving {
 std::vector<Session::Port> DeclaredPorts(const NetDef& net,
                                          const std::vector<std::string>& names);
 
+// A narrow type and the one in which it is computed may stand for each other.
 inline bool Admits(const Session::Port& port, const TensorType& type) {
   const auto admits = [](int64_t declared, int64_t extent) {
     return declared == extent || declared == Session::Port::kOpen;
   };
-  return !port.dtype || (type.dtype == port.dtype &&
+  return !port.dtype || (Widened(type.dtype) == Widened(*port.dtype) &&
                          std::ranges::equal(*port.shape, type.shape, admits));
 }
 

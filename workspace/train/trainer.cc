@@ -55,6 +55,18 @@ void CheckOptions(const TrainingOptions& options) {
                  "Adagrad has no momentum");
 }
 
+// A small step would be lost in rounding a narrow float.
+void WidenParameters(Workspace& workspace,
+                     const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const Blob* blob = workspace.FindBlob(name);
+    if (!blob || !blob->is_parameter()) continue;
+    const DType dtype = blob->tensor().dtype();
+    if (IsNarrow(dtype))
+      workspace.FeedParameter(name, workspace.Fetch(name).Cast(Widened(dtype)));
+  }
+}
+
 // Each rank's running statistics have followed its own rows.
 void AverageState(train::StepWriter& w, std::vector<std::string> names,
                   const Workspace& workspace) {
@@ -104,9 +116,13 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
   if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
 
-  state_->parameters =
-      train::TrainableParameters(ToGraph(net, workspace.registry()), workspace,
-                                 options.loss, options.frozen);
+  {
+    const Graph graph = ToGraph(net, workspace.registry());
+    state_->parameters = train::TrainableParameters(
+        graph, workspace, options.loss, options.frozen);
+    WidenParameters(workspace, state_->parameters);
+    WidenParameters(workspace, train::StateBlobs(graph));
+  }
   const std::string prefix =
       train::ClaimOptimizerState(workspace, state_->parameters, options);
   state_->own_steps_blob = prefix + train::kOwnSteps;

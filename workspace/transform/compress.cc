@@ -220,7 +220,8 @@ Compression Compress(const NetDef& net, const Workspace& workspace,
   }
 
   Workspace svd(workspace.registry());
-  svd.Feed("W", WeightMatrix(dense, workspace.Fetch(dense.input(1))));
+  const Tensor weights = workspace.Fetch(dense.input(1));
+  svd.Feed("W", WeightMatrix(dense, weights.Cast(Widened(weights.dtype()))));
   const TensorType w = svd.Get("W").type();
   const Arguments limits = Limits(w.shape, options);
   InContext(
