@@ -75,7 +75,9 @@ void EnforceSameParameters(const NamedTensors& stored,
       if (!workspace.Has(name) && !read.contains(name) && !is_spare(name))
         mistakes.Add(fmt::format("the model has no parameter \"{}\"", name));
     } else if (const TensorType& type = workspace.Get(name).type();
-               type != tensor.type() && !written.contains(name)) {
+               (type.shape != tensor.shape() ||
+                Widened(type.dtype) != Widened(tensor.dtype())) &&
+               !written.contains(name)) {
       mistakes.Add(fmt::format("its \"{}\" is {}, but the model's is {}", name,
                                tensor.type().ToString(), type.ToString()));
     }

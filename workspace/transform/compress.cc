@@ -220,8 +220,8 @@ Compression Compress(const NetDef& net, const Workspace& workspace,
   }
 
   Workspace svd(workspace.registry());
-  const Tensor weights = workspace.Fetch(dense.input(1));
-  svd.Feed("W", WeightMatrix(dense, weights.Cast(Widened(weights.dtype()))));
+  const Tensor stored = workspace.Fetch(dense.input(1));
+  svd.Feed("W", WeightMatrix(dense, stored.Cast(Widened(stored.dtype()))));
   const TensorType w = svd.Get("W").type();
   const Arguments limits = Limits(w.shape, options);
   InContext(
