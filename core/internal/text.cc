@@ -68,6 +68,14 @@ std::string Printable(std::string_view text) {
   return shown;
 }
 
+std::string OpenExtentsAsText(const std::vector<int64_t>& extents) {
+  std::vector<std::string> parts;
+  parts.reserve(extents.size());
+  for (const int64_t extent : extents)
+    parts.push_back(extent < 0 ? "?" : std::to_string(extent));
+  return "[" + Join(parts) + "]";
+}
+
 std::string Join(const std::vector<std::string>& parts,
                  std::string_view separator) {
   std::string text;

@@ -3,6 +3,7 @@
 #ifndef DOPPIO_CORE_INTERNAL_TEXT_H_
 #define DOPPIO_CORE_INTERNAL_TEXT_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,10 @@ namespace doppio {
 
 DOPPIO_EXPORT std::string Join(const std::vector<std::string>& parts,
                                std::string_view separator = ", ");
+
+// "[2, ?]", for -1.
+DOPPIO_EXPORT std::string OpenExtentsAsText(
+    const std::vector<int64_t>& extents);
 
 // Text that is safe to show on a terminal: one line of valid UTF-8. The bytes
 // of control characters (C0, DEL and C1), and those that are not UTF-8, are

@@ -100,11 +100,8 @@ struct EnsureShape : Copy {
     const auto fits = [](int64_t extent, int64_t wanted) {
       return wanted < 0 || extent == wanted;
     };
-    std::vector<std::string> texts;
-    for (const int64_t extent : shape)
-      texts.push_back(extent < 0 ? "?" : std::to_string(extent));
-    DOPPIO_ENFORCE(std::ranges::equal(x, shape, fits), "X must be [{}], got {}",
-                   Join(texts), x);
+    DOPPIO_ENFORCE(std::ranges::equal(x, shape, fits), "X must be {}, got {}",
+                   OpenExtentsAsText(shape), x);
     s.SetOutputView(0, 0, x);
   }
   void Examples(Samples& s) const {

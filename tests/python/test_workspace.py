@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 import doppio
 
 DTYPES = "float32 float64 complex64 complex128 int32 int64 uint8 bool".split()
+DTYPES += "float16 int8 int16 uint16 uint32 uint64".split()
 
 
 def layer() -> tuple[doppio.Workspace, doppio.Net]:
@@ -44,18 +45,21 @@ def test_an_array_comes_back_as_it_was(array: NDArray[Any]) -> None:
     assert_array_equal(workspace["x"], array.T, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("given", "kept"),
-    [("float16", "float32"), ("int8", "int32"), ("uint32", "int64"), (">f4", "<f4")],
-)
-def test_other_types_are_widened(given: str, kept: str) -> None:
+def test_a_strided_array_of_another_byte_order_is_converted() -> None:
     workspace = doppio.Workspace()
-    workspace["x"] = np.arange(6).astype(given)[::-2]
-    assert_array_equal(workspace["x"], np.array([5, 3, 1], kept), strict=True)
+    workspace["x"] = np.arange(6).astype(">f2")[::-2]
+    assert_array_equal(workspace["x"], np.array([5, 3, 1], "<f2"), strict=True)
+
+
+def test_narrow_types_are_computed_widened() -> None:
+    sums = result("Add", np.array([100], "int8"), np.array([100], "int32"))
+    assert_array_equal(sums, np.array([200], "int32"), strict=True)
+    rounded = result("Cast", np.array([257], "float32"), to="bfloat16")
+    assert_array_equal(rounded, np.array([256], "float32"), strict=True)
 
 
 @pytest.mark.parametrize(
-    "array", [["text"], [None], np.zeros(1, "uint64"), np.zeros([1] * 13)]
+    "array", [["text"], [None], np.zeros(1, "longdouble"), np.zeros([1] * 13)]
 )
 def test_what_no_tensor_holds_is_refused(array: Any) -> None:
     with pytest.raises(doppio.Error):

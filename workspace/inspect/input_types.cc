@@ -118,6 +118,13 @@ std::vector<std::string> FeedStandIns(Workspace& workspace, const NetDef& net,
       types.emplace(name, type);
   }
   std::vector<std::string> names;
+  for (const Declaration& declared : net.declaration()) {
+    const std::string& name = declared.name();
+    if (IsInput(net, name) && !workspace.FindBlob(name) &&
+        !types.contains(name))
+      names.push_back(name);
+  }
+  EnforceNoneMissing(names, net);
   for (const auto& [name, type] : types) {
     Tensor numbers(DType::kFloat32, type.shape);
     const Random random(names.size());
@@ -127,6 +134,20 @@ std::vector<std::string> FeedStandIns(Workspace& workspace, const NetDef& net,
     workspace.Feed(names.emplace_back(name), numbers.Cast(type.dtype));
   }
   return names;
+}
+
+void EnforceNoneMissing(std::vector<std::string> names, const NetDef& net) {
+  for (const Declaration& declared : net.declaration()) {
+    const auto name = std::ranges::find(names, declared.name());
+    if (name == names.end()) continue;
+    *name +=
+        fmt::format(", declared as {} {}", FromDataType(declared.data_type()),
+                    OpenExtentsAsText(ExtentsOf(declared)));
+  }
+  DOPPIO_ENFORCE(
+      names.empty(),
+      "the net reads {}, for which there is neither data nor a shape",
+      Join(names));
 }
 
 void DeclareInput(NetDef& net, const std::string& name,

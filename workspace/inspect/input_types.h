@@ -26,6 +26,9 @@ DOPPIO_EXPORT std::vector<std::string> FeedStandIns(Workspace& workspace,
                                                     const NetDef& net,
                                                     NamedTypes types);
 
+// Throws unless there are no names, and says what the net declares of each.
+void EnforceNoneMissing(std::vector<std::string> names, const NetDef& net);
+
 // A Model notes its inputs, in that form, in the net's argument input_shapes.
 void DeclareInput(NetDef& net, const std::string& name, const TensorType& type);
 NamedTypes DeclaredInputs(const NetDef& net);

@@ -6,6 +6,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/inspect/annotation.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/inspect/net_shapes.h"
 #include "doppio/workspace/inspect/short_name.h"
 #include "doppio/workspace/io/json.h"
@@ -120,10 +121,7 @@ Summary Summarize(const NetDef& net, const Workspace& workspace,
                   const NamedTypes& stand_ins, const Device* device) {
   const inspect::NetShapes shapes = inspect::InferShapes(
       net, workspace, stand_ins, device ? *device : CpuDevice());
-  DOPPIO_ENFORCE(
-      shapes.missing.empty(),
-      "the net reads {}, for which there is neither data nor a shape",
-      Join(shapes.missing));
+  inspect::EnforceNoneMissing(shapes.missing, net);
   Summary summary = {.layers = RowsOf(shapes, device != nullptr, true),
                      .peak_activation_bytes = shapes.peak_bytes};
   for (const Summary::Row& row : summary.layers) {

@@ -48,10 +48,7 @@ std::optional<TensorType> OnlyType(const Port& port) {
 }
 
 std::string DeclaredText(const Port& port) {
-  std::vector<std::string> extents;
-  for (const int64_t extent : *port.shape)
-    extents.push_back(extent == Port::kOpen ? "?" : std::to_string(extent));
-  return fmt::format("{} [{}]", *port.dtype, Join(extents));
+  return fmt::format("{} {}", *port.dtype, OpenExtentsAsText(*port.shape));
 }
 
 }  // namespace doppio::serving

@@ -24,7 +24,7 @@ std::string Entry(const char* name, const char* type, const char* shape,
       type, shape, begin, end);
 }
 
-TEST(Safetensors, WidensNarrowTypesInTheOrderOfTheData) {
+TEST(Safetensors, ReadsNarrowTypesInTheOrderOfTheData) {
   const TemporaryFolder folder;
   const std::string header = R"({"__metadata__":{"format":"pt"},)" +
                              Entry("a", "BF16", "3", 4, 10) + "," +
@@ -35,10 +35,11 @@ TEST(Safetensors, WidensNarrowTypesInTheOrderOfTheData) {
       File(header, "\x00\x3c\x00\xc1\x80\x3f\x20\xc0\x80\x7f\xfe"s)));
   ASSERT_EQ(tensors.size(), 3);
   EXPECT_EQ(tensors[0].first, "b");
-  EXPECT_EQ(tensors[0].second, Tensor::Of<float>({1, 2}, {1, -2.5}));
-  EXPECT_THAT(tensors[1].second.ToVector<float>(),
-              ElementsAre(1, -2.5, INFINITY));
-  EXPECT_EQ(tensors[2].second, Tensor::Scalar<int32_t>(-2));
+  EXPECT_EQ(tensors[0].second,
+            Tensor::Of<float>({1, 2}, {1, -2.5}).Cast(DType::kFloat16));
+  EXPECT_EQ(tensors[1].second,
+            Tensor::Of<float>({3}, {1, -2.5, INFINITY}).Cast(DType::kBFloat16));
+  EXPECT_EQ(tensors[2].second, Tensor::Scalar<int8_t>(-2));
 }
 
 TEST(Safetensors, ReadsWhatItWrites) {

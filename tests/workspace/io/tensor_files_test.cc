@@ -66,8 +66,11 @@ TEST_F(TensorFiles, EveryTypeAndShapeComesBack) {
   for (int i = 0; i < kNumDTypes; ++i) {
     for (const Tensor& source :
          {values, Tensor::Scalar(2.5), Tensor::Zeros(DType::kBool, {2, 0})}) {
-      const Tensor tensor = source.Cast(static_cast<DType>(i));
+      Tensor tensor = source.Cast(static_cast<DType>(i));
       WriteTensor(folder_ / "x.NPY", tensor);
+      // NumPy lacks this one.
+      if (tensor.dtype() == DType::kBFloat16)
+        tensor = tensor.Cast(DType::kFloat32);
       EXPECT_TRUE(ReadTensor(folder_ / "x.NPY") == tensor);
       all.emplace_back(fmt::format("gpu_0/é {}.npy", 99 - all.size()), tensor);
     }
@@ -101,6 +104,7 @@ TEST_F(TensorFiles, RandomArchivesComeBack) {
       if (seed % 2 == 0 &&
           (tensor.dtype() == DType::kComplex128 || tensor.size() == 0))
         continue;
+      if (seed % 2 == 1 && tensor.dtype() == DType::kBFloat16) continue;
       const char* parts[] = {"", "a/", "../", "\"\\\n", " é", ".npy"};
       tensors.emplace_back(fmt::format("{}{}{}", parts[random.Below(i, 6)], i,
                                        parts[random.Below(9 + i, 6)]),
@@ -201,24 +205,26 @@ TEST_F(TensorFiles, NpyVersionsOrdersAndByteOrders) {
               Tensor::Scalar(Complex64(1, -2)));
 }
 
-TEST_F(TensorFiles, NarrowTypesAreWidened) {
+TEST_F(TensorFiles, NarrowTypesAreReadAsTheyAre) {
   const auto read = [&](const std::string& descr, std::string_view hex) {
     return Read("x.npy", Npy(descr, "(2,)", FromHex(hex)));
   };
-  EXPECT_THAT(read("'|i1'", "ff02").ToVector<int>(), ElementsAre(-1, 2));
-  EXPECT_THAT(read("'>i2'", "fffe0100").ToVector<int>(), ElementsAre(-2, 256));
-  EXPECT_THAT(read("'<u2'", "ffff0100").ToVector<int>(), ElementsAre(65535, 1));
-  EXPECT_THAT(read("'<u4'", "ffffffff01000000").ToVector<int64_t>(),
+  EXPECT_THAT(read("'|i1'", "ff02").ToVector<int8_t>(), ElementsAre(-1, 2));
+  EXPECT_THAT(read("'>i2'", "fffe0100").ToVector<int16_t>(),
+              ElementsAre(-2, 256));
+  EXPECT_THAT(read("'<u2'", "ffff0100").ToVector<uint16_t>(),
+              ElementsAre(65535, 1));
+  EXPECT_THAT(read("'<u4'", "ffffffff01000000").ToVector<uint32_t>(),
               ElementsAre(4294967295, 1));
-  EXPECT_THAT(read("'<f2'", "0100ff7b").ToVector<float>(),
+  EXPECT_THAT(read("'<f2'", "0100ff7b").Cast(DType::kFloat32).ToVector<float>(),
               ElementsAre(0x1p-24f, 65504.f));
-  EXPECT_THAT(read("'<f2'", "00fc007e").ToVector<float>(),
+  EXPECT_THAT(read("'<f2'", "00fc007e").Cast(DType::kFloat32).ToVector<float>(),
               ElementsAre(-INFINITY, testing::IsNan()));
   EXPECT_TRUE(read("'|b1'", "0700") == Tensor::Of<bool>({2}, {true, false}));
 }
 
 TEST_F(TensorFiles, OtherTypesAreRefusedByName) {
-  for (const auto& [descr, name] : {std::pair("'<u8'", "uint64"),
+  for (const auto& [descr, name] : {std::pair("'<u16'", "uint128"),
                                     {"'<f16'", "float128"},
                                     {"'|O'", "Python objects"},
                                     {"'<U3'", "strings"},

@@ -1,13 +1,12 @@
-// ONNX's own cases, from Debian's libonnx-testdata or the folder that
-// ONNX_TEST_DATA names. Each must pass or be refused. ONNX_TEST_VERBOSE=1 lists
-// the reasons.
+// ONNX's own cases, from Debian's libonnx-testdata. Each must pass, unless it
+// is listed here as one that is refused when it is loaded.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
@@ -20,16 +19,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// By a part of the error.
+using Refusals = std::map<std::string, std::vector<std::string>>;
+
 Tensor ReadCaseTensor(const fs::path& folder, const char* kind, int i) {
   onnx::file::Tensor proto;
   const std::string path = folder / fmt::format("{}_{}.pb", kind, i);
   EXPECT_TRUE(proto.ParseFromString(ReadFile(path, 1 << 28))) << path;
+  // They were written by way of NumPy, which has no bfloat16.
+  if (path.find("BFLOAT16") != std::string::npos && proto.data_type() == 4)
+    proto.set_data_type(16);
   return onnx::TensorReader().Read(proto);
 }
 
 // With the tolerances of ONNX's own runner.
 void ExpectClose(const Tensor& actual, const Tensor& expected) {
-  ASSERT_EQ(actual.type().ToString(), expected.type().ToString());
   if (!IsFloat(expected.dtype())) {
     EXPECT_TRUE(actual == expected);
     return;
@@ -46,52 +50,61 @@ void ExpectClose(const Tensor& actual, const Tensor& expected) {
   }
 }
 
-void RunCase(const fs::path& folder) {
+// Their numbers are those of NumPy's generator.
+bool IsRandom(const std::string& name) {
+  return name.starts_with("bernoulli") ||
+         (name.starts_with("training_dropout") &&
+          name.find("zero_ratio") == std::string::npos);
+}
+
+void RunCase(const fs::path& folder, const std::string& name) {
   const auto [net, weights] = ReadOnnx(folder / "model.onnx");
   const fs::path data = folder / "test_data_set_0";
   Workspace workspace;
-  for (const auto& [name, tensor] : weights)
-    workspace.FeedParameter(name, tensor);
+  for (const auto& [weight, tensor] : weights)
+    workspace.FeedParameter(weight, tensor);
   for (int i = 0; i < net.external_input_size() - std::ssize(weights); ++i) {
     workspace.Feed(net.external_input(i), ReadCaseTensor(data, "input", i));
   }
   workspace.Run(net);
   for (int i = 0; i < net.external_output_size(); ++i) {
-    ExpectClose(workspace.Fetch(net.external_output(i)),
-                ReadCaseTensor(data, "output", i));
+    const Tensor actual = workspace.Fetch(net.external_output(i)),
+                 expected = ReadCaseTensor(data, "output", i);
+    ASSERT_EQ(actual.type().ToString(), expected.type().ToString());
+    if (!IsRandom(name)) ExpectClose(actual, expected);
   }
 }
 
-int CountAccepted(const char* suite) {
-  const char* root = std::getenv("ONNX_TEST_DATA");
+void RunSuite(const char* suite, const Refusals& refusals) {
   const fs::directory_iterator listing(
-      fs::path(root ? root : "/usr/share/libonnx-testdata/data") / suite);
-  const std::set<fs::path> cases(begin(listing), end(listing));
-  int accepted = 0;
-  for (const fs::path& folder : cases) {
-    SCOPED_TRACE(folder.filename().string());
-    try {
-      RunCase(folder);
-      ++accepted;
-    } catch (const Error& error) {
-      if (std::getenv("ONNX_TEST_VERBOSE"))
-        fmt::print("{}: {}\n", folder.filename().string(), error.what());
+      fs::path("/usr/share/libonnx-testdata/data") / suite);
+  std::map<std::string, fs::path> cases;
+  for (const fs::path folder : listing)
+    cases[folder.filename().string().substr(std::size("test"))] = folder;
+  ASSERT_FALSE(cases.empty());
+  for (const auto& [reason, names] : refusals) {
+    for (const std::string& name : names) {
+      const fs::path model = cases.at(name) / "model.onnx";
+      EXPECT_THAT([&] { ReadOnnx(model); },
+                  testing::ThrowsMessage<Error>(testing::HasSubstr(reason)))
+          << name;
+      cases.erase(name);
     }
   }
-  fmt::print("{}: {} of {} cases ran, and the rest were refused\n", suite,
-             accepted, cases.size());
-  return accepted;
+  for (const auto& [name, folder] : cases) {
+    SCOPED_TRACE(name);
+    EXPECT_NO_THROW(RunCase(folder, name));
+  }
 }
 
-TEST(OnnxCases, Nodes) { EXPECT_GE(CountAccepted("node"), 728); }
+TEST(OnnxCases, Nodes) { RunSuite("node", {}); }
 
 TEST(OnnxCases, PyTorch) {
-  EXPECT_GE(
-      CountAccepted("pytorch-converted") + CountAccepted("pytorch-operator"),
-      117);
+  RunSuite("pytorch-converted", {});
+  RunSuite("pytorch-operator", {});
 }
 
-TEST(OnnxCases, Simple) { EXPECT_GE(CountAccepted("simple"), 7); }
+TEST(OnnxCases, Simple) { RunSuite("simple", {}); }
 
 }  // namespace
 }  // namespace doppio

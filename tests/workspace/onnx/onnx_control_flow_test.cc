@@ -1,5 +1,3 @@
-#include <utility>
-
 #include "doppio/tests/workspace/onnx/onnx_fixture.h"
 #include "doppio/workspace/onnx/onnx.pb.h"
 
@@ -8,22 +6,6 @@ namespace {
 
 class OnnxControlFlow : public OnnxImport {
  protected:
-  // Gives the last node a graph, which `write` fills.
-  template <class Write>
-  void Subgraph(const char* name, const std::vector<std::string>& inputs,
-                const std::vector<std::string>& outputs, const Write& write) {
-    onnx::file::Node* const owner = node_;
-    onnx::file::Graph* const outer =
-        std::exchange(subgraph_, Attribute(name, 5).mutable_g());
-    for (const std::string& input : inputs)
-      graph().add_input()->set_name(input);
-    for (const std::string& output : outputs)
-      graph().add_output()->set_name(output);
-    write();
-    subgraph_ = outer;
-    node_ = owner;
-  }
-
   std::vector<float> Of(const Shape& shape, const std::vector<float>& x) {
     return Apply(shape, x).ToVector<float>();
   }

@@ -2,6 +2,7 @@
 #define DOPPIO_TESTS_WORKSPACE_ONNX_ONNX_FIXTURE_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "doppio/tests/cli/program.h"
@@ -81,6 +82,22 @@ class OnnxImport : public ProgramTest {
       tensor.add_external_data()->set_key(key);
     tensor.mutable_external_data(0)->set_value(location);
     tensor.mutable_external_data(1)->set_value(offset);
+  }
+
+  // Gives the last node a graph, which `write` fills.
+  template <class Write>
+  void Subgraph(const char* name, const std::vector<std::string>& inputs,
+                const std::vector<std::string>& outputs, const Write& write) {
+    onnx::file::Node* const owner = node_;
+    onnx::file::Graph* const outer =
+        std::exchange(subgraph_, Attribute(name, 5).mutable_g());
+    for (const std::string& input : inputs)
+      graph().add_input()->set_name(input);
+    for (const std::string& output : outputs)
+      graph().add_output()->set_name(output);
+    write();
+    subgraph_ = outer;
+    node_ = owner;
   }
 
   // y = 2 (x w' + b)
