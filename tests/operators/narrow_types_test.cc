@@ -3,7 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "doppio/core/error.h"
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/registry.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/builtins.h"

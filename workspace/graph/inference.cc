@@ -383,7 +383,8 @@ const PreparedOperator* Inference::Infer(const ParsedOperator& op,
     if (!op.Reads(i)) continue;
     reads_constants &= info.pattern.is_constant;
     reads_folded &= info.folds;
-    reads_known &= info.folds && info.blob;
+    // An input that a shape rule reads may have to be widened first.
+    reads_known &= info.blob && (info.folds || IsNarrow(info.type->dtype));
   }
   // A pass may have a value written again.
   for (const Value output : outputs) varies |= output && (*this)[output].varies;

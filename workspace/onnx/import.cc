@@ -32,13 +32,9 @@ int64_t OpsetOf(const OperatorSets& sets) {
   return 0;
 }
 
-// An optional tensor counts as one that is there.
 const file::ValueInfo::TensorType& TensorTypeOf(const file::ValueInfo& port) {
-  const auto& type = port.type().has_optional_type()
-                         ? port.type().optional_type().elem_type()
-                         : port.type();
-  DOPPIO_ENFORCE(type.has_tensor_type(), "only tensors are supported");
-  return type.tensor_type();
+  DOPPIO_ENFORCE(port.type().has_tensor_type(), "only tensors are supported");
+  return port.type().tensor_type();
 }
 
 Ints ExtentsOf(const file::ValueInfo::TensorType& type) {
