@@ -45,4 +45,4 @@ grep -q 'doppio::Predictor::Run' exports.txt
 
 shared=$(stat -Lc %s "$library") small=$(stat -c %s app/small)
 echo "Stripped, the shared library has $shared bytes and the small predictor $small"
-[[ $configuration != Release ]] || ((shared < 15000000 && small < 3000000))
+[[ $configuration != Release ]] || ((shared < 10000000 && small < 3000000))

@@ -12,6 +12,7 @@
 #include "doppio/core/sys/file.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/onnx/tensors.h"
+#include "doppio/workspace/onnx/translate_node.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
@@ -155,6 +156,17 @@ TEST(OnnxCases, Nodes) {
          "resize_downsample_scales_linear_align_corners",
          "resize_upsample_scales_cubic_align_corners",
          "resize_upsample_scales_linear_align_corners"}}});
+}
+
+TEST(OnnxCases, TheManualNamesEveryTranslation) {
+  const std::string manual =
+      ReadFile(DOPPIO_SOURCE_DIR "/docs/onnx.md", 1 << 20);
+  for (const std::string_view type : onnx::AllTranslations().types()) {
+    const std::string name(type.substr(type.rfind('.') + 1));
+    EXPECT_TRUE(manual.find(" " + name + ",") != std::string::npos ||
+                manual.find(" " + name + " |") != std::string::npos)
+        << type;
+  }
 }
 
 TEST(OnnxCases, PyTorch) {
