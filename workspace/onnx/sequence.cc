@@ -159,10 +159,14 @@ RankedValue Edited(SourceNode& n, RankedValue x, size_t position) {
 RankedValue SplitToSequence(SourceNode& n) {
   const RankedValue x = TensorInput(n, 0);
   const int64_t axis = Axis(n.Int("axis", 0), x->rank);
-  const bool keeps_axis = n.Int("keepdims", 1) || n.Optional(1);
   const RankedValue sizes =
       n.Optional(1) ? Cast(TensorInput(n, 1), DType::kInt64) : Vector(x, {1});
   EnforceRank(sizes, 0, 1);
+  // The standard ignores keepdims if there is a split. But PyTorch writes
+  // unbind with a split of 1, and ONNX Runtime drops the axis then.
+  const bool takes_ones =
+      !n.Optional(1) || (sizes->rank == 0 && n.KnownElement(1) == 1);
+  const bool keeps_axis = n.Int("keepdims", 1) || !takes_ones;
   RankedValue bounds = nullptr;
   if (n.Optional(1) && sizes->rank == 1) {
     bounds = BoundsOf(sizes);
