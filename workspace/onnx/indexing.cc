@@ -61,10 +61,6 @@ RankedValue SliceAxes(SourceNode& n) {
   return SliceEach(x, axes, starts, ends, steps);
 }
 
-RankedValue Flat(RankedValue x) {
-  return Op("FlattenToVec", {x}, {}, {x->dtype, 1});
-}
-
 RankedValue TruePlaces(RankedValue mask) {
   return Op("BooleanMask", {Indices(Extent(mask, 0)), mask});
 }

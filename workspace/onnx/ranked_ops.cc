@@ -168,6 +168,10 @@ RankedValue Reshape(RankedValue x, const RankedValues& extents) {
   return Reshape(x, shape, static_cast<int>(shape->size));
 }
 
+RankedValue Flat(RankedValue x) {
+  return Op("FlattenToVec", {x}, {}, {x->dtype, 1});
+}
+
 RankedValue ExpandDims(RankedValue x, const Ints& axes) {
   if (axes.empty()) return x;
   return Op("ExpandDims", {x}, {{"dims", axes}},

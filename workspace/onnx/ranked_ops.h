@@ -63,6 +63,7 @@ RankedValue Along(RankedValue vector, int64_t axis, int rank);
 RankedValue Reshape(RankedValue x, RankedValue shape, int rank);
 RankedValue Reshape(RankedValue x,
                     const RankedValues& extents);  // Vectors of known size.
+RankedValue Flat(RankedValue x);                   // As a vector.
 RankedValue ExpandDims(RankedValue x, const Ints& axes);
 RankedValue Squeeze(RankedValue x, const Ints& axes);
 RankedValue Transpose(RankedValue x, const Ints& axes);

@@ -104,7 +104,7 @@ RankedValue ScatterTuples(SourceNode& n) {
   // The ranks tell how long a tuple is.
   const int length = tuples->rank - 1 + x->rank - updates->rank;
   const auto [table, flat] = Flattened(x, TupleIndices(tuples, length));
-  const RankedValue rows = Op("FlattenToVec", {flat}, {}, {flat->dtype, 1});
+  const RankedValue rows = Flat(flat);
   const RankedValue slices =
       Reshape(updates, {Extent(rows, 0), Extents(x, Count(length, x->rank))});
   const RankedValue y =

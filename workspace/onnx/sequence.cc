@@ -91,12 +91,13 @@ std::optional<RankedValues> ItemsOf(RankedValue list) {
   return items;
 }
 
+RankedValue PaddedExtents(RankedValue x, const Ints& axes) {
+  return Concat(
+      {Extents(x, axes), Vector(x, Ints(Shape::kMaxRank - axes.size(), 1))}, 0);
+}
+
 PackedList PackedTensor(RankedValue x) {
-  const RankedValue row =
-      Concat({Extents(x, Count(0, x->rank)),
-              Vector(x, Ints(Shape::kMaxRank - x->rank, 1))},
-             0);
-  return {Op("FlattenToVec", {x}, {}, {x->dtype, 1}), ExpandDims(row, {0})};
+  return {Flat(x), ExpandDims(PaddedExtents(x, Count(0, x->rank)), {0})};
 }
 
 PackedList Chained(const std::vector<PackedList>& lists) {
@@ -106,6 +107,51 @@ PackedList Chained(const std::vector<PackedList>& lists) {
     extents.push_back(list.extents);
   }
   return {Concat(elements, 0), Concat(extents, 0)};
+}
+
+// Parts between `bounds` lie one after another, each as [before, its length]
+// rows. Gives the place of each row of the whole, as [before, total].
+RankedValue RowsInParts(RankedValue bounds, RankedValue before) {
+  const RankedValue places = Indices(Element(bounds, -1));
+  const RankedValue next = TotalOf(
+      Formula("j, start -> j >= start", {ExpandDims(places, {1}), bounds}), 1);
+  return Formula(
+      "b, j, start, end, before -> before * start + b * (end - start) + j - "
+      "start",
+      {ExpandDims(Indices(before), {1}), places,
+       Gather(bounds, Formula("i -> i - 1", {next}), 0),
+       Gather(bounds, next, 0), before});
+}
+
+RankedValue ProductOfExtents(RankedValue x, int64_t begin, int64_t end) {
+  RankedValues extents;
+  for (const int64_t axis : Count(begin, end))
+    extents.push_back(Extent(x, axis));
+  return Product(x, extents);
+}
+
+PackedList PackedParts(const CutTensor& cut, RankedValue count) {
+  const RankedValue x = cut.whole;
+  RankedValue elements = x;
+  if (cut.axis > 0) {
+    const RankedValue rows =
+        Flat(RowsInParts(cut.bounds, ProductOfExtents(x, 0, cut.axis)));
+    const RankedValue sources =
+        Op("Scatter", {rows, rows, Indices(Extent(rows, 0))}, {{"axis", 0}});
+    elements = Gather(Reshape(x, {Extent(rows, 0),
+                                  ProductOfExtents(x, cut.axis + 1, x->rank)}),
+                      sources, 0);
+  }
+  Ints axes = Count(0, x->rank);
+  if (!cut.keeps_axis) axes.erase(axes.begin() + cut.axis);
+  const RankedValue parts = ExpandDims(Indices(count), {1});
+  return {
+      Flat(elements),
+      Formula(
+          "k, axis, extent, start, end -> k == axis ? end - start : extent",
+          {Vector(x, Count(0, Shape::kMaxRank)),
+           Vector(x, {cut.keeps_axis ? cut.axis : -1}), PaddedExtents(x, axes),
+           Gather(cut.bounds, parts, 0), Gather(cut.bounds, Next(parts), 0)})};
 }
 
 // The tensors from `begin` up to `end`.
@@ -187,22 +233,13 @@ RankedValue ConcatPacked(const PackedList& list, int rank, int64_t axis) {
                         Product(first, {shape.begin(), shape.begin() + axis}),
                     after =
                         Product(first, {shape.begin() + axis + 1, shape.end()});
-  const RankedValue lengths = Gather(list.extents, Scalar(first, axis), 1);
-  const RankedValue bounds = BoundsOf(lengths);
+  const RankedValue bounds =
+      BoundsOf(Gather(list.extents, Scalar(first, axis), 1));
   shape[axis] = Element(bounds, -1);
   if (axis == 0) return Reshape(list.elements, shape);
-  const RankedValue places = Indices(shape[axis]);
-  const RankedValue owners = Formula(
-      "count -> count - 1", {TotalOf(Formula("j, start -> j >= start",
-                                             {ExpandDims(places, {1}), bounds}),
-                                     1)});
-  const RankedValue rows = Formula(
-      "b, j, start, length, before -> before * start + b * length + j - start",
-      {ExpandDims(Indices(before), {1}), places, Gather(bounds, owners, 0),
-       Gather(lengths, owners, 0), before});
   const RankedValue table =
       Reshape(list.elements, {Product(first, {before, shape[axis]}), after});
-  return Reshape(Gather(table, rows, 0), shape);
+  return Reshape(Gather(table, RowsInParts(bounds, before), 0), shape);
 }
 
 RankedValue ConcatFromSequence(SourceNode& n) {
@@ -233,9 +270,7 @@ RankedValue ConcatFromSequence(SourceNode& n) {
 PackedList Packed(RankedValue sequence) {
   if (const auto* packed = As<PackedList>(sequence)) return *packed;
   const std::optional<RankedValues> items = ItemsOf(sequence);
-  DOPPIO_ENFORCE(items,
-                 "a tensor that is split into an unknown number of parts can "
-                 "only be indexed, counted or joined again");
+  if (!items) return PackedParts(*As<CutTensor>(sequence), LengthOf(sequence));
   ImportedGraph& graph = *sequence->graph;
   if (items->empty()) {
     return {graph.Constant(Tensor(sequence->dtype, {0})),
