@@ -85,6 +85,8 @@ class ImportedGraph {
                     const std::vector<RankedType>& results);
 
   size_t num_nodes() const { return graph_.nodes.size(); }
+  // Drops the nodes from `first` on, whose results nobody may use.
+  void DropNodesFrom(size_t first) { graph_.nodes.resize(first); }
   // Moves the nodes from `first` on into a region with these ports. It fills
   // its own constants, and adds to `inputs` whatever else it uses.
   Region Outline(size_t first, RankedValues& inputs,

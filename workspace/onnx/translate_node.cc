@@ -36,6 +36,36 @@ RankedValues ApplyTranslation(const Translations::Entry& entry,
   return results;
 }
 
+// An operator that refuses the likeliest rank of an input tells that it has
+// another, as Gemm does after a squeeze that may have done nothing.
+RankedValues ApplyAtFittingRank(const Translations::Entry& entry,
+                                const file::Node& node,
+                                const RankedValues& inputs,
+                                ImportContext& context) {
+  const size_t first = context.graph.num_nodes();
+  const auto fits = [&] {
+    bool is_taken = true;
+    try {
+      ApplyTranslation(entry, node, inputs, context);
+    } catch (const Error&) {
+      is_taken = false;
+    }
+    context.graph.DropNodesFrom(first);
+    return is_taken;
+  };
+  for (const RankedValue x : inputs) {
+    if (!x || !x->rank_varies) continue;
+    const int likeliest = x->rank;
+    for (const int change : {0, 1, -1, 2, -2}) {
+      x->rank = likeliest + change;
+      if (x->rank >= 0 && x->rank <= Shape::kMaxRank && fits())
+        return ApplyTranslation(entry, node, inputs, context);
+    }
+    x->rank = likeliest;
+  }
+  return ApplyTranslation(entry, node, inputs, context);
+}
+
 // Guesses at the inputs that are unknown, until the translation gets far enough
 // to tell.
 void EnforceLacksNothing(const Translations::Entry& entry,
@@ -87,11 +117,15 @@ RankedValues TranslateNode(const file::Node& node, const RankedValues& inputs,
   const Translations::Entry* const entry =
       AllTranslations().Find(FullType(node));
   if (!entry) return {};
+  // A subgraph reports its own mistakes, so it is translated only once.
+  const bool has_graphs =
+      std::ranges::any_of(node.attribute(), &file::Attribute::has_g);
   if (std::ranges::count(inputs, nullptr) ==
-      std::ranges::count(node.input(), ""))
-    return ApplyTranslation(*entry, node, inputs, context);
-  if (std::ranges::none_of(node.attribute(), &file::Attribute::has_g))
-    EnforceLacksNothing(*entry, node, inputs, context);
+      std::ranges::count(node.input(), "")) {
+    return has_graphs ? ApplyTranslation(*entry, node, inputs, context)
+                      : ApplyAtFittingRank(*entry, node, inputs, context);
+  }
+  if (!has_graphs) EnforceLacksNothing(*entry, node, inputs, context);
   return {};
 }
 
