@@ -56,6 +56,26 @@ RankedValues Regrouped(const RankedValues& tensors, const RankedValues& likes) {
   return values;
 }
 
+// What the examples give for each of the values, the first example's first.
+std::vector<PartlyKnown> InExamples(SourceNode& n, const RankedValues& values) {
+  std::vector<PartlyKnown> known;
+  for (ExtentInference* example : n.examples()) {
+    for (const RankedValue x : values) known.push_back(example->Of(x));
+  }
+  return known;
+}
+
+void NoteInExamples(SourceNode& n, const RankedValues& values,
+                    const std::vector<PartlyKnown>& known) {
+  auto next = known.begin();
+  for (ExtentInference* example : n.examples()) {
+    for (const RankedValue x : values) {
+      if (std::ssize(next->extents) == x->rank) example->Note(x, *next);
+      ++next;
+    }
+  }
+}
+
 RankedValues IfOf(SourceNode& n) {
   const RankedValue condition = n.Input(0);
   DOPPIO_ENFORCE(!condition->sequence, "the condition cannot be a sequence");
@@ -67,10 +87,13 @@ RankedValues IfOf(SourceNode& n) {
   }
   ControlFlow flow = {ControlFlow::Kind::kIf, {}};
   RankedValues inputs = {condition}, results[2], tensors[2];
+  const std::optional<double> likely = n.LikelyElement(0);
+  std::vector<PartlyKnown> likely_results;
   for (const int i : {0, 1}) {
     const size_t first = n.graph().num_nodes();
     results[i] = n.Subgraph(kBranches[i], {});
     tensors[i] = AsTensors(results[i]);
+    if (likely == 1 - i) likely_results = InExamples(n, tensors[i]);
     // It stands for the condition, which a branch may capture besides.
     inputs[0] = n.graph().Input(*condition);
     flow.regions.push_back(n.graph().Outline(first, inputs, tensors[i]));
@@ -92,17 +115,19 @@ RankedValues IfOf(SourceNode& n) {
     const RankedValue a = tensors[0][i], b = tensors[1][i];
     types.push_back({a->dtype, a->rank, a->size == b->size ? a->size : -1});
   }
-  const RankedValues outputs =
-      Regrouped(n.graph().Emit(std::move(flow), inputs, types), results[0]);
-  // PyTorch writes an If for squeeze(axis), and its first branch squeezes.
+  const RankedValues written = n.graph().Emit(std::move(flow), inputs, types);
+  const RankedValues outputs = Regrouped(written, results[0]);
   for (int i = 0; i < std::ssize(outputs); ++i) {
     const RankedValue a = results[0][i], b = results[1][i];
     if (a->sequence ||
         (a->rank == b->rank && !a->rank_varies && !b->rank_varies))
       continue;
-    WithVaryingRank(outputs[i])->rank =
-        n.OutputRank(i) == b->rank ? b->rank : a->rank;
+    // Where nothing tells, it is the first branch: PyTorch writes an If for
+    // squeeze(axis), and that one squeezes.
+    const bool takes_second = n.OutputRank(i) == b->rank || likely == 0;
+    WithVaryingRank(outputs[i])->rank = takes_second ? b->rank : a->rank;
   }
+  if (!likely_results.empty()) NoteInExamples(n, written, likely_results);
   return outputs;
 }
 

@@ -222,8 +222,11 @@ void ForgetWhatVaries(const Knowns& inputs, std::vector<double>& elements) {
 
 PartlyKnown ExtentInference::OfLeaf(RankedValue x) const {
   if (!x->tensor) {
-    if (trusts_inputs_ && !x->declared.empty()) return {x->declared};
-    return {Ints(x->rank, x->rank == 1 ? x->size : kOpen)};
+    if (!trusts_inputs_ || x->declared.empty())
+      return {Ints(x->rank, x->rank == 1 ? x->size : kOpen)};
+    Ints extents = x->declared;
+    std::ranges::replace(extents, kOpen, example_);
+    return {extents};
   }
   const Shape& shape = x->tensor->shape();
   PartlyKnown known = {{shape.begin(), shape.end()}};
@@ -268,8 +271,8 @@ void ExtentInference::Infer(const Node& node) {
   results.resize(node.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
     const RankedValue y = graph_.OutputOf(node, i);
-    const bool is_sound =
-        std::ssize(results[i].extents) == y->rank && !y->rank_varies;
+    const bool is_sound = std::ssize(results[i].extents) == y->rank &&
+                          (!y->rank_varies || example_ != kOpen);
     Note(y, is_sound ? std::move(results[i]) : OfLeaf(y));
   }
 }

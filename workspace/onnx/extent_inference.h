@@ -22,18 +22,22 @@ struct PartlyKnown {
 class ExtentInference {
  public:
   // Unless it trusts what the graph's inputs declare, all their extents vary.
-  ExtentInference(const ImportedGraph& graph, bool trusts_inputs)
-      : graph_(graph), trusts_inputs_(trusts_inputs) {}
+  // If it does, it can take those that they leave open to be `example`.
+  ExtentInference(const ImportedGraph& graph, bool trusts_inputs,
+                  int64_t example = kOpen)
+      : graph_(graph), trusts_inputs_(trusts_inputs), example_(example) {}
 
   const PartlyKnown& Of(RankedValue x);
+  // For the results of control flow, which it does not look into.
+  void Note(RankedValue x, PartlyKnown known);
 
  private:
   PartlyKnown OfLeaf(RankedValue x) const;
-  void Note(RankedValue x, PartlyKnown known);
   void Infer(const Node& node);
 
   const ImportedGraph& graph_;
   bool trusts_inputs_;
+  int64_t example_;
   std::unordered_map<RankedValue, PartlyKnown> known_;
 };
 

@@ -92,6 +92,15 @@ std::optional<double> SourceNode::KnownElement(size_t input) {
   return std::nullopt;
 }
 
+std::optional<double> SourceNode::LikelyElement(size_t input) {
+  const std::vector<double>& elements =
+      context_.for_small_inputs.Of(Input(input)).elements;
+  if (elements.size() != 1 ||
+      elements != context_.for_large_inputs.Of(Input(input)).elements)
+    return std::nullopt;
+  return elements[0];
+}
+
 std::optional<int> SourceNode::OutputRank(int output) const {
   if (!Wants(output)) return std::nullopt;
   const auto declared = context_.declared.find(proto_.output(output));

@@ -3,6 +3,7 @@
 #ifndef DOPPIO_WORKSPACE_ONNX_SOURCE_NODE_H_
 #define DOPPIO_WORKSPACE_ONNX_SOURCE_NODE_H_
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -37,6 +38,8 @@ struct ImportContext {
       translate;
   ExtentInference for_any_inputs{graph, false},
       for_declared_inputs{graph, true};
+  ExtentInference for_small_inputs{graph, true, 1},
+      for_large_inputs{graph, true, 32};
 };
 
 // It notes what is read, so that an input or attribute that a translation does
@@ -65,6 +68,12 @@ class SourceNode {
   Ints KnownExtents(size_t input, std::optional<int> axis = {});
   // Of an input with one element, if that follows from extents.
   std::optional<double> KnownElement(size_t input);
+  // The same, if it is alike for small and for large inputs. It is no proof.
+  std::optional<double> LikelyElement(size_t input);
+  // The two inferences that it asks.
+  std::array<ExtentInference*, 2> examples() {
+    return {&context_.for_small_inputs, &context_.for_large_inputs};
+  }
   // As the file declares it.
   std::optional<int> OutputRank(int output) const;
 
