@@ -162,6 +162,18 @@ void SettleResults(const RankedValues& carried, size_t skipped,
   }
 }
 
+// A loop's state as its body sees it, which may have come from an earlier step.
+// So a list that begins empty has tensors, and a total that begins as a scalar
+// has the rank of its terms.
+RankedValue AfterAnyStep(SourceNode& n, RankedValue state, int index) {
+  const std::optional<int> rank = n.SubgraphOutputRank("body", index + 1);
+  if (!rank || *rank <= state->rank || *rank > Shape::kMaxRank) return state;
+  if (state->sequence)
+    return n.graph().List(*state, {state->sequence->form, *rank});
+  WithVaryingRank(state)->rank = *rank;
+  return state;
+}
+
 // A While that carries whether to go on, the step's number, and the states.
 RankedValues LoopOf(SourceNode& n) {
   ImportedGraph& graph = n.graph();
@@ -181,14 +193,16 @@ RankedValues LoopOf(SourceNode& n) {
     inputs.push_back(x);
     ports.push_back(graph.Input({x->dtype, x->rank}));
   }
-  const RankedValues states = Regrouped(ports, initial);
+  RankedValues states = Regrouped(ports, initial);
+  for (int i = 0; i < std::ssize(states); ++i)
+    states[i] = AfterAnyStep(n, states[i], i);
 
   const size_t first = graph.num_nodes();
   const RankedValue step = graph.Input({DType::kInt64, 0});
   // Some exporters declare these two as vectors of one element.
   RankedValues given = {
-      ExpandDims(step, Count(0, n.SubgraphInputRank("body", 0))),
-      ExpandDims(yes, Count(0, n.SubgraphInputRank("body", 1)))};
+      ExpandDims(step, Count(0, n.SubgraphInputRank("body", 0).value_or(0))),
+      ExpandDims(yes, Count(0, n.SubgraphInputRank("body", 1).value_or(0)))};
   given.insert(given.end(), states.begin(), states.end());
   RankedValues results = n.Subgraph("body", given);
   SettleResults(states, 1, results);
@@ -204,7 +218,12 @@ RankedValues LoopOf(SourceNode& n) {
   const RankedValues outputs = EmitLoop(
       graph, {ControlFlow::Kind::kWhile, {}, static_cast<int>(ports.size())},
       first, ports, results, inputs);
-  return Regrouped({outputs.begin() + 2, outputs.end()}, finals);
+  const RankedValues lasts =
+      Regrouped({outputs.begin() + 2, outputs.end()}, finals);
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (states[i]->rank_varies) WithVaryingRank(lasts[i]);
+  }
+  return lasts;
 }
 
 RankedValue Reversed(RankedValue x) {

@@ -164,7 +164,10 @@ PackedList Sublist(const PackedList& list, RankedValue begin, RankedValue end) {
 
 RankedValue SequenceAt(SourceNode& n) {
   const RankedValue list = SequenceInput(n), length = LengthOf(list);
-  DOPPIO_ENFORCE(list->rank != Sequence::kNoRank,
+  const int rank = list->rank == Sequence::kNoRank
+                       ? list->sequence->declared_rank
+                       : list->rank;
+  DOPPIO_ENFORCE(rank != Sequence::kNoRank,
                  "the rank of the sequence's tensors is not known here");
   const RankedValue place = PlaceIn(n, 1, length, length);
   if (const auto* cut = As<CutTensor>(list)) return PartOf(*cut, place);
@@ -173,8 +176,7 @@ RankedValue SequenceAt(SourceNode& n) {
   const PackedList packed = Packed(list);
   const RankedValue row = Squeeze(Gather(packed.extents, place, 0), {0});
   return Reshape(Between(packed.elements, 0, BoundsOf(packed), place),
-                 Slice(row, 0, Vector(row, {0}), Vector(row, {list->rank})),
-                 list->rank);
+                 Slice(row, 0, Vector(row, {0}), Vector(row, {rank})), rank);
 }
 
 // Inserts x, or erases if there is none. By default it does so at the end.

@@ -27,6 +27,7 @@ struct PackedList {
 struct Sequence {
   static constexpr int kNoRank = -1;
   std::variant<RankedValues, CutTensor, PackedList> form;
+  int declared_rank = kNoRank;  // Of the tensors that it will hold.
 };
 
 PackedList Packed(RankedValue sequence);

@@ -21,6 +21,17 @@ enum AttributeType {
   kStrings = 8
 };
 
+template <class Ports>
+std::optional<int> RankOfPort(const Ports& ports, int i) {
+  if (i >= ports.size()) return std::nullopt;
+  const auto& type = ports[i].type();
+  const auto& tensor = type.has_sequence_type()
+                           ? type.sequence_type().elem_type().tensor_type()
+                           : type.tensor_type();
+  if (!tensor.has_shape()) return std::nullopt;
+  return tensor.shape().dim_size();
+}
+
 }  // namespace
 
 SourceNode::SourceNode(const file::Node& proto, RankedValues inputs,
@@ -186,10 +197,14 @@ RankedValues SourceNode::Subgraph(std::string_view name,
   return context_.translate(Find(name, kGraph, true)->g(), inputs, name);
 }
 
-int SourceNode::SubgraphInputRank(std::string_view name, int input) {
-  const file::Graph& graph = Find(name, kGraph, true)->g();
-  if (input >= graph.input_size()) return 0;
-  return graph.input(input).type().tensor_type().shape().dim_size();
+std::optional<int> SourceNode::SubgraphInputRank(std::string_view name,
+                                                 int input) {
+  return RankOfPort(Find(name, kGraph, true)->g().input(), input);
+}
+
+std::optional<int> SourceNode::SubgraphOutputRank(std::string_view name,
+                                                  int output) {
+  return RankOfPort(Find(name, kGraph, true)->g().output(), output);
 }
 
 RankedValue SourceNode::List(std::string_view name, size_t input) {
