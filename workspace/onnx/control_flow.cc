@@ -213,16 +213,29 @@ RankedValues LoopOf(SourceNode& n) {
   const RankedValue next = Formula("i -> i + 1", {step});
   results = AsTensors(finals);
   results.insert(results.begin(), {goes_on(condition, next), next});
+  // A list that gets one tensor in each step is stacked as well. Where only
+  // that is read, the loop neither copies the list nor lacks a gradient.
+  std::vector<size_t> filled;
+  for (size_t i = 0; i < states.size(); ++i) {
+    const Sequence* const list = finals[i]->sequence.get();
+    if (!list || list->shorter != states[i] ||
+        finals[i]->rank == Shape::kMaxRank)
+      continue;
+    filled.push_back(i);
+    results.push_back(list->appended);
+  }
 
   ports.insert(ports.begin(), {graph.Input({DType::kBool, 0}), step});
   const RankedValues outputs = EmitLoop(
       graph, {ControlFlow::Kind::kWhile, {}, static_cast<int>(ports.size())},
       first, ports, results, inputs);
-  const RankedValues lasts =
-      Regrouped({outputs.begin() + 2, outputs.end()}, finals);
+  const auto stacks = outputs.end() - std::ssize(filled);
+  RankedValues lasts = Regrouped({outputs.begin() + 2, stacks}, finals);
   for (size_t i = 0; i < states.size(); ++i) {
     if (states[i]->rank_varies) WithVaryingRank(lasts[i]);
   }
+  for (auto rows = stacks; const size_t i : filled)
+    lasts[i] = WithRows(lasts[i], initial[i], *rows++);
   return lasts;
 }
 

@@ -196,8 +196,11 @@ RankedValue Edited(SourceNode& n, RankedValue x, size_t position) {
     return n.graph().List(type, {*items});
   }
   const PackedList packed = Packed(list);
-  if (appends)
-    return n.graph().List(type, {Chained({packed, PackedTensor(x)})});
+  if (appends) {
+    return n.graph().List(type, {.form = Chained({packed, PackedTensor(x)}),
+                                 .shorter = list,
+                                 .appended = x});
+  }
   std::vector<PackedList> parts = {Sublist(packed, Vector(list, {0}), place)};
   if (x) parts.push_back(PackedTensor(x));
   parts.push_back(Sublist(packed, x ? place : Next(place), length));
@@ -253,6 +256,8 @@ RankedValue ConcatFromSequence(SourceNode& n) {
     if (stacks || axis == cut->axis)
       return MoveAxis(cut->whole, cut->axis, axis);
   }
+  if (stacks && list->sequence->stacked)
+    return MoveAxis(list->sequence->stacked, 0, axis);
   if (auto items = ItemsOf(list)) {
     DOPPIO_ENFORCE(!items->empty(), "the sequence is empty");
     for (RankedValue& x : *items) x = stacks ? ExpandDims(x, {axis}) : x;
@@ -281,6 +286,21 @@ PackedList Packed(RankedValue sequence) {
   std::vector<PackedList> parts;
   for (const RankedValue x : *items) parts.push_back(PackedTensor(x));
   return Chained(parts);
+}
+
+RankedValue WithRows(RankedValue list, RankedValue initial, RankedValue rows) {
+  const auto* items = As<RankedValues>(initial);
+  if (!items) return list;
+  RankedValues parts;
+  for (const RankedValue x : *items) parts.push_back(ExpandDims(x, {0}));
+  if (!items->empty()) {
+    // After no steps, a loop may not know the shape of its rows.
+    const RankedValue row = Extents(items->front(), Count(0, list->rank));
+    rows = Reshape(Cast(rows, list->dtype), {Extent(rows, 0), row});
+  }
+  parts.push_back(rows);
+  return list->graph->List(
+      *list, {.form = list->sequence->form, .stacked = Concat(parts, 0)});
 }
 
 void AddSequences(Translations& table) {

@@ -28,9 +28,17 @@ struct Sequence {
   static constexpr int kNoRank = -1;
   std::variant<RankedValues, CutTensor, PackedList> form;
   int declared_rank = kNoRank;  // Of the tensors that it will hold.
+  // If it was made by appending: the list before that, and the new tensor.
+  RankedValue shorter = nullptr, appended = nullptr;
+  // If a loop has filled it: its tensors along a new first axis. A run fails
+  // if it needs this and their shapes differ.
+  RankedValue stacked = nullptr;
 };
 
 PackedList Packed(RankedValue sequence);
+
+// `list`, which is known to be `initial` followed by the rows of a tensor.
+RankedValue WithRows(RankedValue list, RankedValue initial, RankedValue rows);
 
 }  // namespace doppio::onnx
 
