@@ -31,10 +31,6 @@ void EnforceFitsList(const RankedType& list, RankedValue x) {
                  "a sequence's tensors must have one type and one rank");
 }
 
-RankedValue TotalOf(RankedValue x, int64_t axis) {
-  return Reduce("ReduceSum", x, {axis}, false);
-}
-
 // 0, x[0], x[0] + x[1], ..., and the sum of all.
 RankedValue BoundsOf(RankedValue sizes) {
   return Concat({Vector(sizes, {0}), Op("CumSum", {sizes}, {{"axis", 0}})}, 0);
@@ -112,9 +108,16 @@ PackedList Chained(const std::vector<PackedList>& lists) {
 // Parts between `bounds` lie one after another, each as [before, its length]
 // rows. Gives the place of each row of the whole, as [before, total].
 RankedValue RowsInParts(RankedValue bounds, RankedValue before) {
-  const RankedValue places = Indices(Element(bounds, -1));
-  const RankedValue next = TotalOf(
-      Formula("j, start -> j >= start", {ExpandDims(places, {1}), bounds}), 1);
+  const RankedValue total = Element(bounds, -1), places = Indices(total);
+  const auto fill = [&](RankedValue count, int value) {
+    return Op("Fill", {count, Scalar(count, value)});
+  };
+  // How many bounds lie at each place, and then at or before it.
+  const RankedValue marks =
+      Op("Scatter", {fill(Next(total), 0), bounds, fill(Extent(bounds, 0), 1)},
+         {{"reduction", "add"}});
+  const RankedValue next =
+      Gather(Op("CumSum", {marks}, {{"axis", 0}}), places, 0);
   return Formula(
       "b, j, start, end, before -> before * start + b * (end - start) + j - "
       "start",
