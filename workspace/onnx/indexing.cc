@@ -41,17 +41,24 @@ RankedValue SliceAxes(SourceNode& n) {
   const RankedValue starts = n.List("starts", 1), ends = n.List("ends", 2),
                     steps = n.List("steps", 4);
   DOPPIO_ENFORCE(starts && ends, "it needs starts and ends");
-  if (n.Varies(3)) {
+  RankedValue varying_axes = n.Varies(3) ? n.List("axes", 3) : nullptr;
+  Ints axes = varying_axes ? Ints() : n.KnownList("axes", 3);
+  if (!varying_axes && axes.empty()) {
+    // They are the first ones, and only the run may know how many.
+    const int64_t count =
+        starts->size >= 0 ? starts->size : n.KnownExtents(1)[0];
+    DOPPIO_ENFORCE(count <= x->rank, "there are {} starts for {} axes", count,
+                   x->rank);
+    axes = Count(0, count);
+    if (count == kOpen) varying_axes = Indices(Extent(starts, 0));
+  }
+  if (varying_axes) {
     const auto each = [&](RankedValue list, int64_t otherwise) {
-      return ForEachAxis(n.List("axes", 3), x->rank, list,
-                         Vector(x, {otherwise}));
+      return ForEachAxis(varying_axes, x->rank, list, Vector(x, {otherwise}));
     };
     return SliceEach(x, Count(0, x->rank), each(starts, 0),
                      each(ends, INT64_MAX), steps ? each(steps, 1) : nullptr);
   }
-  Ints axes = n.KnownList("axes", 3);
-  if (axes.empty())
-    axes = Count(0, starts->size >= 0 ? starts->size : n.Length(1));
   axes = Axes(axes, x->rank);
   for (const RankedValue list : {starts, ends, steps}) {
     DOPPIO_ENFORCE(!list || list->size < 0 || list->size == std::ssize(axes),

@@ -175,5 +175,19 @@ TEST_F(OnnxExportedIdioms, WhatALoopAppendsMayDifferInShape) {
   ExpectY(Apply({3}, {3, 1, 4}), {5}, {1, 2, 1, 2, 3});
 }
 
+TEST_F(OnnxExportedIdioms, ASlicesBoundsMayBeSlicesOfOffsets) {
+  Start(2);
+  List("offsets", {0, 1, 3, 3});
+  List("one", {1});
+  ExtentOf("x", 1, "bag");
+  Node("Add", {"bag", "one"}, "next");
+  Node("Add", {"next", "one"}, "third");
+  Node("Slice", {"offsets", "bag", "next"}, "start");
+  Node("Slice", {"offsets", "next", "third"}, "end");
+  Node("Slice", {"x", "start", "end"}, "y");
+  ExpectY(Apply({4, 1}, {1, 2, 3, 4}), {2, 1}, {2, 3});
+  ExpectY(Apply({3, 2}, {1, 2, 3, 4, 5, 6}), {0, 2}, {});
+}
+
 }  // namespace
 }  // namespace doppio
