@@ -77,8 +77,14 @@ RankedValue IntegerProduct(
 
 void AddProducts(Translations& table) {
   table.Add("Gemm", Gemm);
-  table.Add("MatMul",
-            [](SourceNode& n) { return MatMul(n.Input(0), n.Input(1)); });
+  table.Add("MatMul", [](SourceNode& n) {
+    const RankedValue a = n.Input(0), b = n.Input(1);
+    if (a->rank_varies && a->rank > 0 && IsFloat(a->dtype) && b->tensor &&
+        b->rank == 2)
+      return WithVaryingRank(Op("Dense", {a, b}));
+    return MatMul(OfFixedRank(a), OfFixedRank(b));
+  });
+  table.Allow(Translations::kAnyRank, {"MatMul"});
 }
 
 }  // namespace doppio::onnx

@@ -210,9 +210,14 @@ void AddReductions(Translations& table) {
   table.Add("TopK", TopK);
   for (const char* type : {"Softmax", "LogSoftmax"}) {
     table.Add(type, [type](SourceNode& n) {
-      if (n.opset() < 13) return Op(type, {n.Input(0)}, {{"axis", RowAxis(n)}});
-      return SoftmaxAlong(type, n.Input(0), RowAxis(n));
+      const RankedValue x = n.Input(0);
+      if (x->rank_varies && n.Int("axis", n.opset() < 13 ? 1 : -1) == -1)
+        return WithVaryingRank(Op(type, {x}, {{"axis", -1}}));
+      if (n.opset() < 13)
+        return Op(type, {OfFixedRank(x)}, {{"axis", RowAxis(n)}});
+      return SoftmaxAlong(type, OfFixedRank(x), RowAxis(n));
     });
+    table.Allow(Translations::kAnyRank, {type});
   }
   table.Add("Hardmax", Hardmax);
   table.Add("NegativeLogLikelihoodLoss", [](SourceNode& n) {

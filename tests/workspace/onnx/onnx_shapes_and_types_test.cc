@@ -188,6 +188,18 @@ TEST_F(OnnxShapesAndTypes, APlainSqueezeFollowsEachRunsExtents) {
               testing::HasSubstr("must be [?], got []"));
 }
 
+TEST_F(OnnxShapesAndTypes, AClassifierAfterAPlainSqueezeTakesABatchOfOne) {
+  Start(3);
+  Declare(1, 2);
+  Declare(2, 1);
+  Floats("w", {2, 2}, {1, 1, 3, 3});
+  Node("Squeeze", {"x"}, "features");
+  Node("MatMul", {"features", "w"}, "logits");
+  Node("Softmax", {"logits"}, "y");
+  EXPECT_EQ(Of(Counting({1, 2, 1})), Tensor::Of<float>({2}, {0.5, 0.5}));
+  EXPECT_EQ(Of(Counting({3, 2, 1})).shape(), Shape({3, 2}));
+}
+
 TEST_F(OnnxShapesAndTypes, ADeclaredExtentThatChoseABranchIsChecked) {
   Start(1);
   Declare(0, 2);
