@@ -3,6 +3,7 @@
 namespace doppio {
 namespace shape {
 void RegisterConcat(Registry& r);
+void RegisterGuards(Registry& r);
 void RegisterPad(Registry& r);
 void RegisterRowBlocks(Registry& r);
 void RegisterSlices(Registry& r);
@@ -13,6 +14,7 @@ void RegisterViews(Registry& r);
 
 void RegisterShape(Registry& r) {
   shape::RegisterConcat(r);
+  shape::RegisterGuards(r);
   shape::RegisterPad(r);
   shape::RegisterRowBlocks(r);
   shape::RegisterSlices(r);

@@ -4,7 +4,6 @@
 #include <bit>
 #include <set>
 
-#include "doppio/core/internal/text.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/shape/plain.h"
 
@@ -83,34 +82,6 @@ struct EnsureLike {
   }
 };
 
-struct EnsureShape : Copy {
-  Ints shape;
-
-  void Describe(Schema& s) {
-    s.Doc(
-         "X, which must have these extents. An imported net checks with this "
-         "what its translation took for granted.")
-        .Input("X", "", kNarrow)
-        .Output("Y")
-        .Arg("shape", &shape, "With -1 for any extent.")
-        .Reshapes();
-  }
-  void Prepare(Shapes& s) const {
-    const Shape& x = s.input(0);
-    const auto fits = [](int64_t extent, int64_t wanted) {
-      return wanted < 0 || extent == wanted;
-    };
-    DOPPIO_ENFORCE(std::ranges::equal(x, shape, fits), "X must be {}, got {}",
-                   OpenExtentsAsText(shape), x);
-    s.SetOutputView(0, 0, x);
-  }
-  void Examples(Samples& s) const {
-    s.Add("open", {Normal({s.Size(0, 5), 3})}, {{"shape", {-1, 3}}});
-    s.Add("other extent", {Normal({2})}, {{"shape", {3}}}).Fails("must be [3]");
-    s.Add("other rank", {Normal({})}, {{"shape", {-1}}}).Fails("must be [?]");
-  }
-};
-
 struct BitCast {
   DType to = DType::kInt32;
 
@@ -164,6 +135,7 @@ struct ResizeLike : View {
 
 struct Reshape : View {
   std::optional<Ints> shape;
+  bool always_copies = false;
 
   void Describe(Schema& s) {
     s.Doc(
@@ -176,7 +148,9 @@ struct Reshape : View {
         .Reshapes()
         .Output("old_shape", "int64, or of the type of `shape`.",
                 kOptional | kShapeOnly)
-        .Arg("shape", &shape, "The new extents.");
+        .Arg("shape", &shape, "The new extents.")
+        .Arg("always_copies", &always_copies,
+             "Whether 0 is X's own extent even if X is empty, as in ONNX.");
   }
 
   void Prepare(Shapes& s) {
@@ -190,7 +164,8 @@ struct Reshape : View {
                    "only one extent may be -1, got {}", text());
     Shape y;
     for (const int64_t extent : given) {
-      const bool copies = extent == 0 && x.size() > 0 && y.rank() < x.rank();
+      const bool copies =
+          extent == 0 && (always_copies || x.size() > 0) && y.rank() < x.rank();
       y = y.Append(copies ? x[y.rank()] : extent == -1 ? 1 : extent);
     }
     if (const auto rest = std::ranges::find(given, -1); rest != given.end()) {
@@ -209,7 +184,7 @@ struct Reshape : View {
     Ints dims = ValuesOr(given, shape.value_or(Ints()));
     int64_t known = 1;
     for (int i = 0; i < std::ssize(dims); ++i) {
-      if (dims[i] == 0 && x.size() > 0) dims[i] = x.dim(i);
+      if (dims[i] == 0 && (always_copies || x.size() > 0)) dims[i] = x.dim(i);
       if (dims[i] > 0) known *= dims[i];
     }
     std::ranges::replace(dims, -1, x.size() / known);
@@ -223,6 +198,8 @@ struct Reshape : View {
     s.Add("argument", {Normal({a, b, 2})}, {{"shape", {2 * b, a}}});
     s.Add("0 and -1", {Normal({a, b, 2})}, {{"shape", {0, -1}}});
     s.Add("input", {Normal({a, 2, b}), GivenIntegers({-1, b})});
+    s.Add("empty", {Normal({2, 0, 3})},
+          {{"shape", {0, 0, 3}}, {"always_copies", 1}});
     s.Add("to a scalar", {Normal({1, 1}), GivenIntegers({})});
     s.Add("wrong shape", {Normal({2, 3})}, {{"shape", {4, -1}}})
         .Fails("cannot reshape [2, 3] to [4, -1]");
@@ -418,7 +395,6 @@ void RegisterViews(Registry& r) {
       "StopGradient",
       {"X, as a constant: no gradient flows back through it.", kNoGradient});
   r.Add<EnsureLike>("EnsureLike");
-  r.Add<EnsureShape>("EnsureShape");
   r.Add<BitCast, float>("BitCast");
   r.Add<ResizeLike>("ResizeLike");
   r.Add<Reshape>("Reshape");

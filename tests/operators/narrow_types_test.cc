@@ -123,9 +123,12 @@ TEST(NarrowTypes, MovingKeepsThemAndMeetingAWiderOneDoesNot) {
   workspace.Run(ParseNet(R"(
       op { type: "Gather" input: ["h", "i"] output: "row" }
       op { type: "Concat" input: ["row", "h"] output: "alike" arg { name: "axis" i: 0 } }
+      op { type: "Cast" input: "h" output: "b" arg { name: "to" s: "bfloat16" } }
+      op { type: "Concat" input: ["row", "b"] output: "two" arg { name: "axis" i: 0 } }
       op { type: "Concat" input: ["row", "f"] output: "mixed" arg { name: "axis" i: 0 } })"));
   EXPECT_EQ(workspace.Fetch("alike"),
             Tensor::Of<float>({3, 1}, {2, 1, 2}).Cast(DType::kFloat16));
+  EXPECT_EQ(workspace.Fetch("two"), Tensor::Of<float>({3, 1}, {2, 1, 2}));
   EXPECT_EQ(workspace.Fetch("mixed"), Tensor::Of<float>({2, 1}, {2, 0.1}));
 }
 

@@ -104,16 +104,17 @@ TEST(TensorProto, EveryTypeComesBack) {
   }
 }
 
-TEST(TensorProto, WidensNarrowTypesFromEitherField) {
-  EXPECT_THAT(
-      FromText("dims: 2 data_type: INT8 int32_data: [-128, 5]").ToVector<int>(),
-      ElementsAre(-128, 5));
+TEST(TensorProto, ReadsNarrowTypesFromEitherField) {
+  EXPECT_THAT(FromText("dims: 2 data_type: INT8 int32_data: [-128, 5]")
+                  .ToVector<int8_t>(),
+              ElementsAre(-128, 5));
   EXPECT_THAT(FromText(R"(dims: 2 data_type: INT8 byte_data: "\377\5")")
-                  .ToVector<int>(),
+                  .ToVector<int8_t>(),
               ElementsAre(-1, 5));
-  EXPECT_THAT(
-      FromText("data_type: FLOAT16 int32_data: 0xC100").ToVector<float>(),
-      ElementsAre(-2.5f));
+  EXPECT_THAT(FromText("data_type: FLOAT16 int32_data: 0xC100")
+                  .Cast(DType::kFloat32)
+                  .ToVector<float>(),
+              ElementsAre(-2.5f));
 }
 
 TEST(TensorProto, RefusesWhatDoesNotFit) {

@@ -325,17 +325,19 @@ CheckReport CheckCall(const OperatorDef& def, const std::vector<Tensor>& inputs,
 CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
                      const std::vector<std::string>& outputs,
                      const CheckOptions& options) {
-  check::Subject subject = {&workspace.registry(),
-                            std::make_shared<NetDef>(net)};
+  check::Subject subject = {
+      &workspace.registry(),
+      std::make_shared<NetDef>(check::WithoutNarrowFloats(net))};
   subject.output_names = outputs;
   const Graph graph = ToGraph(net, workspace.registry());
   for (const std::string& name : workspace.Names()) {
     if (!graph.Fed(name)) continue;
     subject.input_names.push_back(name);
     // A mutex is only named, never read.
-    subject.inputs.push_back(workspace.GetBlob(name).is_tensor()
-                                 ? workspace.Fetch(name)
-                                 : Tensor(DType::kBool, {0}));
+    subject.inputs.push_back(
+        workspace.GetBlob(name).is_tensor()
+            ? check::WithoutNarrowFloats(workspace.Fetch(name))
+            : Tensor(DType::kBool, {0}));
   }
   check::Run(subject);
   check::Examination examination(net.name().empty() ? "net" : net.name(),

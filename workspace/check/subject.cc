@@ -59,6 +59,27 @@ std::string Setting::ToString() const {
                      first_parameter >= 0 ? ", with parameters" : "");
 }
 
+Tensor WithoutNarrowFloats(Tensor tensor) {
+  if (IsNarrow(tensor.dtype()) && IsFloat(tensor.dtype()))
+    return tensor.Cast(DType::kFloat32);
+  return tensor;
+}
+
+NetDef WithoutNarrowFloats(NetDef net) {
+  for (OperatorDef& op : *net.mutable_op()) {
+    for (ArgumentDef& arg : *op.mutable_arg()) {
+      if (arg.has_n()) *arg.mutable_n() = WithoutNarrowFloats(arg.n());
+      if (op.type() != "Cast" || arg.name() != "to") continue;
+      for (const DType narrow : {DType::kFloat16, DType::kBFloat16}) {
+        if (arg.i() != ToDataType(narrow) && arg.s() != Name(narrow)) continue;
+        arg.clear_s();
+        arg.set_i(ToDataType(DType::kFloat32));
+      }
+    }
+  }
+  return net;
+}
+
 Function Runner(const Subject& subject, const Setting& setting) {
   return [session = std::make_shared<Session>(subject, setting)](
              const Tensors& inputs) { return session->Run(inputs); };

@@ -25,6 +25,11 @@ struct Subject {
   Tensors inputs;
 };
 
+// With float32 in place of float16 and bfloat16, in which they are computed.
+// Their rounding would drown a finite difference.
+Tensor WithoutNarrowFloats(Tensor tensor);
+NetDef WithoutNarrowFloats(NetDef net);
+
 // One way to run a subject. The default is the plainest.
 struct Setting {
   std::string ToString() const;

@@ -76,7 +76,8 @@ Trial TrialOf(const Registry& registry, const OperatorDef& def,
                  subject.input_names.size(), inputs.size());
   subject.registry = &registry;
   subject.net = std::move(net);
-  subject.inputs = std::move(inputs);
+  for (Tensor& input : inputs)
+    subject.inputs.push_back(WithoutNarrowFloats(std::move(input)));
   // The first float that is of one of its types, or else the first such input.
   for (const bool floats : {false, true}) {
     const auto typical =

@@ -21,15 +21,19 @@ bool Widening::Stays(const Node& node, size_t input) const {
 }
 
 std::vector<Node> Widening::Apply(Node& node) {
-  std::vector<Node> casts;
+  std::vector<size_t> widened_inputs;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const TensorType* const type =
+        node.inputs[i] ? inference_[node.inputs[i]].type : nullptr;
+    if (type && IsNarrow(type->dtype) && !node.works_on_blobs() &&
+        !Stays(node, i))
+      widened_inputs.push_back(i);
+  }
+  std::vector<Node> casts;
+  for (const size_t i : widened_inputs) {
     Value& input = node.inputs[i];
-    const TensorType* const type = input ? inference_[input].type : nullptr;
-    if (!type || !IsNarrow(type->dtype) || node.works_on_blobs() ||
-        Stays(node, i))
-      continue;
-    const DType wide = Widened(type->dtype);
-    if (wide == type->dtype) {
+    const DType wide = Widened(inference_[input].type->dtype);
+    if (IsNarrow(wide)) {
       DOPPIO_ENFORCE(!node.Reads(i) || node.control,
                      "input {} is {}, in which nothing is computed; cast it to "
                      "int64 or float64",

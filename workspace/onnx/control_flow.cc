@@ -166,12 +166,28 @@ void SettleResults(const RankedValues& carried, size_t skipped,
 // So a list that begins empty has tensors, and a total that begins as a scalar
 // has the rank of its terms.
 RankedValue AfterAnyStep(SourceNode& n, RankedValue state, int index) {
-  const std::optional<int> rank = n.SubgraphOutputRank("body", index + 1);
-  if (!rank || *rank <= state->rank || *rank > Shape::kMaxRank) return state;
+  const auto rank =
+      std::ssize(n.SubgraphOutput("body", index + 1).value_or(Ints()));
+  if (!n.SubgraphOutput("body", index + 1) || rank <= state->rank ||
+      rank > Shape::kMaxRank)
+    return state;
   if (state->sequence)
-    return n.graph().List(*state, {state->sequence->form, *rank});
-  WithVaryingRank(state)->rank = *rank;
+    return n.graph().List(*state,
+                          {state->sequence->form, static_cast<int>(rank)});
+  WithVaryingRank(state)->rank = static_cast<int>(rank);
   return state;
+}
+
+// After no steps, a While that cannot infer its rows gives float32 [0].
+RankedValue OfItsRowsType(RankedValue stack, Ints row) {
+  row.resize(stack->rank - 1);
+  for (int64_t& extent : row) extent = std::max<int64_t>(extent, 0);
+  const RankedValue extents = Concat(
+      {Op("Shape", {stack}, {}, {DType::kInt64, 1}), Vector(stack, row)}, 0);
+  return Reshape(
+      Op("Cast", {stack}, {{"to", stack->dtype}}),
+      Slice(extents, 0, Vector(stack, {0}), Vector(stack, {stack->rank})),
+      stack->rank);
 }
 
 // A While that carries whether to go on, the step's number, and the states.
@@ -201,8 +217,12 @@ RankedValues LoopOf(SourceNode& n) {
   const RankedValue step = graph.Input({DType::kInt64, 0});
   // Some exporters declare these two as vectors of one element.
   RankedValues given = {
-      ExpandDims(step, Count(0, n.SubgraphInputRank("body", 0).value_or(0))),
-      ExpandDims(yes, Count(0, n.SubgraphInputRank("body", 1).value_or(0)))};
+      ExpandDims(
+          step,
+          Count(0, std::ssize(n.SubgraphInput("body", 0).value_or(Ints())))),
+      ExpandDims(
+          yes,
+          Count(0, std::ssize(n.SubgraphInput("body", 1).value_or(Ints()))))};
   given.insert(given.end(), states.begin(), states.end());
   RankedValues results = n.Subgraph("body", given);
   SettleResults(states, 1, results);
@@ -234,6 +254,9 @@ RankedValues LoopOf(SourceNode& n) {
   for (size_t i = 0; i < states.size(); ++i) {
     if (states[i]->rank_varies) WithVaryingRank(lasts[i]);
   }
+  for (int i = static_cast<int>(states.size()); i < std::ssize(lasts); ++i)
+    lasts[i] = OfItsRowsType(lasts[i],
+                             n.SubgraphOutput("body", i + 1).value_or(Ints()));
   for (auto rows = stacks; const size_t i : filled)
     lasts[i] = WithRows(lasts[i], initial[i], *rows++);
   return lasts;

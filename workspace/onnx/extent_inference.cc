@@ -1,6 +1,6 @@
-// Most operators need no rule here. Their own is tried twice, with different
-// stand-ins for what varies, and what comes out the same both times is known.
-// Those with a rule are the ones where that would fail or mislead.
+// Most operators need no rule here. Their own is tried with several stand-ins
+// for what varies, and what comes out the same each time is known. Those with a
+// rule are the ones where that would fail or mislead.
 
 #include "doppio/workspace/onnx/extent_inference.h"
 
@@ -81,10 +81,7 @@ Ints Sliced(const Node& node, const Knowns& inputs) {
     const auto place = [&](double at) {
       return at < 0 ? extent + 1 + at : std::min(at, extent);
     };
-    // An axis whose first element is taken has one.
-    y[i] = y[i] != kOpen ? AsExtent(place(ends[i]) - place(starts[i]))
-           : starts[i] == 0 && ends[i] == 1 ? 1
-                                            : kOpen;
+    if (y[i] != kOpen) y[i] = AsExtent(place(ends[i]) - place(starts[i]));
   }
   return y;
 }
@@ -112,9 +109,12 @@ std::optional<Ints> ByRule(const Node& node, bool is_elementwise,
   if (type == "Expand" || type == "Reshape") {
     Ints shape;
     for (const double extent : ListOf(node, "shape", inputs, 1)) {
+      const bool is_zero = type == "Reshape" && extent == 0;
       const bool copies =
-          type == "Reshape" && extent == 0 && shape.size() < y.size();
-      shape.push_back(copies ? y[shape.size()] : AsExtent(extent));
+          is_zero && node.Int("always_copies") && shape.size() < y.size();
+      shape.push_back(copies    ? y[shape.size()]
+                      : is_zero ? kOpen
+                                : AsExtent(extent));
     }
     return type == "Reshape" || shape.empty() ? shape : Broadcast(y, shape);
   }
@@ -136,72 +136,81 @@ bool OnlyMoves(const Node& node) {
   return node.schema().reshapes || std::ranges::count(kTypes, node.type()) > 0;
 }
 
-// `scale` is 1 or 2.
-Probed StandIn(const PartlyKnown& known, RankedValue x, int64_t open_extent,
-               int scale) {
+// In probe 0 the open extents are short, and differ. In probe k the k-th of
+// each input is long, so that no stride or window hides that it varies.
+Probed StandIn(const PartlyKnown& known, RankedValue x, int64_t open_axes,
+               int64_t probe) {
   if (x->is_constant() && x->size <= ImportedGraph::kSmall)
     return {x->tensor->type(), *x->tensor};
+  const int64_t shortest = open_axes == 1 ? 1024 : 16,
+                longest = open_axes == 1 ? 65537 : 4099;
   Ints extents = known.extents;
-  for (int64_t& extent : extents) {
+  for (int64_t k = 1; int64_t& extent : extents) {
     DOPPIO_ENFORCE(x->tensor || extent <= kLongestProbedAxis, "it is too long");
-    if (extent == kOpen) extent = scale * open_extent;
+    if (extent != kOpen) continue;
+    extent = k == probe ? longest : shortest + k;
+    ++k;
   }
   Probed probed = {{x->dtype, Shape(extents)}};
   std::vector<double> elements = known.elements;
   if (elements.empty()) return probed;
   for (size_t i = 0; i < elements.size(); ++i) {
-    if (std::isnan(elements[i]))
-      elements[i] = x->dtype == DType::kBool ? scale - 1 : scale * (16 + i);
+    if (!std::isnan(elements[i])) continue;
+    elements[i] =
+        x->dtype == DType::kBool ? probe > 0 : (probe > 0 ? 3 : 1) * (16 + i);
   }
   probed.elements = Tensor::Of(probed.type.shape, elements).Cast(x->dtype);
   return probed;
 }
 
-PartlyKnown InCommon(const Probed& a, const Probed& b, bool with_elements) {
-  const Shape &first = a.type.shape, &second = b.type.shape;
-  if (first.rank() != second.rank()) return {};
-  PartlyKnown known;
-  for (int i = 0; i < first.rank(); ++i)
-    known.extents.push_back(first[i] == second[i] ? first[i] : kOpen);
-  if (!with_elements || first != second || !a.elements || !b.elements)
-    return known;
-  known.elements = a.elements->Cast(DType::kFloat64).ToVector<double>();
-  const Tensor other = b.elements->Cast(DType::kFloat64);
-  for (int64_t i = 0; i < other.size(); ++i) {
-    if (known.elements[i] != other.data<double>()[i]) known.elements[i] = NAN;
-  }
+PartlyKnown AsKnown(const Probed& probed) {
+  PartlyKnown known = {{probed.type.shape.begin(), probed.type.shape.end()}};
+  if (probed.elements)
+    known.elements = probed.elements->Cast(DType::kFloat64).ToVector<double>();
   return known;
+}
+
+PartlyKnown InCommon(PartlyKnown a, const PartlyKnown& b) {
+  if (a.extents.size() != b.extents.size()) return {};
+  if (a.extents != b.extents || b.elements.empty()) a.elements.clear();
+  for (size_t i = 0; i < a.extents.size(); ++i) {
+    if (a.extents[i] != b.extents[i]) a.extents[i] = kOpen;
+  }
+  for (size_t i = 0; i < a.elements.size(); ++i) {
+    if (a.elements[i] != b.elements[i]) a.elements[i] = NAN;
+  }
+  return a;
 }
 
 // Empty if the operator refuses the stand-ins.
 std::vector<PartlyKnown> ByProbes(const Node& node, const RankedValues& values,
                                   const Knowns& inputs, bool with_elements) {
-  int64_t open_axes = 0;
+  int64_t open_axes = 1;
   for (const PartlyKnown* x : inputs) {
     if (x)
       open_axes = std::max(open_axes, std::ranges::count(x->extents, kOpen));
   }
-  const int64_t open_extent = open_axes < 2 ? 4096 : open_axes < 3 ? 256 : 16;
-  std::optional<std::vector<Probed>> results[2];
+  std::vector<PartlyKnown> known(node.outputs.size());
   try {
-    for (const int scale : {1, 2}) {
+    for (int64_t probe = 0; probe <= open_axes; ++probe) {
       std::vector<Probed> stand_ins(inputs.size());
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (inputs[i])
-          stand_ins[i] = StandIn(*inputs[i], values[i], open_extent, scale);
+          stand_ins[i] = StandIn(*inputs[i], values[i], open_axes, probe);
       }
-      results[scale - 1] =
+      const auto results =
           Probe(node, stand_ins, with_elements ? kMostKnownElements : 0);
+      if (!results) return {};
+      for (size_t i = 0; i < known.size(); ++i) {
+        const PartlyKnown now = AsKnown((*results)[i]);
+        known[i] = probe == 0 ? now : InCommon(std::move(known[i]), now);
+      }
     }
   } catch (const Error&) {
-    // As an index, a stand-in may be out of range.
-    if (with_elements) return ByProbes(node, values, inputs, false);
-    return {};
+    // As a divisor, say, a stand-in may be refused.
+    return with_elements ? ByProbes(node, values, inputs, false)
+                         : std::vector<PartlyKnown>();
   }
-  std::vector<PartlyKnown> known;
-  for (size_t i = 0; results[0] && results[1] && i < node.outputs.size(); ++i)
-    known.push_back(
-        InCommon((*results[0])[i], (*results[1])[i], with_elements));
   return known;
 }
 
@@ -247,7 +256,7 @@ void ExtentInference::Note(RankedValue x, PartlyKnown known) {
 void ExtentInference::Infer(const Node& node) {
   RankedValues values;
   Knowns inputs;
-  bool knows_elements = true, knows_shapes = true;
+  bool knows_elements = true, knows_shapes = true, knows_choice = true;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     values.push_back(node.inputs[i] ? graph_.InputOf(node, i) : nullptr);
     inputs.push_back(values[i] ? &known_.at(values[i]) : nullptr);
@@ -256,18 +265,26 @@ void ExtentInference::Infer(const Node& node) {
     if (!values[i]->is_constant() &&
         !(knows_shapes && HasAllElements(*inputs[i]))) {
       knows_elements = false;
+      // Two indices may well choose equal elements.
+      knows_choice &= !node.Reads(i) || !node.InputIs(i, kNoGradient);
       knows_shapes &= !node.InputIs(i, kValue);
     }
   }
   const bool is_elementwise = graph_.OutputOf(node, 0)->is_elementwise;
-  const std::optional<Ints> ruled = ByRule(node, is_elementwise, inputs);
   std::vector<PartlyKnown> results;
-  if (!ruled || knows_shapes) {
-    results = ByProbes(node, values, inputs,
-                       knows_elements || is_elementwise || OnlyMoves(node));
+  // Only an example may take a rank that varies to be the likeliest.
+  if (example_ != kOpen || std::ranges::none_of(values, [](RankedValue x) {
+        return x && x->rank_varies;
+      })) {
+    const std::optional<Ints> ruled = ByRule(node, is_elementwise, inputs);
+    if (!ruled || knows_shapes) {
+      results = ByProbes(node, values, inputs,
+                         knows_elements || is_elementwise ||
+                             (knows_choice && OnlyMoves(node)));
+    }
+    if (ruled && results.empty()) results = {{*ruled}};
+    if (is_elementwise) ForgetWhatVaries(inputs, results[0].elements);
   }
-  if (ruled && results.empty()) results = {{*ruled}};
-  if (is_elementwise) ForgetWhatVaries(inputs, results[0].elements);
   results.resize(node.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
     const RankedValue y = graph_.OutputOf(node, i);

@@ -37,14 +37,6 @@ const file::ValueInfo::TensorType& TensorTypeOf(const file::ValueInfo& port) {
   return port.type().tensor_type();
 }
 
-Ints ExtentsOf(const file::ValueInfo::TensorType& type) {
-  Ints extents;
-  for (const auto& dim : type.shape().dim())
-    extents.push_back(dim.has_dim_value() ? std::max(dim.dim_value(), kOpen)
-                                          : kOpen);
-  return extents;
-}
-
 class Importer {
  public:
   Importer(file::Model& model, TensorReader& tensors)
@@ -111,10 +103,10 @@ class Importer {
     DOPPIO_ENFORCE(!name.empty(), "it has no name");
     DOPPIO_ENFORCE(values_.emplace(name, value).second,
                    "\"{}\" is defined twice", name);
+    if (!value || !value->name.empty()) return;
     // What a function or a known branch computes lands in the graph around it.
-    const bool is_free =
-        outer_place_.empty() || (calls_ == 0 && !names_.contains(name));
-    if (value && value->name.empty() && (is_free || value->is_weight))
+    if (outer_place_.empty() || value->is_weight ||
+        (calls_ == 0 && names_.insert(name).second))
       value->name = name;
   }
 
@@ -142,7 +134,8 @@ class Importer {
          {&graph.value_info(), &graph.output(), &graph.input()}) {
       for (const file::ValueInfo& info : *list) {
         if (info.type().tensor_type().has_shape())
-          context_.declared[info.name()] = ExtentsOf(info.type().tensor_type());
+          context_.declared[info.name()] =
+              DeclaredExtents(info.type().tensor_type());
       }
     }
   }
@@ -172,6 +165,7 @@ class Importer {
                                    : tensor.size() > ImportedGraph::kSmall);
       Define(name, is_weight ? context_.graph.Weight(std::move(tensor))
                              : context_.graph.Constant(std::move(tensor)));
+      values_[name]->is_input = is_default;
     });
     values_.emplace(name, nullptr);
   }
@@ -265,7 +259,8 @@ class Importer {
       ReadInitializer(proto, false);
       // All weights are the whole net's, and two subgraphs may share a name.
       const RankedValue value = values_[proto.name()];
-      for (int i = 2; value && !names_.insert(value->name).second; ++i)
+      for (int i = 2;
+           value && value->is_weight && !names_.insert(value->name).second; ++i)
         value->name = fmt::format("{}/{}", proto.name(), i);
     }
     TranslateNodes(graph);
@@ -288,7 +283,8 @@ class Importer {
         DOPPIO_ENFORCE(type.has_shape(), "its rank must be declared");
         const RankedValue value =
             context_.graph.Input({dtype, type.shape().dim_size()});
-        value->declared = ExtentsOf(type);
+        value->is_input = true;
+        value->declared = DeclaredExtents(type);
         Define(input.name(), value);
       });
       values_.emplace(input.name(), nullptr);
@@ -391,7 +387,7 @@ class Importer {
   ImportContext context_;
   // Null for what depends on a mistake that has been reported.
   std::unordered_map<std::string, RankedValue> values_;
-  // Of the outermost graph's values, and of all initializers.
+  // Those that values have, or that the outermost graph's will have.
   std::set<std::string> names_;
   // For messages: the node under way, and those whose subgraphs it is in.
   std::string place_, outer_place_;

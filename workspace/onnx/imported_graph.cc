@@ -8,6 +8,7 @@
 #include "doppio/workspace/graph/outliner.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/onnx/node_probe.h"
+#include "doppio/workspace/onnx/ranked_ops.h"
 #include "doppio/workspace/onnx/sequence.h"
 
 namespace doppio::onnx {
@@ -201,21 +202,31 @@ const Node* ImportedGraph::Producer(RankedValue x,
   return node && node->type() == type ? node : nullptr;
 }
 
-// Puts a check between each input that declares an extent and its readers.
-void ImportedGraph::CheckDeclarations() {
-  std::vector<Node> readers = std::exchange(graph_.nodes, {});
-  std::vector<Value> checked(graph_.num_values());
+const Tensor& ImportedGraph::ElementsOf(RankedValue x) {
+  if (x->is_weight) read_tensors_.insert(x->tensor.get());
+  return *x->tensor;
+}
+
+// Of all that translations took for granted of the model's inputs. They give
+// scalars, which keep nothing large alive.
+RankedValues ImportedGraph::EmitChecks() {
+  RankedValues checks;
+  const RankedType count = {DType::kInt64, 0};
   for (const RankedValue x : RankedValues(by_value_)) {
-    if (!x || std::ranges::all_of(x->declared, [](int64_t n) { return n < 0; }))
-      continue;
-    SetStem(x->name);
-    checked[x->value.id] =
-        Emit("EnsureShape", {x}, {{"shape", x->declared}}, {*x})[0]->value;
+    if (x && x->is_input && read_tensors_.contains(x->tensor.get())) {
+      SetStem(x->name);
+      checks.push_back(
+          Emit("EnsureValue", {x, Constant(*x->tensor)}, {}, {count})[0]);
+    }
+    if (x && (relied_on_.contains(x) || relied_on_.contains(nullptr)) &&
+        std::ranges::any_of(x->declared, [](int64_t n) { return n >= 0; })) {
+      SetStem(x->name);
+      checks.push_back(
+          Emit("Size", Emit("EnsureShape", {x}, {{"shape", x->declared}}, {*x}),
+               {}, {count})[0]);
+    }
   }
-  for (Node& node : readers) {
-    for (Value& x : node.inputs) x = x && checked[x.id] ? checked[x.id] : x;
-    graph_.nodes.push_back(std::move(node));
-  }
+  return checks;
 }
 
 // Gives each constant that is used a node, just before its first reader.
@@ -259,14 +270,23 @@ NetAndWeights ImportedGraph::Finish(
     const std::vector<std::pair<std::string, RankedValue>>& outputs,
     std::set<std::string> taken_names) {
   Values results;
+  const RankedValues checks = EmitChecks();
   for (auto [name, result] : outputs) {
-    if (result->name != name) {
-      result = Add(*result, graph_.Op("Copy", {result->value}));
-      result->name = name;
+    const RankedValue given = result;
+    const bool is_fed =
+        given->name == name && (given->is_weight || given->is_input);
+    if (!is_fed) result = InItsOwnType(result);
+    if (!is_fed && !checks.empty()) {
+      Values inputs = {result->value};
+      for (const RankedValue check : checks) inputs.push_back(check->value);
+      result = Add(*result, graph_.Op("Provided", inputs));
     }
+    if (result == given && given->name != name)
+      result = Add(*result, graph_.Op("Copy", {result->value}));
+    if (given->name == name) given->name.clear();
+    result->name = name;
     results.push_back(result->value);
   }
-  if (relies_on_declarations_) CheckDeclarations();
   RemoveDeadNodes(graph_, results);
   FillConstants(results);
   NameValues(std::move(taken_names));

@@ -45,6 +45,7 @@ struct RankedValueData : RankedType {
   // A weight that has been widened shares the narrow one's.
   std::shared_ptr<Tensor> tensor;
   bool is_weight = false;
+  bool is_input = false;  // Of the model. A weight is then only its default.
   RankedValueData* unrounded = nullptr;  // Of a narrow float that is computed.
   int node = -1;                // The index of the node that writes it, if any.
   bool is_elementwise = false;  // Whether that broadcasts its inputs.
@@ -103,9 +104,14 @@ class ImportedGraph {
     return by_value_[node.outputs[i].id];
   }
 
-  // Has the net check the extents that its inputs declare. Otherwise it takes
-  // any, since nothing depends on them.
-  void RelyOnDeclarations() { relies_on_declarations_ = true; }
+  // Has the net check the extents that this input declares, or by default that
+  // all do. Otherwise it takes any, since nothing depends on them.
+  void RelyOnDeclaration(RankedValue input = nullptr) {
+    relied_on_.insert(input);
+  }
+  // Of a value that has a tensor. If it is only an input's default, the net
+  // checks that nothing else is fed.
+  const Tensor& ElementsOf(RankedValue x);
 
   // The temporaries from now on are named "stem/1", "stem/2" and so on.
   void SetStem(std::string stem) {
@@ -123,7 +129,7 @@ class ImportedGraph {
   RankedValue AddConstant(Tensor tensor, Value value);
   RankedValues FoldLastNode();
   void CheckTypesOfLastNode();
-  void CheckDeclarations();
+  RankedValues EmitChecks();
   void FillConstants(const Values& results);
   void NameValues(std::set<std::string> taken_names);
 
@@ -133,7 +139,8 @@ class ImportedGraph {
   RankedValues by_value_;
   // The operators, with their arguments and types, that have been tried.
   std::set<std::vector<size_t>> checked_;
-  bool relies_on_declarations_ = false;
+  std::set<RankedValue> relied_on_;
+  std::set<const Tensor*> read_tensors_;
   // Each with the index in `values_` from which it holds.
   std::vector<std::pair<size_t, std::string>> stems_;
 };

@@ -15,12 +15,12 @@ constexpr std::string_view kMoving[] = {
     "Identity", "Reshape", "Slice",        "SpaceToDepth", "Split",
     "Squeeze",  "Tile",    "Transpose",    "Unsqueeze"};
 
-// The outputs from `first` on are int64, whatever the inputs are.
+// The outputs from `first` on have their own type, whatever the inputs are.
 constexpr struct {
   std::string_view type;
   size_t first;
-} kGivingIndices[] = {
-    {"ArgMax", 0}, {"ArgMin", 0}, {"NonZero", 0}, {"TopK", 1}, {"Unique", 1}};
+} kOfTheirOwnType[] = {{"ArgMax", 0},  {"ArgMin", 0}, {"LayerNormalization", 1},
+                       {"NonZero", 0}, {"TopK", 1},   {"Unique", 1}};
 
 // A uint64 is computed as the int64 with the same bits. That is right for
 // these,
@@ -145,7 +145,7 @@ RankedValues TranslateWidened(std::string_view type,
       is_unsigned ? TranslateUnsigned(type, translate, node) : translate(node);
 
   size_t count = results.size();
-  for (const auto& row : kGivingIndices) {
+  for (const auto& row : kOfTheirOwnType) {
     if (row.type == type) count = std::min(count, row.first);
   }
   for (RankedValue& y : std::span(results).first(count)) {
@@ -153,6 +153,10 @@ RankedValues TranslateWidened(std::string_view type,
     const auto like = std::ranges::find(
         given, y->dtype, [](RankedValue x) { return ComputedType(x->dtype); });
     if (like == given.end()) continue;
+    // The extreme of no elements is that of the type, so it must saturate.
+    if ((type == "ReduceMax" || type == "ReduceMin") &&
+        y->dtype == DType::kInt32 && IsNarrow((*like)->dtype))
+      y = Cast(y, DType::kFloat32);
     y = Narrow(flips ? FlipTopBit(y) : y, (*like)->dtype);
   }
   return results;

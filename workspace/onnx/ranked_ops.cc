@@ -38,11 +38,11 @@ Ints Count(int64_t begin, int64_t end) {
 }
 
 Ints IntsOf(RankedValue x) {
-  return x->tensor->Cast(DType::kInt64).ToVector<int64_t>();
+  return x->graph->ElementsOf(x).Cast(DType::kInt64).ToVector<int64_t>();
 }
 
 std::vector<double> FloatsOf(RankedValue x) {
-  return x->tensor->Cast(DType::kFloat64).ToVector<double>();
+  return x->graph->ElementsOf(x).Cast(DType::kFloat64).ToVector<double>();
 }
 
 RankedValue Vector(RankedValue near, const Ints& values) {
@@ -88,6 +88,12 @@ RankedValue Cast(RankedValue x, DType dtype) {
   return x->rank_varies ? WithVaryingRank(y) : y;
 }
 
+RankedValue InItsOwnType(RankedValue x) {
+  if (!IsNarrow(x->dtype) || x->unrounded) return x;
+  const RankedValue y = Op("Cast", {x}, {{"to", x->dtype}}, *x);
+  return x->rank_varies ? WithVaryingRank(y) : y;
+}
+
 DType ComputedType(DType dtype) {
   return dtype == DType::kUInt64 ? DType::kInt64 : Widened(dtype);
 }
@@ -126,7 +132,8 @@ RankedValue OfFixedRank(RankedValue x) {
 
 RankedValue Extents(RankedValue x, const Ints& axes) {
   if (axes.empty()) return Vector(x, {});
-  if (x->rank == 1 && x->size >= 0) return Vector(x, {x->size});
+  if (x->rank == 1 && x->size >= 0 && !x->is_weight)
+    return Vector(x, {x->size});
   return Op("Shape", {x}, {{"axes", axes}},
             {DType::kInt64, 1, std::ssize(axes)});
 }
@@ -156,11 +163,12 @@ RankedValue Along(RankedValue vector, int64_t axis, int rank) {
   return ExpandDims(vector, Count(1, rank - axis));
 }
 
-RankedValue Reshape(RankedValue x, RankedValue shape, int rank) {
+RankedValue Reshape(RankedValue x, RankedValue shape, int rank,
+                    const Arguments& args) {
   const RankedType result = {x->dtype, rank, x->size};
   if (shape->is_constant() && rank > 0)
-    return Op("Reshape", {x}, {{"shape", IntsOf(shape)}}, result);
-  return Op("Reshape", {x, shape}, {}, result);
+    return Op("Reshape", {x}, args.With({"shape", IntsOf(shape)}), result);
+  return Op("Reshape", {x, shape}, args, result);
 }
 
 RankedValue Reshape(RankedValue x, const RankedValues& extents) {

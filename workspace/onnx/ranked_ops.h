@@ -38,6 +38,8 @@ RankedValue Holds(std::string_view formula,
 RankedValue Where(RankedValue condition, RankedValue x, RankedValue y);
 
 RankedValue Cast(RankedValue x, DType dtype);
+// A narrow input may be fed widened, and then so is what only moves it.
+RankedValue InItsOwnType(RankedValue x);
 // As Widened, but a uint64 becomes the int64 with the same bits.
 DType ComputedType(DType dtype);
 RankedValue Widen(RankedValue x);  // To that type.
@@ -60,7 +62,8 @@ RankedValue Indices(RankedValue count);  // 0, 1, ..., count - 1.
 // A vector, shaped to broadcast along one of `rank` axes.
 RankedValue Along(RankedValue vector, int64_t axis, int rank);
 
-RankedValue Reshape(RankedValue x, RankedValue shape, int rank);
+RankedValue Reshape(RankedValue x, RankedValue shape, int rank,
+                    const Arguments& args = {});
 RankedValue Reshape(RankedValue x,
                     const RankedValues& extents);  // Vectors of known size.
 RankedValue Flat(RankedValue x);                   // As a vector.

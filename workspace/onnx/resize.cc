@@ -11,7 +11,7 @@ RankedValue ResizeSetting(SourceNode& n, size_t input) {
   if (!list || list->size == 0) return nullptr;
   EnforceRank(list, 1, 1);
   if (n.KnownExtents(input)[0] == 0) return nullptr;
-  return list->tensor ? n.graph().Constant(*list->tensor) : list;
+  return list->tensor ? n.graph().Constant(n.graph().ElementsOf(list)) : list;
 }
 
 RankedValue ResizeScales(SourceNode& n) {

@@ -67,17 +67,11 @@ RankedValue ShapeOf(SourceNode& n) {
 RankedValue ReshapeTo(SourceNode& n) {
   const RankedValue x = n.Input(0), shape = OfFixedRank(n.Input(1));
   const int rank = n.Length(1);
-  const bool copies_zeros = !n.Int("allowzero", 0) && shape->is_constant();
-  if (!copies_zeros || std::ranges::count(IntsOf(shape), 0) == 0)
-    return Reshape(x, shape, rank);
-  // Doppio's Reshape would not copy these extents from an empty tensor.
-  RankedValues extents;
-  for (const int64_t extent : IntsOf(shape)) {
-    extents.push_back(extent == 0
-                          ? Extent(x, Axis(std::ssize(extents), x->rank))
-                          : Vector(x, {extent}));
-  }
-  return Reshape(x, extents);
+  const bool may_copy =
+      !n.Int("allowzero", 0) &&
+      (!shape->is_constant() || std::ranges::count(IntsOf(shape), 0) > 0);
+  return Reshape(x, shape, rank,
+                 may_copy ? Arguments{{"always_copies", 1}} : Arguments());
 }
 
 RankedValue Flatten(SourceNode& n) {
@@ -98,7 +92,10 @@ RankedValue SqueezeAll(SourceNode& n) {
     if (extents[axis] == 1) axes.push_back(axis);
   }
   if (std::ranges::count(extents, kOpen) == 0) return Squeeze(x, axes);
-  const int most = x->rank - static_cast<int>(axes.size());
+  const int most =
+      x->rank - static_cast<int>(std::max(
+                    std::ssize(axes),
+                    std::ranges::count(n.examples()[1]->Of(x).extents, 1)));
   const RankedValue y =
       Op("Squeeze", {x}, {{"all", 1}},
          {x->dtype, std::min(n.OutputRank(0).value_or(most), most)});
@@ -127,7 +124,7 @@ RankedValue BitCast(SourceNode& n) {
   DOPPIO_ENFORCE(SizeOf(to) == SizeOf(x->dtype), "{} and {} differ in width",
                  x->dtype, to);
   if (to == DType::kBool) return Cast(x, to);
-  return Op("BitCast", {x}, {{"to", to}}, {to, x->rank, x->size});
+  return Op("BitCast", {InItsOwnType(x)}, {{"to", to}}, {to, x->rank, x->size});
 }
 
 RankedValue Permute(SourceNode& n) {
@@ -213,7 +210,8 @@ void AddShapes(Translations& table) {
   table.AddExact("Shape", ShapeOf);
   table.AddExact("Size", [](SourceNode& n) {
     const RankedValue x = n.Input(0);
-    if (x->size >= 0) return n.graph().Constant(Tensor::Scalar(x->size));
+    if (x->size >= 0 && !x->is_weight)
+      return n.graph().Constant(Tensor::Scalar(x->size));
     return Op("Size", {x}, {}, {DType::kInt64, 0});
   });
   table.Add("SpaceToDepth", SpaceToDepth);

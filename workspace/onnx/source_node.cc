@@ -22,14 +22,14 @@ enum AttributeType {
 };
 
 template <class Ports>
-std::optional<int> RankOfPort(const Ports& ports, int i) {
+std::optional<Ints> ExtentsOfPort(const Ports& ports, int i) {
   if (i >= ports.size()) return std::nullopt;
   const auto& type = ports[i].type();
   const auto& tensor = type.has_sequence_type()
                            ? type.sequence_type().elem_type().tensor_type()
                            : type.tensor_type();
   if (!tensor.has_shape()) return std::nullopt;
-  return tensor.shape().dim_size();
+  return DeclaredExtents(tensor);
 }
 
 }  // namespace
@@ -85,9 +85,10 @@ Ints SourceNode::KnownExtents(size_t input, std::optional<int> axis) {
   if (wants_more()) learn(context_.for_any_inputs.Of(x).extents);
   const auto declared =
       context_.declared.find(proto_.input(static_cast<int>(input)));
-  if (declared != context_.declared.end()) learn(declared->second);
+  if (declared != context_.declared.end() && learn(declared->second))
+    graph().RelyOnDeclaration(x);
   if (wants_more() && learn(context_.for_declared_inputs.Of(x).extents))
-    graph().RelyOnDeclarations();
+    graph().RelyOnDeclaration();
   return extents;
 }
 
@@ -96,8 +97,7 @@ std::optional<double> SourceNode::KnownElement(size_t input) {
        {&context_.for_any_inputs, &context_.for_declared_inputs}) {
     const std::vector<double>& elements = inference->Of(Input(input)).elements;
     if (elements.size() != 1 || std::isnan(elements[0])) continue;
-    if (inference == &context_.for_declared_inputs)
-      graph().RelyOnDeclarations();
+    if (inference == &context_.for_declared_inputs) graph().RelyOnDeclaration();
     return elements[0];
   }
   return std::nullopt;
@@ -197,14 +197,14 @@ RankedValues SourceNode::Subgraph(std::string_view name,
   return context_.translate(Find(name, kGraph, true)->g(), inputs, name);
 }
 
-std::optional<int> SourceNode::SubgraphInputRank(std::string_view name,
-                                                 int input) {
-  return RankOfPort(Find(name, kGraph, true)->g().input(), input);
+std::optional<Ints> SourceNode::SubgraphInput(std::string_view name,
+                                              int input) {
+  return ExtentsOfPort(Find(name, kGraph, true)->g().input(), input);
 }
 
-std::optional<int> SourceNode::SubgraphOutputRank(std::string_view name,
-                                                  int output) {
-  return RankOfPort(Find(name, kGraph, true)->g().output(), output);
+std::optional<Ints> SourceNode::SubgraphOutput(std::string_view name,
+                                               int output) {
+  return ExtentsOfPort(Find(name, kGraph, true)->g().output(), output);
 }
 
 RankedValue SourceNode::List(std::string_view name, size_t input) {

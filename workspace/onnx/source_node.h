@@ -91,9 +91,9 @@ class SourceNode {
   Tensor TensorOf(std::string_view name);
   // Translates a graph attribute where the node stands. It has an output.
   RankedValues Subgraph(std::string_view name, const RankedValues& inputs);
-  // As that graph declares them, for a tensor or for those of a sequence.
-  std::optional<int> SubgraphInputRank(std::string_view name, int input);
-  std::optional<int> SubgraphOutputRank(std::string_view name, int output);
+  // The extents that it declares, for a tensor or for those of a sequence.
+  std::optional<Ints> SubgraphInput(std::string_view name, int input);
+  std::optional<Ints> SubgraphOutput(std::string_view name, int output);
   // For those that cannot change the result.
   void Ignore(std::string_view name) { read_attributes_.emplace(name); }
   // A list that later opsets moved from an attribute to an input, or null.

@@ -61,6 +61,14 @@ Tensor FromLists(const file::Tensor& proto, DType type, const Shape& shape) {
 
 }  // namespace
 
+std::vector<int64_t> DeclaredExtents(const file::ValueInfo::TensorType& type) {
+  std::vector<int64_t> extents;
+  for (const auto& dim : type.shape().dim())
+    extents.push_back(
+        dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
+  return extents;
+}
+
 DType ElementType(int64_t number) {
   DOPPIO_ENFORCE(number >= 0 && number < std::ssize(kElementTypes), kLack,
                  "the element type {} is not supported", number);

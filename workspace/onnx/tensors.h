@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/core/tensor.h"
@@ -20,6 +21,9 @@ inline constexpr ErrorCode kLack = ErrorCode::kNotFound;
 
 // By ONNX's number. Throws for a type that Doppio lacks.
 DType ElementType(int64_t number);
+
+// With -1 for those that are open.
+std::vector<int64_t> DeclaredExtents(const file::ValueInfo::TensorType& type);
 
 class TensorReader {
  public:

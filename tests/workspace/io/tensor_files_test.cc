@@ -261,7 +261,7 @@ TEST_F(TensorFiles, CompressedFiles) {
   EXPECT_TRUE(ReadTensors(folder_.Put("x.npz", FromHex(kCompressed))) ==
               NamedTensors({{"a/b", Tensor::Of<uint8_t>({3}, {0, 1, 2})}}));
   EXPECT_TRUE(Read("x-idx2.gz", FromHex(kGzipped)) ==
-              Tensor::Of<int>({2, 1}, {-2, 256}));
+              Tensor::Of<int16_t>({2, 1}, {-2, 256}));
 }
 
 TEST_F(TensorFiles, EveryTruncationIsRefused) {

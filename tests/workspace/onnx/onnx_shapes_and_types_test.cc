@@ -116,8 +116,10 @@ TEST_F(OnnxShapesAndTypes, Float16WeightsStayNarrowAndTrainWidened) {
   EXPECT_EQ(Of(x), Tensor::Scalar(Float16(1.0F)));
   EXPECT_THAT(GradientBy("w", x), testing::ElementsAre(6, 2));
 
-  // The step is too small for float16.
   WriteTensor(folder_ / "x.npy", x.Cast(DType::kFloat16));
+  Doppio("check m.onnx --input x=x.npy");
+
+  // The step is too small for float16.
   const std::string train =
       "train m.onnx --loss y --data x=x.npy --optimizer sgd --lr 1e-5 "
       "--batch 1 --checkpoint c.npz --resume --output w.npz --epochs ";
@@ -219,6 +221,120 @@ TEST_F(OnnxShapesAndTypes, ADeclaredExtentThatChoseABranchIsChecked) {
   EXPECT_EQ(Of(Tensor::Of<float>({2}, {1, 2})),
             Tensor::Of<float>({2}, {-1, -2}));
   EXPECT_EQ(Of(Counting({3})), Counting({3}));
+}
+
+TEST_F(OnnxShapesAndTypes, WhatOnlyLooksFixedChoosesNoBranch) {
+  // y is whether the scalar "n" is 1.
+  const auto tests_for_one = [&] {
+    Initializer("unit", {}, 7).add_int64_data(1);
+    Node("Equal", {"n", "unit"}, "c");
+    Node("If", {"c"}, "y");
+    Subgraph("then_branch", {}, {"t"}, [&] { Floats("t", {}, {1}); });
+    Subgraph("else_branch", {}, {"e"}, [&] { Floats("e", {}, {0}); });
+  };
+  const Tensor yes = Tensor::Scalar(1.0F), no = Tensor::Scalar(0.0F);
+
+  Start(0);
+  TypeOfX().set_elem_type(7);
+  Ints flags(40, 0);
+  flags[3] = 1;
+  List("flags", flags);
+  Node("Gather", {"flags", "x"}, "n");
+  tests_for_one();
+  EXPECT_EQ(Of(Tensor::Scalar<int64_t>(3)), yes);
+  EXPECT_EQ(Of(Tensor::Scalar<int64_t>(4)), no);
+
+  Start(4);
+  Declare(1, 1);
+  Node("MaxPool", {"x"}, "pooled");
+  SetList("kernel_shape", {1, 1});
+  SetList("strides", {64, 64});
+  Node("Shape", {"pooled"}, "extents");
+  Initializer("last", {}, 7).add_int64_data(3);
+  Node("Gather", {"extents", "last"}, "n");
+  tests_for_one();
+  EXPECT_EQ(Of(Counting({1, 1, 2, 64})), yes);
+  EXPECT_EQ(Of(Counting({1, 1, 2, 65})), no);
+
+  Start(1);
+  List("start", {0});
+  List("end", {1});
+  Node("Slice", {"x", "start", "end"}, "first");
+  Node("Size", {"first"}, "n");
+  tests_for_one();
+  EXPECT_EQ(Of(Counting({5})), yes);
+  EXPECT_EQ(Of(Counting({0})), no);
+
+  // The check stays, though the branch that is taken does not read x.
+  Start(1);
+  Declare(0, 1);
+  Node("Size", {"x"}, "n");
+  tests_for_one();
+  EXPECT_THAT(ErrorOf([&] { Of(Counting({2})); }),
+              testing::HasSubstr("must be [1], got [2]"));
+}
+
+TEST_F(OnnxShapesAndTypes, ADecidedBranchLeavesAnothersWeightAlone) {
+  Start(1);
+  Initializer("yes", {}, 9).add_int32_data(1);
+  for (const bool is_first : {true, false}) {
+    Node("If", {"yes"}, is_first ? "h" : "y");
+    for (const char* branch : {"then_branch", "else_branch"}) {
+      Subgraph(branch, {}, {is_first ? "t" : "u"}, [&] {
+        if (is_first) return Node("Neg", {"x"}, "t");
+        Floats("t", {1}, {10});
+        Node("Add", {"h", "t"}, "u");
+      });
+    }
+  }
+  EXPECT_EQ(Of(Counting({2})), Tensor::Of<float>({2}, {10, 9}));
+}
+
+TEST_F(OnnxShapesAndTypes, ADefaultThatWasBuiltInCannotBeReplaced) {
+  Start(2);
+  List("axes", {0});
+  graph().add_input()->set_name("axes");
+  Node("ReduceSum", {"x", "axes"}, "y");
+  NetAndWeights model = ReadOnnx(Save());
+  EXPECT_EQ(Apply(model, Counting({2, 2})), Tensor::Of<float>({1, 2}, {2, 4}));
+  model.weights.at(0).second = Tensor::Of<int64_t>({1}, {1});
+  EXPECT_THAT(ErrorOf([&] { Apply(model, Counting({2, 2})); }),
+              testing::HasSubstr("another value"));
+}
+
+TEST_F(OnnxShapesAndTypes, EmptyResultsHaveTheStandardsShapesAndValues) {
+  Start(3);
+  VaryingList("shape", {0, 0, 3});
+  Node("Reshape", {"x", "shape"}, "y");
+  EXPECT_EQ(Of(Counting({2, 0, 3})).shape(), Shape({2, 0, 3}));
+  varying_.clear();
+
+  Start(1);
+  TypeOfX().set_elem_type(3);
+  Node("ReduceMin", {"x"}, "y");
+  EXPECT_EQ(Of(Tensor(DType::kInt8, {0})), Tensor::Of<int8_t>({1}, {127}));
+
+  Start(1);
+  Initializer("none", {}, 7).add_int64_data(0);
+  Initializer("unit", {}, 7).add_int64_data(1);
+  Node("Loop", {"none", ""}, "y");
+  Subgraph("body", {"i", "c"}, {"c", "row"},
+           [&] { Node("Range", {"none", "i", "unit"}, "row"); });
+  EXPECT_EQ(Of(Counting({2})).type(), (TensorType{DType::kInt64, {0, 0}}));
+}
+
+TEST_F(OnnxShapesAndTypes, NarrowOutputsHaveTheirDeclaredTypes) {
+  Start(1);
+  TypeOfX().set_elem_type(10);
+  Node("Transpose", {"x"}, "y");
+  EXPECT_EQ(Of(Counting({2})).dtype(), DType::kFloat16);
+
+  node_->set_op_type("LayerNormalization");
+  node_->add_input("x");
+  node_->set_output(0, "normal");
+  node_->add_output("y");
+  EXPECT_EQ(Of(Counting({2}).Cast(DType::kFloat16)),
+            Tensor::Of<float>({1}, {0.5}));
 }
 
 TEST_F(OnnxShapesAndTypes, AxesMayBeInputs) {

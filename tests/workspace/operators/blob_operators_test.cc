@@ -57,7 +57,10 @@ TEST_F(Files, EveryTypeComesBack) {
       loaded.Run(Op("Load", {}, file, {{"load_all", 1}}));
       ASSERT_EQ(loaded.Names(), saved_.Names());
       for (const std::string& name : saved_.Names()) {
-        EXPECT_TRUE(loaded.Get(name) == saved_.Get(name)) << name;
+        Tensor saved = saved_.Fetch(name);
+        if (name == "bfloat16" && std::string_view(file).ends_with(".npz"))
+          saved = saved.Cast(DType::kFloat32);
+        EXPECT_TRUE(loaded.Get(name) == saved) << name;
       }
     }
   }

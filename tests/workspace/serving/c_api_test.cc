@@ -173,7 +173,7 @@ TEST_F(CApi, MistakesAreMessages) {
   };
   EXPECT_THAT(predicting({nullptr}), HasSubstr("name is NULL"));
   EXPECT_THAT(predicting({"x", nullptr}), HasSubstr("is NULL"));
-  EXPECT_THAT(predicting({"x", x_, 8}), HasSubstr("8 is no dtype"));
+  EXPECT_THAT(predicting({"x", x_, 15}), HasSubstr("15 is no dtype"));
   EXPECT_THAT(predicting({"x", x_, 0, 13}), HasSubstr("got 13"));
   EXPECT_THAT(predicting({"x", x_, 0, 1, {-1}}), HasSubstr("-1"));
   EXPECT_THAT(predicting({"z", x_}), HasSubstr("no input \"z\""));
