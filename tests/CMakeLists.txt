@@ -76,7 +76,8 @@ add_test(NAME hosts_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hosts_test.sh ${PRO
                                  ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 add_test(NAME includes_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh)
 
-add_library(fuzz_targets STATIC fuzz/files.cc fuzz/mutate.cc fuzz/nets.cc)
+add_library(fuzz_targets STATIC fuzz/files.cc fuzz/mutate.cc fuzz/nets.cc fuzz/onnx_models.cc
+            fuzz/onnx_mutator.cc fuzz/onnx_target.cc fuzz/small.cc)
 target_compile_options(fuzz_targets PRIVATE -O0)
 target_link_libraries(fuzz_targets PUBLIC doppio_static PRIVATE ZLIB::ZLIB)
 target_link_libraries(fuzz_targets_test PRIVATE fuzz_targets)

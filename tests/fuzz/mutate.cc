@@ -14,21 +14,6 @@ namespace {
 using google::protobuf::UnknownField;
 using google::protobuf::UnknownFieldSet;
 
-int64_t EdgyInteger(Random random) {
-  if (random.Below(0, 3) > 0)
-    return static_cast<int64_t>(random.Below(1, 14)) - 4;
-  constexpr int kBits[] = {4, 5, 6, 8, 16, 20, 31, 32, 40, 58, 61, 62, 63, 63};
-  const uint64_t size = uint64_t{1} << kBits[random.Below(1, std::size(kBits))];
-  const uint64_t near = size - random.Below(2, 2);
-  return static_cast<int64_t>(random.Below(3, 4) == 0 ? -near : near);
-}
-
-float EdgyFloat(Random random) {
-  constexpr float kValues[] = {0,     1,     -1,    0.5F,   2,   1e-30F,
-                               1e10F, 1e19F, 3e38F, -3e38F, NAN, INFINITY};
-  return kValues[random.Below(0, std::size(kValues))];
-}
-
 std::string Mutate(const std::string& message, Random random) {
   UnknownFieldSet fields;
   if (!fields.ParseFromString(message) || fields.empty()) {
@@ -70,6 +55,21 @@ std::string Mutate(const std::string& message, Random random) {
 }
 
 }  // namespace
+
+int64_t EdgyInteger(Random random) {
+  if (random.Below(0, 3) > 0)
+    return static_cast<int64_t>(random.Below(1, 14)) - 4;
+  constexpr int kBits[] = {4, 5, 6, 8, 16, 20, 31, 32, 40, 58, 61, 62, 63, 63};
+  const uint64_t size = uint64_t{1} << kBits[random.Below(1, std::size(kBits))];
+  const uint64_t near = size - random.Below(2, 2);
+  return static_cast<int64_t>(random.Below(3, 4) == 0 ? -near : near);
+}
+
+float EdgyFloat(Random random) {
+  constexpr float kValues[] = {0,     1,     -1,    0.5F,   2,   1e-30F,
+                               1e10F, 1e19F, 3e38F, -3e38F, NAN, INFINITY};
+  return kValues[random.Below(0, std::size(kValues))];
+}
 
 std::string MutateMessage(const std::string& message, uint64_t seed) {
   return Mutate(message, Random(seed));

@@ -1,84 +1,20 @@
-// The targets that run nets.
+// The target that runs nets.
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
-#include <tuple>
 
 #include "doppio/core/error.h"
-#include "doppio/core/internal/preparation.h"
 #include "doppio/core/registry.h"
-#include "doppio/core/shapes.h"
-#include "doppio/core/sys/file.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/quiet.h"
+#include "doppio/tests/fuzz/small.h"
 #include "doppio/tests/fuzz/targets.h"
 #include "doppio/workspace/backward.h"
 #include "doppio/workspace/check/draw.h"
 #include "doppio/workspace/net.h"
-#include "doppio/workspace/onnx/import.h"
-#include "doppio/workspace/onnx/onnx.pb.h"
-#include "doppio/workspace/operators/files.h"
 
 namespace doppio::fuzz {
 namespace {
-
-// A net may rightly ask for hours or gigabytes, which would hide the findings.
-constexpr int64_t kMostElements = 1 << 13;
-constexpr double kMostMultiplyAdds = 1 << 18;
-
-void EnforceSmall(const Shape& shape) {
-  DOPPIO_ENFORCE(shape.size() <= kMostElements, "too large to fuzz");
-}
-
-// Prepares a copy of the operator, to see what it would cost.
-void EnforceCheap(const OperatorKind& kind, const void* op, const Shapes& s) {
-  internal::Preparation call = internal::Preparation::Of(s);
-  call.kind = &kind;
-  call.will_run = false;
-  // Even empty rows are steps.
-  for (int i = 0; kind.schema.has_regions && i < s.num_inputs(); ++i) {
-    if (s.input(i).rank() > 0) EnforceSmall(s.input(i).First(1));
-  }
-  call.Run(kind.clone(op).get());
-  for (const auto& output : call.outputs) EnforceSmall(output.type.shape);
-  DOPPIO_ENFORCE(call.multiply_adds <= kMostMultiplyAdds, "too slow to fuzz");
-}
-
-const Registry& SmallOperators() {
-  static const Registry& all =
-      *new Registry(WithoutFileOperators(DefaultRegistry()));
-  static const Registry& registry = *[] {
-    auto* small = new Registry(all);
-    for (const std::string& name : all.Names()) {
-      const OperatorKind& whole = all.Get(name);
-      OperatorKind kind = whole;
-      kind.schema.is_internal = name == "While" || name == "Print";
-      if (kind.prepare) {
-        kind.prepare = [&whole](void* op, Shapes& s) {
-          EnforceCheap(whole, op, s);
-          whole.prepare(op, s);
-        };
-      }
-      small->Replace(std::move(kind));
-    }
-    return small;
-  }();
-  return registry;
-}
-
-// Repeats the values, so that a change of the shape leaves an input valid.
-template <class Values>
-Tensor Filled(DType dtype, const std::vector<int64_t>& dims,
-              const Values& values) {
-  const Shape shape(dims);
-  EnforceSmall(shape);
-  Tensor tensor = Tensor::Zeros(kDTypeOf<typename Values::value_type>, shape);
-  auto* data = tensor.data<typename Values::value_type>();
-  for (int i = 0; !values.empty() && i < tensor.size(); ++i)
-    data[i] = values[i % values.size()];
-  return tensor.Cast(dtype);
-}
 
 // The net's arguments are its inputs: ints is the shape, and t has the type and
 // values. With an i, one is a parameter. num_workers chooses how it runs.
@@ -192,44 +128,8 @@ std::string MutateNet(const std::string& input, uint64_t seed) {
   return net.SerializeAsString();
 }
 
-void RunOnnx(std::string_view input) {
-  auto [net, weights] = ParseOnnx(input);
-  Workspace workspace(SmallOperators());
-  onnx::file::Model model;
-  std::ignore = model.ParseFromString(std::string(input));
-  for (const auto& info : model.graph().input()) {
-    const auto& type = info.type().tensor_type();
-    std::vector<int64_t> dims;
-    for (const auto& dim : type.shape().dim()) dims.push_back(dim.dim_value());
-    const int element = type.elem_type();
-    const DType dtype = element == 7    ? DType::kInt64
-                        : element == 6  ? DType::kInt32
-                        : element == 9  ? DType::kBool
-                        : element == 11 ? DType::kFloat64
-                                        : DType::kFloat32;
-    workspace.Feed(info.name(),
-                   Filled(dtype, dims, std::vector<int64_t>{1, 2, 0, -1}));
-  }
-  for (auto& [name, tensor] : weights)
-    workspace.FeedParameter(name, std::move(tensor));
-  workspace.Run(net, {.device = &CpuDevice(), .threads = 1});
-}
-
-// ONNX's own cases, from Debian's libonnx-testdata.
-Inputs OnnxModels() {
-  namespace fs = std::filesystem;
-  Inputs seeds;
-  for (const auto& entry :
-       fs::recursive_directory_iterator("/usr/share/libonnx-testdata")) {
-    if (entry.path().extension() == ".onnx" && entry.file_size() < 2000)
-      seeds.push_back(ReadFile(entry.path(), 2000));
-  }
-  return seeds;
-}
-
 }  // namespace
 
-const Target kOnnx = {"onnx", RunOnnx, OnnxModels, MutateMessage};
 const Target kNet = {"net", RunNet, Nets, MutateNet};
 
 }  // namespace doppio::fuzz

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "doppio/core/random.h"
+
 namespace doppio::fuzz {
 
 using Inputs = std::vector<std::string>;
@@ -31,6 +33,10 @@ extern const Target kOnnx;
 extern const Target kNet;
 
 inline const Target* const kTargets[] = {&kTensors, &kText, &kOnnx, &kNet};
+
+// Small numbers, and those at which sums and products overflow.
+int64_t EdgyInteger(Random random);
+float EdgyFloat(Random random);
 
 // Changes one field of any protobuf message.
 std::string MutateMessage(const std::string& message, uint64_t seed);
