@@ -1,5 +1,7 @@
 #include "doppio/workspace/onnx/import.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include <algorithm>
 #include <climits>
 #include <filesystem>
@@ -396,14 +398,22 @@ class Importer {
   Mistakes mistakes_;
 };
 
+bool ParseInto(file::Model& model, std::string_view bytes) {
+  if (bytes.size() > INT_MAX) return false;
+  google::protobuf::io::CodedInputStream stream(
+      reinterpret_cast<const uint8_t*>(bytes.data()),
+      static_cast<int>(bytes.size()));
+  // A subgraph is three messages deep, and the last one holds a few more.
+  stream.SetRecursionLimit(3 * Functions::kDeepest + 16);
+  return model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+}
+
 file::Model Parse(std::string_view bytes) {
   file::Model model;
-  DOPPIO_ENFORCE(
-      bytes.size() <= INT_MAX &&
-          model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
-          model.has_graph(),
-      "this is not an ONNX model, or it is cut short");
-  return model;
+  if (ParseInto(model, bytes) && model.has_graph()) return model;
+  // If Protobuf stopped at its limit, the part that it read is too deep too.
+  const Functions checked(model);
+  Fail("this is not an ONNX model, or it is cut short");
 }
 
 }  // namespace
