@@ -1,6 +1,7 @@
 #include "doppio/workspace/onnx/imported_graph.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/builtins.h"
@@ -30,6 +31,24 @@ void AppendFill(Graph& graph, const Tensor& tensor) {
                              : Argument("value", values.ints()[0]);
   graph.Op("ConstantFill", {}, {dtype, value});
 }
+
+// Drops the nodes that were appended in its time, if an exception ends that.
+// Translation goes on after a mistake, and their outputs have no types.
+class NodeRollback {
+ public:
+  explicit NodeRollback(Graph& graph)
+      : graph_(graph), size_(graph.nodes.size()) {}
+  ~NodeRollback() {
+    if (std::uncaught_exceptions() > exceptions_) graph_.nodes.resize(size_);
+  }
+  NodeRollback(const NodeRollback&) = delete;
+  NodeRollback& operator=(const NodeRollback&) = delete;
+
+ private:
+  Graph& graph_;
+  size_t size_;
+  int exceptions_ = std::uncaught_exceptions();
+};
 
 }  // namespace
 
@@ -136,6 +155,7 @@ RankedValues ImportedGraph::Emit(std::string_view type,
                                  const RankedValues& inputs,
                                  const Arguments& args,
                                  const std::vector<RankedType>& results) {
+  const NodeRollback rollback(graph_);
   Values operands;
   const Schema& schema = graph_.registry->Get(type).schema;
   for (const RankedValue x : inputs) {
@@ -160,6 +180,7 @@ RankedValues ImportedGraph::Emit(std::string_view type,
 
 RankedValues ImportedGraph::Emit(ControlFlow flow, const RankedValues& inputs,
                                  const std::vector<RankedType>& results) {
+  const NodeRollback rollback(graph_);
   Values operands;
   for (const RankedValue x : inputs) operands.push_back(x->value);
   const Values written = AppendControlNode(graph_, std::move(flow), operands);

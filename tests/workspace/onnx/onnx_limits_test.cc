@@ -135,5 +135,16 @@ TEST_F(OnnxLimits, RefusesFunctionsThatExpandToTooManyBytes) {
   ExpectRefusal("or 1073741824 bytes");
 }
 
+TEST_F(OnnxLimits, ALoopOutlivesARefusedNodeThatNothingReads) {
+  List("axes", {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12});
+  Node("Scan", {"x"}, "y");
+  Set("num_scan_inputs", 1);
+  subgraph_ = Attribute("body", 5).mutable_g();
+  graph().add_input()->set_name("row");
+  graph().add_output()->set_name("row");
+  Node("Unsqueeze", {"row", "axes"}, "unread");
+  ExpectRefusal("node 0 Scan: body: node 0 Unsqueeze: a tensor must have");
+}
+
 }  // namespace
 }  // namespace doppio
