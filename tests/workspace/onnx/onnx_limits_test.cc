@@ -146,5 +146,12 @@ TEST_F(OnnxLimits, ALoopOutlivesARefusedNodeThatNothingReads) {
   ExpectRefusal("node 0 Scan: body: node 0 Unsqueeze: a tensor must have");
 }
 
+TEST_F(OnnxLimits, SliceCountsItsStartsBeforeItListsTheirAxes) {
+  List("sizes", {int64_t{1} << 40});
+  Node("Split", {"x", "sizes"}, "list");
+  Node("Slice", {"x", "list", "list"}, "y");
+  ExpectRefusal("there are 1099511627776 starts for 1 axes");
+}
+
 }  // namespace
 }  // namespace doppio
