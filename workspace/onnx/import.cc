@@ -20,6 +20,8 @@ namespace onnx {
 namespace {
 
 constexpr int64_t kNewestOpset = 26;
+// Of those that go into the place or the name of all that a node expands to.
+constexpr size_t kLongestRepeatedName = 256;
 
 // 0 if there is none for the standard domain.
 template <class OperatorSets>
@@ -177,7 +179,8 @@ class Importer {
    public:
     Scope(Importer& importer, const file::Graph& graph, std::string_view name)
         : importer_(importer), outer_place_(importer.outer_place_) {
-      importer.outer_place_ += fmt::format("{}: {}: ", importer.place_, name);
+      importer.outer_place_ += fmt::format("{}: {:.{}}: ", importer.place_,
+                                           name, kLongestRepeatedName);
       for (const auto& input : graph.input()) Hide(input.name());
       for (const auto& tensor : graph.initializer()) Hide(tensor.name());
       for (const file::Node& node : graph.node()) {
@@ -301,9 +304,11 @@ class Importer {
 
   void Translate(const file::Node& node, int index) {
     const std::string label =
-        node.name().empty() ? "" : " \"" + node.name() + "\"";
-    const std::string place = place_ =
-        fmt::format("node {} {}{}", index, node.op_type(), label);
+        node.name().empty()
+            ? ""
+            : fmt::format(" \"{:.{}}\"", node.name(), kLongestRepeatedName);
+    const std::string place = place_ = fmt::format(
+        "node {} {:.{}}{}", index, node.op_type(), kLongestRepeatedName, label);
     std::set<const file::Graph*> visited;
     auto* const outer_visited = std::exchange(visited_, &visited);
     bool is_translated = false;
@@ -312,7 +317,8 @@ class Importer {
       RankedValues inputs;
       for (const std::string& name : node.input())
         inputs.push_back(name.empty() ? nullptr : Lookup(name));
-      if (calls_ == 0) context_.graph.SetStem(node.output(0));
+      if (calls_ == 0 && node.output(0).size() <= kLongestRepeatedName)
+        context_.graph.SetStem(node.output(0));
       const file::Function* const function = functions_.Find(node);
       const RankedValues results = function
                                        ? Call(*function, node, inputs)

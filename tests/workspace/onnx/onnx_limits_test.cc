@@ -153,5 +153,17 @@ TEST_F(OnnxLimits, SliceCountsItsStartsBeforeItListsTheirAxes) {
   ExpectRefusal("there are 1099511627776 starts for 1 axes");
 }
 
+TEST_F(OnnxLimits, ALongNameIsNotRepeatedForEachNodeOfAFunction) {
+  const std::string name(100'000, 'n');
+  Call("Neg");
+  NestInCalls(7, true);
+  node_->set_output(0, name);
+  node_->set_name(name);
+  Call("Neg", name.c_str());
+  EXPECT_LT(ReadOnnx(Save()).net.ByteSizeLong(), 4 * name.size());
+  model_.mutable_functions(0)->mutable_node(0)->set_input(0, "undefined");
+  EXPECT_LT(Refusal().size(), name.size());
+}
+
 }  // namespace
 }  // namespace doppio
