@@ -98,6 +98,7 @@ class Importer {
     try {
       body();
     } catch (const Error& error) {
+      context_.graph.EnforceNotTooLarge();  // That ends the import.
       mistakes_.Add(outer_place_ + place,
                     error.code() == kLack ? Error(error.what()) : error);
     }
@@ -340,6 +341,7 @@ class Importer {
         TranslateSubgraph(graph, RankedValues(graph.input_size()),
                           attribute.name());
       } catch (const Error&) {
+        context_.graph.EnforceNotTooLarge();
         continue;  // Its outputs depend on the inputs that it did not get.
       }
     }

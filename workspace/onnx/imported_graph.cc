@@ -32,6 +32,11 @@ void AppendFill(Graph& graph, const Tensor& tensor) {
   graph.Op("ConstantFill", {}, {dtype, value});
 }
 
+// A net spells out its name each time.
+size_t EntriesOfOperand(RankedValue x) {
+  return 1 + (x ? x->name.size() / 32 : 0);
+}
+
 // Drops the nodes that were appended in its time, if an exception ends that.
 // Translation goes on after a mistake, and their outputs have no types.
 class NodeRollback {
@@ -55,7 +60,19 @@ class NodeRollback {
 ImportedGraph::ImportedGraph()
     : graph_(DefaultRegistry()), inference_(graph_, CpuDevice()) {}
 
+void ImportedGraph::EnforceNotTooLarge() const {
+  DOPPIO_ENFORCE(entries_ <= kMostEntries,
+                 "its translation grows past {} operands and elements",
+                 kMostEntries);
+}
+
+void ImportedGraph::CountEntries(size_t count) {
+  entries_ += static_cast<int64_t>(count);
+  EnforceNotTooLarge();
+}
+
 RankedValue ImportedGraph::Add(const RankedType& type, Value value) {
+  CountEntries(16);
   DOPPIO_ENFORCE(type.rank >= 0 && type.rank <= Shape::kMaxRank,
                  "a tensor must have 0 to {} axes, got {}", Shape::kMaxRank,
                  type.rank);
@@ -88,6 +105,8 @@ RankedValue ImportedGraph::Weight(Tensor tensor) {
 }
 
 RankedValue ImportedGraph::List(const RankedType& type, Sequence sequence) {
+  if (const auto* items = std::get_if<RankedValues>(&sequence.form))
+    CountEntries(items->size());
   const RankedValue list = Input({type.dtype, std::max(type.rank, 0)});
   list->rank = type.rank;
   list->sequence = std::make_shared<Sequence>(std::move(sequence));
@@ -140,6 +159,7 @@ RankedValues ImportedGraph::FoldLastNode() {
   for (const Value y : node.outputs) {
     const TensorType* const type = inference_[y].type;
     if (!type || type->shape.size() > kSmall) return {};
+    CountEntries(type->shape.size());
     std::optional<Tensor> elements = inference_.Elements(y);
     if (!elements) return {};
     tensors.push_back(std::move(*elements));
@@ -159,6 +179,7 @@ RankedValues ImportedGraph::Emit(std::string_view type,
   Values operands;
   const Schema& schema = graph_.registry->Get(type).schema;
   for (const RankedValue x : inputs) {
+    CountEntries(EntriesOfOperand(x));
     // A layer takes its weight as it is, or else the executor widens it.
     const size_t i = operands.size();
     const bool skips_cast = i > 0 && x && x->is_weight && x->node >= 0 &&
@@ -182,7 +203,10 @@ RankedValues ImportedGraph::Emit(ControlFlow flow, const RankedValues& inputs,
                                  const std::vector<RankedType>& results) {
   const NodeRollback rollback(graph_);
   Values operands;
-  for (const RankedValue x : inputs) operands.push_back(x->value);
+  for (const RankedValue x : inputs) {
+    CountEntries(EntriesOfOperand(x));
+    operands.push_back(x->value);
+  }
   const Values written = AppendControlNode(graph_, std::move(flow), operands);
   RankedValues outputs;
   for (size_t i = 0; i < results.size(); ++i)
@@ -196,6 +220,9 @@ Region ImportedGraph::Outline(size_t first, RankedValues& inputs,
   Graph& inside = outliner.region.graph;
   const auto fill = [&](Value x) {
     if (!x || !by_value_[x.id]->is_constant() || outliner.Has(x)) return;
+    // The first copy is the file's own.
+    if (!filled_in_regions_.insert(x.id).second)
+      CountEntries(by_value_[x.id]->tensor->size());
     AppendFill(inside, *by_value_[x.id]->tensor);
     outliner.Define(x, inside.nodes.back().outputs[0]);
   };

@@ -68,7 +68,15 @@ class ImportedGraph {
   // initializers written into the net.
   static constexpr int64_t kSmall = 1024;
 
+  // A short file may expand to gigabytes, as when functions split sequences. So
+  // what is added is counted, in entries of about 32 bytes: one for an operand,
+  // a sequence's tensor or a computed element, and 16 for a value.
+  static constexpr int64_t kMostEntries = 1 << 25;
+
   ImportedGraph();
+
+  // Throws once there have been too many, as does all that adds to them.
+  void EnforceNotTooLarge() const;
 
   RankedValue Input(const RankedType& type);
   RankedValue Constant(Tensor tensor);
@@ -125,6 +133,7 @@ class ImportedGraph {
       std::set<std::string> taken_names);
 
  private:
+  void CountEntries(size_t count);
   RankedValue Add(const RankedType& type, Value value);
   RankedValue AddConstant(Tensor tensor, Value value);
   RankedValues FoldLastNode();
@@ -141,6 +150,8 @@ class ImportedGraph {
   std::set<std::vector<size_t>> checked_;
   std::set<RankedValue> relied_on_;
   std::set<const Tensor*> read_tensors_;
+  int64_t entries_ = 0;
+  std::set<int> filled_in_regions_;  // The ids of constants.
   // Each with the index in `values_` from which it holds.
   std::vector<std::pair<size_t, std::string>> stems_;
 };

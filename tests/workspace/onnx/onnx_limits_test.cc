@@ -165,5 +165,16 @@ TEST_F(OnnxLimits, ALongNameIsNotRepeatedForEachNodeOfAFunction) {
   EXPECT_LT(Refusal().size(), name.size());
 }
 
+TEST_F(OnnxLimits, RefusesATranslationThatOutgrowsItsFile) {
+  const std::string name(1 << 20, 'n');
+  Node("Concat", std::vector<std::string>(2000, "x"), "y");
+  Set("axis", 0);
+  NestInCalls(1);
+  graph().mutable_input(0)->set_name(name);
+  node_->set_input(0, name);
+  EXPECT_THAT(Refusal(), testing::EndsWith("m.onnx: its translation grows past "
+                                           "33554432 operands and elements"));
+}
+
 }  // namespace
 }  // namespace doppio
