@@ -50,6 +50,12 @@ void AddExamples(const FilterArguments& filters, bool takes_bias, Samples& s) {
   } else {
     add("same", rank, 1, 2, 3, 3,
         {{"stride", s.Size(1, 4)}, {"legacy_pad", 2}});
+    // The last axis has inputs left over, and so its padding is negative.
+    const Shape inner = Shape{3, 3}.First(rank - 1);
+    s.Add("same, with cropped rows",
+          {Normal(Shape{1, 2}.Concat(inner).Append(6)),
+           Normal(Shape{3, 2}.Concat(Shape{4, 4}.First(rank - 1)).Append(2))},
+          {{"stride", 6}, {"legacy_pad", 2}});
     add("far apart", rank, 1, 2, 3, 2, {{"stride", 1 << 30}, {"pad", 1 << 30}});
   }
   if (filters.window.rank == 0) {

@@ -46,8 +46,10 @@ template <class T>
 void CopyLine(const WindowAxis& axis, int64_t length, int64_t channels,
               const T* from, T* to) {
   if (!IsSparse(axis)) {
-    const int64_t begin = std::min(axis.pad, length),
-                  end = std::min(axis.pad + axis.in, length);
+    // Negative padding skips the first inputs.
+    const int64_t begin = std::clamp<int64_t>(axis.pad, 0, length),
+                  end = std::clamp(axis.pad + axis.in, begin, length);
+    from += std::max<int64_t>(-axis.pad, 0) * channels;
     std::fill_n(to, begin * channels, 0);
     std::copy_n(from, (end - begin) * channels, to + begin * channels);
     std::fill(to + end * channels, to + length * channels, 0);
