@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/workspace/onnx/heads.h"
+#include "doppio/workspace/onnx/tensors.h"
 
 namespace doppio::onnx {
 namespace {
@@ -17,7 +18,7 @@ RankedValue PerFeature(SourceNode& n, std::string_view name, RankedValue x) {
 }
 
 Ints IntegerLabels(SourceNode& n, std::string_view name) {
-  DOPPIO_ENFORCE(!n.Has("classlabels_strings"),
+  DOPPIO_ENFORCE(!n.Has("classlabels_strings"), kLack,
                  "labels that are strings are not supported");
   return n.IntList(name);
 }
