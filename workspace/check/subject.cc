@@ -1,4 +1,5 @@
 #include "doppio/workspace/check/subject.h"
+#include "doppio/proto/doppio.pb.h"
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/interrupt.h"
