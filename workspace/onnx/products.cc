@@ -23,14 +23,22 @@ RankedValue MatMul(RankedValue a, RankedValue b) {
             {a->dtype, std::max(a->rank, b->rank) - vectors});
 }
 
+// What a Squeeze has left of a batch of one counts as a row, as in ONNX
+// Runtime.
+RankedValue AsRows(RankedValue x) {
+  if (!x->rank_varies) return x;
+  return Op("Flatten", {x}, {{"axis", -1}}, {x->dtype, 2});
+}
+
 RankedValue Gemm(SourceNode& n) {
-  const RankedValue a = n.Input(0), b = n.Input(1);
+  const RankedValue a = AsRows(n.Input(0)), b = OfFixedRank(n.Input(1));
   EnforceRank(a, 2, 2);
   EnforceRank(b, 2, 2);
   n.Ignore("broadcast");
   const double alpha = n.Float("alpha", 1), beta = n.Float("beta", 1);
   const bool trans_a = n.Int("transA", 0), trans_b = n.Int("transB", 0);
-  const RankedValue c = n.Optional(2) && beta != 0 ? n.Input(2) : nullptr;
+  const RankedValue c =
+      n.Optional(2) && beta != 0 ? OfFixedRank(n.Input(2)) : nullptr;
   if (!IsFloat(a->dtype)) {
     const RankedValue y = MatMul(trans_a ? MoveAxis(a, 0, 1) : a,
                                  trans_b ? MoveAxis(b, 0, 1) : b);
@@ -84,7 +92,7 @@ void AddProducts(Translations& table) {
       return WithVaryingRank(Op("Dense", {a, b}));
     return MatMul(OfFixedRank(a), OfFixedRank(b));
   });
-  table.Allow(Translations::kAnyRank, {"MatMul"});
+  table.Allow(Translations::kAnyRank, {"Gemm", "MatMul"});
 }
 
 }  // namespace doppio::onnx

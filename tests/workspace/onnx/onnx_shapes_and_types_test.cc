@@ -200,6 +200,10 @@ TEST_F(OnnxShapesAndTypes, AClassifierAfterAPlainSqueezeTakesABatchOfOne) {
   Node("Softmax", {"logits"}, "y");
   EXPECT_EQ(Of(Counting({1, 2, 1})), Tensor::Of<float>({2}, {0.5, 0.5}));
   EXPECT_EQ(Of(Counting({3, 2, 1})).shape(), Shape({3, 2}));
+
+  graph().mutable_node(1)->set_op_type("Gemm");
+  EXPECT_EQ(Of(Counting({1, 2, 1})), Tensor::Of<float>({1, 2}, {0.5, 0.5}));
+  EXPECT_EQ(Of(Counting({3, 2, 1})).shape(), Shape({3, 2}));
 }
 
 TEST_F(OnnxShapesAndTypes, ADeclaredExtentThatChoseABranchIsChecked) {
