@@ -192,7 +192,8 @@ struct Einsum {
     for (int i = 0; i < b.num_inputs(); ++i)
       rest.push_back({b.input(i), equation.operands[i]});
     const Value shape = steps.ShapeOf(rest, result);
-    for (Labelled& x : rest) x.value = b.Op("EinsumOperand", {x.value, shape});
+    // So a mistake is reported once, and not again by each step.
+    for (Labelled& x : rest) x.value = b.Op("Provided", {x.value, shape});
     Labelled y = rest.front();
     rest.erase(rest.begin());
     while (!rest.empty()) {

@@ -60,33 +60,6 @@ struct EinsumShape {
   }
 };
 
-struct EinsumOperand {
-  void Describe(Schema& s) {
-    s.Doc(
-         "X, once EinsumShape has accepted it. So a mistake is reported once, "
-         "and not again by each step of Einsum. It costs nothing.")
-        .Input("X")
-        .Input("shape", "What EinsumShape gave. It is not read.", kShapeOnly)
-        .Output("Y")
-        .Reshapes();
-  }
-
-  void Prepare(Shapes& s) const { s.SetOutputView(0, 0, s.input(0)); }
-
-  void Gradient(GradientBuilder& g) const {
-    g.SetInputGrad(0, g.output_grad(0));
-  }
-
-  void Reference(In<double> x, AnyIn /*shape*/, Result<double> y) const {
-    y.Resize(x.shape());
-    for (int64_t i = 0; i < y.size(); ++i) y[i] = x[i];
-  }
-
-  void Examples(Samples& s) const {
-    s.Add("matrix", {Normal({s.Size(0, 5), 3}), GivenIntegers({3})});
-  }
-};
-
 struct EinsumTranspose {
   std::string text;
   Equation equation;
@@ -181,7 +154,6 @@ struct EinsumTranspose {
 
 void RegisterLabelledAxes(Registry& r) {
   r.AddRealAndComplex<EinsumShape>("EinsumShape");
-  r.AddReal<EinsumOperand>("EinsumOperand");
   r.AddRealAndComplex<EinsumTranspose>("EinsumTranspose");
 }
 

@@ -14,12 +14,6 @@ struct Guard {
   void Gradient(GradientBuilder& g) const {
     g.SetInputGrad(0, g.output_grad(0));
   }
-
-  template <class T>
-  static void Pass(In<T> x, Result<T> y) {
-    y.Resize(x.shape());
-    std::copy_n(x.data(), x.size(), y.data());
-  }
 };
 
 struct EnsureShape : Guard {
@@ -43,7 +37,7 @@ struct EnsureShape : Guard {
   }
   template <class T>
   void Reference(In<T> x, Result<T> y) const {
-    Pass(x, y);
+    SameElements(x, x.shape(), y);
   }
   void Examples(Samples& s) const {
     s.Add("open", {Normal({s.Size(0, 5), 3})}, {{"shape", {-1, 3}}});
@@ -90,7 +84,7 @@ struct Provided : Guard {
   void Prepare(Shapes& s) const { s.SetOutputView(0, 0, s.input(0)); }
   template <class T>
   void Reference(In<T> x, Each<AnyIn> /*checks*/, Result<T> y) const {
-    Pass(x, y);
+    SameElements(x, x.shape(), y);
   }
   void Examples(Samples& s) const {
     s.Add("two checks", {Normal({s.Size(0, 9)}), Normal({2}), Booleans({})});

@@ -32,6 +32,12 @@ inline int64_t Position(const Ints& at, const Shape& shape) {
   return i;
 }
 
+template <class T>
+void SameElements(In<T> x, const Shape& shape, Result<T> y) {
+  y.Resize(shape);
+  for (int64_t i = 0; i < y.size(); ++i) y[i] = x[i];
+}
+
 // The values of an optional input, or else those of its argument.
 inline Ints ValuesOr(Indices input, const Ints& argument) {
   if (!input.present()) return argument;

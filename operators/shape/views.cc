@@ -10,12 +10,6 @@
 namespace doppio::shape {
 namespace {
 
-template <class T>
-void SameElements(In<T> x, const Shape& shape, Result<T> y) {
-  y.Resize(shape);
-  for (int64_t i = 0; i < y.size(); ++i) y[i] = x[i];
-}
-
 struct View {
   void Gradient(GradientBuilder& g) const {
     g.SetInputGrad(0, g.Op("ResizeLike", {g.output_grad(0), g.input(0)}));

@@ -1,7 +1,7 @@
 #include "doppio/workspace/check/subject.h"
-#include "doppio/proto/doppio.pb.h"
 
 #include "doppio/core/error.h"
+#include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/net.h"
 

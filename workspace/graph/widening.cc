@@ -1,32 +1,38 @@
 #include "doppio/workspace/graph/widening.h"
 
-#include <algorithm>
-
 #include "doppio/core/error.h"
 
 namespace doppio {
 
-bool Widening::Stays(const Node& node, size_t input) const {
+bool Widening::MixesTypes(const Node& node) const {
+  const TensorType* before = nullptr;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!node.inputs[i] || !node.InputIs(i, kVariadic)) continue;
+    const TensorType* const type = inference_[node.inputs[i]].type;
+    if (!type) continue;
+    if (before && before->dtype != type->dtype) return true;
+    before = type;
+  }
+  return false;
+}
+
+bool Widening::Stays(const Node& node, size_t input, bool mixes_types) const {
   if (!node.InputIs(input, kNarrow)) return false;
-  const DType dtype = inference_[node.inputs[input]].type->dtype;
+  if (node.InputIs(input, kVariadic)) return !mixes_types;
   // A weight does not decide the result's type, and widened it lets the
   // operator stay on its accelerator.
-  if (!node.InputIs(input, kVariadic))
-    return input == 0 || !IsFloat(dtype) || inference_.DeviceOf(node).is_host();
-  return std::all_of(node.inputs.begin() + std::ssize(node.schema().inputs) - 1,
-                     node.inputs.end(), [&](Value other) {
-                       const TensorType* type = inference_[other].type;
-                       return !type || type->dtype == dtype;
-                     });
+  return input == 0 || !IsFloat(inference_[node.inputs[input]].type->dtype) ||
+         inference_.DeviceOf(node).is_host();
 }
 
 std::vector<Node> Widening::Apply(Node& node) {
+  if (node.works_on_blobs()) return {};
+  const bool mixes_types = MixesTypes(node);
   std::vector<size_t> widened_inputs;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const TensorType* const type =
         node.inputs[i] ? inference_[node.inputs[i]].type : nullptr;
-    if (type && IsNarrow(type->dtype) && !node.works_on_blobs() &&
-        !Stays(node, i))
+    if (type && IsNarrow(type->dtype) && !Stays(node, i, mixes_types))
       widened_inputs.push_back(i);
   }
   std::vector<Node> casts;

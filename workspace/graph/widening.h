@@ -21,7 +21,8 @@ class Widening {
   std::vector<Node> Apply(Node& node);
 
  private:
-  bool Stays(const Node& node, size_t input) const;
+  bool MixesTypes(const Node& node) const;  // Among its variadic inputs.
+  bool Stays(const Node& node, size_t input, bool mixes_types) const;
 
   Graph& graph_;
   const Inference& inference_;

@@ -114,17 +114,19 @@ Tensor FromFortranOrder(const Tensor& stored) {
   std::array<int64_t, Shape::kMaxRank> index = {}, stride = {};
   for (int a = 0; a < shape.rank(); ++a) stride[a] = shape.From(a + 1).size();
   Tensor result(stored.dtype(), shape);
-  const int64_t bytes = SizeOf(stored.dtype());
-  for (int64_t i = 0, offset = 0; i < shape.size(); ++i) {
-    std::memcpy(static_cast<char*>(result.raw()) + offset * bytes,
-                static_cast<const char*>(stored.raw()) + i * bytes, bytes);
-    for (int a = 0; a < shape.rank(); ++a) {
-      offset += stride[a];
-      if (++index[a] < shape[a]) break;
-      offset -= index[a] * stride[a];
-      index[a] = 0;
+  VisitDType(stored.dtype(), [&]<class T>(T) {
+    T* to = result.data<T>();
+    int64_t offset = 0;
+    for (const T& element : stored.values<T>()) {
+      to[offset] = element;
+      for (int a = 0; a < shape.rank(); ++a) {
+        offset += stride[a];
+        if (++index[a] < shape[a]) break;
+        offset -= index[a] * stride[a];
+        index[a] = 0;
+      }
     }
-  }
+  });
   return result;
 }
 

@@ -35,8 +35,12 @@ void Restore(ModelState& model, const NetDef& net, const NetDef& init,
     DOPPIO_ENFORCE(fill.output_size() == 1 && !fill.output(0).empty(),
                    "each operator of the init net must make one blob");
     const TensorType type = model.TypeOfFill(fill);
-    Tensor tensor = weights.Fetch(fill.output(0));
-    if (Widened(tensor.dtype()) == type.dtype) tensor = tensor.Cast(type.dtype);
+    const Tensor& stored = weights.Get(fill.output(0));
+    Tensor widened;
+    const Tensor& tensor =
+        stored.dtype() != type.dtype && Widened(stored.dtype()) == type.dtype
+            ? widened = stored.To(HostMemory()).Cast(type.dtype)
+            : stored;
     DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
                    fill.output(0), type.ToString(), tensor.type().ToString());
     model.AddWeights(fill, tensor);

@@ -86,7 +86,7 @@ RankedValue Normalizer(SourceNode& n) {
 
 RankedValue Binarizer(SourceNode& n) {
   const RankedValue x = n.Input(0);
-  const RankedValue real = IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64);
+  const RankedValue real = AsFloats(x);
   return Cast(Formula("x, threshold -> x > threshold",
                       {real, Scalar(real, n.Float("threshold", 0))}),
               x->dtype);
@@ -116,8 +116,7 @@ RankedValue ArrayFeatureExtractor(SourceNode& n) {
   RankedValue x = n.Input(0);
   EnforceRank(x, 1);
   if (x->rank == 1) x = ExpandDims(x, {0});
-  const RankedValue places = n.Input(1);
-  return Op("Gather", {x, Op("FlattenToVec", {places}, {}, {places->dtype, 1})},
+  return Op("Gather", {x, Flat(n.Input(1))},
             {{"axis", x->rank - 1}, {"wrap_indices", 0}});
 }
 

@@ -24,7 +24,7 @@ void EnforceAlike(RankedValue a, RankedValue b, std::string_view what,
 
 RankedValue AsScalar(RankedValue x) {
   DOPPIO_ENFORCE(!x->sequence, "a count or a condition cannot be a sequence");
-  return Squeeze(OfFixedRank(x), Count(0, x->rank));
+  return SqueezeAll(OfFixedRank(x));
 }
 
 // With two tensors in place of each sequence.
@@ -166,11 +166,10 @@ void SettleResults(const RankedValues& carried, size_t skipped,
 // So a list that begins empty has tensors, and a total that begins as a scalar
 // has the rank of its terms.
 RankedValue AfterAnyStep(SourceNode& n, RankedValue state, int index) {
-  const auto rank =
-      std::ssize(n.SubgraphOutput("body", index + 1).value_or(Ints()));
-  if (!n.SubgraphOutput("body", index + 1) || rank <= state->rank ||
-      rank > Shape::kMaxRank)
-    return state;
+  const auto declared = n.SubgraphOutput("body", index + 1);
+  if (!declared) return state;
+  const auto rank = std::ssize(*declared);
+  if (rank <= state->rank || rank > Shape::kMaxRank) return state;
   if (state->sequence)
     return n.graph().List(*state,
                           {state->sequence->form, static_cast<int>(rank)});

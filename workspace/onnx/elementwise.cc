@@ -200,7 +200,7 @@ void AddActivations(Translations& table) {
         Formula(fmt::format(
                     "x -> l = {}; b = {}; x < -l ? x + b : x > l ? x - b : 0",
                     n.Float("lambd", 0.5), n.Float("bias", 0)),
-                {IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64)}),
+                {AsFloats(x)}),
         x->dtype);
   });
   table.Add("Swish", [](SourceNode& n) {

@@ -11,9 +11,9 @@ using TypeNames = std::span<const std::string_view>;
 
 // These only move elements, and their operators take any type.
 constexpr std::string_view kMoving[] = {
-    "Compress", "Concat",  "DepthToSpace", "Flatten",      "Gather",
-    "Identity", "Reshape", "Slice",        "SpaceToDepth", "Split",
-    "Squeeze",  "Tile",    "Transpose",    "Unsqueeze"};
+    "Compress", "Concat",    "DepthToSpace", "Flatten", "Gather",
+    "Reshape",  "Slice",     "SpaceToDepth", "Split",   "Squeeze",
+    "Tile",     "Transpose", "Unsqueeze"};
 
 // The outputs from `first` on have their own type, whatever the inputs are.
 constexpr struct {

@@ -16,11 +16,7 @@ RankedValue MatMul(RankedValue a, RankedValue b) {
   if (!IsFloat(a->dtype)) return IntegerProduct(a, b, MatMul);
   if (const RankedValue y = WeightedValues(a, b)) return y;
   if (b->tensor && b->rank == 2 && a->rank >= 2) return Op("Dense", {a, b});
-  if (a->rank == 1 && b->rank == 1)
-    return Squeeze(Op("BatchMatMul", {a, b}), {0});
-  const int vectors = (a->rank == 1) + (b->rank == 1);
-  return Op("BatchMatMul", {a, b}, {},
-            {a->dtype, std::max(a->rank, b->rank) - vectors});
+  return BatchMatMul(a, b);
 }
 
 // What a Squeeze has left of a batch of one counts as a row, as in ONNX

@@ -46,7 +46,7 @@ RankedValue PerTensor(SourceNode& n, size_t input) {
   if (!x) return nullptr;
   DOPPIO_ENFORCE(x->size == 1 || x->size < 0,
                  "input {} must have one element, but has {}", input, x->size);
-  return Squeeze(x, Count(0, x->rank));
+  return SqueezeAll(x);
 }
 
 // The same, or a vector that goes along an axis of a tensor of this rank. One
@@ -185,12 +185,7 @@ RankedValue Multiplied(RankedValue a, RankedValue a_zero, RankedValue b,
       (!b_zero || b_zero->rank <= 1))
     return Op("IntegerMatMul", {a, b, a_zero, b_zero}, {},
               {DType::kInt32, a->rank});
-  const int vectors = (a->rank == 1) + (b->rank == 1);
-  const RankedValue y =
-      Op("BatchMatMul", {Factor(a, a_zero), Factor(b, b_zero)}, {},
-         {DType::kFloat64,
-          std::max(std::max(a->rank, b->rank) - (vectors > 0), 1)});
-  return AsInt32(vectors == 2 ? Squeeze(y, {0}) : y);
+  return AsInt32(BatchMatMul(Factor(a, a_zero), Factor(b, b_zero)));
 }
 
 // Of a product's factors: for each row of the left one, which is the input 0,

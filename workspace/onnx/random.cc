@@ -71,11 +71,8 @@ RankedValues Dropout(SourceNode& n) {
                        {{"ratio", FloatsOf(ratio)[0]}, {"is_test", 0}},
                        {*x, {DType::kBool, x->rank}});
   } else {
-    const auto scalar = [](RankedValue one) {
-      return Squeeze(one, Count(0, one->rank));
-    };
-    const RankedValue chance = Where(Cast(scalar(training), DType::kBool),
-                                     scalar(ratio), Scalar(x, 0));
+    const RankedValue chance = Where(Cast(SqueezeAll(training), DType::kBool),
+                                     SqueezeAll(ratio), Scalar(x, 0));
     const RankedValue kept =
         Holds("u, chance -> u >= chance", {UniformLike(x), chance});
     y = {Where(kept, Formula("x, chance -> x / (1 - chance)", {x, chance}),

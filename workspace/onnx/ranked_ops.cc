@@ -118,6 +118,10 @@ RankedValue AtLeast32Bits(RankedValue x) {
   return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
 }
 
+RankedValue AsFloats(RankedValue x) {
+  return IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64);
+}
+
 RankedValue WithVaryingRank(RankedValue x) {
   x->rank_varies = true;
   x->size = -1;
@@ -192,6 +196,8 @@ RankedValue Squeeze(RankedValue x, const Ints& axes) {
             {x->dtype, x->rank - SizeAsRank(axes), x->size});
 }
 
+RankedValue SqueezeAll(RankedValue x) { return Squeeze(x, Count(0, x->rank)); }
+
 RankedValue Transpose(RankedValue x, const Ints& axes) {
   if (axes == Count(0, x->rank)) return x;
   return Op("Transpose", {x}, {{"axes", axes}});
@@ -239,6 +245,14 @@ RankedValue Slice(RankedValue x, int64_t axis, RankedValue begin,
             result);
 }
 
+RankedValue BatchMatMul(RankedValue a, RankedValue b, const Arguments& args) {
+  const int vectors = (a->rank == 1) + (b->rank == 1);
+  // Of two vectors, the operator gives a vector of one element.
+  const int rank = std::max(a->rank, b->rank) - (vectors == 1);
+  const RankedValue y = Op("BatchMatMul", {a, b}, args, {a->dtype, rank});
+  return vectors == 2 ? Squeeze(y, {0}) : y;
+}
+
 RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
                    bool keep) {
   if (axes.empty()) return x;
@@ -262,11 +276,12 @@ RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
   return each;
 }
 
+namespace {
+
+// 1 for the axes that are named, and 0 for the rest.
 RankedValue IsAmongAxes(RankedValue axes, int rank) {
   return ForEachAxis(axes, rank, Scalar(axes, 1), Scalar(axes, 0));
 }
-
-namespace {
 
 // For each of `rank` axes, how many before it are not named.
 RankedValue PlacesAmongOthers(RankedValue named, int rank) {
@@ -303,8 +318,7 @@ RankedValue ExpandDims(RankedValue x, RankedValue axes, int count) {
 
 RankedValue AroundAxis(RankedValue x, RankedValue axis) {
   const RankedValue all = Vector(x, Count(0, x->rank));
-  const RankedValue chosen =
-      Gather(all, Squeeze(axis, Count(0, axis->rank)), 0);
+  const RankedValue chosen = Gather(all, SqueezeAll(axis), 0);
   RankedValues before, after;
   for (int64_t k = 0; k < x->rank; ++k) {
     const RankedValues operands = {Extent(x, k), Vector(x, {k}), chosen};

@@ -48,6 +48,8 @@ RankedValue Widen(RankedValue x);  // To that type.
 RankedValue Narrow(RankedValue wide, DType dtype);
 // For arithmetic on uint8 and bool, which few operators take.
 RankedValue AtLeast32Bits(RankedValue x);
+// For roots, logarithms and thresholds, which ONNX takes of integers too.
+RankedValue AsFloats(RankedValue x);
 // Says that only the run knows the rank of x, which has just been emitted.
 RankedValue WithVaryingRank(RankedValue x);
 // x, checked in the run if it may lack the rank that it is taken to have.
@@ -69,6 +71,7 @@ RankedValue Reshape(RankedValue x,
 RankedValue Flat(RankedValue x);                   // As a vector.
 RankedValue ExpandDims(RankedValue x, const Ints& axes);
 RankedValue Squeeze(RankedValue x, const Ints& axes);
+RankedValue SqueezeAll(RankedValue x);  // Its one element, as a scalar.
 RankedValue Transpose(RankedValue x, const Ints& axes);
 RankedValue MoveAxis(RankedValue x, int64_t from, int64_t to);
 RankedValue Concat(const RankedValues& parts, int64_t axis);
@@ -76,6 +79,9 @@ RankedValue Gather(RankedValue x, RankedValue indices, int64_t axis);
 // [begin, end) of one axis, as Doppio's Slice counts them.
 RankedValue Slice(RankedValue x, int64_t axis, RankedValue begin,
                   RankedValue end);
+// As NumPy's matmul: a vector has no axis of its own in the result.
+RankedValue BatchMatMul(RankedValue a, RankedValue b,
+                        const Arguments& args = {});
 // With no axes, x itself.
 RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
                    bool keep);
@@ -85,8 +91,6 @@ RankedValue Reduce(std::string_view type, RankedValue x, const Ints& axes,
 // axis axes[i], and `otherwise` for the rest. Both may be scalars.
 RankedValue ForEachAxis(RankedValue axes, int rank, RankedValue values,
                         RankedValue otherwise);
-// 1 for the axes that are named, and 0 for the rest.
-RankedValue IsAmongAxes(RankedValue axes, int rank);
 RankedValue Squeeze(RankedValue x, RankedValue axes, int count);
 RankedValue ExpandDims(RankedValue x, RankedValue axes, int count);
 // x as [before, along, after] an axis that is a scalar, and may count from the

@@ -62,11 +62,6 @@ constexpr struct Reduction {
                    {"ReduceSum", "ReduceSum"},
                    {"ReduceSumSquare", "ReduceSum", "x -> x * x"}};
 
-// For roots and logarithms, which ONNX takes of integers too.
-RankedValue AsFloats(RankedValue x) {
-  return IsFloat(x->dtype) ? x : Cast(x, DType::kFloat64);
-}
-
 RankedValue ReduceBy(SourceNode& n, const Reduction& reduction) {
   RankedValue x = AtLeast32Bits(n.Input(0));
   if (reduction.before) x = Formula(reduction.before, {x});

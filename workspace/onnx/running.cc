@@ -5,18 +5,13 @@
 namespace doppio::onnx {
 namespace {
 
-// For operators that take neither uint8 nor bool.
-RankedValue BytesAsInt32(RankedValue x) {
-  return SizeOf(x->dtype) == 1 ? Cast(x, DType::kInt32) : x;
-}
-
 RankedValue RunningTotal(const char* type, SourceNode& n) {
   const RankedValue x = n.Input(0), axis = n.Input(1);
   EnforceRank(x, 1);
   DOPPIO_ENFORCE(axis->size < 0 || axis->size == 1,
                  "the axis must be one number, got {}", axis->size);
   const auto along = [&](RankedValue lines, int64_t k) {
-    return Cast(Op(type, {BytesAsInt32(lines)},
+    return Cast(Op(type, {AtLeast32Bits(lines)},
                    {{"axis", k},
                     {"exclusive", n.Int("exclusive", 0) != 0},
                     {"reverse", n.Int("reverse", 0) != 0}}),
@@ -27,7 +22,7 @@ RankedValue RunningTotal(const char* type, SourceNode& n) {
 }
 
 RankedValues DistinctValues(SourceNode& n) {
-  const RankedValue x = BytesAsInt32(n.Input(0));
+  const RankedValue x = AtLeast32Bits(n.Input(0));
   Arguments args = {{"sorted", n.Int("sorted", 1) != 0}};
   if (n.Has("axis")) args.Set({"axis", Axis(n.Int("axis"), x->rank)});
   const RankedType list = {DType::kInt64, 1};

@@ -33,8 +33,8 @@ RankedValue Pick(RankedValue x, const RankedValues& indices) {
 // The operator takes neither uint8 nor bool.
 RankedValue Put(RankedValue x, RankedValue indices, RankedValue updates,
                 int64_t axis, std::string_view reduction) {
-  const DType dtype = SizeOf(x->dtype) == 1 ? DType::kInt32 : x->dtype;
-  return Cast(Op("Scatter", {Cast(x, dtype), indices, Cast(updates, dtype)},
+  const RankedValue wide = AtLeast32Bits(x);
+  return Cast(Op("Scatter", {wide, indices, Cast(updates, wide->dtype)},
                  {{"axis", axis}, {"reduction", reduction}}),
               x->dtype);
 }

@@ -85,7 +85,7 @@ RankedValue Flatten(SourceNode& n) {
 // Takes out every axis of extent 1. An open one is likely to stay.
 RankedValue SqueezeAll(SourceNode& n) {
   const RankedValue x = n.Input(0);
-  if (x->size == 1 && !x->rank_varies) return Squeeze(x, Count(0, x->rank));
+  if (x->size == 1 && !x->rank_varies) return SqueezeAll(x);
   const Ints extents = n.KnownExtents(0);
   Ints axes;
   for (int axis = 0; axis < x->rank; ++axis) {

@@ -87,13 +87,9 @@ RankedValue FusedMatMul(SourceNode& n) {
     return moves ? MoveAxis(x, 0, x->rank - 2) : x;
   };
   const RankedValue a = side(0, "transBatchA"), b = side(1, "transBatchB");
-  const int vectors = (a->rank == 1) + (b->rank == 1);
-  RankedValue y =
-      Op("BatchMatMul", {a, b},
-         {{"trans_a", n.Int("transA", 0) != 0},
-          {"trans_b", n.Int("transB", 0) != 0}},
-         {a->dtype, vectors == 2 ? 1 : std::max(a->rank, b->rank) - vectors});
-  if (vectors == 2) y = Squeeze(y, {0});
+  const RankedValue y = BatchMatMul(a, b,
+                                    {{"trans_a", n.Int("transA", 0) != 0},
+                                     {"trans_b", n.Int("transB", 0) != 0}});
   const double alpha = n.Float("alpha", 1);
   return alpha == 1 ? y : Op("Scale", {y}, {{"scale", alpha}});
 }

@@ -37,29 +37,23 @@ RankedValues ApplyTranslation(const Translations::Entry& entry,
 }
 
 // An operator that refuses the likeliest rank of an input tells that it has
-// another, as Gemm does after a squeeze that may have done nothing.
+// another, as after a squeeze that may have done nothing.
 RankedValues ApplyAtFittingRank(const Translations::Entry& entry,
                                 const file::Node& node,
                                 const RankedValues& inputs,
                                 ImportContext& context) {
   const size_t first = context.graph.num_nodes();
-  const auto fits = [&] {
-    bool is_taken = true;
-    try {
-      ApplyTranslation(entry, node, inputs, context);
-    } catch (const Error&) {
-      is_taken = false;
-    }
-    context.graph.DropNodesFrom(first);
-    return is_taken;
-  };
   for (const RankedValue x : inputs) {
     if (!x || !x->rank_varies) continue;
     const int likeliest = x->rank;
     for (const int change : {0, 1, -1, 2, -2}) {
       x->rank = likeliest + change;
-      if (x->rank >= 0 && x->rank <= Shape::kMaxRank && fits())
+      if (x->rank < 0 || x->rank > Shape::kMaxRank) continue;
+      try {
         return ApplyTranslation(entry, node, inputs, context);
+      } catch (const Error&) {
+        context.graph.DropNodesFrom(first);
+      }
     }
     x->rank = likeliest;
   }

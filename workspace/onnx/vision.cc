@@ -202,12 +202,12 @@ RankedValue Col2Im(SourceNode& n) {
       Concat({Extent(columns, 0),
               Elementwise("Div", {Extent(columns, 1), Extent(taps, 0)})},
              0);
-  const DType real = IsFloat(columns->dtype) ? columns->dtype : DType::kFloat64;
+  const RankedValue real = AsFloats(columns);
   const RankedValue like =
       Op("Fill", {Concat({planes, Product(taps, padded)}, 0)},
-         {{"dtype", real}}, {real, 3});
-  const RankedValue values = Reshape(
-      Cast(columns, real), {planes, Extent(taps, 0), Extent(columns, 2)});
+         {{"dtype", real->dtype}}, {real->dtype, 3});
+  const RankedValue values =
+      Reshape(real, {planes, Extent(taps, 0), Extent(columns, 2)});
   const RankedValue image =
       Reshape(Op("SparseToDense", {taps, values, like}, {{"axis", 2}}, *like),
               {planes, Concat(padded, 0)});

@@ -264,9 +264,7 @@ RankedValue MaxUnpool(SourceNode& n) {
   const RankedValue shape = wanted ? wanted : Concat(extents, 0);
   const RankedValue zeros =
       Op("Fill", {shape}, {{"dtype", x->dtype}}, {x->dtype, x->rank});
-  const RankedValue flat =
-      Op("ScatterAssign",
-         {Op("FlattenToVec", {zeros}, {}, {x->dtype, 1}), places, x});
+  const RankedValue flat = Op("ScatterAssign", {Flat(zeros), places, x});
   return Op("ResizeLike", {flat, zeros}, {}, *zeros);
 }
 

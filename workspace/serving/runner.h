@@ -32,7 +32,7 @@ inline void EnforceUsable(const Tensor& tensor, std::string_view what,
                           std::string_view name) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.raw());
   const size_t alignment =
-      SizeOf(tensor.dtype()) / (IsComplex(tensor.dtype()) ? 2 : 1);
+      VisitDType(tensor.dtype(), [](auto x) { return alignof(decltype(x)); });
   DOPPIO_ENFORCE(address || tensor.size() == 0,
                  "the {} \"{}\" is {}, but its address is null", what, name,
                  tensor.type().ToString());

@@ -220,8 +220,9 @@ Compression Compress(const NetDef& net, const Workspace& workspace,
   }
 
   Workspace svd(workspace.registry());
-  const Tensor stored = workspace.Fetch(dense.input(1));
-  svd.Feed("W", WeightMatrix(dense, stored.Cast(Widened(stored.dtype()))));
+  Tensor stored = workspace.Fetch(dense.input(1));
+  if (IsNarrow(stored.dtype())) stored = stored.Cast(Widened(stored.dtype()));
+  svd.Feed("W", WeightMatrix(dense, std::move(stored)));
   const TensorType w = svd.Get("W").type();
   const Arguments limits = Limits(w.shape, options);
   InContext(

@@ -84,6 +84,21 @@ class OnnxImport : public ProgramTest {
     tensor.mutable_external_data(1)->set_value(offset);
   }
 
+  void CastTo(const char* from, const char* to, int type) {
+    Node("Cast", {from}, to);
+    Set("to", type);
+  }
+
+  void Contributed(const char* type, const std::vector<std::string>& inputs,
+                   const char* output = "y") {
+    Node(type, inputs, output);
+    node_->set_domain("com.microsoft");
+  }
+
+  static auto AreNear(const std::vector<float>& values) {
+    return testing::Pointwise(testing::FloatNear(1e-5F), values);
+  }
+
   // Gives the last node a graph, which `write` fills.
   template <class Write>
   void Subgraph(const char* name, const std::vector<std::string>& inputs,

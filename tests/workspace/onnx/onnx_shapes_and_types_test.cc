@@ -18,10 +18,6 @@ class OnnxShapesAndTypes : public OnnxImport {
   void Declare(int axis, int64_t extent) {
     TypeOfX().mutable_shape()->mutable_dim(axis)->set_dim_value(extent);
   }
-  void CastTo(const char* from, const char* to, int type) {
-    Node("Cast", {from}, to);
-    Set("to", type);
-  }
   // A list whose elements only the run knows.
   void VaryingList(const char* name, const Ints& values) {
     List(name, values);

@@ -16,10 +16,6 @@ class OnnxSignalsAndScatters : public OnnxImport {
   std::vector<float> Result(const Shape& shape, const std::vector<float>& x) {
     return Apply(shape, x).Cast(DType::kFloat32).ToVector<float>();
   }
-  static auto IsAbout(const std::vector<float>& values) {
-    return testing::Pointwise(testing::FloatNear(1e-5F), values);
-  }
-
   // A list that only the run knows.
   void LateList(const char* name, const Ints& values) {
     const std::string stem = name;
@@ -31,10 +27,6 @@ class OnnxSignalsAndScatters : public OnnxImport {
   void AnyList(bool late, const char* name, const Ints& values) {
     if (late) return LateList(name, values);
     List(name, values);
-  }
-  void CastTo(int type, const char* from, const char* to) {
-    Node("Cast", {from}, to);
-    Set("to", type);
   }
 };
 
@@ -89,15 +81,15 @@ TEST_F(OnnxSignalsAndScatters, EachSequenceIsReversedUpToItsLength) {
 TEST_F(OnnxSignalsAndScatters, DeterminantsMayBeZero) {
   Start(3);
   Node("Det", {"x"}, "y");
-  EXPECT_THAT(Result({2, 2, 2}, {1, 2, 3, 4, 1, 2, 2, 4}), IsAbout({-2, 0}));
+  EXPECT_THAT(Result({2, 2, 2}, {1, 2, 3, 4, 1, 2, 2, 4}), AreNear({-2, 0}));
 }
 
 TEST_F(OnnxSignalsAndScatters, RemaindersHaveTheSignThatIsAskedFor) {
   const auto mod = [&](int type, int fmod) {
     Start(1);
     Floats("divisors", {4}, {3, 3, -3, -3});
-    CastTo(type, "x", "a");
-    CastTo(type, "divisors", "b");
+    CastTo("x", "a", type);
+    CastTo("divisors", "b", type);
     Node("Mod", {"a", "b"}, "y");
     Set("fmod", fmod);
     return Result({4}, {7.5, -7.5, 7.5, -6});
@@ -111,8 +103,8 @@ TEST_F(OnnxSignalsAndScatters, BitsAreCombinedAndShiftedOut) {
   const auto apply = [&](const char* type, const char* direction = nullptr) {
     Start(1);
     Floats("others", {3}, {1, 6, 9});
-    CastTo(2, "x", "a");
-    CastTo(2, "others", "b");
+    CastTo("x", "a", 2);
+    CastTo("others", "b", 2);
     Node(type, {"a", "b"}, "y");
     if (direction) SetText("direction", direction);
     return Result({3}, {131, 197, 255});
@@ -134,14 +126,14 @@ TEST_F(OnnxSignalsAndScatters, OneSideOfASpectrumGivesTheSignalBack) {
     AnyList(late, "axis", {-3});
     Node("DFT", {"x", "length", "axis"}, "y");
     Set("onesided", 1);
-    EXPECT_THAT(Result({3, 1, 1}, {1, 2, 3}), IsAbout({6, 0, -2, -2, 2, 0}));
+    EXPECT_THAT(Result({3, 1, 1}, {1, 2, 3}), AreNear({6, 0, -2, -2, 2, 0}));
 
     Start(3);
     AnyList(late, "axis", {0});
     Node("DFT", {"x", "", "axis"}, "y");
     Set("onesided", 1);
     Set("inverse", 1);
-    EXPECT_THAT(Result({3, 1, 2}, {6, 0, -2, -2, 2, 0}), IsAbout({1, 2, 3, 0}));
+    EXPECT_THAT(Result({3, 1, 2}, {6, 0, -2, -2, 2, 0}), AreNear({1, 2, 3, 0}));
     EXPECT_THROW(Result({1, 1, 3}, {1, 2, 3}), Error);
   }
   Start(3, 17);
@@ -158,7 +150,7 @@ TEST_F(OnnxSignalsAndScatters, StftTransformsWindowedFrames) {
     Node("STFT", {"x", "step", "window"}, "y");
     const Tensor y = Apply(shape, {1, 2, 3, 4, 5});
     EXPECT_EQ(y.shape(), Shape({1, 2, 2, 2}));
-    EXPECT_THAT(y.ToVector<float>(), IsAbout({21, 0, -19, 0, 43, 0, -37, 0}));
+    EXPECT_THAT(y.ToVector<float>(), AreNear({21, 0, -19, 0, 43, 0, -37, 0}));
   }
 }
 
@@ -170,10 +162,10 @@ TEST_F(OnnxSignalsAndScatters, WindowsArePeriodicOrSymmetric) {
     Set("periodic", periodic);
     return Result({size}, std::vector<float>(size));
   };
-  EXPECT_THAT(window("HannWindow", 1, 4), IsAbout({0, 0.5, 1, 0.5}));
-  EXPECT_THAT(window("HammingWindow", 0, 3), IsAbout({2.F / 23, 1, 2.F / 23}));
-  EXPECT_THAT(window("BlackmanWindow", 1, 4), IsAbout({0, 0.34, 1, 0.34}));
-  EXPECT_THAT(window("HannWindow", 0, 1), IsAbout({1}));
+  EXPECT_THAT(window("HannWindow", 1, 4), AreNear({0, 0.5, 1, 0.5}));
+  EXPECT_THAT(window("HammingWindow", 0, 3), AreNear({2.F / 23, 1, 2.F / 23}));
+  EXPECT_THAT(window("BlackmanWindow", 1, 4), AreNear({0, 0.34, 1, 0.34}));
+  EXPECT_THAT(window("HannWindow", 0, 1), AreNear({1}));
 }
 
 // The points are at 0, 700 and 2100 Hz, which are in the bins 0, 1 and 4.
@@ -184,7 +176,7 @@ TEST_F(OnnxSignalsAndScatters, MelWeightsAreTriangles) {
   List("rate", {4500});
   Floats("low", {}, {0});
   Node("MelWeightMatrix", {"bands", "length", "rate", "low", "x"}, "y");
-  EXPECT_THAT(Result({}, {4900}), IsAbout({0, 1, 2.F / 3, 1.F / 3, 0}));
+  EXPECT_THAT(Result({}, {4900}), AreNear({0, 1, 2.F / 3, 1.F / 3, 0}));
 }
 
 TEST_F(OnnxSignalsAndScatters, ScattersReduceAnyType) {
@@ -194,8 +186,8 @@ TEST_F(OnnxSignalsAndScatters, ScattersReduceAnyType) {
       auto& indices = Initializer("i", tuples ? Ints{3, 1} : Ints{3}, 7);
       for (const int index : {2, 0, -1}) indices.add_int64_data(index);
       Floats("updates", {3}, {5, 0, 2});
-      CastTo(type, "x", "a");
-      CastTo(type, "updates", "b");
+      CastTo("x", "a", type);
+      CastTo("updates", "b", type);
       Node(tuples ? "ScatterND" : "ScatterElements", {"a", "i", "b"}, "y");
       SetText("reduction", reduction);
       return Result({3}, {7, 8, 3});
@@ -244,7 +236,7 @@ TEST_F(OnnxSignalsAndScatters, PadKeepsALargeIntegerExact) {
   Start(1);
   List("pads", {0, 1});
   List("value", {kOdd});
-  CastTo(7, "x", "a");
+  CastTo("x", "a", 7);
   Node("Pad", {"a", "pads", "value"}, "y");
   EXPECT_THAT(Apply({1}, {3}).ToVector<int64_t>(), ElementsAre(3, kOdd));
 }

@@ -12,15 +12,6 @@ using testing::HasSubstr;
 
 class OnnxExtensions : public OnnxImport {
  protected:
-  static auto AreNear(const std::vector<float>& values) {
-    return testing::Pointwise(testing::FloatNear(1e-5), values);
-  }
-
-  void Fused(const char* type, const std::vector<std::string>& inputs,
-             const char* output = "y") {
-    Node(type, inputs, output);
-    node_->set_domain("com.microsoft");
-  }
   void Classical(const char* type, const std::vector<std::string>& inputs,
                  const char* output = "y") {
     Node(type, inputs, output);
@@ -59,8 +50,8 @@ class OnnxExtensions : public OnnxImport {
     Floats("past_value", {2, 1, 4, 1}, {2, 99, 99, 99, 3, 6, 99, 99});
     Int32s("seqlens", {2}, seqlens);
     Int32s("total", {}, {3});
-    Fused("GroupQueryAttention",
-          {"x", "", "", "past_key", "past_value", "seqlens", "total"});
+    Contributed("GroupQueryAttention",
+                {"x", "", "", "past_key", "past_value", "seqlens", "total"});
     Set("num_heads", 2);
     Set("kv_num_heads", 1);
   }
@@ -177,8 +168,8 @@ TEST_F(OnnxExtensions, GroupQueryAttentionTurnsTheKeysOfAPrompt) {
   Int32s("total", {}, {2});
   Floats("cos", {2, 1}, {1, 0});
   Floats("sin", {2, 1}, {0, 1});
-  Fused("GroupQueryAttention",
-        {"x", "x", "x", "", "", "seqlens", "total", "cos", "sin"});
+  Contributed("GroupQueryAttention",
+              {"x", "x", "x", "", "", "seqlens", "total", "cos", "sin"});
   for (const char* name : {"num_heads", "kv_num_heads", "do_rotary"})
     Set(name, 1);
   SetFloat("softcap", 1e-9);
@@ -193,7 +184,7 @@ TEST_F(OnnxExtensions, FusedAttentionReadsEachFormOfPadding) {
     Floats("w", {1, 3}, {0, 0, 1});
     Floats("b", {3}, {0, 0, 10});
     Int32s("mask", dims, mask);
-    Fused("Attention", {"x", "w", "b", "mask"});
+    Contributed("Attention", {"x", "w", "b", "mask"});
     Set("num_heads", 1);
     return Results({1, 3, 1}, {1, 3, 8});
   };
@@ -212,7 +203,8 @@ TEST_F(OnnxExtensions, MultiHeadAttentionUnpacksAndContinuesACache) {
   Start(5);
   Floats("bias", {3}, {0, 0, 1});
   Floats("past", {1, 1, 1, 1}, {2});
-  Fused("MultiHeadAttention", {"x", "", "", "bias", "", "", "past", "past"});
+  Contributed("MultiHeadAttention",
+              {"x", "", "", "bias", "", "", "past", "past"});
   Set("num_heads", 1);
   Set("unidirectional", 1);
   EXPECT_THAT(Results({1, 2, 1, 3, 1}, {0, 5, 3, 0, 7, 8}), AreNear({3, 5}));
@@ -225,7 +217,7 @@ TEST_F(OnnxExtensions, RotaryEmbeddingCountsFromAnOffset) {
   List("first", {1});
   Floats("cos", {3, 1}, {1, 0, -1});
   Floats("sin", {3, 1}, {0, 1, 0});
-  Fused("RotaryEmbedding", {"x", "first", "cos", "sin"});
+  Contributed("RotaryEmbedding", {"x", "first", "cos", "sin"});
   EXPECT_THAT(Results({1, 2, 4}, {1, 2, 3, 4, 5, 6, 7, 8}),
               AreNear({-2, 1, -4, 3, -5, -6, -7, -8}));
   EXPECT_THAT(Failure({1, 3, 2}, {1, 2, 3, 4, 5, 6}), HasSubstr("index"));
@@ -237,7 +229,7 @@ TEST_F(OnnxExtensions, FusedNormalizations) {
     Floats("skip", {1, 2}, {0, 4});
     Floats("scale", {2}, {5, 10});
     Floats("bias", {2}, {1, 1});
-    Fused(type, {"x", "skip", "scale", "bias"});
+    Contributed(type, {"x", "skip", "scale", "bias"});
     return Results({1, 1, 2}, {0, 2});
   };
   EXPECT_THAT(skip("SkipLayerNormalization"), AreNear({-4, 11}));
@@ -256,8 +248,8 @@ TEST_F(OnnxExtensions, EmbedLayerNormalizationSumsAndCounts) {
   Int32s("mask", {1, 2}, {1, 0});
   Floats("places", {2, 2}, {0, 0, 9, 0});
   Floats("scale", {2}, {2, 3});
-  Fused("EmbedLayerNormalization",
-        {"tokens", "", "x", "places", "", "scale", "scale", "mask"});
+  Contributed("EmbedLayerNormalization",
+              {"tokens", "", "x", "places", "", "scale", "scale", "mask"});
   EXPECT_THAT(Results({2, 2}, {1, 2, 3, 4}), AreNear({0, 6, 4, 0}));
   TakeOutput(1);
   EXPECT_EQ(Apply({2, 2}, {1, 2, 3, 4}), Tensor::Of<int32_t>({1}, {1}));
@@ -268,7 +260,7 @@ TEST_F(OnnxExtensions, FusedActivations) {
                           const std::vector<std::string>& inputs) {
     Start(1);
     Floats("half", {1}, {0.5});
-    Fused(type, inputs);
+    Contributed(type, inputs);
     return Results({1}, {inputs.size() == 1 ? 1.0f : 0.5f});
   };
   EXPECT_THAT(of_one("Gelu", {"x"}), AreNear({0.841345}));
@@ -279,19 +271,19 @@ TEST_F(OnnxExtensions, FusedActivations) {
 
 TEST_F(OnnxExtensions, FusedProducts) {
   Start(2);
-  Fused("FusedMatMul", {"x", "x"});
+  Contributed("FusedMatMul", {"x", "x"});
   Set("transA", 1);
   SetFloat("alpha", 0.5);
   EXPECT_THAT(Results({1, 2}, {2, 4}), AreNear({2, 4, 4, 8}));
   Start(2);
-  Fused("FusedGemm", {"x", "x"});
+  Contributed("FusedGemm", {"x", "x"});
   Set("transB", 1);
   SetText("activation", "LeakyRelu");
   SetFloat("activation_alpha", 0.5);
   EXPECT_THAT(Results({2, 1}, {2, -4}), AreNear({4, -4, -4, 16}));
   Start(3);
   Floats("w", {1, 1, 1}, {2});
-  Fused("FusedConv", {"x", "w", "", "x"});
+  Contributed("FusedConv", {"x", "w", "", "x"});
   SetText("activation", "Clip");
   EXPECT_THAT(Refusal(), HasSubstr("activation_params lacks min"));
   SetFloats("activation_params", {0, 6});

@@ -14,17 +14,12 @@ namespace doppio {
 namespace {
 
 using testing::ElementsAre;
-using testing::FloatNear;
 using testing::HasSubstr;
-using testing::Pointwise;
 
 class OnnxVision : public OnnxImport {
  protected:
   std::vector<float> ResultOf(const Shape& shape, const std::vector<float>& x) {
     return Apply(shape, x).ToVector<float>();
-  }
-  static auto IsNear(const std::vector<float>& values) {
-    return Pointwise(FloatNear(1e-5), values);
   }
 };
 
@@ -126,7 +121,7 @@ TEST_F(OnnxVision, DeformConv) {
   Floats("b", {1}, {100});
   Floats("mask", {1, 2, 1, 2}, {1, 3, 1, 1});
   Node("DeformConv", {"x", "w", "offsets", "b", "mask"}, "y");
-  EXPECT_THAT(ResultOf({1, 1, 1, 3}, {2, 4, 8}), IsNear({143, 152}));
+  EXPECT_THAT(ResultOf({1, 1, 1, 3}, {2, 4, 8}), AreNear({143, 152}));
 }
 
 TEST_F(OnnxVision, Col2ImAddsWhereWindowsOverlap) {
@@ -173,15 +168,6 @@ class OnnxQuantized : public OnnxVision {
     Initializer(name, dims, type)
         .mutable_int32_data()
         ->Add(values.begin(), values.end());
-  }
-  void Cast(const char* from, int type, const char* to) {
-    Node("Cast", {from}, to);
-    Set("to", type);
-  }
-  void Contributed(const char* type, const std::vector<std::string>& inputs,
-                   const char* output) {
-    Node(type, inputs, output);
-    node_->set_domain("com.microsoft");
   }
 };
 
@@ -233,7 +219,7 @@ TEST_F(OnnxQuantized, SumsAreExactBeyondFloat32) {
     Start(convolves ? 4 : 2);
     Integers("w", kUInt8, convolves ? Ints{1, 111, 3, 3} : Ints{999, 1},
              std::vector<int>(999, 255));
-    Cast("x", kUInt8, "q");
+    CastTo("x", "q", kUInt8);
     Node(type, {"q", "w"}, "y");
     EXPECT_THAT(Apply(convolves ? Shape{1, 111, 3, 3} : Shape{1, 999},
                       std::vector<float>(999, 255))
@@ -250,7 +236,7 @@ TEST_F(OnnxQuantized, AConvolutionPadsWithItsZeroPoint) {
   Integers("w", kInt8, {2, 1, 2}, {1, 2, 5, -3});
   Integers("w_zero", kInt8, {2}, {0, 1});
   Integers("b", kInt32, {2}, {1, 20});
-  Cast("x", kUInt8, "q");
+  CastTo("x", "q", kUInt8);
   Node("QLinearConv",
        {"q", "one", "zero", "w", "scales", "w_zero", "one", "zero", "b"}, "y");
   SetList("pads", {1, 0});
@@ -288,7 +274,7 @@ TEST_F(OnnxQuantized, RowsOfAFourBitTable) {
   Integers("table", kUInt8, {2, 1}, {0x21, 0x43});
   Floats("scales", {2, 1}, {1, 10});
   Integers("zeros", kUInt8, {2, 1}, {1, 5});
-  Cast("x", kInt32, "rows");
+  CastTo("x", "rows", kInt32);
   Contributed("GatherBlockQuantized", {"table", "rows", "scales", "zeros"},
               "y");
   EXPECT_THAT(ResultOf({2}, {-1, 0}), ElementsAre(-20, -10, 0, 1));
@@ -301,10 +287,10 @@ TEST_F(OnnxQuantized, AProductSaturatesAndMayHaveAZeroPointForEachRow) {
   Integers("zeros", kInt8, {2}, {0, 1});
   Integers("zero", kInt8, {}, {0});
   Integers("w", kInt8, {1, 2}, {3, -100});
-  Cast("x", kInt8, "q");
+  CastTo("x", "q", kInt8);
   Node("QLinearMatMul",
        {"q", "scales", "zeros", "w", "one", "zero", "one", "zero"}, "product");
-  Cast("product", 1, "y");
+  CastTo("product", "y", 1);
   EXPECT_THAT(ResultOf({2, 1}, {1, 3}), ElementsAre(3, -100, 12, -128));
 }
 
@@ -313,10 +299,10 @@ TEST_F(OnnxQuantized, ASumOfTwoScales) {
   Floats("one", {}, {1});
   Floats("two", {}, {2});
   Integers("zero", kInt8, {}, {-3});
-  Cast("x", kInt8, "q");
+  CastTo("x", "q", kInt8);
   Contributed("QLinearAdd", {"q", "one", "", "q", "two", "zero", "two", "zero"},
               "sum");
-  Cast("sum", 1, "y");
+  CastTo("sum", "y", 1);
   EXPECT_THAT(ResultOf({3}, {2, -4, 100}), ElementsAre(3, -6, 127));
 }
 
