@@ -26,12 +26,18 @@ void LiftRowProducts(Rewriter& graph);
 // view gets a node of its own.
 void SimplifyViews(Rewriter& graph);
 
+// Does in integers the products and convolutions of quantised values.
+void FuseQuantized(Rewriter& graph);
+
 // Merges a Mul or an Add along the channels into the scaling before it. Nets
 // that come from Caffe follow each batch normalisation with both.
 void MergeChannelScalings(Rewriter& graph);
 
 // Keeps images with their channels last from one operator to the next.
 void MoveChannelsLast(Rewriter& graph);
+
+// Moves transposes into their neighbours.
+void AbsorbTransposes(Rewriter& graph);
 
 // Moves a bias, a scaling, a residual sum or an activation into the operator
 // before it.
@@ -48,8 +54,10 @@ struct Pass {
 // In the order in which they run.
 inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
                                    {"views", SimplifyViews},
+                                   {"quantized", FuseQuantized},
                                    {"channel scalings", MergeChannelScalings},
                                    {"channels last", MoveChannelsLast},
+                                   {"transposes", AbsorbTransposes},
                                    {"epilogues", FuseEpilogues},
                                    {"formulas", FuseFormulas}};
 
