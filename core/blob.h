@@ -2,6 +2,7 @@
 #define DOPPIO_CORE_BLOB_H_
 
 #include <any>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -27,14 +28,26 @@ class DOPPIO_EXPORT Blob {
   bool empty() const { return !is_tensor_ && !object_.has_value(); }
   bool is_tensor() const { return is_tensor_; }
 
-  // Throws unless it holds a tensor.
+  // Throws unless it holds a tensor. The elements then stay where they are
+  // until the blob changes.
   const Tensor& tensor() const {
     DOPPIO_ENFORCE(is_tensor_, "the blob holds no tensor");
+    if (may_drop()) [[unlikely]]
+      Pin();
     return tensor_;
+  }
+  // Of the tensor that it holds. They leave dropped elements dropped.
+  const TensorType& type() const {
+    return may_drop() ? droppable_type() : tensor_.type();
+  }
+  const Memory& memory() const {
+    return may_drop() ? HostMemory() : tensor_.memory();
   }
   // Makes it hold a tensor, and raises the version. Ask again for each change:
   // one made through a reference kept over a run may go unnoticed.
   Tensor& mutable_tensor() {
+    if (may_drop()) [[unlikely]]
+      Pin();
     ++version_;
     if (!is_tensor_) [[unlikely]] {
       object_.reset();
@@ -57,6 +70,8 @@ class DOPPIO_EXPORT Blob {
   void Clear();
   // Makes it hold no tensor, but keeps the buffer for the next one.
   void Discard() {
+    if (may_drop()) [[unlikely]]
+      Clear();
     ++version_;
     is_tensor_ = false;
   }
@@ -74,16 +89,45 @@ class DOPPIO_EXPORT Blob {
   const Tensor& Derived(const std::string& key,
                         const std::function<void(Tensor&)>& make) const;
 
+  // Takes over weights, whose elements may be dropped in favour of another form
+  // for as long as nobody has asked for tensor() or mutable_tensor().
+  void SetDroppable(Tensor tensor);
+  // Frees the elements if it may. `restore` writes them again when they are
+  // needed, and is kept until then, or until the blob changes.
+  void Drop(std::function<void(void* elements)> restore) const;
+
+  // The tensor for a while, after which it may be dropped again.
+  class DOPPIO_EXPORT Loan {
+   public:
+    explicit Loan(const Blob& blob);
+    ~Loan();
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+    const Tensor& tensor() const { return blob_.tensor_; }
+
+   private:
+    const Blob& blob_;
+    bool is_counted_ = false;
+  };
+
  private:
+  struct Droppable;
   struct Cached {
     uint64_t version = 0;
     Tensor tensor;
   };
 
+  bool may_drop() const { return may_drop_.load(std::memory_order_acquire); }
+  const TensorType& droppable_type() const;
+  void Pin() const;
+
   uint64_t version_ = 1;
   bool is_tensor_ = false;
   bool is_parameter_ = false;
-  Tensor tensor_;
+  mutable std::atomic<bool> may_drop_ = false;
+  mutable Tensor tensor_;  // While may_drop_, the lock of droppable_ guards it.
+  std::shared_ptr<Droppable> droppable_;
   std::any object_;
   mutable std::mutex derived_mutex_;
   mutable std::map<std::string, Cached> derived_;

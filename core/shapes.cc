@@ -4,6 +4,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/preparation.h"
+#include "doppio/core/internal/rearrangement.h"
 
 namespace doppio {
 namespace {
@@ -148,13 +149,20 @@ bool Shapes::is_constant(int i) const {
 }
 
 void Shapes::Derive(int input, std::string_view key, int64_t bytes,
-                    Deriver make) {
+                    Deriver make, Deriver restore) {
   DOPPIO_ENFORCE(is_constant(input),
                  "{} is not constant, so nothing derives from it",
                  InputName(call_, input));
   call_.derivations.push_back({input,
                                (call_.context.device->name + ": ").append(key),
-                               bytes, std::move(make)});
+                               bytes, std::move(make), std::move(restore)});
+}
+
+void Shapes::Rearrange(int input, std::string_view key, int64_t bytes,
+                       Deriver make) {
+  Deriver restore = internal::InverseOfRearrangement(
+      make, {dtype(input), {this->input(input).size()}}, bytes);
+  Derive(input, key, bytes, std::move(make), std::move(restore));
 }
 
 }  // namespace doppio

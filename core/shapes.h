@@ -83,9 +83,17 @@ class DOPPIO_EXPORT Shapes {
   // derived(). They are kept with the blob, shared by all that ask with the
   // same key on the same device, and computed again when the blob changes. So
   // the key must name everything else that `make` depends on.
+  //
+  // `restore` is the exact inverse of `make`. Giving it says that Run does not
+  // read the input's own elements, so that the blob may free them. Both may be
+  // called after the operator is gone, so they must capture by value.
   using Deriver =
-      std::function<void(const Context&, const void* input, void* derived)>;
-  void Derive(int input, std::string_view key, int64_t bytes, Deriver make);
+      std::function<void(const Context&, const void* from, void* to)>;
+  void Derive(int input, std::string_view key, int64_t bytes, Deriver make,
+              Deriver restore = nullptr);
+  // The same with the inverse worked out, for a `make` that only copies each
+  // element to one or more places, and pads with zeros.
+  void Rearrange(int input, std::string_view key, int64_t bytes, Deriver make);
 
  private:
   friend struct internal::Preparation;

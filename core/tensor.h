@@ -61,6 +61,7 @@ class DOPPIO_EXPORT Tensor {
   int64_t size() const { return type_.shape.size(); }
   int64_t bytes() const { return type_.bytes(); }
   const Memory& memory() const { return *memory_; }
+  bool owns_elements() const { return owned_ != nullptr; }
 
   void* raw() { return data_; }
   const void* raw() const { return data_; }

@@ -21,6 +21,7 @@ struct Derivation {
   std::string key;  // It names the device too.
   int64_t bytes;
   Shapes::Deriver make;
+  Shapes::Deriver restore = nullptr;
 };
 
 // The executor's side of Shapes: what one call of Prepare is given, and what it
