@@ -7,7 +7,7 @@
 #include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/device_scratch.h"
 #include "doppio/operators/kernels/winograd.h"
-#include "doppio/operators/matmul/activation.h"
+#include "doppio/operators/matmul/fused_activation.h"
 
 namespace doppio::conv {
 namespace {
@@ -16,7 +16,7 @@ struct FusedConv {
   static constexpr int kScale = 3, kShift = 4, kResidual = 5;
 
   FilterArguments filters = {.internal = true};
-  kernels::Activation activation = kernels::Activation::kNone;
+  matmul::FusedActivation activation;
   kernels::Convolution conv;
   int winograd = 0;
 
@@ -30,9 +30,11 @@ struct FusedConv {
         .OnDevice()
         .Internal()
         .HasEpilogue({.scale = kScale, .shift = kShift, .residual = kResidual});
-    matmul::DescribeActivation(s, &activation);
+    activation.Describe(s);
     filters.Describe(s);
   }
+
+  void ParseArguments() { activation.ParseArguments(); }
 
   void Prepare(Shapes& s) {
     const Filtering plan = filters.Plan(s.input(0), s.input(1));
@@ -40,6 +42,7 @@ struct FusedConv {
     s.ExpectInput(kResidual, plan.y.shape());
     s.SetOutput(0, plan.y.shape());
     s.AllowInPlace(kResidual, 0);
+    activation.Prepare(s, s.type());
     s.SetMultiplyAdds(conv.multiply_adds());
     if (s.is_constant(1) && s.type() == DType::kFloat32) {
       winograd = kernels::WinogradTile(conv);
@@ -63,7 +66,7 @@ struct FusedConv {
            In<T> shift, In<T> residual, Out<T> y) const {
     kernels::Epilogue<T> epilogue = {scale.data(),
                                      scale.present() ? shift.data() : b.data(),
-                                     residual.data(), activation};
+                                     residual.data(), activation.get()};
     const bool merges = b.present() && scale.present();
     const kernels::DeviceScratch<T> merged(ctx, merges ? b.size() : 0);
     if (merges) {

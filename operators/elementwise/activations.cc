@@ -71,7 +71,7 @@ constexpr UnaryFunction kActivations[] = {
      "dY * (t + X * sigmoid(X) * (1 - t * t))"},
     {"Gelu", "X times the standard normal distribution function at X.",
      "X * (fast_gelu ? sigmoid(X * (1.5957691216057308 + 0.07135481627260025 * X * X))"
-     "               : 0.5 + 0.5 * erf(0.7071067811865476 * X))", Gelu,
+     "               : 0.5 * (1 + erf(0.7071067811865476 * X)))", Gelu,
      "dY, X -> u = 0.07135481627260025 * X * X;"
      "s = sigmoid(X * (1.5957691216057308 + u));"
      "dY * (fast_gelu ? s + X * s * (1 - s) * (1.5957691216057308 + 3 * u)"

@@ -78,8 +78,7 @@ void ConvolvePanels(const Context& ctx, const Convolution& conv,
         const bool last = p + count == depth;
         product.steps = patches.taps().subspan(p, count);
         product.panel = packed + panel.offset + p * panel.stride;
-        product.epilogue.activation =
-            last ? epilogue.activation : Activation::kNone;
+        product.epilogue.activation = last ? epilogue.activation : Activation();
         const T* next = product.panel + count * panel.stride;
         product.ahead = {next,
                          next + (last && i + 1 == end ? 0

@@ -4,10 +4,12 @@
 #define DOPPIO_OPERATORS_KERNELS_GEMM_H_
 
 #include <cstdint>
+#include <span>
 
 #include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/activation.h"
 #include "doppio/operators/kernels/dispatch.h"
 
 namespace doppio::kernels {
@@ -24,8 +26,6 @@ struct Matrix {
     return data[i * row_stride + j * col_stride];
   }
 };
-
-enum class Activation { kNone, kRelu, kTanh, kSigmoid };
 
 // C = activation(alpha A B + beta C + bias). C is not read if beta is 0, and
 // shares no element with the rest.
@@ -111,6 +111,11 @@ void Gemm(const Context& ctx, const Product<T>& product) {
   Dispatch(ctx, cpu::Gemm<T>, &ProductKernels<T>::Gemm, product);
 }
 
+// Products that do not depend on each other, as one piece of work for the
+// threads. For float and double, on the CPU.
+template <class T>
+void GemmTogether(const Context& ctx, std::span<const Product<T>> products);
+
 // For float and double. B is not packed. A sum over the batch on an accelerator
 // takes a C without gaps, and no beta, bias or activation.
 template <class T>
@@ -155,6 +160,10 @@ namespace internal {
 // BatchGemm's general case: one product after another, none of them empty.
 template <class T>
 void GemmEach(const Context& ctx, const Product<T>& first, const Batch& batch);
+// On the calling thread, for a B and a C that are row-major and in the cache.
+// Nothing is packed, so A may have any strides.
+template <class T>
+void GemmInCache(const Context& ctx, const Product<T>& product);
 }  // namespace internal
 
 }  // namespace doppio::kernels

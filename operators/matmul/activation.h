@@ -12,7 +12,7 @@
 namespace doppio::matmul {
 
 inline void DescribeActivation(Schema& s, kernels::Activation* activation) {
-  s.Arg("activation", activation, {"none", "relu", "tanh", "sigmoid"},
+  s.Arg("activation", &activation->kind, {"none", "relu", "tanh", "sigmoid"},
         "Applied in the same pass.");
 }
 
@@ -24,15 +24,14 @@ inline Value GradientBefore(kernels::Activation activation,
                                      "dy, y -> dy * y * (1 - y)"};
   const Value dy = g.output_grad(0);
   if (activation == kernels::Activation::kNone) return dy;
-  return g.Formula(kSlopes[static_cast<int>(activation) - 1],
-                   {dy, g.output(0)});
+  return g.Formula(kSlopes[activation.kind - 1], {dy, g.output(0)});
 }
 
 // For references.
 inline double Activate(kernels::Activation activation, double z) {
   const double results[] = {z, z < 0 ? 0 : z, std::tanh(z),
                             1 / (1 + std::exp(-z))};
-  return results[static_cast<int>(activation)];
+  return results[activation.kind];
 }
 
 }  // namespace doppio::matmul

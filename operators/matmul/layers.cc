@@ -1,57 +1,18 @@
 // Fully connected layers: FC, FCTransposed and Dense, and their gradients.
 
 #include "doppio/core/operator.h"
-#include "doppio/core/scratch.h"
-#include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/reduce.h"
 #include "doppio/operators/matmul/activation.h"
-#include "doppio/operators/matmul/matrix_layout.h"
+#include "doppio/operators/matmul/layer_shape.h"
 
 namespace doppio::matmul {
 namespace {
 
 using kernels::Activation;
 
-enum class Form { kFC, kFCTransposed, kDense };
-
-// How X and W are read as matrices.
-struct Layout {
-  Form form;
-  int64_t axis = form == Form::kDense ? -1 : 1, axis_w = 1;
-  bool float16_compute = false;
-  MatrixLayout x, w;
-
-  void Describe(Schema& s) {
-    if (form == Form::kDense) return;
-    s.Arg("axis", &axis, "X's axes from this one on are its features.")
-        .Arg("axis_w", &axis_w,
-             "W is a matrix whose columns begin at this axis.")
-        .Arg("float16_compute", &float16_compute, "Must be 0.");
-  }
-
-  // Returns the shape of Y.
-  Shape Prepare(Shapes& s) {
-    DOPPIO_ENFORCE(!float16_compute, "float16_compute is not supported");
-    if (form == Form::kDense) s.ExpectRank(1, 2);
-    x = MatrixLayout::Of(s.input(0), s.input(0).Axis(axis), false);
-    w = MatrixLayout::Of(s.input(1), s.input(1).Axis(axis_w),
-                         form == Form::kFC);
-    DOPPIO_ENFORCE(
-        x.cols == w.rows,
-        "X is {}, with {} features, but W is {}, which as {} takes {}",
-        s.input(0), x.cols, s.input(1),
-        form == Form::kFC ? "[out, in]" : "[in, out]", w.rows);
-    return s.input(0).First(axis).Append(w.cols);
-  }
-
-  double multiply_adds() const {
-    return static_cast<double>(x.rows) * x.cols * w.cols;
-  }
-};
-
 struct Layer {
-  Layout layout;
+  LayerShape layout;
   Activation activation = Activation::kNone;
 
   void Describe(Schema& s) {
@@ -71,10 +32,17 @@ struct Layer {
         .Input("b", "[out]", dense ? unsigned{kOptional} : 0)
         .Output("Y", "[..., out]")
         .OnDevice()
-        .HasEpilogue({.bias = dense ? 2 : -1})
+        .FusesAs(&Layer::AsFused)
         .StacksAs(&Layer::ForStackedX);
     DescribeActivation(s, &activation);
     layout.Describe(s);
+  }
+
+  std::optional<Equivalent> AsFused(const Arguments& args,
+                                    std::span<const int> /*ranks*/) const {
+    return Equivalent{"FusedDense",
+                      args.With({"axis", layout.axis})
+                          .With({"transposed", layout.form == Form::kFC})};
   }
 
   std::optional<Equivalent> ForStackedX(const Arguments& args,
@@ -87,31 +55,15 @@ struct Layer {
     s.SetOutput(0, layout.Prepare(s));
     s.ExpectSize(2, layout.w.cols);
     s.SetMultiplyAdds(layout.multiply_adds());
-    const DType w = s.dtype(1);
-    if (w == DType::kFloat16 || w == DType::kBFloat16 || w == DType::kInt8)
-      return PackNarrowIfConstant(s, 1, layout.w);
-    DOPPIO_ENFORCE(w == s.type(), "W must be {0}, got {1} (X is {0})", s.type(),
-                   w);
-    PackIfConstant(s, 1, layout.x.rows, layout.w);
+    layout.PrepareWeights(s);
   }
 
   template <class T>
   void Run(const Context& ctx, In<T> x, AnyIn w, In<T> b, Out<T> y) const {
-    kernels::Product<T> product = {
-        .a = layout.x.At(x.data()),
-        .b = layout.w.At(static_cast<const T*>(w.raw())),
-        .c = {y.data(), layout.x.rows, layout.w.cols},
-        .bias = b.data(),
-        .activation = activation,
-        .packed_b = static_cast<const T*>(w.derived())};
-    if (product.packed_b) product.packed_type = w.dtype();
-    if (product.packed_b || w.dtype() == kDTypeOf<T>)
-      return kernels::Gemm(ctx, product);
-    const Scratch<T> widened(w.size());
-    kernels::Cast(ctx, w.dtype(), w.raw(), kDTypeOf<T>, widened.data(),
-                  w.size());
-    product.b.data = widened.data();
-    kernels::Gemm(ctx, product);
+    kernels::Product<T> product =
+        layout.ProductOf(x.data(), w, b.data(), y.data());
+    product.activation = activation;
+    MultiplyLayer(ctx, product, w);
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -173,7 +125,7 @@ struct Layer {
 };
 
 struct LayerGradient {
-  Layout layout;
+  LayerShape layout;
   kernels::ReductionPlan column_sums;
 
   void Describe(Schema& s) {

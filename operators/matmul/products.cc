@@ -114,7 +114,7 @@ struct MatMul {
     const bool fits =
         ranks[1] == 2 && (batched ? ranks[0] >= 2 : ranks[0] == 2);
     if (!fits || !plain(sides.a) || !plain(sides.b)) return std::nullopt;
-    return Equivalent{"Dense", {}};
+    return Equivalent{"FusedDense", {{"axis", -1}}};
   }
 
   std::optional<Equivalent> ForStackedA(const Arguments& args,

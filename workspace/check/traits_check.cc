@@ -56,6 +56,7 @@ void ExpectEpilogue(const Trial& trial, const TensorType& y) {
   }
   const ArgumentSpec* activation = trial.kind->schema.FindArg("activation");
   if (!activation) return;
+  expect("a formula", "Formula", {}, {{"formula", "y -> 3 * y * sigmoid(y)"}});
   for (const std::string& name : activation->choices) {
     if (name != "none")
       expect(name, "Formula", {},

@@ -76,6 +76,12 @@ void ShapeProgram::Append(Node& node, Purpose purpose) {
     patterns_.push_back(output ? inference_[output].pattern : ShapePattern());
 }
 
+bool ShapeProgram::Ask(Guard guard) {
+  const bool holds = guard(inference_);
+  answers_.push_back({steps_.size(), std::move(guard), holds});
+  return holds;
+}
+
 void ShapeProgram::SetSchedule(const std::vector<Node>& nodes) {
   std::vector<bool> runs(parsed_.size());
   for (const Node& node : nodes) runs[node.id] = true;
@@ -106,8 +112,19 @@ std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
     return v && states[v.id] != kAsBefore;
   };
 
+  // The steps that a pass added count on the answers that it got before.
+  auto answer = answers_.begin();
+  const auto same_answers = [&](size_t steps_done) {
+    for (; answer != answers_.end() && answer->steps_before == steps_done;
+         ++answer) {
+      if (answer->guard(inference) != answer->holds) return false;
+    }
+    return true;
+  };
+
   const ShapePattern* patterns = patterns_.data();
   for (size_t i = 0; i < steps_.size(); patterns += steps_[i++].num_outputs) {
+    if (!same_answers(i)) return std::nullopt;
     const NodeList::Entry& step = steps_[i];
     const std::span<const Value> read = steps_.inputs(step),
                                  written = steps_.outputs(step);
@@ -137,6 +154,7 @@ std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
       states[written[k].id] = differs(written[k]) ? kChanged : kWrittenAnew;
     }
   }
+  if (!same_answers(steps_.size())) return std::nullopt;
   return prepared;
 }
 

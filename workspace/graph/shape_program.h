@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_GRAPH_SHAPE_PROGRAM_H_
 #define DOPPIO_WORKSPACE_GRAPH_SHAPE_PROGRAM_H_
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -23,6 +24,11 @@ class ShapeProgram {
   // that it had.
   void Append(Node& node, Purpose purpose = Purpose::kRun);
 
+  // Asks a question about the shapes so far, and has Replay refuse those for
+  // which the answer differs. It must depend on nothing but its parameter.
+  using Guard = std::function<bool(const Inference&)>;
+  bool Ask(Guard guard);
+
   const ParsedOperator& parsed(const Node& node) const {
     return *parsed_[node.id];
   }
@@ -36,12 +42,18 @@ class ShapeProgram {
 
   // Repeats the steps whose inputs have changed, in an inference that started
   // from the first one and has been given other `inputs`. Returns the new
-  // prepared(), or nothing if a node refuses its inputs or a value's
-  // ShapePattern differs. Safe from several threads.
+  // prepared(), or nothing if a node refuses its inputs, or a value's
+  // ShapePattern or a guard's answer differs. Safe from several threads.
   std::optional<std::vector<const PreparedOperator*>> Replay(
       Inference& inference, const Values& inputs) const;
 
  private:
+  struct Answer {
+    size_t steps_before;
+    Guard guard;
+    bool holds;
+  };
+
   Inference& inference_;
   std::vector<const ParsedOperator*> parsed_;
   std::vector<const PreparedOperator*> prepared_;
@@ -52,6 +64,7 @@ class ShapeProgram {
   // result has the shape of an input. This is that input, or none.
   Values shaped_like_;
   std::vector<ShapePattern> patterns_;  // Of each step's outputs in turn.
+  std::vector<Answer> answers_;
 };
 
 }  // namespace doppio

@@ -20,10 +20,13 @@ class Layer {
     return !name.empty() && name != "none";
   }
 
+  bool can_take_bias() const {
+    return ports_.bias >= 0 && !Has(ports_.bias) && !Has(ports_.scale) &&
+           !Has(ports_.residual);
+  }
+
   bool TakeBias(Value bias) {
-    if (ports_.bias < 0 || Has(ports_.bias) || Has(ports_.scale) ||
-        Has(ports_.residual))
-      return false;
+    if (!can_take_bias()) return false;
     Set(ports_.bias, bias);
     return true;
   }
@@ -83,12 +86,15 @@ bool TakeOver(Rewriter& graph, Layer& layer, int n, size_t i) {
     return layer.TakeActivation(InfoOf(*function).name);
   if (function != kernels::Function::kAdd) return false;
   const Value term = next.inputs[1 - i];
-  const ShapePattern &y = graph.pattern(next.inputs[i]),
-                     &added = graph.pattern(term);
-  const bool is_bias =
-      y.rank > 0 && added.rank == 1 && added.long_axes == (y.long_axes & 1);
-  return (is_bias && layer.TakeBias(term)) ||
-         (added.SameShape(y) && layer.TakeResidual(term));
+  const ShapePattern y = graph.pattern(next.inputs[i]),
+                     added = graph.pattern(term);
+  const bool is_row = added.rank > 0 && added.rank <= y.rank &&
+                      added.long_axes == (y.long_axes & 1);
+  if (is_row && added.rank == 1 && layer.TakeBias(term)) return true;
+  if (added.SameShape(y) && layer.TakeResidual(term)) return true;
+  return is_row && layer.can_take_bias() &&
+         graph.graph().registry->Find("FlattenToVec") &&
+         layer.TakeBias(graph.Op("FlattenToVec", {term}));
 }
 
 // The layer takes the place of node n, where all its new inputs are ready, and

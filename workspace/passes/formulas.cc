@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ class FormulaFusion {
   explicit FormulaFusion(Rewriter& graph)
       : graph_(graph),
         made_from_shapes_(graph.MadeFromShapes()),
+        from_inputs_(graph.FromInputs()),
         groups_(graph.num_nodes()),
         reader_(graph.graph().num_values(), kNobody),
         held_by_(reader_.size(), kNobody),
@@ -41,7 +43,7 @@ class FormulaFusion {
     }
     for (int n = 0; n < graph_.num_nodes(); ++n) {
       std::vector<int>& members = groups_[n].members;
-      if (members.size() < 2) continue;
+      if (members.empty() || (members.size() == 1 && !HasPower(n))) continue;
       std::ranges::reverse(members);
       Node merged = Merged(members);
       for (const int member : members) graph_.Erase(member);
@@ -129,17 +131,42 @@ class FormulaFusion {
     return group;
   }
 
+  bool HasPower(int n) const {
+    return graph_.node(n).Text("formula").find("pow(") !=
+           std::string_view::npos;
+  }
+
+  // A number of the net's own goes into the text, where pow(x, 2) becomes a
+  // product and the spellings of Gelu are known. Weights stay inputs, so that
+  // new ones need no new graph.
+  std::optional<double> Literal(Value input) {
+    const ShapePattern& pattern = graph_.pattern(input);
+    if (pattern.rank > 0 || !IsFloat(pattern.dtype) || from_inputs_[input.id])
+      return std::nullopt;
+    return graph_.NumberOf(input);
+  }
+
   Node Merged(const std::vector<int>& members) {
     constexpr int kUnseen = -1, kInside = -2;
     Node merged = graph_.node(members.back());
     merged.inputs.clear();
+    std::vector<std::pair<Value, double>> literals;
+    bool is_computed = false;  // Then one input at least will stay.
     for (const int n : members) {
-      for (const Value input : graph_.node(n).inputs)
+      for (const Value input : graph_.node(n).inputs) {
         term_of_[input.id] = kUnseen;
+        is_computed |= !graph_.pattern(input).is_constant;
+      }
     }
     for (const int n : members) {
       for (const Value input : graph_.node(n).inputs) {
         if (term_of_[input.id] != kUnseen) continue;
+        if (const std::optional<double> number =
+                is_computed ? Literal(input) : std::nullopt) {
+          literals.emplace_back(input, *number);
+          term_of_[input.id] = kInside;
+          continue;
+        }
         term_of_[input.id] = static_cast<int>(merged.inputs.size());
         merged.inputs.push_back(input);
       }
@@ -148,6 +175,8 @@ class FormulaFusion {
       }
     }
     Expression whole(static_cast<int>(merged.inputs.size()));
+    for (const auto& [input, number] : literals)
+      term_of_[input.id] = whole.Constant(number);
     std::vector<int> operands;
     for (const int n : members) {
       const Node& node = graph_.node(n);
@@ -164,7 +193,7 @@ class FormulaFusion {
   }
 
   Rewriter& graph_;
-  const std::vector<bool> made_from_shapes_;
+  const std::vector<bool> made_from_shapes_, from_inputs_;
   std::vector<Group> groups_;
   // By value: the one group that reads it, the group that last counted it as
   // held, and its term in the formula being merged.

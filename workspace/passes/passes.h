@@ -46,6 +46,12 @@ void FuseEpilogues(Rewriter& graph);
 // Moves a Formula into the one that alone reads its results.
 void FuseFormulas(Rewriter& graph);
 
+// Makes one operator of the fully connected layers that read one value.
+void MergeSiblings(Rewriter& graph);
+
+// Moves a Formula of one operator's result and of numbers into that operator.
+void FuseActivations(Rewriter& graph);
+
 struct Pass {
   std::string_view name;
   void (*run)(Rewriter&);
@@ -59,7 +65,9 @@ inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
                                    {"channels last", MoveChannelsLast},
                                    {"transposes", AbsorbTransposes},
                                    {"epilogues", FuseEpilogues},
-                                   {"formulas", FuseFormulas}};
+                                   {"formulas", FuseFormulas},
+                                   {"activations", FuseActivations},
+                                   {"siblings", MergeSiblings}};
 
 }  // namespace doppio::passes
 

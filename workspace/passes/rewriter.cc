@@ -7,8 +7,13 @@
 
 namespace doppio::passes {
 
-Rewriter::Rewriter(Graph& graph, const Inference& inference,
-                   ShapeProgram& program, Values results)
+std::vector<int64_t> Extents::Ints(Value value) const {
+  const Tensor& held = inference_[value].blob->tensor();
+  return held.To(HostMemory()).Cast(DType::kInt64).ToVector<int64_t>();
+}
+
+Rewriter::Rewriter(Graph& graph, Inference& inference, ShapeProgram& program,
+                   Values results)
     : graph_(graph),
       inference_(inference),
       program_(program),
@@ -63,12 +68,16 @@ bool Rewriter::Computes(int n) const {
          });
 }
 
-std::vector<bool> Rewriter::MadeFromShapes() const {
+std::vector<bool> Rewriter::FromInputs() const {
   Values inputs;
   for (int id = 0; id < graph_.num_values(); ++id) {
     if (inference_[{id}].source) inputs.push_back({id});
   }
-  std::vector<bool> made = Descendants(graph_, inputs, Edges::kElements);
+  return Descendants(graph_, inputs, Edges::kElements);
+}
+
+std::vector<bool> Rewriter::MadeFromShapes() const {
+  std::vector<bool> made = FromInputs();
   for (int id = 0; id < graph_.num_values(); ++id)
     made[id] =
         !made[id] && inference_[{id}].varies && pattern({id}).is_constant;
@@ -77,6 +86,74 @@ std::vector<bool> Rewriter::MadeFromShapes() const {
 
 bool Rewriter::OnSameDevice(int a, int b) const {
   return prepared(a).context.device == prepared(b).context.device;
+}
+
+int Rewriter::SoleReader(Value value) const {
+  if (is_result(value)) return -1;
+  int reader = -1;
+  for (const auto [user, input] : uses_.UsesOf(value)) {
+    if (!node(user).Reads(input)) continue;
+    if (reader >= 0 && reader != user) return -1;
+    reader = user;
+  }
+  return reader;
+}
+
+// Folding comes after the passes, so that it spares what they remove.
+const Blob* Rewriter::Evaluate(Value value, int depth, std::deque<Blob>& held) {
+  constexpr int kDeepest = 5, kLongest = 1024;
+  const ValueInfo info = inference_[value];
+  if (info.varies || !info.folds || info.type->shape.size() > kLongest)
+    return nullptr;
+  if (info.blob) {
+    inference_.Assume(value);
+    return info.blob;
+  }
+  const int n = uses_.producer(value);
+  if (n < 0 || depth == kDeepest || node(n).inputs.size() > 3) return nullptr;
+  const Values& inputs = node(n).inputs;
+  if (info.pattern.view_of >= 0)
+    return Evaluate(inputs[info.pattern.view_of], depth + 1, held);
+  std::vector<const Blob*> blobs(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!node(n).Reads(i)) continue;
+    blobs[i] = Evaluate(inputs[i], depth + 1, held);
+    if (!blobs[i]) return nullptr;
+  }
+  Values lent;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (blobs[i] && !inference_[inputs[i]].blob)
+      inference_.SetFolded(lent.emplace_back(inputs[i]), blobs[i]);
+  }
+  std::vector<Tensor> results;
+  try {
+    results = inference_.Compute(program_.parsed(node(n)), inputs);
+  } catch (Error& error) {
+    error.AddContext(graph_.Place(node(n)));
+    throw;
+  }
+  for (const Value input : lent) inference_.SetFolded(input, nullptr);
+  const Values& outputs = node(n).outputs;
+  held.emplace_back().mutable_tensor() =
+      std::move(results[std::ranges::find(outputs, value) - outputs.begin()]);
+  return &held.back();
+}
+
+std::optional<std::vector<double>> Rewriter::ElementsOf(Value value) {
+  std::deque<Blob> held;
+  const Blob* const blob =
+      IsComplex(pattern(value).dtype) ? nullptr : Evaluate(value, 0, held);
+  if (!blob) return std::nullopt;
+  return blob->tensor()
+      .To(HostMemory())
+      .Cast(DType::kFloat64)
+      .ToVector<double>();
+}
+
+std::optional<double> Rewriter::NumberOf(Value value) {
+  if (pattern(value).long_axes != 0) return std::nullopt;
+  const std::optional<std::vector<double>> elements = ElementsOf(value);
+  return elements ? std::optional(elements->front()) : std::nullopt;
 }
 
 const kernels::Expression* Rewriter::ExpressionOf(int n) {

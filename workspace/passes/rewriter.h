@@ -1,9 +1,11 @@
 #ifndef DOPPIO_WORKSPACE_PASSES_REWRITER_H_
 #define DOPPIO_WORKSPACE_PASSES_REWRITER_H_
 
+#include <deque>
 #include <optional>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "doppio/operators/kernels/formula/expression.h"
@@ -12,8 +14,24 @@
 
 namespace doppio::passes {
 
+// What a guard sees of one set of shapes.
+class Extents {
+ public:
+  explicit Extents(const Inference& inference) : inference_(inference) {}
+
+  const Shape& operator[](Value value) const {
+    return inference_[value].type->shape;
+  }
+  // The elements of an input that a shape rule has read.
+  std::vector<int64_t> Ints(Value value) const;
+
+ private:
+  const Inference& inference_;
+};
+
 // What a pass changes a graph through. It infers each new node, and keeps the
-// use lists right. It shows a value's ShapePattern and never its extents.
+// use lists right. It shows a value's ShapePattern, and its extents only to a
+// guard.
 //
 // A pass names nodes by their indices, which hold until it ends. New nodes go
 // where the node being visited is, in the order in which they are added. Adding
@@ -21,7 +39,7 @@ namespace doppio::passes {
 class Rewriter final : public GraphWriter {
  public:
   // `program` must have inferred the graph. All must outlive it.
-  Rewriter(Graph& graph, const Inference& inference, ShapeProgram& program,
+  Rewriter(Graph& graph, Inference& inference, ShapeProgram& program,
            Values results);
 
   // Runs a pass, and then removes what it has left unread. Returns whether it
@@ -58,10 +76,32 @@ class Rewriter final : public GraphWriter {
   // Whether the node does work in each run. Others are views, or constants that
   // are better folded than fused.
   bool Computes(int n) const;
+  // By value: whether it depends on the elements of an input or a weight.
+  std::vector<bool> FromInputs() const;
   // By value: whether it is a constant that follows from the inputs' shapes,
   // and from no weight. If it is large, each run computes it.
   std::vector<bool> MadeFromShapes() const;
   bool OnSameDevice(int a, int b) const;
+  // Whether the net asks for a CPU there, rather than for an accelerator.
+  bool IsOnCpu(int n) const {
+    return !program_.parsed(node(n)).device->is_accelerator();
+  }
+  // The node that alone reads the value, if nothing else needs it, or else -1.
+  int SoleReader(Value value) const;
+
+  // Asks guard(Extents) about the present shapes. The graph then serves only
+  // those that give the same answer, so the guard must own what it captures.
+  template <class Guard>
+  bool Holds(Guard guard) {
+    return program_.Ask([guard = std::move(guard)](const Inference& inference) {
+      return guard(Extents(inference));
+    });
+  }
+  // The elements, as float64, of a short real constant that no shape changes.
+  // If they come from a weight, the graph serves only that version of it.
+  std::optional<std::vector<double>> ElementsOf(Value value);
+  // The same for one of a single element.
+  std::optional<double> NumberOf(Value value);
 
   // That of a Formula which writes all its outputs, or null.
   const kernels::Expression* ExpressionOf(int n);
@@ -89,11 +129,12 @@ class Rewriter final : public GraphWriter {
   const PreparedOperator& prepared(int n) const {
     return *program_.prepared()[node(n).id];
   }
+  const Blob* Evaluate(Value value, int depth, std::deque<Blob>& held);
   void InferLastNode();
   void PutInOrder();
 
   Graph& graph_;
-  const Inference& inference_;
+  Inference& inference_;
   ShapeProgram& program_;
   const Values results_;
   UseLists uses_;

@@ -32,8 +32,8 @@ HWY_INLINE FirstLanes<T> LanesOf(int64_t left) {
   return FirstLanes<T>(std::min<int64_t>(left, kLanes<T>));
 }
 
-// The epilogue for one vector of channels. It leaves tanh and the sigmoid to
-// Saturate: their code is too long to repeat in every tile.
+// The epilogue for one vector of channels. It leaves all activations but relu
+// to Saturate: their code is too long to repeat in every tile.
 template <class T>
 class LaneEpilogue {
  public:
@@ -66,10 +66,14 @@ class LaneEpilogue {
   bool relu_;
 };
 
-// Applies the activation in place if it is tanh or the sigmoid.
+// Applies the activation in place, unless it is relu.
 template <class T>
 HWY_NOINLINE void Saturate(Activation activation, const Matrix<T>& y) {
   if (activation < Activation::kTanh) return;
+  if (activation == Activation::kFormula) {
+    return ApplyInPlace(*activation.formula, y.data, y.rows, y.cols * sizeof(T),
+                        y.row_stride * sizeof(T));
+  }
   for (int64_t i = 0; i < y.rows; ++i) {
     for (int64_t j = 0; j < y.cols; j += kLanes<T>) {
       const FirstLanes<T> lanes = LanesOf<T>(y.cols - j);

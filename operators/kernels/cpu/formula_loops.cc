@@ -30,6 +30,24 @@ HWY_INLINE V SingleErf(D d, V x) {
   return hn::CopySign(vmath::Expm1Moderate(d, hn::Neg(hn::Mul(q, size))), x);
 }
 
+// c x (1 + erf(k x)). erfc(u) = 2^(u P(u)) on [0, 4], to within 6e-8, and
+// beyond that it is less than the rounding of 1 + erf.
+template <class D, class V>
+HWY_INLINE V SingleGelu(D d, V x, V k, V c) {
+  const V u = hn::Mul(k, x), size = vmath::AtMost(hn::Abs(u), hn::Set(d, 4));
+  V p = hn::Set(d, -3.31475803e-05F);
+  for (const float coefficient :
+       {0.000355639371F, -0.00123080893F, -0.00114618871F, 0.0285354898F,
+        -0.148591094F, -0.918397149F, -1.62790968F}) {
+    p = hn::MulAdd(p, size, hn::Set(d, coefficient));
+  }
+  const V erfc = hn::IfThenZeroElse(hn::Eq(size, hn::Set(d, 4)),
+                                    vmath::Exp2Moderate(d, hn::Mul(p, size)));
+  const V sum = hn::IfThenElse(hn::Lt(u, hn::Zero(d)), erfc,
+                               hn::Sub(hn::Set(d, 2), erfc));
+  return hn::Mul(hn::Mul(c, x), sum);
+}
+
 template <Function kF, class D, class V>
 HWY_INLINE V Evaluate(D d, V a, V b, V c) {
   using T = hn::TFromD<D>;
@@ -39,6 +57,7 @@ HWY_INLINE V Evaluate(D d, V a, V b, V c) {
   // clang-format off
   if constexpr (kF == kCopy) return a;
   if constexpr (kF == kMulAdd) return hn::MulAdd(a, b, c);
+  if constexpr (kF == kGelu) return SingleGelu(d, a, b, c);
   if constexpr (kF == kSelect) return hn::IfThenElse(no_a, c, b);
   if constexpr (kF == kOr) return hn::IfThenZeroElse(hn::And(no_a, no_b), one);
   if constexpr (kF == kAnd) return hn::IfThenZeroElse(hn::Or(no_a, no_b), one);
@@ -138,7 +157,7 @@ int BytesOfVector() { return gemm::kLanes<float> * sizeof(float); }
 Loop FindVectorLoop(Function function, DType dtype) {
   if (dtype == DType::kFloat64) return FindLoop<double>(function);
   if (dtype != DType::kFloat32) return nullptr;
-  const Loop single_only = Among<float, kErf, kSin, kCos>(function);
+  const Loop single_only = Among<float, kGelu, kErf, kSin, kCos>(function);
   return single_only ? single_only : FindLoop<float>(function);
 }
 

@@ -224,6 +224,49 @@ void MultiplyEach(const Context& ctx, const Product<T>& first,
   }
 }
 
+// Short products that are packed as panels are laid side by side, so that the
+// threads meet once and their shares differ by at most one panel in all.
+template <class T>
+void MultiplyTogether(const Context& ctx,
+                      std::span<const Product<T>> products) {
+  double nanoseconds = 0;
+  bool joins = true;
+  for (const Product<T>& p : products) {
+    const Plan plan = PlanFor(p);
+    const double own = plan.cycles / kCyclesPerNanosecond;
+    nanoseconds += own;
+    joins &= p.packed_b && plan.method != Plan::kDots && p.c.rows > 0 &&
+             own < kLeastBalancedNanoseconds;
+  }
+  if (!joins) {
+    for (const Product<T>& p : products) Multiply(ctx, p);
+    return;
+  }
+  ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
+    int64_t before = 0;
+    for (const Product<T>& p : products) {
+      const int64_t width = PanelWidth<T>(p.c.cols),
+                    after = before + CeilDiv(p.c.cols, width);
+      // Each thread's share is what it would get by dealing all panels in turn.
+      const auto cut = [&](int threads) {
+        const auto dealt = [&](int64_t panels) {
+          return panels / team.size * threads +
+                 std::min<int64_t>(panels % team.size, threads);
+        };
+        return std::min(p.c.cols, (dealt(after) - dealt(before)) * width);
+      };
+      const Part part = {0, p.c.rows, cut(team.thread), cut(team.thread + 1)};
+      if (part.col < part.col_end) MultiplyPart(p, PlanFor(p), part);
+      before = after;
+    }
+  });
+}
+
+template <class T>
+void MultiplyInCache(const Product<T>& p) {
+  MultiplySmall<T>(p, {0, p.c.rows, 0, p.c.cols}, nullptr);
+}
+
 template <class T>
 void MultiplyLower(const Product<T>& p, int64_t begin, int64_t end) {
   MultiplyByPanels(p, {begin, end, 0, end}, true);
@@ -265,6 +308,16 @@ template <class T>
 void internal::GemmEach(const Context& ctx, const Product<T>& first,
                         const Batch& batch) {
   DOPPIO_DISPATCH(ctx, gemm::MultiplyEach<T>)(ctx, first, batch);
+}
+
+template <class T>
+void GemmTogether(const Context& ctx, std::span<const Product<T>> products) {
+  DOPPIO_DISPATCH(ctx, gemm::MultiplyTogether<T>)(ctx, products);
+}
+
+template <class T>
+void internal::GemmInCache(const Context& ctx, const Product<T>& product) {
+  DOPPIO_FOR_DEVICE(ctx, gemm::MultiplyInCache<T>)(product);
 }
 
 template <class T>
@@ -325,6 +378,10 @@ template void internal::GemmLower(const Context&, const Product<float>&,
                                   int64_t, int64_t);
 template void internal::GemmLower(const Context&, const Product<double>&,
                                   int64_t, int64_t);
+template void GemmTogether(const Context&, std::span<const Product<float>>);
+template void GemmTogether(const Context&, std::span<const Product<double>>);
+template void internal::GemmInCache(const Context&, const Product<float>&);
+template void internal::GemmInCache(const Context&, const Product<double>&);
 template int64_t PackedSize<float>(const Context&, int64_t, int64_t);
 template int64_t PackedSize<double>(const Context&, int64_t, int64_t);
 template void Pack(const Context&, const Matrix<const float>&, float*);

@@ -12,8 +12,8 @@
 
 #include <utility>
 
+#include "doppio/operators/kernels/cpu/epilogue-inl.h"
 #include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
-#include "doppio/operators/kernels/cpu/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
@@ -38,22 +38,10 @@ Result<T> ResultAt(const Product<T>& p, int64_t i, int64_t j) {
           p.activation == Activation::kRelu};
 }
 
-// Relu is applied in registers; these follow while C is still in the cache.
+// Relu is applied in registers; others follow while C is still in the cache.
 template <class T>
-void ApplySlowActivation(Activation activation, const Matrix<T>& c) {
-  if (activation == Activation::kNone || activation == Activation::kRelu) {
-    return;
-  }
-  const Tag<T> d;
-  for (int64_t i = 0; i < c.rows; ++i) {
-    for (int64_t j = 0; j < c.cols; j += kLanes<T>) {
-      const FirstLanes<T> lanes(std::min<int64_t>(kLanes<T>, c.cols - j));
-      const Vector<T> x = lanes.Load(&c(i, j));
-      lanes.Store(activation == Activation::kTanh ? vmath::Tanh(d, x)
-                                                  : vmath::Sigmoid(d, x),
-                  &c(i, j));
-    }
-  }
+HWY_INLINE void ApplySlowActivation(Activation activation, const Matrix<T>& c) {
+  if (activation > Activation::kRelu) image::Saturate(activation, c);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm

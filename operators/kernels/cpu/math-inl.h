@@ -96,6 +96,50 @@ HWY_INLINE V Exp(D d, V x) {
                                     Exp2Whole(d, hn::Sub(n, first))));
 }
 
+// Adding this rounds a float32 to a whole number n, and leaves the biased
+// exponent of 2^n in the lowest bits.
+inline constexpr float kRounder = 0x1.8p23F + 127;
+
+// 2^n (1 + r P(r)), where `rounded` is n + kRounder.
+template <class D, class V>
+HWY_INLINE V ScaledSeries(D d, V rounded, V r, const float (&series)[5]) {
+  V sum = hn::Set(d, series[0]);
+  for (int k = 1; k < 5; ++k) sum = hn::MulAdd(sum, r, hn::Set(d, series[k]));
+  const V power = hn::BitCast(
+      d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
+  return hn::Mul(hn::MulAdd(sum, r, hn::Set(d, 1)), power);
+}
+
+// 2^x for |x| <= 126 in float32, to within two roundings.
+template <class D, class V>
+HWY_INLINE V Exp2Moderate(D d, V x) {
+  const V rounder = hn::Set(d, kRounder), rounded = hn::Add(x, rounder);
+  return ScaledSeries(d, rounded, hn::Sub(x, hn::Sub(rounded, rounder)),
+                      {0.00132647633F, 0.00967152777F, 0.055507338F,
+                       0.240222419F, 0.693146977F});
+}
+
+// e^x for a term of a softmax, where x <= 0 or is NaN. What is below 1e-30 of
+// the largest term is 0, so that no product with it is subnormal.
+template <class D, class V>
+HWY_INLINE V ExpOfNegative(D d, V x) {
+  if constexpr (kIsSingle<D>) {
+    const V rounder = hn::Set(d, kRounder);
+    const auto tiny = hn::Lt(x, hn::Set(d, -69));
+    x = hn::IfThenZeroElse(tiny, x);
+    const V rounded = hn::MulAdd(x, hn::Set(d, 1.44269504F), rounder);
+    // The rounding of ln 2 costs 2e-9 n, which counts only where e^x does not.
+    const V r =
+        hn::NegMulAdd(hn::Sub(rounded, rounder), hn::Set(d, 0.693147181F), x);
+    return hn::IfThenZeroElse(
+        tiny, ScaledSeries(d, rounded, r,
+                           {0.0082903308F, 0.04189803F, 0.166676367F,
+                            0.499991488F, 0.999999707F}));
+  } else {
+    return vmath::Exp(d, x);
+  }
+}
+
 // e^x - 1 for |x| <= 80.
 template <class D, class V>
 HWY_INLINE V Expm1Moderate(D d, V x) {

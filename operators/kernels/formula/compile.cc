@@ -51,6 +51,7 @@ class FormulaCompiler {
     for (int k = 0; k < std::ssize(results_); ++k) {
       if (wanted[k]) BindOutput(k);
     }
+    if (dtype_ == DType::kFloat32) ContractGelus();
     ContractProducts();
     // The prelude's registers are settled before the body takes any.
     for (Value& value : values_) {
@@ -149,6 +150,105 @@ class FormulaCompiler {
     program_.outputs_.push_back({k, values_[i].reg});
   }
 
+  // A term as the product of those that vary and of numbers that do not. It
+  // looks through the products that nothing else needs.
+  struct Factors {
+    std::array<int, 2> varying = {-1, -1};
+    int num_varying = 0;
+    std::array<std::pair<Function, int>, 4> numbers = {};  // kMul or kDiv.
+    int num_numbers = 0;
+    std::array<int, 6> absorbed = {};
+    int num_absorbed = 0;
+  };
+
+  bool Factorize(int i, Function how, Factors& factors) const {
+    const Value& value = values_[i];
+    const Function function = value.term.function;
+    if (!value.varies) {
+      if (factors.num_numbers == std::ssize(factors.numbers)) return false;
+      factors.numbers[factors.num_numbers++] = {how, i};
+      return true;
+    }
+    if (how == kDiv) return false;
+    if ((function == kMul || function == kDiv) &&
+        factors.num_absorbed < std::ssize(factors.absorbed) &&
+        (factors.num_absorbed == 0 || (value.uses == 1 && value.output < 0))) {
+      factors.absorbed[factors.num_absorbed++] = i;
+      return Factorize(value.term.slots[0], kMul, factors) &&
+             Factorize(value.term.slots[1], function, factors);
+    }
+    if (factors.num_varying == std::ssize(factors.varying)) return false;
+    factors.varying[factors.num_varying++] = i;
+    return true;
+  }
+
+  // Appends a term that does not vary. Its operands' uses move to it.
+  int Hoisted(Function function, int a, int b) {
+    values_.push_back({{function, {a, b}}, 1});
+    return static_cast<int>(values_.size()) - 1;
+  }
+
+  int ProductOfNumbers(const Factors& factors) {
+    values_.push_back({{kConstant, {}, 1}, 1});
+    BindConstant(values_.back());
+    int product = static_cast<int>(values_.size()) - 1;
+    for (int k = 0; k < factors.num_numbers; ++k) {
+      product =
+          Hoisted(factors.numbers[k].first, product, factors.numbers[k].second);
+    }
+    return product;
+  }
+
+  // If term i is 1 + erf(u) and nothing else needs its parts, returns u.
+  int ErfArgument(int i) const {
+    const auto is_private = [&](int k, Function function) {
+      return values_[k].term.function == function && values_[k].uses == 1 &&
+             values_[k].output < 0;
+    };
+    for (int k = 0; k < 2 && is_private(i, kAdd); ++k) {
+      const int erf = values_[i].term.slots[k];
+      const Term& one = values_[values_[i].term.slots[1 - k]].term;
+      if (is_private(erf, kErf) && one.function == kConstant &&
+          one.constant == 1) {
+        const int u = values_[erf].term.slots[0];
+        return is_private(u, kMul) || is_private(u, kDiv) ? u : -1;
+      }
+    }
+    return -1;
+  }
+
+  // Makes one instruction of c x (1 + erf(k x)), in any order of the factors.
+  void ContractGelus() {
+    const auto is_erf = [](const Value& v) { return v.term.function == kErf; };
+    if (std::ranges::none_of(values_, is_erf)) return;
+    for (int i = static_cast<int>(values_.size()); i-- > 0;) {
+      Factors outer;
+      if (!values_[i].IsComputed() || !Factorize(i, kMul, outer) ||
+          outer.num_varying != 2)
+        continue;
+      for (int k = 0; k < 2; ++k) {
+        const int sum = outer.varying[k], x = outer.varying[1 - k],
+                  u = ErfArgument(sum);
+        Factors inner;
+        if (u < 0 || !Factorize(u, kMul, inner) || inner.num_varying != 1 ||
+            inner.varying[0] != x)
+          continue;
+        for (const Factors* factors : {&outer, &inner}) {
+          for (int a = factors == &outer; a < factors->num_absorbed; ++a)
+            values_[factors->absorbed[a]].uses = 0;
+        }
+        for (const int part : values_[sum].term.operands())
+          --values_[part].uses;
+        values_[sum].uses = 0;
+        --values_[x].uses;
+        const int scale = ProductOfNumbers(inner),
+                  gain = ProductOfNumbers(outer);
+        values_[i].term = {kGelu, {x, scale, gain}};
+        break;
+      }
+    }
+  }
+
   void ContractProducts() {
     if (!InfoOf(kMulAdd).Takes(dtype_)) return;
     for (Value& sum : values_) {
@@ -237,6 +337,23 @@ FormulaProgram::FormulaProgram(const Context& ctx, const Expression& expression,
   block_size_ = std::clamp(RoundUp(size_ * element_bytes_, kWidestVector),
                            kWidestVector, block_bytes) /
                 element_bytes_;
+}
+
+FormulaProgram FormulaProgram::ForBlocks(const Context& ctx,
+                                         const Expression& expression,
+                                         DType dtype,
+                                         const std::vector<bool>& varies) {
+  DOPPIO_ENFORCE(expression.size() <= kMostTermsForBlocks &&
+                     expression.results.size() == 1 &&
+                     expression.num_inputs() == std::ssize(varies),
+                 "the formula must have {} inputs, one result and at most {} "
+                 "terms",
+                 varies.size(), kMostTermsForBlocks);
+  const Shape block = {kSmallBlock};
+  std::vector<Shape> inputs;
+  for (const bool is_block : varies)
+    inputs.push_back(is_block ? block : Shape());
+  return {ctx, expression, dtype, inputs, block, {true}};
 }
 
 }  // namespace doppio::kernels

@@ -24,6 +24,7 @@ constexpr FunctionInfo kFunctions[] = {
     {"", 0, kAll},
     {"", 1, kAll},
     {"", 3},
+    {"", 3, 0, "", kVector},
     {"?", 3, kAll, "", kCheap, 1},
     {"||", 2, kAll, "0, 0", kCheap, 2},
     {"&&", 2, kAll, "0, 0", kCheap, 3},

@@ -16,7 +16,7 @@ namespace doppio::kernels {
 
 // clang-format off
 enum class Function : uint8_t {
-  kInput, kConstant, kCopy, kMulAdd,
+  kInput, kConstant, kCopy, kMulAdd, kGelu,
   kSelect, kOr, kAnd, kEqual, kUnequal, kLess, kAtMost,
   kAdd, kSub, kMul, kDiv, kNeg, kNot,
   kConj, kAbs, kSign, kMin, kMax, kRelu, kFloor, kCeil, kRound, kFlush,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
@@ -94,36 +95,67 @@ Block FormulaProgram::Fetch(const Binding& input, const char* data,
   }
 }
 
+// The registers of one thread's run.
+class FormulaProgram::Machine {
+ public:
+  // Room for any program made by ForBlocks, with blocks of a few vectors.
+  static constexpr int64_t kStackBytes = 16 << 10;
+
+  // `memory` has room for each register's block, and then for a Block for each.
+  // `element_of` gives the address of an input that is one number.
+  template <class ElementOf>
+  [[gnu::always_inline]] Machine(const FormulaProgram& program,
+                                 int64_t block_bytes, char* memory,
+                                 const ElementOf& element_of)
+      : memory_(memory),
+        block_bytes_(block_bytes),
+        registers_(reinterpret_cast<Block*>(buffer(program.num_registers_))) {
+    const int64_t element_bytes = program.element_bytes_;
+    for (int reg = 0; reg < program.num_registers_; ++reg)
+      registers_[reg] = {buffer(reg), kVaries};
+    for (const Constant& constant : program.constants_)
+      registers_[constant.reg] = {const_cast<char*>(constant.bytes.data()), 0};
+    for (const Binding& scalar : program.scalars_) {
+      registers_[scalar.reg] =
+          Uniform(static_cast<const char*>(element_of(scalar.port)),
+                  element_bytes, buffer(scalar.reg));
+    }
+    Execute(program.prelude_, element_bytes, true);
+    for (const int reg : program.hoisted_)
+      registers_[reg] = Uniform(buffer(reg), element_bytes, buffer(reg));
+  }
+
+  // The longest block with which the program fits kStackBytes.
+  static int64_t BlockOnStack(const FormulaProgram& program) {
+    const int64_t each = kStackBytes / program.num_registers_ - sizeof(Block);
+    return std::min<int64_t>(each / kWidestVector, 32) * kWidestVector;
+  }
+
+  char* buffer(int reg) const { return memory_ + reg * block_bytes_; }
+  Block& operator[](int reg) const { return registers_[reg]; }
+
+  // Where all operands are buffers, the loops may take whole vectors.
+  void Execute(const std::vector<Instruction>& code, int64_t bytes,
+               bool in_buffers) const {
+    for (const auto& [loop, operands, result, padding] : code) {
+      loop(registers_[operands[0]], registers_[operands[1]],
+           registers_[operands[2]], registers_[result].data,
+           in_buffers ? (bytes + padding) & ~int64_t{padding} : bytes);
+    }
+  }
+
+ private:
+  char* memory_;
+  int64_t block_bytes_;
+  Block* registers_;
+};
+
 void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
                                int64_t first, int64_t last,
                                char* memory) const {
-  const int64_t block_bytes = block_size_ * element_bytes_;
-  const auto buffer = [&](int reg) { return memory + reg * block_bytes; };
-  auto* const registers = reinterpret_cast<Block*>(buffer(num_registers_));
-  // Where all operands are buffers, the loops may take whole vectors.
-  const auto execute = [&](const std::vector<Instruction>& code, int64_t bytes,
-                           bool in_buffers) {
-    for (const auto& [loop, operands, result, padding] : code) {
-      loop(registers[operands[0]], registers[operands[1]],
-           registers[operands[2]], registers[result].data,
-           in_buffers ? (bytes + padding) & ~int64_t{padding} : bytes);
-    }
-  };
-
-  for (int reg = 0; reg < num_registers_; ++reg)
-    registers[reg] = {buffer(reg), kVaries};
-  for (const Constant& constant : constants_) {
-    registers[constant.reg] = {const_cast<char*>(constant.bytes.data()), 0};
-  }
-  for (const Binding& scalar : scalars_) {
-    registers[scalar.reg] =
-        Uniform(static_cast<const char*>(inputs[scalar.port].raw()),
-                element_bytes_, buffer(scalar.reg));
-  }
-  execute(prelude_, element_bytes_, true);
-  for (const int reg : hoisted_)
-    registers[reg] = Uniform(buffer(reg), element_bytes_, buffer(reg));
-
+  const Machine registers(*this, block_size_ * element_bytes_, memory,
+                          [&](int port) { return inputs[port].raw(); });
+  const auto buffer = [&](int reg) { return registers.buffer(reg); };
   const auto data_of = [&](const Binding& input) {
     return static_cast<const char*>(inputs[input.port].raw());
   };
@@ -161,10 +193,61 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
           Pad(registers[array.reg], bytes, buffer(array.reg));
       }
     }
-    execute(body_, bytes, pads);
+    registers.Execute(body_, bytes, pads);
     if (!pads) continue;
     for (const Binding& output : outputs_)
       std::memcpy(place(output), buffer(output.reg), bytes);
+  }
+}
+
+void FormulaProgram::RunOn(const void* const* inputs, void* result,
+                           int64_t count) const {
+  alignas(kWidestVector) char memory[Machine::kStackBytes];
+  const int64_t block = Machine::BlockOnStack(*this),
+                bytes = count * element_bytes_;
+  const Machine registers(*this, block, memory,
+                          [&](int port) { return inputs[port]; });
+  for (int64_t at = 0; at < bytes; at += block) {
+    for (const Binding& array : arrays_) {
+      registers[array.reg].data =
+          static_cast<char*>(const_cast<void*>(inputs[array.port])) + at;
+    }
+    registers[outputs_[0].reg].data = static_cast<char*>(result) + at;
+    registers.Execute(body_, std::min(block, bytes - at), false);
+  }
+}
+
+void ApplyInPlace(const FormulaProgram& formula, void* data, int64_t rows,
+                  int64_t row_bytes, int64_t stride) {
+  using Machine = FormulaProgram::Machine;
+  if (row_bytes == 0) return;
+  if (stride == row_bytes) row_bytes *= std::exchange(rows, 1);
+  alignas(kWidestVector) char memory[Machine::kStackBytes];
+  const int64_t block = Machine::BlockOnStack(formula);
+  const Machine registers(formula, block, memory, [&](int) { return data; });
+  const int output = formula.outputs_[0].reg;
+  const auto apply = [&](char* x, int64_t bytes) {
+    for (const auto& array : formula.arrays_) registers[array.reg].data = x;
+    registers[output].data = x;
+    registers.Execute(formula.body_, bytes, false);
+  };
+  // Each instruction is a call, so short rows are gathered if there are many.
+  const int64_t together = formula.body_.size() > 2 ? block / row_bytes : 0;
+  char* const gathered = registers.buffer(output);
+  for (int64_t i = 0; i < rows;) {
+    char* const row = static_cast<char*>(data) + i * stride;
+    const int64_t count = std::max<int64_t>(std::min(together, rows - i), 1);
+    i += count;
+    if (count == 1) {
+      for (int64_t at = 0; at < row_bytes; at += block)
+        apply(row + at, std::min(block, row_bytes - at));
+      continue;
+    }
+    for (int64_t k = 0; k < count; ++k)
+      std::memcpy(gathered + k * row_bytes, row + k * stride, row_bytes);
+    apply(gathered, count * row_bytes);
+    for (int64_t k = 0; k < count; ++k)
+      std::memcpy(row + k * stride, gathered + k * row_bytes, row_bytes);
   }
 }
 

@@ -13,6 +13,7 @@
 #include "doppio/core/context.h"
 #include "doppio/core/shape.h"
 #include "doppio/core/view.h"
+#include "doppio/operators/kernels/activation.h"
 #include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/formula/flat.h"
 #include "doppio/operators/kernels/formula/loops.h"
@@ -35,6 +36,16 @@ class FormulaProgram {
                  std::span<const Shape> inputs, const Shape& output,
                  const std::vector<bool>& wanted);
 
+  // A program with one result, for other CPU kernels to run on blocks of their
+  // own. `varies` says which inputs are blocks; the others are one number each.
+  // By default there is one input, which varies.
+  static constexpr int kMostTermsForBlocks = 96;
+  static FormulaProgram ForBlocks(const Context& ctx,
+                                  const Expression& expression, DType dtype,
+                                  const std::vector<bool>& varies = {true});
+  // Runs such a program on the calling thread. `result` may be an input.
+  void RunOn(const void* const* inputs, void* result, int64_t count) const;
+
   // Whether the input has been read for good when the output is written.
   bool MayShare(int input, int output) const {
     return last_read_[input] <= written_[output];
@@ -49,6 +60,9 @@ class FormulaProgram {
   friend class FormulaCompiler;
   friend void cpu::Evaluate(const Context&, const FormulaProgram&, Each<AnyIn>,
                             Each<AnyOut>);
+  friend void ApplyInPlace(const FormulaProgram&, void*, int64_t, int64_t,
+                           int64_t);
+  class Machine;
 
   struct Instruction {
     Loop loop;
@@ -73,7 +87,7 @@ class FormulaProgram {
     int reg;
   };
 
-  // `memory` has room for each register's block, and then for a Block for each.
+  // `memory` has room for a Machine.
   void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
                  int64_t last, char* memory) const;
   Block Fetch(const Binding& input, const char* data, int64_t begin,

@@ -122,7 +122,7 @@ void Check(Form form, int64_t m, int64_t k, int64_t n, std::mt19937& random,
     p.beta = coin() ? 0 : coin() ? 1 : 0.5;
     p.bias = coin() ? bias.data() : nullptr;
     p.row_bias = coin() ? row_bias.data() : nullptr;
-    p.activation = static_cast<Activation>(random() % 4);
+    p.activation = static_cast<Activation::Kind>(random() % 4);
   }
   if (count * m * k * n > 0 && coin()) {
     a.out()(random() % m, random() % k) = INFINITY;

@@ -18,9 +18,10 @@ TEST_F(Epilogues, AProductTakesItsBiasAndThenItsActivation) {
   Add("Tanh", {"biased"}, {"y"});
   Add("Add", {"y", "b"}, {"late"});
   const auto pass = {passes::FuseEpilogues};
-  EXPECT_THAT(After(pass, {"y"}), ElementsAre("Dense"));
-  EXPECT_THAT(After(pass, {"late"}), ElementsAre("Dense", "Formula"));
-  EXPECT_THAT(After(pass, {"biased", "y"}), ElementsAre("Dense", "Formula"));
+  EXPECT_THAT(After(pass, {"y"}), ElementsAre("FusedDense"));
+  EXPECT_THAT(After(pass, {"late"}), ElementsAre("FusedDense", "Formula"));
+  EXPECT_THAT(After(pass, {"biased", "y"}),
+              ElementsAre("FusedDense", "Formula"));
 }
 
 TEST_F(Epilogues, ATermThatIsBroadcastAlongTheRowIsNoBias) {

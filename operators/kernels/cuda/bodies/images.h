@@ -110,7 +110,7 @@ struct Sliding {
 
 template <class T>
 DOPPIO_PORTABLE T Activate(Activation activation, T x) {
-  switch (activation) {  // clang-format off
+  switch (activation.kind) {  // clang-format off
     case Activation::kRelu: return Max<T>(x, 0);
     case Activation::kTanh: return std::tanh(x);
     case Activation::kSigmoid: return Sigmoid(x);
