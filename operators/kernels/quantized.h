@@ -1,6 +1,5 @@
-// Products with quantised weights, on the CPU only. The weights become floats a
-// panel at a time, which stays in the cache for the ordinary product. So they
-// take no more memory than their file does.
+// Weights of a few bits with a scale for each block, on the CPU only. No kernel
+// widens more of them than stays in the cache.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_QUANTIZED_H_
 #define DOPPIO_OPERATORS_KERNELS_QUANTIZED_H_
@@ -39,10 +38,54 @@ struct BlockMatrix : BlockLayout {
 template <class T>
 void Dequantize(const Context& ctx, const BlockMatrix<T>& w, T* y);
 
-// y = x w' + bias, where x is [m, length]. The bias may be null.
+// The elements of a row of the input that share a scale when it is quantised.
+inline constexpr int kInputGroup = 32;
+// The scale is the largest magnitude among them, or else this, over 127.
+inline constexpr float kLeastInputRange = 1e-35F;
+
+// y = x w' + bias + residual, where x is [rows, length]. y may be the residual.
 template <class T>
-void MultiplyByBlocks(const Context& ctx, int64_t m, const T* x,
-                      const BlockMatrix<T>& w, const T* bias, T* y);
+struct BlockProduct {
+  int64_t rows;
+  const T* x;
+  T* y;
+  const T *bias = nullptr, *residual = nullptr;
+  // Whether x is first rounded to whole multiples of its groups' scales.
+  bool quantizes_input = false;
+};
+
+// For float and double, and any layout.
+template <class T>
+void MultiplyByBlocks(const Context& ctx, const BlockProduct<T>& product,
+                      const BlockMatrix<T>& w);
+
+// The faster form of a matrix with float scales, and with packed zero points or
+// none. Each part is rearranged alone, for this device.
+struct PackedBlocks : BlockLayout {
+  enum Part { kNumbers, kScales, kZeros };
+
+  // Whether a matrix has this form, for a product that does or does not
+  // quantise its input.
+  static bool Suits(const BlockLayout& layout, bool quantizes_input) {
+    return layout.bits > 2 && layout.rows > 0 && layout.length > 0 &&
+           layout.block % (quantizes_input ? kInputGroup : 8) == 0;
+  }
+  static int64_t Bytes(const Context& ctx, const BlockLayout& layout,
+                       Part part);
+  static void Pack(const Context& ctx, const BlockLayout& layout, Part part,
+                   const void* from, void* to);
+  // The inverse of Pack for kNumbers. For kScales, Pack only moves elements.
+  static void UnpackNumbers(const Context& ctx, const BlockLayout& layout,
+                            const void* from, void* to);
+
+  const uint8_t* numbers;
+  const float* scales;
+  const uint8_t* zeros;  // May be null.
+};
+
+// `native` may be true only if HasByteDot. It changes no result.
+void MultiplyByBlocks(const Context& ctx, const BlockProduct<float>& product,
+                      const PackedBlocks& w, bool native);
 
 // A row-major matrix of int8 or uint8, less its zero points of that type.
 struct ByteMatrix {

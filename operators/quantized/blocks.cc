@@ -1,12 +1,16 @@
 // Weights of a few bits, with a scale for each block of them.
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/kernels/byte_panels.h"
 #include "doppio/operators/kernels/quantized.h"
+#include "doppio/operators/quantized/packed_input.h"
 
 namespace doppio::quantized {
 namespace {
@@ -103,8 +107,8 @@ Sample RandomBytes(const Shape& shape) {
 // For examples: weights of some layout, with each kind of zero point.
 struct SampleBlocks {
   SampleBlocks(Samples& s, int64_t rows, int64_t length) {
-    constexpr int64_t kBlocks[] = {32, 16, 3, 64};
-    const kernels::BlockLayout layout = {rows, length, 0, kBlocks[s.Size(0, 3)],
+    constexpr int64_t kBlocks[] = {32, 16, 3, 64, 128};
+    const kernels::BlockLayout layout = {rows, length, 0, kBlocks[s.Size(0, 4)],
                                          2 << s.Size(0, 2)};
     w = RandomBytes({rows, layout.BytesFor(length) + s.Size(0, 1)});
     scales = Uniform({rows, layout.blocks()}, -1, 1);
@@ -167,56 +171,139 @@ struct DequantizeBlocks {
   }
 };
 
+// For references: X as a product that quantises its input sees it.
+std::vector<double> RoundedByGroups(In<double> x) {
+  std::vector<double> rounded(x.size());
+  for (int64_t e = 0; e < x.size(); ++e) {
+    const int64_t row = e - e % x.dim(-1),
+                  first = e - (e - row) % kernels::kInputGroup;
+    double most = kernels::kLeastInputRange;
+    for (int64_t i = first;
+         i < std::min(first + kernels::kInputGroup, row + x.dim(-1)); ++i)
+      most = std::max(most, std::abs(x[i]));
+    rounded[e] = std::nearbyint(x[e] / most * 127) * most / 127;
+  }
+  return rounded;
+}
+
 struct QuantizedFC {
+  using Packed = kernels::PackedBlocks;
+  static constexpr int kBias = 4, kResidual = 5;
+
   BlockArguments blocks;
+  bool quantize_input = false;
   kernels::BlockLayout layout;
   int64_t rows = 0;
+  bool packs = false, native = false;
 
   void Describe(Schema& s) {
     s.Doc(
          "A fully connected layer over the last axis, whose weights stay "
-         "packed: Y = X DequantizeBlocks(W, scales, zeros)' + b. W has a row "
-         "for each output.")
+         "packed: Y = X DequantizeBlocks(W, scales, zeros)' + b + residual. W "
+         "has a row for each output.")
         .Input("X", "[..., length]");
     blocks.Describe(s);
-    s.Input("b", "[out]", kOptional).Output("Y", "[..., out]");
+    s.Input("b", "[out]", kOptional)
+        .Input("residual", "[..., out]", kOptional)
+        .Output("Y", "[..., out]")
+        .Arg("quantize_input", &quantize_input,
+             "In float32, first rounds each 32 elements of a row of X to whole "
+             "multiples of their largest magnitude / 127, so that the products "
+             "are of integers. The gradient ignores the rounding.")
+        .HasEpilogue({.bias = kBias, .residual = kResidual});
   }
 
   void Prepare(Shapes& s) {
     s.ExpectRank(1, 2);
     layout = blocks.Plan(s, 1);
+    const Shape y = s.input(0).With(-1, layout.rows);
     s.ExpectInput(0, s.input(0).With(-1, layout.length));
-    s.ExpectInput(4, {layout.rows});
-    s.SetOutput(0, s.input(0).With(-1, layout.rows));
+    s.ExpectInput(kBias, {layout.rows});
+    s.ExpectInput(kResidual, y);
+    s.SetOutput(0, y);
     rows = s.input(0).First(-1).size();
     s.SetMultiplyAdds(static_cast<double>(s.input(0).size()) * layout.rows);
+    packs = s.type() == DType::kFloat32 &&
+            Packed::Suits(layout, quantize_input) &&
+            (!s.has_input(3) || s.dtype(3) == DType::kUInt8);
+    if (!packs || !s.will_run()) return;
+    native = kernels::HasByteDot(*s.context().device);
+    for (const auto part :
+         {Packed::kNumbers, Packed::kScales, Packed::kZeros}) {
+      if (s.is_constant(1 + part)) AskForPacked(s, part);
+    }
+  }
+
+  void AskForPacked(Shapes& s, Packed::Part part) const {
+    const std::string key =
+        fmt::format("blocks {} {} {} {} {}", static_cast<int>(part),
+                    layout.rows, layout.length, layout.block, layout.bits);
+    const int64_t bytes = Packed::Bytes(s.context(), layout, part);
+    const auto pack = [w = layout, part](const Context& ctx, const void* from,
+                                         void* to) {
+      Packed::Pack(ctx, w, part, from, to);
+    };
+    if (part == Packed::kScales) return s.Rearrange(1 + part, key, bytes, pack);
+    if (part == Packed::kZeros) return s.Derive(1 + part, key, bytes, pack);
+    s.Derive(1 + part, key, bytes, pack,
+             [w = layout](const Context& ctx, const void* from, void* to) {
+               Packed::UnpackNumbers(ctx, w, from, to);
+             });
+  }
+
+  PackedInput Pack(const Context& ctx, AnyIn input, Packed::Part part) const {
+    return {
+        input, [&] { return Packed::Bytes(ctx, layout, part); },
+        [&](void* to) { Packed::Pack(ctx, layout, part, input.raw(), to); }};
   }
 
   template <class T>
   void Run(const Context& ctx, In<T> x, In<uint8_t> w, In<T> scales,
-           AnyIn zeros, In<T> bias, Out<T> y) const {
-    kernels::MultiplyByBlocks(ctx, rows, x.data(),
-                              MatrixOf(layout, w, scales, zeros), bias.data(),
-                              y.data());
+           AnyIn zeros, In<T> bias, In<T> residual, Out<T> y) const {
+    const kernels::BlockProduct<T> product = {
+        rows,
+        x.data(),
+        y.data(),
+        bias.data(),
+        residual.data(),
+        quantize_input && std::is_same_v<T, float>};
+    if constexpr (std::is_same_v<T, float>) {
+      if (packs) {
+        const PackedInput numbers = Pack(ctx, w, Packed::kNumbers),
+                          factors = Pack(ctx, scales, Packed::kScales),
+                          offsets = Pack(ctx, zeros, Packed::kZeros);
+        return kernels::MultiplyByBlocks(
+            ctx, product,
+            {layout, numbers.data(), factors.data<float>(), offsets.data()},
+            native);
+      }
+    }
+    kernels::MultiplyByBlocks(ctx, product, MatrixOf(layout, w, scales, zeros));
   }
 
   void Gradient(GradientBuilder& g) const {
     const Value dy = g.output_grad(0);
-    const Value w = g.Op("DequantizeBlocks",
-                         {g.input(1), g.input(2), g.input(3)}, g.args());
+    const Value w =
+        g.Op("DequantizeBlocks", {g.input(1), g.input(2), g.input(3)},
+             g.args().Without("quantize_input"));
     g.SetInputGrad(0, g.Op("Dense", {dy, w}));
-    if (g.input(4)) g.SetInputGrad(4, g.SumLike(dy, g.input(4)));
+    if (g.input(kBias)) g.SetInputGrad(kBias, g.SumLike(dy, g.input(kBias)));
+    if (g.input(kResidual)) g.SetInputGrad(kResidual, dy);
   }
 
   void Reference(In<double> x, In<int64_t> w, In<double> scales, AnyIn zeros,
-                 In<double> bias, Result<double> y) const {
+                 In<double> bias, In<double> residual, Result<double> y) const {
     const std::vector<double> weights = blocks.Values(w, scales, zeros);
+    const std::vector<double> inputs =
+        quantize_input ? RoundedByGroups(x)
+                       : std::vector(x.data(), x.data() + x.size());
     const int64_t n = w.dim(0), k = x.dim(-1);
     y.Resize(x.shape().With(-1, n));
     for (int64_t e = 0; e < y.size(); ++e) {
       if (bias.present()) y[e] = bias[e % n];
+      if (residual.present()) y[e] += residual[e];
       for (int64_t i = 0; i < k; ++i)
-        y[e] += x[e / n * k + i] * weights[e % n * k + i];
+        y[e] += inputs[e / n * k + i] * weights[e % n * k + i];
     }
   }
 
@@ -224,14 +311,26 @@ struct QuantizedFC {
     const Sample bytes = Given({1, 1}, {0x91}).As(DType::kUInt8);
     s.Add("on paper", {Given({2}, {1, 10}), bytes, Given({1, 1}, {2})})
         .Gives({Given({1}, {6})});
-    const int64_t n = s.Size(0, 140), k = s.Size(0, 70);
+    const Arguments rounds = {{"quantize_input", 1}};
+    s.Add("rounded on paper",
+          {Given({2}, {1.25, 127}), bytes, Given({1, 1}, {2})}, rounds)
+        .Gives({Given({1}, {240})})
+        .Only({DType::kFloat32});
+    const int64_t n = s.Size(0, 140), k = s.Size(0, 140);
     const SampleBlocks b(s, n, k);
     for (const auto& [name, zeros] : b.zeros) {
-      s.Add(name,
-            {Normal({s.Size(0, 3), s.Size(1, 3), k}), b.w, b.scales, zeros,
-             Normal({n})},
-            b.args);
+      const Shape batch = {s.Size(0, 3), s.Size(1, 5)};
+      const Sample x = Normal(batch.Append(k));
+      s.Add(name, {x, b.w, b.scales, zeros, Normal({n})}, b.args);
+      s.Add(fmt::format("rounded, {}", name),
+            {x, b.w, b.scales, zeros, Absent(), Normal(batch.Append(n))},
+            b.args.With({"quantize_input", 1}))
+          .Only({DType::kFloat32});
     }
+    s.Add(
+        "residual",
+        {Normal({2, k}), b.w, b.scales, Absent(), Normal({n}), Normal({2, n})},
+        b.args);
     s.Add("long X", {Normal({3}), bytes, Normal({1, 1})})
         .Fails("X must be [2]");
   }

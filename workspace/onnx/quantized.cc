@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "doppio/operators/kernels/quantized.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 #include "doppio/workspace/onnx/windows.h"
@@ -304,7 +305,7 @@ RankedValue MatMulNBits(SourceNode& n) {
                      block * bits % 8 == 0,
                  "K, N and block_size must be 1 to 2^31 - 1, and a block whole "
                  "bytes");
-  n.Ignore("accuracy_level");  // It allows less accuracy than float32 has.
+  const bool allows_int8 = n.Int("accuracy_level", 0) == 4;
   const int64_t blocks = CeilDiv(depth, block);
   const auto rows = [&](RankedValue x, int64_t length) {
     const int64_t size = CheckedMul(columns, length);
@@ -334,6 +335,9 @@ RankedValue MatMulNBits(SourceNode& n) {
         Slice(order, 0, Vector(a, {0}), Vector(a, {depth}));
     scales = Gather(scales, block_of, 1);
     if (zeros) zeros = Gather(zeros, block_of, 1);
+  } else if (allows_int8 && bits > 2 && block % kernels::kInputGroup == 0 &&
+             (!zero || packed)) {
+    args.Set({"quantize_input", 1});  // Only these have a kernel that gains.
   }
   return Op("QuantizedFC",
             {a, rows(n.Input(1), blocks * (block * bits / 8)), scales, zeros,

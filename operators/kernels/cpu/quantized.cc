@@ -1,6 +1,7 @@
 #include "doppio/operators/kernels/quantized.h"
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "doppio/core/parallel.h"
@@ -111,14 +112,35 @@ void Dequantize(const Context& ctx, const BlockMatrix<T>& w, T* y) {
   });
 }
 
+namespace {
+
 template <class T>
-void MultiplyByBlocks(const Context& ctx, int64_t m, const T* x,
-                      const BlockMatrix<T>& w, const T* bias, T* y) {
-  if (m == 0) return;
+void RoundGroups(int64_t rows, int64_t length, const T* x, T* y) {
+  for (int64_t i = 0; i < rows * length;) {
+    const int64_t end = i + std::min<int64_t>(kInputGroup, length - i % length);
+    T most = kLeastInputRange;
+    for (int64_t j = i; j < end; ++j) most = std::max(most, std::abs(x[j]));
+    for (; i < end; ++i)
+      y[i] = std::nearbyint(x[i] * (127 / most)) * (most / 127);
+  }
+}
+
+}  // namespace
+
+// The weights become floats a panel at a time, for the ordinary product.
+template <class T>
+void MultiplyByBlocks(const Context& ctx, const BlockProduct<T>& p,
+                      const BlockMatrix<T>& w) {
+  const int64_t m = p.rows, k = w.length;
+  if (m == 0 || w.rows == 0) return;
   const Launch launch(ctx);
   const auto dequantize = DOPPIO_FOR_DEVICE(ctx, DequantizeRows<T>);
+  const Scratch<T> rounded(p.quantizes_input ? m * k : 0);
+  if (p.quantizes_input) RoundGroups(m, k, p.x, rounded.data());
+  const T* const x = p.quantizes_input ? rounded.data() : p.x;
+  if (p.residual && p.residual != p.y) std::copy_n(p.residual, m * w.rows, p.y);
   // Each panel is another pass over x, which matters only if x is large.
-  const int64_t width = m <= 4 ? 8 : 64, k = w.length;
+  const int64_t width = m <= 4 ? 8 : 64;
   ParallelFor(ctx, CeilDiv(w.rows, width), (0.1 + 0.02 * m) * k * width,
               [&](int64_t begin, int64_t end) {
                 const Scratch<T> panel(k * width);
@@ -127,19 +149,19 @@ void MultiplyByBlocks(const Context& ctx, int64_t m, const T* x,
                   if (k > 0) dequantize(w, j, j + n, panel.data());
                   Gemm<T>(ctx, {.a = {x, m, k},
                                 .b = Matrix<const T>{panel.data(), n, k}.t(),
-                                .c = {y + j, m, n, w.rows},
-                                .bias = bias ? bias + j : nullptr});
+                                .c = {p.y + j, m, n, w.rows},
+                                .beta = p.residual ? T{1} : T{0},
+                                .bias = p.bias ? p.bias + j : nullptr});
                 }
               });
 }
 
 template void Dequantize(const Context&, const BlockMatrix<float>&, float*);
 template void Dequantize(const Context&, const BlockMatrix<double>&, double*);
-template void MultiplyByBlocks(const Context&, int64_t, const float*,
-                               const BlockMatrix<float>&, const float*, float*);
-template void MultiplyByBlocks(const Context&, int64_t, const double*,
-                               const BlockMatrix<double>&, const double*,
-                               double*);
+template void MultiplyByBlocks(const Context&, const BlockProduct<float>&,
+                               const BlockMatrix<float>&);
+template void MultiplyByBlocks(const Context&, const BlockProduct<double>&,
+                               const BlockMatrix<double>&);
 
 // Any sum of 256 products of numbers up to 255 is below 2^24, and so exact in
 // float32. Threads take tiles of y, and add up such sums as integers.
