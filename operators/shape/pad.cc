@@ -34,6 +34,8 @@ struct PaddedAxis {
 struct Border {
   Ints pads;
   PadMode mode = PadMode::kConstant;
+  // Whether X has its channels last, while the pads have them second.
+  bool channels_last = false;
   // For kConstant: the copy of what is not cut.
   kernels::CopyPlan interior;
   // For the others: the axes up to the last that is padded, and the number of
@@ -63,6 +65,10 @@ struct Border {
     }
     DOPPIO_ENFORCE(std::ssize(pads) == 2 * x.rank(), "{} needs {} pads, got {}",
                    x, 2 * x.rank(), pads.size());
+    if (channels_last) {
+      for (const auto half : {pads.begin(), pads.begin() + x.rank()})
+        std::rotate(half + 1, half + 2, half + x.rank());
+    }
     Shape y;
     for (int k = 0; k < x.rank(); ++k) {
       const int64_t before = pads[k], after = pads[x.rank() + k];
@@ -145,22 +151,21 @@ struct Pad : Border {
   void Describe(Schema& s) {
     s.Doc("Adds elements to both ends of each axis, or cuts them off.")
         .Input("X", "", kImages)
-        .Output("Y", "", kImages)
-        .ChannelsLast(LayoutRule::kSameSpeed, &Pad::WithChannelsLast);
+        .Output("Y", "", kImages);
+    if (channels_last) {
+      s.Internal();
+    } else {
+      s.ChannelsLast(LayoutRule::kSameSpeed, &Pad::WithChannelsLast);
+    }
     DescribeBorder(s);
     s.Input("value", "One element of the type of X, in place of the argument.",
             kOptional | kOnHost)
         .Arg("value", &value, "The constant.");
   }
 
-  std::optional<Equivalent> WithChannelsLast(const Arguments& args,
-                                             std::span<const int> ranks) const {
-    const int rank = ranks[0];
-    if (rank < 2 || std::ssize(pads) != 2 * rank) return std::nullopt;
-    Ints moved = pads;
-    for (const auto half : {moved.begin(), moved.begin() + rank})
-      std::rotate(half + 1, half + 2, half + rank);
-    return Equivalent{"", args.With({"pads", moved})};
+  std::optional<Equivalent> WithChannelsLast(
+      const Arguments& args, std::span<const int> /*ranks*/) const {
+    return Equivalent{"ChannelsLastPad", args};
   }
 
   void Prepare(Shapes& s) {
@@ -322,6 +327,7 @@ struct PadGradient : Border {
 
 void RegisterPad(Registry& r) {
   r.Add<Pad>("Pad");
+  r.Add<Pad>("ChannelsLastPad", {{.channels_last = true}});
   r.AddRealAndComplex<PadGradient>("PadGradient");
 }
 

@@ -1,6 +1,8 @@
 // Slice, and Unslice, its adjoint.
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/copy.h"
@@ -12,6 +14,8 @@ namespace {
 struct Window {
   Ints starts, ends;
   kernels::CopyPlan plan;
+  // Whether X has its channels last, while the bounds have them second.
+  bool channels_last = false;
 
   void DescribeBounds(Schema& s) {
     s.Input("starts", "In place of the argument.", kOptional | kValue)
@@ -36,6 +40,12 @@ struct Window {
         starts.size() == ends.size() && std::ssize(starts) <= whole.rank(),
         "there are {} starts and {} ends for {}", starts.size(), ends.size(),
         whole);
+    if (channels_last) {
+      starts.resize(whole.rank(), 0);
+      ends.resize(whole.rank(), -1);
+      for (Ints* bounds : {&starts, &ends})
+        std::rotate(bounds->begin() + 1, bounds->begin() + 2, bounds->end());
+    }
     const Ints from = kernels::StridesOf(whole);
     Shape window = whole;
     int64_t offset = 0;
@@ -85,8 +95,20 @@ struct Window {
 
 struct Slice : Window {
   void Describe(Schema& s) {
-    s.Doc("A window of X.").Input("X", "", kNarrow).Output("Y");
+    s.Doc("A window of X.")
+        .Input("X", "", kNarrow | kImages)
+        .Output("Y", "", kImages);
     DescribeBounds(s);
+    if (channels_last) {
+      s.Internal();
+    } else {
+      s.ChannelsLast(LayoutRule::kSameSpeed, &Slice::WithChannelsLast);
+    }
+  }
+
+  std::optional<Equivalent> WithChannelsLast(
+      const Arguments& args, std::span<const int> /*ranks*/) const {
+    return Equivalent{"ChannelsLastSlice", args};
   }
 
   void Prepare(Shapes& s) {
@@ -180,6 +202,7 @@ struct Unslice : Window {
 
 void RegisterSlices(Registry& r) {
   r.Add<Slice>("Slice");
+  r.Add<Slice>("ChannelsLastSlice", {{.channels_last = true}});
   r.Add<Unslice>("Unslice");
 }
 

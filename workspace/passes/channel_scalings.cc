@@ -1,3 +1,4 @@
+#include <string>
 #include <utility>
 
 #include "doppio/workspace/passes/passes.h"
@@ -43,17 +44,48 @@ bool MergeIntoScaling(Rewriter& graph, int n, bool multiplies, Value y,
   return true;
 }
 
+// Where the formula n multiplies a convolution's result by constants along the
+// channels, makes it a scaling, which can join the convolution's epilogue.
+bool StartScaling(Rewriter& graph, int n, Value y, Value vector) {
+  const OperatorKind* const kind =
+      graph.graph().registry->Find("AffineChannel");
+  const int producer = graph.uses().producer(y);
+  if (!kind || producer < 0 || !graph.pattern(vector).is_constant ||
+      !graph.IsPrivate(y))
+    return false;
+  const Node& layer = graph.node(producer);
+  const std::string order(layer.Text("order"));
+  if (!layer.schema().epilogue || layer.Text("activation") != "none" ||
+      layer.schema().layout.speed != LayoutRule::kFaster ||
+      !IsPerChannel(graph.pattern(vector), graph.pattern(y), order == "NHWC"))
+    return false;
+  const Value scale = graph.Op("FlattenToVec", {vector});
+  // Adding -0 changes no number, not even another zero.
+  const Value shift = graph.Op("FillLike", {scale}, {{"value", -0.0}});
+  graph.Erase(n);
+  graph.Add({kind,
+             {y, scale, shift},
+             graph.node(n).outputs,
+             {{"order", order}},
+             graph.node(n).origin});
+  return true;
+}
+
 }  // namespace
 
 void MergeChannelScalings(Rewriter& graph) {
-  if (!graph.graph().registry->Find("ResizeLike")) return;
+  const Registry& registry = *graph.graph().registry;
+  if (!registry.Find("ResizeLike") || !registry.Find("FillLike")) return;
   graph.ForEachNode([&](int n) {
     const std::optional<kernels::Function> function = graph.FunctionOf(n);
     const bool multiplies = function == kernels::Function::kMul;
     if (!multiplies && function != kernels::Function::kAdd) return;
     const Value a = graph.node(n).inputs[0], b = graph.node(n).inputs[1];
-    if (!MergeIntoScaling(graph, n, multiplies, a, b))
-      MergeIntoScaling(graph, n, multiplies, b, a);
+    for (const auto& [y, vector] : {std::pair(a, b), std::pair(b, a)}) {
+      if (MergeIntoScaling(graph, n, multiplies, y, vector) ||
+          (multiplies && StartScaling(graph, n, y, vector)))
+        return;
+    }
   });
 }
 

@@ -37,5 +37,20 @@ TEST_F(ChannelScalings, NothingMergesPastAnActivation) {
               ElementsAre("AffineChannel", "Formula"));
 }
 
+TEST_F(ChannelScalings, AFrozenBatchNormJoinsItsConvolution) {
+  Feed("x", {2, 3, 5, 4});
+  Weights("w", {4, 3, 1, 1});
+  Weights("scale", {1, 4, 1, 1});
+  Weights("shift", {4, 1, 1});
+  Weights("row", {4});
+  Add("Conv", {"x", "w"}, {"h"});
+  Add("Mul", {"scale", "h"}, {"y"});
+  Add("Add", {"y", "shift"}, {"y"});
+  Add("Relu", {"y"}, {"y"});
+  EXPECT_THAT(Steps({"y"}), ElementsAre("NCHW2NHWC", "FusedConv", "NHWC2NCHW"));
+  Add("Mul", {"h", "row"}, {"along_the_width"});
+  EXPECT_THAT(Steps({"along_the_width"}), testing::Contains("Formula"));
+}
+
 }  // namespace
 }  // namespace doppio

@@ -40,6 +40,24 @@ TEST_F(ChannelsLast, ChannelsStayLastThroughJoinsAndBroadcasts) {
   Steps({"y", "tall"});
 }
 
+TEST_F(ChannelsLast, SlicesAndPadsFollowWithBoundsInTheNetsOrder) {
+  Feed("x", {2, 3, 6, 7});
+  Weights("w", {5, 3, 2, 2});
+  Weights("up", {4, 2, 2, 3});
+  ws_.Feed("starts", Tensor::Of<int64_t>({3}, {0, 1, 2}));
+  ws_.Feed("ends", Tensor::Of<int64_t>({3}, {-1, 4, -2}));
+  ws_.Feed("pads", Tensor::Of<int64_t>({8}, {0, 1, 0, 2, 0, 1, 3, -1}));
+  Add("Conv", {"x", "w"}, {"a"});
+  Add("Slice", {"a", "starts", "ends"}, {"a"});
+  Add("Pad", {"a", "pads"}, {"a"}, {{"mode", "edge"}});
+  Add("Slice", {"a"}, {"a"}, {{"starts", {1, 1}}, {"ends", {2, -1}}});
+  Add("ConvTranspose", {"a", "up"}, {"y"}, {{"stride", 2}});
+  EXPECT_THAT(Steps({"y"}),
+              ElementsAre("NCHW2NHWC", "FusedConv", "ChannelsLastSlice",
+                          "ChannelsLastPad", "ChannelsLastSlice",
+                          "FusedConvTranspose", "NHWC2NCHW"));
+}
+
 TEST_F(ChannelsLast, BackwardPassKeepsTheChannelsLast) {
   Feed("x", {2, 3, 8, 8});
   Feed("w", {6, 3, 3, 3});
