@@ -5,6 +5,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
+#include "doppio/operators/conv/forward_pass.h"
 #include "doppio/operators/kernels/channels.h"
 #include "doppio/operators/kernels/convolution.h"
 #include "doppio/operators/kernels/reduce.h"
@@ -83,6 +84,7 @@ struct Conv {
   FilterArguments filters;
   Activation activation = Activation::kNone;
   Filtering plan;
+  ForwardPass forward;
 
   void Describe(Schema& s) {
     if (filters.transposed) {
@@ -108,21 +110,19 @@ struct Conv {
         .HasEpilogue();
     matmul::DescribeActivation(s, &activation);
     filters.Describe(s);
-    if (!filters.transposed)
-      s.ChannelsLast(LayoutRule::kFaster, &Conv::WithChannelsLast);
+    s.ChannelsLast(LayoutRule::kFaster, &Conv::WithChannelsLast);
   }
 
   std::optional<Equivalent> WithChannelsLast(
       const Arguments& args, std::span<const int> /*ranks*/) const {
-    return filters.WithChannelsLast("FusedConv", args);
+    return filters.WithChannelsLast("Fused", "", args);
   }
 
   void Prepare(Shapes& s) {
     plan = filters.Plan(s.input(0), s.input(1));
     s.ExpectInput(2, {plan.y.channels});
     s.SetOutput(0, plan.y.shape());
-    s.SetMultiplyAdds(plan.kernel.multiply_adds());
-    if (!filters.transposed) PackIfConstant(s, plan.kernel);
+    forward.Prepare(s, filters, plan.kernel);
   }
 
   template <class T>
@@ -131,15 +131,7 @@ struct Conv {
     const kernels::Epilogue<T> epilogue = {.bias = b.data(),
                                            .activation = activation};
     WritePixels(ctx, plan.y, y.data(), [&](T* out) {
-      if (!filters.transposed) {
-        kernels::Convolve<T>(ctx, plan.kernel, pixels.data(), w.data(),
-                             static_cast<const T*>(w.derived()), epilogue, out);
-        return;
-      }
-      kernels::InputGradient<T>(ctx, plan.kernel, pixels.data(), w.data(), out);
-      if (!b.present() && activation == Activation::kNone) return;
-      kernels::ApplyEpilogue<T>(ctx, plan.y.batch * plan.y.positions(),
-                                plan.y.channels, 1, epilogue, out, out);
+      forward.Run<T>(ctx, pixels.data(), w, epilogue, out);
     });
   }
 
@@ -218,14 +210,14 @@ struct ConvGradient {
     filters.Describe(s);
     if (filters.internal) {
       s.Internal();
-    } else if (!filters.transposed) {
+    } else {
       s.ChannelsLast(LayoutRule::kFaster, &ConvGradient::WithChannelsLast);
     }
   }
 
   std::optional<Equivalent> WithChannelsLast(
       const Arguments& args, std::span<const int> /*ranks*/) const {
-    return filters.WithChannelsLast("ChannelsLastConvGradient", args);
+    return filters.WithChannelsLast("ChannelsLast", "Gradient", args);
   }
 
   void Prepare(Shapes& s) {
@@ -355,6 +347,8 @@ void RegisterConvolutions(Registry& r) {
     r.AddReal<ConvGradient>(form.name() + "Gradient", {form});
   }
   r.AddReal<ConvGradient>("ChannelsLastConvGradient", {{.internal = true}});
+  r.AddReal<ConvGradient>("ChannelsLastConvTransposeGradient",
+                          {{.transposed = true, .internal = true}});
   r.AddReal<ImagePatches>("ImagePatches");
 }
 

@@ -1,22 +1,6 @@
 #include "doppio/operators/conv/filters.h"
 
 namespace doppio::conv {
-namespace {
-
-template <class T>
-void AskForPacked(Shapes& s, const kernels::Convolution& conv) {
-  s.Derive(
-      1,
-      fmt::format("filters {} {} {} {} {}", conv.filters, conv.groups,
-                  conv.window.channels, conv.window.taps(), conv.taps_first),
-      CheckedMul(kernels::PackedFiltersSize<T>(s.context(), conv), sizeof(T)),
-      [conv](const Context& ctx, const void* w, void* packed) {
-        kernels::PackFilters(ctx, conv, static_cast<const T*>(w),
-                             static_cast<T*>(packed));
-      });
-}
-
-}  // namespace
 
 void FilterArguments::Describe(Schema& s) {
   window.Describe(s);
@@ -60,19 +44,6 @@ Filtering FilterArguments::Plan(const Shape& x_shape, const Shape& w) const {
           weights,
           x,
           transposed ? geometry.input : geometry.output};
-}
-
-void PackIfConstant(Shapes& s, const kernels::Convolution& conv) {
-  // Beside so many products, packing on each run costs less than a second copy.
-  constexpr int64_t kManyPositions = 768;
-  if (!s.is_constant(1) || s.input(1).size() == 0 ||
-      conv.positions() >= kManyPositions)
-    return;
-  if (s.type() == DType::kFloat32) {
-    AskForPacked<float>(s, conv);
-  } else {
-    AskForPacked<double>(s, conv);
-  }
 }
 
 }  // namespace doppio::conv

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "doppio/operators/conv/window_arguments.h"
 #include "doppio/operators/kernels/convolution.h"
@@ -35,19 +36,20 @@ struct FilterArguments {
   void Describe(Schema& s);
   // Checks X and W against each other and the arguments.
   Filtering Plan(const Shape& x, const Shape& w) const;
-  // The internal operator `type`, with the same arguments.
-  Equivalent WithChannelsLast(std::string type, const Arguments& args) const {
-    return {std::move(type), args.With({"filter_order", NameOf(window.order)})
-                                 .With({"order", "NHWC"})};
+  // The internal operator with the same arguments, whose name has these words
+  // around that of the forward one.
+  Equivalent WithChannelsLast(std::string_view before, std::string_view after,
+                              const Arguments& args) const {
+    return {
+        fmt::format("{}Conv{}{}", before, transposed ? "Transpose" : "", after),
+        args.With({"filter_order", NameOf(window.order)})
+            .With({"order", "NHWC"})};
   }
   // That of the forward operator.
   std::string name() const {
     return transposed ? "ConvTranspose" : "Conv" + Suffix(window.rank);
   }
 };
-
-// If W, the second input, is constant and that pays, has it packed once.
-void PackIfConstant(Shapes& s, const kernels::Convolution& conv);
 
 }  // namespace doppio::conv
 

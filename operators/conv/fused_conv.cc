@@ -1,12 +1,11 @@
-// What passes turn Conv into. Its images have their channels last, whatever the
-// order of W, and it gives activation((Conv(X, W) + b) scale + shift +
-// residual).
+// What passes turn Conv and ConvTranspose into. Its images have their channels
+// last, whatever the order of W, and it gives activation((Conv(X, W) + b) scale
+// + shift + residual).
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/filters.h"
-#include "doppio/operators/kernels/convolution.h"
+#include "doppio/operators/conv/forward_pass.h"
 #include "doppio/operators/kernels/device_scratch.h"
-#include "doppio/operators/kernels/winograd.h"
 #include "doppio/operators/matmul/fused_activation.h"
 
 namespace doppio::conv {
@@ -17,8 +16,7 @@ struct FusedConv {
 
   FilterArguments filters = {.internal = true};
   matmul::FusedActivation activation;
-  kernels::Convolution conv;
-  int winograd = 0;
+  ForwardPass forward;
 
   void Describe(Schema& s) {
     s.Doc("Conv with the operators that follow it.").Input("X").Input("W");
@@ -38,27 +36,11 @@ struct FusedConv {
 
   void Prepare(Shapes& s) {
     const Filtering plan = filters.Plan(s.input(0), s.input(1));
-    conv = plan.kernel;
     s.ExpectInput(kResidual, plan.y.shape());
     s.SetOutput(0, plan.y.shape());
-    s.AllowInPlace(kResidual, 0);
     activation.Prepare(s, s.type());
-    s.SetMultiplyAdds(conv.multiply_adds());
-    if (s.is_constant(1) && s.type() == DType::kFloat32) {
-      winograd = kernels::WinogradTile(conv);
-    }
-    if (winograd == 0) return PackIfConstant(s, conv);
-    s.Derive(
-        1,
-        fmt::format("winograd {} {} {}", winograd, conv.filters,
-                    conv.taps_first),
-        CheckedMul(kernels::WinogradFiltersSize(s.context(), conv, winograd),
-                   sizeof(float)),
-        [conv = conv, m = winograd](const Context& ctx, const void* w,
-                                    void* result) {
-          kernels::WinogradFilters(ctx, conv, m, static_cast<const float*>(w),
-                                   static_cast<float*>(result));
-        });
+    forward.Prepare(s, filters, plan.kernel);
+    if (forward.may_overwrite_residual()) s.AllowInPlace(kResidual, 0);
   }
 
   template <class T>
@@ -75,24 +57,16 @@ struct FusedConv {
           b.data(), merged.data());
       epilogue.bias = merged.data();
     }
-    const T* packed = static_cast<const T*>(w.derived());
-    if constexpr (std::is_same_v<T, float>) {
-      if (winograd != 0) {
-        if (kernels::WinogradIsAccurate(ctx, conv, winograd, x.data(),
-                                        packed)) {
-          return kernels::WinogradConvolve(ctx, conv, winograd, x.data(),
-                                           packed, epilogue, y.data());
-        }
-        packed = nullptr;
-      }
-    }
-    kernels::Convolve<T>(ctx, conv, x.data(), w.data(), packed, epilogue,
-                         y.data());
+    forward.Run<T>(ctx, x.data(), w, epilogue, y.data());
   }
 };
 
 }  // namespace
 
-void RegisterFusedConv(Registry& r) { r.AddReal<FusedConv>("FusedConv"); }
+void RegisterFusedConv(Registry& r) {
+  r.AddReal<FusedConv>("FusedConv");
+  r.AddReal<FusedConv>("FusedConvTranspose",
+                       {{.transposed = true, .internal = true}});
+}
 
 }  // namespace doppio::conv

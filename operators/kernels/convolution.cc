@@ -3,14 +3,16 @@
 #include "doppio/operators/kernels/convolution.h"
 
 #include <algorithm>
+#include <span>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/direct_convolution.h"
+#include "doppio/operators/kernels/filter_panels.h"
 #include "doppio/operators/kernels/launch.h"
-#include "doppio/operators/kernels/panel.h"
 #include "doppio/operators/kernels/patches.h"
-#include "doppio/operators/kernels/sliding.h"
+#include "doppio/operators/kernels/team_grid.h"
 
 namespace doppio::kernels {
 namespace {
@@ -21,132 +23,193 @@ constexpr int64_t kFewestRows = 48, kMostRows = 240;
 // The steps of one product, which bound the part of a panel that is in use.
 constexpr int64_t kMostSteps = 512;
 
-// The filters, cut into panels within each group.
-template <class T>
-struct Panels {
-  struct Panel {
-    int64_t group, filter, cols;
-    int64_t offset, stride;  // In the packed filters.
-  };
+// The first of the equal pieces, of at most `most`, that `count` is cut into.
+int64_t EvenPiece(int64_t count, int64_t most) {
+  return count <= most ? count : CeilDiv(count, CeilDiv(count, most));
+}
 
-  Panels(const Context& ctx, const Convolution& convolution)
-      : conv(convolution),
-        kernels(PanelKernels<T>::For(ctx)),
-        per_group(CeilDiv(conv.group_filters(), kernels.width)),
-        group_size(CheckedMul(RoundUp(conv.group_filters(), kernels.lanes),
-                              conv.depth())) {}
-
-  int64_t count() const { return conv.groups * per_group; }
-  Panel operator[](int64_t i) const {
-    const int64_t group = i / per_group, first = i % per_group * kernels.width;
-    const int64_t filters = conv.group_filters();
-    const int64_t cols = std::min(kernels.width, filters - first);
-    return {group, group * filters + first, cols,
-            group * group_size + first * conv.depth(),
-            RoundUp(cols, kernels.lanes)};
-  }
-
-  const Convolution& conv;
-  const PanelKernels<T> kernels;
-  const int64_t per_group, group_size;
+// Some images, or some layers, rows or columns of one. Its padded copy stays in
+// the cache, where one of the whole batch would not.
+struct Band {
+  Window window;
+  int64_t image;        // Its first.
+  int64_t first, last;  // Its positions in the whole batch.
 };
 
-template <class T>
-void ConvolvePanels(const Context& ctx, const Convolution& conv,
-                    const Patches<T>& patches, const T* packed,
-                    const Epilogue<T>& epilogue, T* y) {
-  const Panels<T> panels(ctx, conv);
-  const int64_t positions = conv.positions(), depth = conv.depth();
-  const int64_t steps = CeilDiv(depth, CeilDiv(depth, kMostSteps));
-  const int64_t most_rows = std::clamp<int64_t>(
-      kBlockBytes / (conv.window.channels * sizeof(T)), kFewestRows, kMostRows);
+// The band that holds position `first`, and few beyond `last`. It has at least
+// about `least` positions, and else about `pixels` inputs.
+Band BandAt(const Window& whole, int64_t first, int64_t last, int64_t least,
+            double pixels) {
+  Band band = {whole, 0, 0, whole.batch * whole.outputs()};
+  if (std::ranges::none_of(whole.axes, &WindowAxis::IsPadded)) return band;
+  // For one index along the axis that is cut. Axis -1 is the batch.
+  int64_t outputs = whole.outputs();
+  double inputs = static_cast<double>(whole.inputs());
+  for (int axis = -1;; ++axis) {
+    int64_t& extent = axis < 0 ? band.window.batch : band.window.axes[axis].out;
+    const int64_t index = (first - band.first) / outputs;
+    const double stride = axis < 0 ? 1 : whole.axes[axis].stride;
+    band.first += index * outputs;
+    if (axis < 0) {
+      band.image = index;
+    } else {
+      band.window.axes[axis].pad -= index * whole.axes[axis].stride;
+    }
+    if (outputs <= kMostRows || stride * inputs <= pixels) {
+      const auto fit = static_cast<int64_t>(pixels / (stride * inputs + 1));
+      extent = EvenPiece(
+          std::min(extent - index, CeilDiv(last - band.first, outputs)),
+          std::max(fit, CeilDiv(least, outputs)));
+      band.last = band.first + extent * outputs;
+      return band;
+    }
+    extent = 1;
+    outputs /= whole.axes[axis + 1].out;
+    inputs /= std::max<int64_t>(whole.axes[axis + 1].in, 1);
+  }
+}
 
-  const auto multiply = [&](int64_t first, std::span<const int64_t> corners,
-                            int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
+// One thread's part of a convolution that is not depthwise.
+template <class T>
+struct PanelConvolution {
+  void Run(const Context& ctx, int64_t first, int64_t last) const {
+    const Window& window = conv.window;
+    const int64_t pixels = kBlockBytes / (window.channels * sizeof(T));
+    const int64_t most_rows = std::clamp(pixels, kFewestRows, kMostRows);
+    const bool is_dense = steps == OutputSteps::Dense(conv);
+    const int64_t line = window.axes[2].out;
+    int64_t corners[kMostRows];
+    while (first < last) {
+      const Band band = BandAt(window, first, last, most_rows, pixels);
+      const Patches<T> patches(
+          ctx, {band.window, conv.filters, conv.groups},
+          x + band.image * window.inputs() * window.channels);
+      for (const int64_t end = std::min(band.last, last); first < end;) {
+        const int64_t left =
+            is_dense ? end - first : std::min(end - first, line - first % line);
+        const int64_t rows = EvenPiece(left, most_rows);
+        const int64_t at = is_dense ? first * conv.filters
+                                    : steps.OfLine(window, first / line) +
+                                          first % line * steps.axes[2];
+        const std::span<int64_t> block(corners, rows);
+        patches.Corners(first - band.first, block);
+        first += rows;
+        const int64_t next = std::min(rows, last - first);
+        const bool has_whole_rows =
+            is_dense && end_panel - first_panel == panels.count();
+        const T* const written = epilogue.residual ? epilogue.residual : y;
+        MultiplyBlock(patches, block, at, InputsOf(first, next),
+                      has_whole_rows ? std::span(written + first * conv.filters,
+                                                 next * conv.filters)
+                                     : std::span<const T>());
+      }
+    }
+  }
+
+  // About the inputs that these positions read, and those before them did not.
+  std::span<const T> InputsOf(int64_t first, int64_t count) const {
+    if (count == 0) return {};
+    const Window& window = conv.window;
+    const double ratio =
+        static_cast<double>(window.inputs()) / window.outputs();
+    if (ratio > window.taps()) return {};  // Most are skipped.
+    const auto start = [&](int64_t position) {
+      return x +
+             window.channels * std::min(static_cast<int64_t>(position * ratio),
+                                        window.batch * window.inputs());
+    };
+    return {start(first), start(first + count)};
+  }
+
+  // Meanwhile it fetches what the next block will read and write.
+  void MultiplyBlock(const Patches<T>& patches,
+                     std::span<const int64_t> corners, int64_t at,
+                     std::span<const T> next_inputs,
+                     std::span<const T> next_outputs) const {
+    const int64_t depth = conv.depth(), most = EvenPiece(depth, kMostSteps);
+    const bool stays_cached =
+        next_inputs.size() > 0 && panels.size() * sizeof(T) <= 2 * kBlockBytes;
+    int64_t products = (end_panel - first_panel) * CeilDiv(depth, most);
+    const auto share = [&](std::span<const T>& left) {
+      const std::span<const T> own =
+          left.first(left.empty() ? 0 : left.size() / products);
+      left = left.subspan(own.size());
+      return own;
+    };
+    for (int64_t i = first_panel; i < end_panel; ++i) {
       const auto panel = panels[i];
-      const int64_t at = first * conv.filters + panel.filter;
       PanelProduct<T> product = {
           .a = patches.data() + panel.group * conv.group_channels(),
           .rows = corners,
-          .c = y + at,
+          .c = y + at + panel.filter,
           .cols = panel.cols,
-          .c_stride = conv.filters,
-          .epilogue = epilogue.From(at, panel.filter)};
-      for (int64_t p = 0; p < depth; p += steps) {
-        const int64_t count = std::min(steps, depth - p);
-        const bool last = p + count == depth;
+          .c_stride = steps.axes[2],
+          .epilogue = epilogue.From(at + panel.filter, panel.filter)};
+      for (int64_t p = 0; p < depth; p += most, --products) {
+        const int64_t count = std::min(most, depth - p);
         product.steps = patches.taps().subspan(p, count);
         product.panel = packed + panel.offset + p * panel.stride;
-        product.epilogue.activation = last ? epilogue.activation : Activation();
-        const T* next = product.panel + count * panel.stride;
-        product.ahead = {next,
-                         next + (last && i + 1 == end ? 0
-                                 : last ? steps * panels[i + 1].stride
-                                        : std::min(steps, depth - p - count) *
-                                              panel.stride)};
+        product.epilogue.activation =
+            p + count == depth ? epilogue.activation : Activation();
+        const T* const next = product.panel + count * panel.stride;
+        product.ahead[0] =
+            stays_cached || products == 1
+                ? share(next_inputs)
+                : std::span(next, std::min(most * panel.stride,
+                                           packed + panels.size() - next));
+        product.ahead[1] = share(next_outputs);
         panels.kernels.multiply(product);
         // Further steps add to what is there.
         product.epilogue.bias = nullptr;
         product.epilogue.residual = product.c;
       }
     }
-  };
+  }
 
-  ParallelTeam(ctx, conv.multiply_adds() / 40, [&](const Team& team) {
-    // Each thread reads all of the smaller side, and its share of the larger.
-    const bool by_panel =
-        panels.count() % team.size == 0 &&
-        depth * conv.filters > positions * conv.window.channels;
-    const Team rows = by_panel ? Team() : team, cols = by_panel ? team : Team();
-    const int64_t begin = rows.Begin(positions),
-                  count = rows.End(positions) - begin;
-    const int blocks = static_cast<int>(CeilDiv(count, most_rows));
-    int64_t corners[kMostRows];
-    for (Team block = {0, blocks}; block.thread < blocks; ++block.thread) {
-      const int64_t first = begin + block.Begin(count);
-      const std::span<int64_t> own(corners, begin + block.End(count) - first);
-      patches.Corners(first, own);
-      multiply(first, own, cols.Begin(panels.count()),
-               cols.End(panels.count()));
-    }
-  });
-}
+  const Convolution& conv;
+  const FilterPanels<T>& panels;
+  int64_t first_panel, end_panel;
+  const T *x, *packed;
+  const Epilogue<T>& epilogue;
+  const OutputSteps& steps;
+  T* y;
+};
 
 }  // namespace
 
 template <class T>
-int64_t PackedFiltersSize(const Context& ctx, const Convolution& conv) {
-  if (conv.is_depthwise()) return conv.filters * conv.depth();
-  return CheckedMul(conv.groups, Panels<T>(ctx, conv).group_size);
-}
-
-template <class T>
-void PackFilters(const Context& ctx, const Convolution& conv, const T* w,
-                 T* packed) {
-  const int64_t depth = conv.depth(), taps = conv.window.taps();
-  if (conv.is_depthwise()) {
-    return cpu::SwapLastAxes(ctx, 1, conv.filters, taps, w, packed);
+void ConvolveDirectly(const Context& ctx, Convolution conv, const T* x,
+                      const T* packed, const Epilogue<T>& epilogue,
+                      OutputSteps steps, T* y) {
+  // The kernels work along the last axis, so one of extent 1 goes to the front.
+  auto& axes = conv.window.axes;
+  for (int i = 0; i < 2 && axes[2].in == 1 && axes[2].IsPointwise(); ++i) {
+    std::ranges::rotate(axes, axes.end() - 1);
+    steps.axes = {steps.axes[0] * axes[1].out, steps.axes[0], steps.axes[1]};
   }
-  const Launch launch(ctx);
-  const Panels<T> panels(ctx, conv);
-  const bool swaps = !conv.taps_first && taps > 1 && taps < depth;
-  const auto pack = [&](int64_t begin, int64_t end) {
-    const int64_t width = std::min(panels.kernels.width, conv.group_filters());
-    const Scratch<T> swapped(swaps ? width * depth : 0);
-    for (int64_t i = begin; i < end; ++i) {
-      const auto panel = panels[i];
-      const T* filters = w + panel.filter * depth;
-      if (swaps) {
-        cpu::SwapLastAxes(ctx.OneThread(), panel.cols, depth / taps, taps,
-                          filters, swapped.data());
-        filters = swapped.data();
-      }
-      panels.kernels.pack(Matrix<const T>{filters, panel.cols, depth}.t(),
-                          packed + panel.offset);
-    }
+  if (conv.is_depthwise())
+    return Depthwise(ctx, conv.window, x, packed, epilogue, steps, y);
+
+  // In nanoseconds: a multiply-add, and fetching an element from another cache.
+  constexpr double kProduct = 1.0 / 40, kFetch = 0.06 * sizeof(T);
+  const FilterPanels<T> panels(ctx, conv);
+  const int64_t positions = conv.positions();
+  const double depth = conv.depth();
+  const auto cost = [&](int down, int across) {
+    const double rows = CeilDiv(positions, down);
+    const double cols = std::min<double>(
+        conv.filters, CeilDiv(panels.count(), across) * panels.width);
+    return rows * cols * depth * kProduct +
+           (cols * depth + (across > 1) * rows * conv.window.channels) * kFetch;
   };
-  ParallelFor(ctx, panels.count(), 0.4 * depth * panels.kernels.width, pack);
+  ParallelTeam(ctx, cost(1, 1), [&](const Team& team) {
+    const auto [rows, cols] = TeamGrid::Cheapest(team, cost);
+    const int64_t first = cols.Begin(panels.count()),
+                  end = cols.End(panels.count());
+    if (first == end) return;
+    PanelConvolution<T>{conv, panels, first, end, x, packed, epilogue, steps, y}
+        .Run(ctx.OneThread(), rows.Begin(positions), rows.End(positions));
+  });
 }
 
 template <class T>
@@ -162,23 +225,14 @@ void cpu::Convolve(const Context& ctx, const Convolution& conv, const T* x,
                               zeros.data(), y);
   }
   const Scratch<T> own(packed ? 0 : PackedFiltersSize<T>(ctx, conv));
-  if (!packed) {
-    PackFilters(ctx, conv, w, own.data());
-    packed = own.data();
-  }
-  const Patches<T> patches(ctx, conv, x);
-  if (conv.is_depthwise()) {
-    Depthwise(ctx, patches.window(), patches.data(), packed, epilogue, y);
-  } else {
-    ConvolvePanels(ctx, conv, patches, packed, epilogue, y);
-  }
+  if (!packed) PackFilters(ctx, conv, w, own.data());
+  ConvolveDirectly(ctx, conv, x, packed ? packed : own.data(), epilogue,
+                   OutputSteps::Dense(conv), y);
 }
 
-#define DOPPIO_INSTANTIATE(T)                                                  \
-  template int64_t PackedFiltersSize<T>(const Context&, const Convolution&);   \
-  template void PackFilters(const Context&, const Convolution&, const T*, T*); \
-  template void cpu::Convolve(const Context&, const Convolution&, const T*,    \
-                              const T*, const T*, const Epilogue<T>&, T*);
+#define DOPPIO_INSTANTIATE(T)                                 \
+  template decltype(ConvolveDirectly<T>) ConvolveDirectly<T>; \
+  template decltype(cpu::Convolve<T>) cpu::Convolve<T>;
 DOPPIO_INSTANTIATE(float)
 DOPPIO_INSTANTIATE(double)
 

@@ -22,11 +22,6 @@ bool NeedsSwap(const Convolution& conv) {
          conv.group_channels() > 1;
 }
 
-bool IsPointwise(const WindowAxis& axis) {
-  return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0 &&
-         axis.in == axis.out;
-}
-
 // The patches' gradient is dY W. A few lines of it at a time are made in the
 // cache, and added to dX.
 template <class T>
@@ -132,7 +127,7 @@ void cpu::InputGradient(const Context& ctx, const Convolution& conv,
     cpu::SwapLastAxes(ctx, 1, conv.filters, taps, w, swapped.data());
     DepthwiseInputGradient(ctx, window, dy, swapped.data(), dx);
   } else if (conv.groups == 1 &&
-             std::ranges::all_of(window.axes, IsPointwise)) {
+             std::ranges::all_of(window.axes, &WindowAxis::IsPointwise)) {
     cpu::Gemm<T>(ctx, {{dy, conv.positions(), conv.filters},
                        {w, conv.filters, window.channels},
                        {dx, conv.positions(), window.channels}});

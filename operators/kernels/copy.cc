@@ -2,17 +2,20 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/tensor.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/transpose.h"
 
 namespace doppio::kernels {
 namespace {
 
 constexpr double kNanosecondsPerByte = 0.04;
-// A piece of work is this many rows by as many columns as fill kPieceBytes.
+// A piece of work is at least this many rows, by as many columns as fill
+// kPieceBytes.
 constexpr int64_t kPieceRows = 32;
 constexpr int64_t kPieceBytes = 16 << 10;
 
@@ -31,24 +34,6 @@ void VisitSize(int64_t bytes, const Body& body) {
   body(Bytes<16>());
 }
 
-void Transpose4x4(const Bytes<4>* from, int64_t from_stride, Bytes<4>* to,
-                  int64_t to_stride) {
-  using Four [[gnu::vector_size(16)]] = uint32_t;
-  Four v[4];
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) std::memcpy(&v[i], from + i * from_stride, 16);
-  const Four a = __builtin_shufflevector(v[0], v[1], 0, 4, 1, 5);
-  const Four b = __builtin_shufflevector(v[0], v[1], 2, 6, 3, 7);
-  const Four c = __builtin_shufflevector(v[2], v[3], 0, 4, 1, 5);
-  const Four d = __builtin_shufflevector(v[2], v[3], 2, 6, 3, 7);
-  v[0] = __builtin_shufflevector(a, c, 0, 1, 4, 5);
-  v[1] = __builtin_shufflevector(a, c, 2, 3, 6, 7);
-  v[2] = __builtin_shufflevector(b, d, 0, 1, 4, 5);
-  v[3] = __builtin_shufflevector(b, d, 2, 3, 6, 7);
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &v[i], 16);
-}
-
 // Rows of kMove to 2 kMove elements, each as two moves that may overlap. A call
 // of memcpy would take several times as long.
 template <int kMove, class T>
@@ -63,7 +48,8 @@ void CopyShortRows(CopyAxis row, int64_t length, const T* from, T* to) {
 }
 
 template <class T>
-void CopyMatrix(CopyAxis row, CopyAxis column, const T* from, T* to) {
+void CopyMatrix(const Context& ctx, CopyAxis row, CopyAxis column,
+                const T* from, T* to) {
   if (column.from_stride == 1 && column.to_stride == 1) {
     if (column.extent <= 2)
       return CopyShortRows<1>(row, column.extent, from, to);
@@ -77,21 +63,16 @@ void CopyMatrix(CopyAxis row, CopyAxis column, const T* from, T* to) {
     }
     return;
   }
-  int64_t done_rows = 0, done_columns = 0;
-  if constexpr (sizeof(T) == 4) {
+  if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
+    using Real = std::conditional_t<sizeof(T) == 4, float, double>;
     if (row.from_stride == 1 && column.to_stride == 1) {
-      done_rows = row.extent / 4 * 4;
-      done_columns = column.extent / 4 * 4;
-      for (int64_t i = 0; i < done_rows; i += 4) {
-        for (int64_t j = 0; j < done_columns; j += 4) {
-          Transpose4x4(from + i + j * column.from_stride, column.from_stride,
-                       to + i * row.to_stride + j, row.to_stride);
-        }
-      }
+      return TransposerFor<Real>(ctx)(
+          column.extent, row.extent, reinterpret_cast<const Real*>(from),
+          column.from_stride, reinterpret_cast<Real*>(to), row.to_stride);
     }
   }
   for (int64_t i = 0; i < row.extent; ++i) {
-    for (int64_t j = i < done_rows ? done_columns : 0; j < column.extent; ++j) {
+    for (int64_t j = 0; j < column.extent; ++j) {
       to[i * row.to_stride + j * column.to_stride] =
           from[i * row.from_stride + j * column.from_stride];
     }
@@ -105,19 +86,23 @@ void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
   // Cutting a small matrix up takes longer than copying it.
   if (plan.outer.empty() && plan.size <= kPieceRows * kPieceRows &&
       !ctx.device->always_threads)
-    return CopyMatrix(row, column, from, to);
-  // A transposed piece must stay in the cache while its lines are used up.
+    return CopyMatrix(ctx, row, column, from, to);
   const bool straight = column.from_stride == 1 && column.to_stride == 1;
-  const int64_t width = straight ? kPieceBytes / sizeof(T) : kPieceRows;
+  const int64_t width =
+      straight ? kPieceBytes / sizeof(T) : TransposedBlockSide(row.extent);
+  const int64_t height =
+      straight ? std::max<int64_t>(kPieceRows,
+                                   kPieceBytes / 4 / sizeof(T) / column.extent)
+               : TransposedBlockSide(column.extent);
   const int64_t across = CeilDiv(column.extent, width);
-  const int64_t down = CeilDiv(row.extent, kPieceRows);
+  const int64_t down = CeilDiv(row.extent, height);
   const int64_t pieces = plan.size / row.extent / column.extent * across * down;
   const double nanoseconds = static_cast<double>(plan.size) *
                              (straight ? kNanosecondsPerByte * sizeof(T) : 0.4);
   const auto copy = [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
       const int64_t j = piece % across * width;
-      const int64_t i = piece / across % down * kPieceRows;
+      const int64_t i = piece / across % down * height;
       const T* source = from + i * row.from_stride + j * column.from_stride;
       T* target = to + i * row.to_stride + j * column.to_stride;
       int64_t rest = piece / across / down;
@@ -127,11 +112,12 @@ void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
         target += rest % axis.extent * axis.to_stride;
         rest /= axis.extent;
       }
-      CopyMatrix({std::min(kPieceRows, row.extent - i), row.from_stride,
-                  row.to_stride},
-                 {std::min(width, column.extent - j), column.from_stride,
-                  column.to_stride},
-                 source, target);
+      CopyMatrix(
+          ctx,
+          {std::min(height, row.extent - i), row.from_stride, row.to_stride},
+          {std::min(width, column.extent - j), column.from_stride,
+           column.to_stride},
+          source, target);
     }
   };
   ParallelFor(ctx, pieces, nanoseconds / static_cast<double>(pieces), copy);

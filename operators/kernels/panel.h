@@ -24,8 +24,8 @@ struct PanelProduct {
   T* c;
   int64_t cols, c_stride;
   Epilogue<T> epilogue;
-  // What the next product will read, to be brought into the cache meanwhile.
-  std::span<const T> ahead;
+  // What later products will use, to be brought into the cache meanwhile.
+  std::span<const T> ahead[2];
 };
 
 // One device's routines. They use one thread, within the caller's Launch.

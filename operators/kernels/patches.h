@@ -21,8 +21,6 @@ class Patches {
   Patches(const Context& ctx, const Convolution& conv, const T* x);
 
   const T* data() const { return data_; }
-  // The same windows over data(), where they need no padding.
-  const Window& window() const { return window_; }
   std::span<const int64_t> taps() const { return taps_; }
   // Writes the corners of the positions from `first` on.
   void Corners(int64_t first, std::span<int64_t> corners) const;

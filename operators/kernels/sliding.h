@@ -1,5 +1,5 @@
-// The parts of the CPU's convolutions in which each channel has windows of its
-// own. They are for float and double, with the channels last.
+// The parts of convolution's gradients in which each channel has windows of its
+// own. They are for float and double on the CPU, with the channels last.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_SLIDING_H_
 #define DOPPIO_OPERATORS_KERNELS_SLIDING_H_
@@ -7,15 +7,11 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
-#include "doppio/operators/kernels/channels.h"
 #include "doppio/operators/kernels/window.h"
 
 namespace doppio::kernels {
 
 // The weights are [taps, channels].
-template <class T>
-void Depthwise(const Context& ctx, const Window& window, const T* x, const T* w,
-               const Epilogue<T>& epilogue, T* y);
 template <class T>
 void DepthwiseInputGradient(const Context& ctx, const Window& window,
                             const T* dy, const T* w, T* dx);

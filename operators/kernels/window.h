@@ -20,6 +20,11 @@ struct WindowAxis {
   // Whether some tap falls outside the input.
   bool IsPadded() const { return pad > 0 || Source(out - 1, kernel - 1) >= in; }
 
+  // Whether each output reads the input in its own place, and no other.
+  bool IsPointwise() const {
+    return kernel == 1 && in == out && pad == 0 && (stride == 1 || out == 1);
+  }
+
   // Whether every input lies in exactly one window.
   bool IsTiled() const {
     return dilation == 1 && (stride == kernel || out == 1) && pad >= 0 &&

@@ -1,6 +1,11 @@
-// 3 by 3 convolution in float32 with fewer multiplications (Lavin and Gray,
-// "Fast algorithms for convolutional neural networks"). A tile of m by m
-// outputs takes (m + 2)^2 products for each channel and filter, not 9 m^2.
+// Convolution in float32 with fewer multiplications (Lavin and Gray, "Fast
+// algorithms for convolutional neural networks"). For each channel and filter,
+// 4 by 4 outputs of a 3 by 3 kernel take 36 products, not 144. Along one axis,
+// 9 - k outputs of k taps take 8.
+//
+// The transformed filters are up to four times as large as W, so they are not
+// kept: each run makes a few at a time, from the panels that Convolve
+// reads.
 
 #ifndef DOPPIO_OPERATORS_KERNELS_WINOGRAD_H_
 #define DOPPIO_OPERATORS_KERNELS_WINOGRAD_H_
@@ -8,38 +13,29 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
-#include "doppio/core/shape.h"
 #include "doppio/operators/kernels/convolution.h"
 
 namespace doppio::kernels {
 
-// The first output of a tile.
-struct TileCorner {
-  TileCorner(const Window& window, int m, int64_t tile) {
-    const int64_t across = CeilDiv(window.axes[2].out, m),
-                  down = CeilDiv(window.axes[1].out, m);
-    image = tile / across / down;
-    row = tile / across % down * m;
-    column = tile % across * m;
-  }
-  int64_t image, row, column;
-};
+// Whether these filters suit it, which the rest of this file requires. The
+// size of the images plays no part.
+bool SuitsWinograd(const Convolution& conv);
+// Whether it is also faster than Convolve.
+bool WinogradPays(const Convolution& conv);
 
-// The m that pays best, 2 or 4, or 0 if Convolve is as good or the only way.
-int WinogradTile(const Convolution& conv);
+// Writes a gain for each channel, the largest size of its weights, after what
+// PackFilters wrote.
+void AppendGains(const Context& ctx, const Convolution& conv, float* packed);
 
-int64_t WinogradFiltersSize(const Context& ctx, const Convolution& conv, int m);
-void WinogradFilters(const Context& ctx, const Convolution& conv, int m,
-                     const float* w, float* filters);
+// The inverse of PackFilters, for these filters.
+void UnpackFilters(const Context& ctx, const Convolution& conv,
+                   const float* packed, float* w);
 
 // The transforms mix all pixels of a tile, so the rounding of a huge one, or a
-// NaN, would reach outputs whose windows do not hold it. Returns false for an X
-// that has such a pixel, which Convolve must take.
-bool WinogradIsAccurate(const Context& ctx, const Convolution& conv, int m,
-                        const float* x, const float* filters);
-
-void WinogradConvolve(const Context& ctx, const Convolution& conv, int m,
-                      const float* x, const float* filters,
+// NaN, would reach outputs whose windows do not hold it. The gains serve to
+// find such tiles, which are then convolved by the definition.
+void WinogradConvolve(const Context& ctx, const Convolution& conv,
+                      const float* x, const float* packed,
                       const Epilogue<float>& epilogue, float* y);
 
 }  // namespace doppio::kernels

@@ -5,6 +5,7 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/shape.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/transpose.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/channels.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -15,25 +16,51 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::image {
 namespace {
 
-// Writes the transpose of `from` in rows that lie `stride` apart.
+// From kCount planes to pixels of so many channels, for whole vectors of
+// pixels. Returns how many it did.
+template <int kCount, class T>
+int64_t Interleave(int64_t pixels, const T* from, int64_t plane, T* to) {
+  const Tag<T> d;
+  int64_t i = 0;
+  for (; i + kLanes<T> <= pixels; i += kLanes<T>, to += kCount * kLanes<T>) {
+    const auto v = [&](int c)
+                       HWY_ATTR { return hn::LoadU(d, from + c * plane + i); };
+    if constexpr (kCount == 2) hn::StoreInterleaved2(v(0), v(1), d, to);
+    if constexpr (kCount == 3) hn::StoreInterleaved3(v(0), v(1), v(2), d, to);
+    if constexpr (kCount == 4)
+      hn::StoreInterleaved4(v(0), v(1), v(2), v(3), d, to);
+  }
+  return i;
+}
+
 template <class T>
-void TransposeBlock(const Matrix<const T>& from, T* to, int64_t stride) {
+void TransposeBlock(int64_t rows, int64_t cols, const T* from,
+                    int64_t from_stride, T* to, int64_t to_stride) {
   constexpr int64_t kStep = kLanes<T>;
-  for (int64_t j = 0; j < from.cols; j += kStep) {
-    const FirstLanes<T> cols = LanesOf<T>(from.cols - j);
-    for (int64_t i = 0; i < from.rows; i += kStep) {
-      const FirstLanes<T> rows = LanesOf<T>(from.rows - i);
-      const T* in = from.data + i * from.row_stride + j;
+  int64_t j = 0;
+  // A square would be mostly empty for the few channels of a picture.
+  if constexpr (kStep > 4) {
+    if (rows == to_stride && rows >= 2 && rows <= 4) {
+      j = (rows == 2   ? Interleave<2, T>
+           : rows == 3 ? Interleave<3, T>
+                       : Interleave<4, T>)(cols, from, from_stride, to);
+    }
+  }
+  for (; j < cols; j += kStep) {
+    const FirstLanes<T> across = LanesOf<T>(cols - j);
+    for (int64_t i = 0; i < rows; i += kStep) {
+      const FirstLanes<T> down = LanesOf<T>(rows - i);
+      const T* in = from + i * from_stride + j;
       Vector<T> v[kStep];
       DOPPIO_UNROLL
       for (int r = 0; r < kStep; ++r) {
-        v[r] = i + r < from.rows ? cols.Load(in + r * from.row_stride)
-                                 : hn::Zero(Tag<T>());
+        v[r] = i + r < rows ? across.Load(in + r * from_stride)
+                            : hn::Zero(Tag<T>());
       }
       gemm::TransposeSquare<T>(v);
       DOPPIO_UNROLL
       for (int c = 0; c < kStep; ++c) {
-        if (j + c < from.cols) rows.Store(v[c], to + (j + c) * stride + i);
+        if (j + c < cols) down.Store(v[c], to + (j + c) * to_stride + i);
       }
     }
   }
@@ -84,6 +111,11 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
+Transposer<T> TransposerFor(const Context& ctx) {
+  return DOPPIO_FOR_DEVICE(ctx, image::TransposeBlock<T>);
+}
+
+template <class T>
 void cpu::SwapLastAxes(const Context& ctx, int64_t count, int64_t rows,
                        int64_t cols, const T* from, T* to) {
   if (count == 0 || rows == 0 || cols == 0) return;
@@ -92,20 +124,21 @@ void cpu::SwapLastAxes(const Context& ctx, int64_t count, int64_t rows,
     std::copy_n(from, count * rows * cols, to);
     return;
   }
-  const auto transpose = DOPPIO_FOR_DEVICE(ctx, image::TransposeBlock<T>);
-  constexpr int64_t kSide = 64;
-  const int64_t down = CeilDiv(rows, kSide), across = CeilDiv(cols, kSide);
+  const Transposer<T> transpose = TransposerFor<T>(ctx);
+  const int64_t height = TransposedBlockSide(cols),
+                width = TransposedBlockSide(rows);
+  const int64_t down = CeilDiv(rows, height), across = CeilDiv(cols, width);
   ParallelFor(ctx, count * down * across,
-              0.4 * std::min(rows, kSide) * std::min(cols, kSide),
+              0.4 * std::min(rows, height) * std::min(cols, width),
               [&](int64_t begin, int64_t end) {
                 for (int64_t block = begin; block < end; ++block) {
                   const int64_t start = block / (down * across) * rows * cols;
-                  const int64_t i = block / across % down * kSide,
-                                j = block % across * kSide;
-                  transpose(
-                      {from + start + i * cols + j, std::min(kSide, rows - i),
-                       std::min(kSide, cols - j), cols},
-                      to + start + j * rows + i, rows);
+                  const int64_t i = block / across % down * height,
+                                j = block % across * width;
+                  transpose(std::min(height, rows - i),
+                            std::min(width, cols - j),
+                            from + start + i * cols + j, cols,
+                            to + start + j * rows + i, rows);
                 }
               });
 }
@@ -131,6 +164,7 @@ void cpu::ApplyEpilogue(const Context& ctx, int64_t outer, int64_t channels,
 }
 
 #define DOPPIO_INSTANTIATE(T)                                                 \
+  template Transposer<T> TransposerFor<T>(const Context&);                    \
   template void cpu::SwapLastAxes(const Context&, int64_t, int64_t, int64_t,  \
                                   const T*, T*);                              \
   template void cpu::ApplyEpilogue(const Context&, int64_t, int64_t, int64_t, \

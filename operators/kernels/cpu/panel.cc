@@ -1,6 +1,8 @@
 #include "doppio/operators/kernels/panel.h"
 
 #include <algorithm>
+#include <array>
+#include <type_traits>
 
 #include "doppio/operators/kernels/cpu/targets.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/panel.cc"
@@ -21,6 +23,7 @@ struct Ahead {
   const char* next;
   int64_t step;
 };
+using Aheads = std::array<Ahead, 2>;
 
 // Each part of the epilogue is tested once for the whole tile. All loads come
 // before the stores, so a repeated row is written twice with the same values.
@@ -78,7 +81,7 @@ HWY_INLINE void StoreTile(const PanelProduct<T>& p, int64_t first,
 // kRows repeats its last row.
 template <class T, int kRows, int kVectors>
 HWY_NOINLINE void Tile(const PanelProduct<T>& p, int64_t stride, int64_t first,
-                       int64_t height, Ahead ahead) {
+                       int64_t height, const Aheads& aheads) {
   constexpr int kWidth = kVectors * kLanes<T>;
   const Tag<T> d;
   const T* a[kRows];
@@ -94,10 +97,16 @@ HWY_NOINLINE void Tile(const PanelProduct<T>& p, int64_t stride, int64_t first,
   Vector<T> sums[kRows][kVectors];
   gemm::SetZero<T>(sums);
   const T* b = p.panel;
+  auto [ahead, further] = aheads;
 #pragma GCC unroll 2
   for (const int64_t step : p.steps) {
     __builtin_prefetch(ahead.next, 0, 2);
     ahead.next += ahead.step;
+    // A tile of one vector has no load to spare.
+    if constexpr (kVectors > 1) {
+      __builtin_prefetch(further.next, 0, 2);
+      further.next += further.step;
+    }
     Vector<T> row[kVectors];
     DOPPIO_UNROLL
     for (int j = 0; j < kVectors; ++j) row[j] = hn::LoadU(d, b + j * kLanes<T>);
@@ -122,26 +131,35 @@ void MultiplyTiles(const PanelProduct<T>& p, int64_t stride) {
       return MultiplyTiles<T, kVectors - 1>(p, stride);
     }
   }
+  if (p.rows.empty()) return;
   // Tiles of two heights cover all but the shortest panels without waste.
   constexpr int kRows = gemm::TileRows(kVectors);
   const int64_t rows = std::ssize(p.rows), depth = std::ssize(p.steps);
   const int64_t tiles = gemm::CeilDiv(rows, kRows);
-  Ahead ahead = {reinterpret_cast<const char*>(p.panel), 0};
-  if (!p.ahead.empty() && depth > 0) {
-    ahead = {reinterpret_cast<const char*>(p.ahead.data()),
-             std::min(kCacheLine,
-                      gemm::CeilDiv(p.ahead.size_bytes(), tiles * depth))};
+  Aheads aheads;
+  for (int i = 0; i < 2; ++i) {
+    const std::span<const T> wanted = p.ahead[i];
+    aheads[i] = {reinterpret_cast<const char*>(p.panel), 0};
+    if (wanted.empty() || depth == 0) continue;
+    aheads[i] = {reinterpret_cast<const char*>(wanted.data()),
+                 std::min(kCacheLine,
+                          gemm::CeilDiv(wanted.size_bytes(), tiles * depth))};
+  }
+  // Streaming models have only a few positions.
+  if constexpr (std::is_same_v<T, float> && kLanes<T> > 1) {
+    if (rows <= 2) return Tile<T, 2, kVectors>(p, stride, 0, rows, aheads);
+    if (rows <= 4) return Tile<T, 4, kVectors>(p, stride, 0, rows, aheads);
   }
   for (int64_t first = 0, left = tiles; left > 0; --left) {
     const bool high = rows - first > left * (kRows - 1);
     const int64_t height = std::min<int64_t>(kRows - !high, rows - first);
     if (high) {
-      Tile<T, kRows, kVectors>(p, stride, first, height, ahead);
+      Tile<T, kRows, kVectors>(p, stride, first, height, aheads);
     } else {
-      Tile<T, kRows - 1, kVectors>(p, stride, first, height, ahead);
+      Tile<T, kRows - 1, kVectors>(p, stride, first, height, aheads);
     }
     first += height;
-    ahead.next += ahead.step * depth;
+    for (Ahead& ahead : aheads) ahead.next += ahead.step * depth;
   }
 }
 

@@ -36,7 +36,7 @@ template <class T>
 struct MaxRule {
   static constexpr T kStart = -std::numeric_limits<T>::infinity();
   HWY_INLINE Vector<T> Fold(Vector<T> most, const FirstLanes<T>& lanes,
-                            int64_t in, int64_t, int64_t) const {
+                            int64_t in, int64_t) const {
     const Vector<T> v = lanes.Load(x + in);
     return hn::IfThenElse(hn::Or(hn::Gt(v, most), hn::IsNaN(v)), v, most);
   }
@@ -66,7 +66,7 @@ struct MaximaRule {
     return hn::Max(hn::ConvertTo(Tag<T>(), count), hn::Set(Tag<T>(), 1));
   }
   HWY_INLINE Vector<T> Fold(Vector<T> sum, const FirstLanes<T>& lanes,
-                            int64_t in, int64_t out, int64_t) const {
+                            int64_t in, int64_t out) const {
     return hn::Add(sum,
                    hn::IfThenElseZero(Holds(lanes, in, lanes.Load(y + out)),
                                       lanes.Load(v + in)));
@@ -84,7 +84,7 @@ struct AverageRule {
     factor = T{1} / (count_padding ? window.taps() : inside);
   }
   HWY_INLINE Vector<T> Fold(Vector<T> sum, const FirstLanes<T>& lanes,
-                            int64_t in, int64_t, int64_t) const {
+                            int64_t in, int64_t) const {
     return hn::MulAdd(lanes.Load(v + in), hn::Set(Tag<T>(), factor), sum);
   }
   HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>&,
@@ -98,11 +98,6 @@ struct AverageRule {
 
 template <class T>
 struct WeightedRule {
-  static constexpr T kStart = 0;
-  HWY_INLINE Vector<T> Fold(Vector<T> sum, const FirstLanes<T>& lanes,
-                            int64_t in, int64_t, int64_t weight) const {
-    return hn::MulAdd(lanes.Load(v + in), lanes.Load(w + weight), sum);
-  }
   HWY_INLINE Vector<T> Share(Vector<T> slope, const FirstLanes<T>& lanes,
                              int64_t weight) const {
     return hn::Mul(slope, lanes.Load(w + weight));
@@ -113,8 +108,7 @@ struct WeightedRule {
 // kCount neighbouring windows, whose sums hide each other's latency.
 template <int kCount, class T, class Rule>
 HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
-                            const Rule& rule, int64_t in, int64_t out,
-                            const Epilogue<T>& epilogue, T* y) {
+                            const Rule& rule, int64_t in, int64_t out, T* y) {
   // A long sum is made in parts, to keep its rounding error small.
   constexpr size_t kMostTerms = 256;
   const int64_t channels = window.channels;
@@ -134,7 +128,7 @@ HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
         for (int i = 0; i < kCount; ++i) {
           sums[i] =
               rule.Fold(sums[i], lanes, in + i * step + c + taps[t].offset,
-                        out + i * channels + c, taps[t].index * channels + c);
+                        out + i * channels + c);
         }
       }
       if constexpr (Rule::kStart == 0) {
@@ -145,7 +139,6 @@ HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
         }
       }
     }
-    const LaneEpilogue<T> finish(epilogue, c, lanes);
     DOPPIO_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const int64_t at = out + i * channels + c;
@@ -154,14 +147,14 @@ HWY_INLINE void FoldWindows(const Window& window, std::span<const Tap> taps,
         total = hn::Div(total, rule.CountTies(lanes, taps, in + i * step + c,
                                               lanes.Load(rule.y + at)));
       }
-      finish.Store(total, lanes, y, at);
+      lanes.Store(total, y + at);
     }
   }
 }
 
 template <class T, class Rule>
 void GatherLines(const Window window, int64_t begin, int64_t end, Rule rule,
-                 const Epilogue<T> epilogue, T* y) {
+                 T* y) {
   constexpr int kAtOnce = 4;
   const int64_t channels = window.channels;
   const int64_t step = window.axes[2].stride * channels;
@@ -172,23 +165,20 @@ void GatherLines(const Window window, int64_t begin, int64_t end, Rule rule,
     int64_t i = 0;
     for (; i + kAtOnce <= s.count; i += kAtOnce) {
       FoldWindows<kAtOnce>(window, taps, rule, in + i * step,
-                           out + i * channels, epilogue, y);
+                           out + i * channels, y);
     }
     for (; i < s.count; ++i) {
-      FoldWindows<1>(window, taps, rule, in + i * step, out + i * channels,
-                     epilogue, y);
+      FoldWindows<1>(window, taps, rule, in + i * step, out + i * channels, y);
     }
-    Saturate<T>(epilogue.activation, {y + out, 1, s.count * channels});
   }
 }
 
 template <class T, class Rule>
-void Gather(const Context& ctx, const Window& window, const Rule& rule,
-            const Epilogue<T>& epilogue, T* y) {
+void Gather(const Context& ctx, const Window& window, const Rule& rule, T* y) {
   if (window.batch == 0 || window.channels == 0) return;
   ParallelFor(ctx, window.batch * window.lines(), LineNanoseconds(window),
               [&](int64_t begin, int64_t end) {
-                GatherLines(window, begin, end, rule, epilogue, y);
+                GatherLines(window, begin, end, rule, y);
               });
 }
 
@@ -290,7 +280,7 @@ void Scatter(const Context& ctx, const Window& window, const Rule& rule,
 
 template <class T>
 void Max(const Context& ctx, const Window& window, const T* x, T* y) {
-  Gather<T>(ctx, window, MaxRule<T>{x}, {}, y);
+  Gather<T>(ctx, window, MaxRule<T>{x}, y);
 }
 
 template <class T>
@@ -300,7 +290,7 @@ void AtMaxima(const Context& ctx, const Window& window, bool scatter,
   if (scatter) {
     Scatter(ctx, window, rule, result);
   } else {
-    Gather<T>(ctx, window, rule, {}, result);
+    Gather<T>(ctx, window, rule, result);
   }
 }
 
@@ -311,19 +301,14 @@ void Average(const Context& ctx, const Window& window, bool scatter,
   if (scatter) {
     Scatter(ctx, window, rule, result);
   } else {
-    Gather<T>(ctx, window, rule, {}, result);
+    Gather<T>(ctx, window, rule, result);
   }
 }
 
 template <class T>
-void Weighted(const Context& ctx, const Window& window, bool scatter,
-              const T* v, const T* w, const Epilogue<T>& epilogue, T* result) {
-  const WeightedRule<T> rule = {v, w};
-  if (scatter) {
-    Scatter(ctx, window, rule, result);
-  } else {
-    Gather(ctx, window, rule, epilogue, result);
-  }
+void Weighted(const Context& ctx, const Window& window, const T* dy, const T* w,
+              T* dx) {
+  Scatter(ctx, window, WeightedRule<T>{dy, w}, dx);
 }
 
 // Adds to dw the terms of some lines.
@@ -423,16 +408,9 @@ void cpu::AveragePoolGradient(const Context& ctx, const Window& window,
 }
 
 template <class T>
-void Depthwise(const Context& ctx, const Window& window, const T* x, const T* w,
-               const Epilogue<T>& epilogue, T* y) {
-  DOPPIO_DISPATCH(ctx, image::Weighted<T>)
-  (ctx, window, false, x, w, epilogue, y);
-}
-
-template <class T>
 void DepthwiseInputGradient(const Context& ctx, const Window& window,
                             const T* dy, const T* w, T* dx) {
-  DOPPIO_DISPATCH(ctx, image::Weighted<T>)(ctx, window, true, dy, w, {}, dx);
+  DOPPIO_DISPATCH(ctx, image::Weighted<T>)(ctx, window, dy, w, dx);
 }
 
 template <class T>
@@ -466,7 +444,6 @@ void AddPatches(const Context& ctx, const Window& window, int64_t first_line,
   template decltype(cpu::MeanAtMaxima<T>) cpu::MeanAtMaxima<T>;               \
   template decltype(cpu::AveragePool<T>) cpu::AveragePool<T>;                 \
   template decltype(cpu::AveragePoolGradient<T>) cpu::AveragePoolGradient<T>; \
-  template decltype(Depthwise<T>) Depthwise<T>;                               \
   template decltype(DepthwiseInputGradient<T>) DepthwiseInputGradient<T>;     \
   template decltype(DepthwiseFilterGradient<T>) DepthwiseFilterGradient<T>;   \
   template decltype(AddPatches<T>) AddPatches<T>;
