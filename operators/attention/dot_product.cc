@@ -1,18 +1,16 @@
-// Scaled dot-product attention, as two matrix products around a softmax.
+// Scaled dot-product attention, and what its expansion needs.
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/attention/definition.h"
 #include "doppio/operators/reduce/axes.h"
 
 namespace doppio::attention {
 namespace {
-
-int64_t HeadsOf(const Shape& x) { return x.rank() < 3 ? 1 : x[-3]; }
 
 // Masks that leave the first query no key, and the second one some.
 void HideFirstKeys(Tensor& mask) {
@@ -20,20 +18,17 @@ void HideFirstKeys(Tensor& mask) {
   std::ranges::fill(mask.values<double>().first(count), -INFINITY);
 }
 
-struct Attention {
-  enum class Alignment { kStart, kEnd };
-
-  std::optional<double> scale;
-  double softcap = 0;
-  bool causal = false, cap_mask = false;
-  Alignment align = Alignment::kStart;
+struct Attention : Definition {
+  kernels::AttentionPlan plan;
 
   void Describe(Schema& s) {
     s.Doc(
          "Scaled dot-product attention: Y = softmax(scale Q K' + mask) V. With "
          "fewer heads in K and V than in Q, neighbouring heads of Q share one, "
          "which is not copied. A query that sees no key gives zeros, and has a "
-         "gradient of zero.")
+         "gradient of zero. On a CPU, memory grows only in proportion to the "
+         "length, unless the weights or the scores are asked for. The same "
+         "holds for the gradients of Q, K and V without a softcap.")
         .Input("Q", "[..., heads, queries, features], or just the last two.")
         .Input("K",
                "[..., key heads, keys, features], of Q's rank. The leading "
@@ -48,96 +43,54 @@ struct Attention {
                 kOptional)
         .Output("scores", "Of that shape: scale Q K', with no cap or mask.",
                 kOptional)
-        .Arg("scale", &scale, "By default 1 / sqrt(features).")
-        .Arg("causal", &causal, "Whether to hide the keys after each query.")
-        .Arg("align", &align, {"start", "end"},
-             "Where the queries lie among the keys, for `causal`. With a KV "
-             "cache they are at the end.")
-        .Arg("softcap", &softcap,
-             "If positive, a score s becomes softcap * tanh(s / softcap).")
-        .Arg("cap_mask", &cap_mask,
-             "Whether the mask is added before that cap, as in ONNX, rather "
-             "than after it. Hidden keys stay hidden.");
+        .ExpandsOnDevice();
+    DescribeArguments(s);
   }
 
-  void ParseArguments() const {
-    DOPPIO_ENFORCE(softcap >= 0 && std::isfinite(softcap),
-                   "softcap must be finite and not negative, got {}", softcap);
+  void Prepare(Shapes& s) {
+    Check(s);
+    const Shape& q = s.input(0);
+    s.SetOutput(0, q.With(-1, s.input(2)[-1]));
+    for (const int i : {1, 2}) s.SetOutput(i, q.With(-1, s.input(1)[-2]));
+    plan = Plan(s);
+    s.SetMultiplyAdds(plan.multiply_adds());
   }
 
-  // [queries, keys]: 1 for a key that does not come after the query.
-  Value CausalMask(Builder& b) const {
-    const Value queries = b.Op("Shape", {b.input(0)}, {{"axes", {-2}}}),
-                keys = b.Op("Shape", {b.input(1)}, {{"axes", {-2}}});
-    const Value query = b.Op("ExpandDims", {b.Op("Range", {queries})},
-                             {{"dims", {1}}}),
-                key = b.Op("Range", {keys});
-    const Value seen =
-        align == Alignment::kStart
-            ? b.Formula("query, key -> key <= query", {query, key})
-            : b.Formula("query, key, m, n -> key <= query + n - m",
-                        {query, key, queries, keys});
-    return b.Op("CastLike", {seen, b.input(0)});
-  }
-
-  // What both masks add to the scores, or none. It has at least one axis.
-  Value Bias(Builder& b, Value is_bool) const {
-    Value bias;
-    if (b.input(3)) {
-      bias = b.Formula("mask, is_bool -> is_bool ? (mask ? 0 : -inf) : mask",
-                       {b.Op("CastLike", {b.input(3), b.input(0)}), is_bool});
-    }
-    if (!causal) return bias;
-    return bias ? b.Formula("seen, bias -> seen ? bias : -inf",
-                            {CausalMask(b), bias})
-                : b.Formula("seen -> seen ? 0 : -inf", {CausalMask(b)});
-  }
-
-  Value Logits(Builder& b, Value scores, Value bias) const {
-    const auto capped = [&](const char* x) {
-      return softcap > 0 ? fmt::format("{0} * tanh(({1}) / {0})", softcap, x)
-                         : std::string(x);
-    };
-    if (!bias)
-      return softcap > 0 ? b.Formula("s -> " + capped("s"), {scores}) : scores;
-    return b.Formula(
-        softcap > 0 && cap_mask
-            ? "s, bias -> bias == -inf ? -inf : " + capped("s + bias")
-            : "s, bias -> " + capped("s") + " + bias",
-        {scores, bias});
-  }
-
-  // The heads of x that share one of `shared` are the rows of one product.
-  static Value GroupedProduct(Builder& b, Value x, Value shared, bool trans) {
-    const Value y =
-        b.Op("BatchMatMul", {b.Op("RegroupHeads", {x, shared}), shared},
-             {{"trans_b", trans}});
-    return b.Op("RegroupHeads", {y, x});
+  template <class T>
+  void Run(const Context& ctx, In<T> q, In<T> k, In<T> v, AnyIn mask, Out<T> y,
+           Out<T> weights, Out<T> scores) const {
+    kernels::Attend<T>(ctx, plan,
+                       {q.data(),
+                        k.data(),
+                        v.data(),
+                        T(ScaleFor(q.shape())),
+                        mask.raw(),
+                        {static_cast<const T*>(mask.raw())}},
+                       y.data(), weights.data(), scores.data());
   }
 
   void Expand(Builder& b) const {
-    const Values constants =
-        b.Op("AttentionConstants", b.inputs(),
-             scale ? Arguments{{"scale", *scale}} : Arguments(), 2);
-    const Value scores = GroupedProduct(
-        b, b.Formula("q, scale -> q * scale", {b.input(0), constants[0]}),
-        b.input(1), true);
-    // A query that sees no key is left unmasked and cleared afterwards, so that
-    // no NaN arises, in the gradient either.
-    Value bias = Bias(b, constants[1]), count;
-    if (b.input(3) || (causal && align == Alignment::kEnd)) {
-      const Value seen = b.Formula("bias -> bias != -inf", {bias});
-      count =
-          b.Op("ReduceSum", {b.Op("StopGradient", {seen})}, {{"axes", {-1}}});
+    const Values results = SpellOut(b);
+    for (const int i : {0, 1, 2}) {
+      if (b.has_output(i)) b.SetOutput(i, results[i]);
     }
-    const auto cleared = [&](Value x) {
-      return count ? b.Formula("count, x -> count ? x : 0", {count, x}) : x;
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const auto arriving = [&](int i) {
+      return g.has_output_grad(i) ? g.output_grad(i) : Value();
     };
-    const Value weights =
-        b.Op("Softmax", {Logits(b, scores, cleared(bias))}, {{"axis", -1}});
-    b.SetOutput(0, cleared(GroupedProduct(b, weights, b.input(2), false)));
-    if (b.has_output(1)) b.SetOutput(1, cleared(weights));
-    if (b.has_output(2)) b.SetOutput(2, scores);
+    const Slopes slopes = {g.output_grad(0), arriving(1), arriving(2)};
+    const bool trains_mask = g.input(3) && g.wants_input_grad(3);
+    if (softcap > 0 || trains_mask || slopes.weights || slopes.scores) {
+      Values gradients = SpellOutGradients(g, slopes);
+      gradients.resize(3 + trains_mask);
+      return g.SetInputGrads(gradients);
+    }
+    g.SetInputGrads(
+        g.Op("AttentionGradient",
+             {g.input(0), g.input(1), g.input(2), g.input(3), slopes.y},
+             g.args(), 3));
   }
 
   // What the masks add to the score numbered i.
@@ -157,8 +110,9 @@ struct Attention {
   double PlainLogit(double score, double bias) const {
     if (softcap == 0) return score + bias;
     if (!cap_mask) return softcap * std::tanh(score / softcap) + bias;
-    return bias == -INFINITY ? bias
-                             : softcap * std::tanh((score + bias) / softcap);
+    const double hiding = bias == -INFINITY ? bias : 0;
+    return softcap * std::tanh((score + (hiding ? 0 : bias)) / softcap) +
+           hiding;
   }
 
   void Reference(In<double> q, In<double> k, In<double> v, AnyIn mask,
@@ -223,6 +177,14 @@ struct Attention {
     s.Add("shared keys",
           {Normal({n, 2, l, 2}), Normal({1, 2, 3, 2}), Normal({1, 2, 3, d})},
           {{"softcap", 2.0}});
+    // Only Y is asked for, so that the kernel works in tiles.
+    const int64_t m = s.Size(6, 70), more = s.Size(120, 150);
+    const Sample many = Normal({2, m, 2}), keys = Normal({1, more, 2});
+    s.Add("tiles", {many, keys, keys}).Outputs(1);
+    s.Add("cached tiles", {many, keys, keys, Booleans({more})},
+          {{"causal", 1}, {"align", "end"}})
+        .Outputs(1);
+    s.Add("one query", {Normal({n, groups * h, 1, d}), k, v}).Outputs(1);
     const Sample x = Normal({3, 2}), heads = Normal({2, 3, 2});
     s.Add("hidden rows", {x, x, x, Uniform({3, 3}, -1, 1).Then(HideFirstKeys)});
     s.Add("scalar mask", {x, x, x, Booleans({})});
@@ -239,9 +201,55 @@ struct Attention {
   }
 };
 
-struct AttentionConstants {
-  std::optional<double> scale;
+struct AttentionGradient : Definition {
+  kernels::AttentionPlan plan;
+  int64_t group = 1;
 
+  void Describe(Schema& s) {
+    s.GradientOf("Attention")
+        .Input("Q")
+        .Input("K")
+        .Input("V")
+        .Input("mask", "", kOptional)
+        .Input("dY")
+        .Output("dQ", "", kOptional)
+        .Output("dK", "", kOptional)
+        .Output("dV", "", kOptional)
+        .ExpandsOnDevice();
+    DescribeArguments(s);
+  }
+
+  void Prepare(Shapes& s) {
+    DOPPIO_ENFORCE(softcap == 0, "softcap must be 0");
+    Check(s);
+    const Shape &q = s.input(0), &k = s.input(1);
+    s.ExpectInput(4, q.With(-1, s.input(2)[-1]));
+    for (const int i : {0, 1, 2}) s.SetOutput(i, s.input(i));
+    plan = Plan(s);
+    s.SetMultiplyAdds(2.5 * plan.multiply_adds());
+    const bool shares_batch = q.rank() > 3 && q.First(-3) != k.First(-3);
+    group = shares_batch ? plan.q.count()
+                         : HeadsOf(q) / std::max<int64_t>(HeadsOf(k), 1);
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> q, In<T> k, In<T> v, AnyIn mask, In<T> dy,
+           Out<T> dq, Out<T> dk, Out<T> dv) const {
+    kernels::AttendBackward<T>(
+        ctx, plan, group,
+        {q.data(), k.data(), v.data(), T(ScaleFor(q.shape())), mask.raw()},
+        dy.data(), {dq.data(), dk.data(), dv.data(), k.size(), v.size()});
+  }
+
+  void Expand(Builder& b) const {
+    const Values gradients = SpellOutGradients(b, {b.input(4)});
+    for (const int i : {0, 1, 2}) {
+      if (b.has_output(i)) b.SetOutput(i, gradients[i]);
+    }
+  }
+};
+
+struct AttentionConstants : Definition {
   void Describe(Schema& s) {
     s.Doc(
          "Checks the inputs of Attention, and gives what its expansion needs "
@@ -256,49 +264,11 @@ struct AttentionConstants {
         .Arg("scale", &scale, "By default 1 / sqrt(features).");
   }
 
-  static void CheckKeys(const Shapes& s) {
-    const Shape &q = s.input(0), &k = s.input(1), &v = s.input(2);
-    DOPPIO_ENFORCE(
-        q.rank() >= 2 && k.rank() == q.rank() && v.rank() == q.rank(),
-        "Q, K and V must have the same rank, of 2 or more, got {}, {} and {}",
-        q, k, v);
-    for (const int i : {1, 2}) s.ExpectDType(i, s.dtype(0));
-    s.ExpectInput(1, k.With(-1, q[-1]));
-    s.ExpectInput(2, k.With(-1, v[-1]));
-    const int64_t heads = HeadsOf(q), key_heads = HeadsOf(k);
-    DOPPIO_ENFORCE(heads == key_heads ||
-                       (key_heads > 0 && heads > 0 && heads % key_heads == 0),
-                   "Q's {} heads cannot share {} heads of K equally", heads,
-                   key_heads);
-    for (int axis = 0; axis < q.rank() - 3; ++axis) {
-      DOPPIO_ENFORCE(k[axis] == q[axis] || k[axis] == 1,
-                     "the batch of K {} does not broadcast to that of Q {}", k,
-                     q);
-    }
-  }
-
-  static void CheckMask(const Shapes& s) {
-    DOPPIO_ENFORCE(s.dtype(3) == DType::kBool || s.dtype(3) == s.dtype(0),
-                   "mask must be bool or {}, got {}", s.dtype(0), s.dtype(3));
-    const Shape& mask = s.input(3);
-    const Shape scores = s.input(0).With(-1, s.input(1)[-2]);
-    bool fits = mask.rank() <= scores.rank();
-    for (int axis = -mask.rank(); fits && axis < 0; ++axis)
-      fits = mask[axis] == scores[axis] || mask[axis] == 1;
-    DOPPIO_ENFORCE(fits, "the mask {} does not broadcast to the scores {}",
-                   mask, scores);
-  }
-
-  double ScaleFor(const Shape& q) const {
-    return scale.value_or(1 / std::sqrt(std::max<int64_t>(q[-1], 1)));
-  }
-
   void Prepare(Shapes& s) const {
     const DType type = s.dtype(0);
     DOPPIO_ENFORCE(type == DType::kFloat32 || type == DType::kFloat64,
                    "Q must be float32 or float64, got {}", type);
-    CheckKeys(s);
-    if (s.has_input(3)) CheckMask(s);
+    Check(s);
     const bool is_bool = s.has_input(3) && s.dtype(3) == DType::kBool;
     s.SetOutputValue(0, Tensor::Scalar(ScaleFor(s.input(0))).Cast(type));
     if (!s.wants_output(1)) return;
@@ -371,6 +341,7 @@ struct RegroupHeads {
 
 void RegisterDotProduct(Registry& r) {
   r.AddReal<Attention>("Attention");
+  r.AddReal<AttentionGradient>("AttentionGradient");
   r.AddReal<AttentionConstants>("AttentionConstants");
   r.AddReal<RegroupHeads>("RegroupHeads");
 }

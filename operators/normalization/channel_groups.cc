@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "doppio/core/operator.h"
-#include "doppio/operators/conv/layout.h"
+#include "doppio/operators/normalization/statistics.h"
 
 namespace doppio::normalization {
 namespace {
@@ -52,9 +52,7 @@ struct ChannelGroups {
     } else {
       const conv::Images images(shape, order);
       const int64_t groups = group.value_or(images.channels);
-      DOPPIO_ENFORCE(!group || (groups > 0 && images.channels % groups == 0),
-                     "the {} channels of {} do not make {} equal groups",
-                     images.channels, shape, groups);
+      if (group) EnforceEqualGroups(images.channels, shape, groups);
       const int64_t n = images.batch, p = images.positions(),
                     d = group ? images.channels / groups : 1;
       const bool first = order == Order::kNCHW;

@@ -7,6 +7,7 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_arguments.h"
+#include "doppio/operators/kernels/normalization.h"
 #include "doppio/operators/normalization/standardize_gradients.h"
 #include "doppio/operators/normalization/statistics.h"
 
@@ -44,12 +45,13 @@ struct Standardize {
         settings.has_images() ? "[C]" : "One for each element from `axis` on.";
     const unsigned affine = form == Form::kLayer ? unsigned{kOptional} : 0;
     s.Doc(kDocs[static_cast<int>(form)])
-        .Input("X", settings.has_images()
-                        ? "[N, C, ...], or [N, ..., C] in NHWC"
-                        : "")
+        .Input(
+            "X",
+            settings.has_images() ? "[N, C, ...], or [N, ..., C] in NHWC" : "",
+            kImages)
         .Input("scale", vector, affine)
         .Input("bias", vector, affine)
-        .Output("Y", "Like X.");
+        .Output("Y", "Like X.", kImages);
     if (form == Form::kBatch) {
       s.Input("mean", "[C]: the running mean.", kRunningStatistic)
           .Input("var", "[C]: the running variance.", kRunningStatistic)
@@ -68,6 +70,9 @@ struct Standardize {
                          form == Form::kLayer ? "" : "'s reciprocal"),
              kOptional);
     settings.Describe(s);
+    if (form == Form::kBatch) return;
+    s.ExpandsOnDevice();
+    if (settings.has_images()) s.ChannelsLast(LayoutRule::kSameSpeed);
   }
 
   void Expand(Builder& b) const {
@@ -223,6 +228,8 @@ struct Standardize {
       const int64_t m = s.Size(0, 5), n = s.Size(4, 40);
       add("rows", Normal({m, n}), n, {});
       add("planes", Normal({2, m, 2, n}), 2 * n, {{"axis", -2}});
+      const int64_t many = s.Size(2000, 2200);
+      add("long row", Normal({1, many}), many, {});
       if (!rms) s.Add("no scale", {Normal({m, 2, n})});
       return;
     }
@@ -240,6 +247,9 @@ struct Standardize {
           .Outputs(1)
           .inputs[1] = Uniform({channels}, -2, 2);
     }
+    if (form == Form::kBatch) return;
+    add("many positions", Normal({1, s.Size(130, 600), 2}), 2,
+        grouping(1).With({"order", "NHWC"}));
     if (form != Form::kGroup) return;
     add("uneven groups", Normal({2, 3}), 3, grouping(2)).Fails("equal groups");
   }
@@ -255,7 +265,55 @@ struct BatchNorm : Standardize {
   }
 };
 
-struct CentredNorm : Standardize {
+// The forms whose statistics are each sample's own. They have a kernel.
+struct SampleNorm : Standardize {
+  kernels::Normalization plan;
+
+  void ParseArguments() const { settings.Check(); }
+
+  // Returns the shape of a statistic.
+  Shape Plan(const Shape& x) {
+    const Form form = settings.form;
+    plan = {.epsilon = settings.epsilon,
+            .centers = form != Form::kRootMeanSquare,
+            .gives_root = form == Form::kLayer};
+    if (!settings.has_images()) {
+      const Shape rows = x.First(x.Axis(settings.axis));
+      plan.batch = rows.size();
+      plan.channels = x.From(settings.axis).size();
+      return form == Form::kLayer ? rows.Append(1) : rows;
+    }
+    const conv::Images images(x, settings.order);
+    plan.groups = form == Form::kGroup ? settings.group : images.channels;
+    if (form == Form::kGroup)
+      EnforceEqualGroups(images.channels, x, plan.groups);
+    plan.batch = images.batch;
+    plan.channels = form == Form::kGroup ? images.channels / plan.groups : 1;
+    plan.positions = images.positions();
+    if (settings.order == Order::kNHWC)
+      plan.layout = kernels::Normalization::Layout::kChannelsLast;
+    return {plan.batch, plan.groups};
+  }
+
+  void Prepare(Shapes& s) {
+    settings.CheckAffine(s.has_input(1), s.has_input(2));
+    const Shape statistic = Plan(s.input(0));
+    for (const int i : {1, 2}) s.ExpectSize(i, plan.groups * plan.channels);
+    s.SetOutput(0, s.input(0));
+    for (int i = 1; i <= spread_output(); ++i) s.SetOutput(i, statistic);
+    s.AllowInPlace(0, 0);
+  }
+};
+
+struct CentredNorm : SampleNorm {
+  template <class T>
+  void Run(const Context& ctx, In<T> x, In<T> scale, In<T> bias, Out<T> y,
+           Out<T> mean, Out<T> spread) const {
+    kernels::Normalize<T>(ctx, plan,
+                          {x.data(), scale.data(), bias.data(), y.data(),
+                           mean.data(), spread.data()});
+  }
+
   void Reference(In<double> x, In<double> scale, In<double> bias,
                  Result<double> y, Result<double> mean,
                  Result<double> spread) const {
@@ -263,7 +321,15 @@ struct CentredNorm : Standardize {
   }
 };
 
-struct RootMeanSquareNorm : Standardize {
+struct RootMeanSquareNorm : SampleNorm {
+  template <class T>
+  void Run(const Context& ctx, In<T> x, In<T> scale, In<T> bias, Out<T> y,
+           Out<T> inv_std) const {
+    kernels::Normalize<T>(ctx, plan,
+                          {x.data(), scale.data(), bias.data(), y.data(),
+                           nullptr, inv_std.data()});
+  }
+
   void Reference(In<double> x, In<double> scale, In<double> bias,
                  Result<double> y, Result<double> inv_std) const {
     Define({x, scale, bias}, {y, inv_std});
@@ -293,10 +359,10 @@ struct SpatialBNGradient {
 
 void RegisterStandardizers(Registry& r) {
   r.AddReal<BatchNorm>("SpatialBN", {{{Form::kBatch}}});
-  r.AddReal<CentredNorm>("InstanceNorm", {{{Form::kInstance}}});
-  r.AddReal<CentredNorm>("GroupNorm", {{{Form::kGroup}}});
-  r.AddReal<CentredNorm>("LayerNorm", {{{Form::kLayer}}});
-  r.AddReal<RootMeanSquareNorm>("RMSNorm", {{{Form::kRootMeanSquare}}});
+  r.AddReal<CentredNorm>("InstanceNorm", {{{{Form::kInstance}}}});
+  r.AddReal<CentredNorm>("GroupNorm", {{{{Form::kGroup}}}});
+  r.AddReal<CentredNorm>("LayerNorm", {{{{Form::kLayer}}}});
+  r.AddReal<RootMeanSquareNorm>("RMSNorm", {{{{Form::kRootMeanSquare}}}});
   r.AddReal<SpatialBNGradient>("SpatialBNGradient");
 }
 

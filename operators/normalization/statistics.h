@@ -17,6 +17,13 @@ using conv::Order;
 
 enum class Form { kBatch, kInstance, kGroup, kLayer, kRootMeanSquare };
 
+inline void EnforceEqualGroups(int64_t channels, const Shape& x,
+                               int64_t groups) {
+  DOPPIO_ENFORCE(groups > 0 && channels % groups == 0,
+                 "the {} channels of {} do not make {} equal groups", channels,
+                 x, groups);
+}
+
 // The operator's inputs in the shapes of ChannelGroups, in which they broadcast
 // against each other. `count` has the shape of a statistic, and holds the
 // number of elements that each covers.
@@ -52,7 +59,7 @@ struct Settings {
         .Arg("num_batches", &num_batches, "Must be 1.");
   }
 
-  Grouped Group(Builder& b, const Values& inputs) const {
+  void Check() const {
     DOPPIO_ENFORCE(
         epsilon >= 0 && std::isfinite(epsilon) && std::isfinite(momentum),
         "epsilon is {} and momentum {}, but both must be finite and "
@@ -60,6 +67,17 @@ struct Settings {
         epsilon, momentum);
     DOPPIO_ENFORCE(num_batches == 1, "num_batches is {}, but must be 1",
                    num_batches);
+  }
+
+  void CheckAffine(bool has_scale, bool has_bias) const {
+    const bool affine = form != Form::kLayer || elementwise_affine;
+    DOPPIO_ENFORCE(has_scale == affine && has_bias == affine,
+                   "scale and bias must both be given if elementwise_affine is "
+                   "1, and otherwise neither");
+  }
+
+  Grouped Group(Builder& b, const Values& inputs) const {
+    Check();
     Arguments args = {{"order", conv::NameOf(order)},
                       {"across_batch", form == Form::kBatch}};
     if (form == Form::kGroup) args.Set({"group", group});
@@ -72,10 +90,7 @@ struct Settings {
 
   // The same for the inputs of a forward operator, which it checks.
   Grouped GroupInputs(Builder& b) const {
-    const bool affine = form != Form::kLayer || elementwise_affine;
-    DOPPIO_ENFORCE(!b.input(1) != affine && !b.input(2) != affine,
-                   "scale and bias must both be given if elementwise_affine is "
-                   "1, and otherwise neither");
+    CheckAffine(b.input(1).id >= 0, b.input(2).id >= 0);
     for (int i = 1; is_test && i < b.num_outputs(); ++i) {
       DOPPIO_ENFORCE(!b.has_output(i), "with is_test it has only the output Y");
     }

@@ -76,10 +76,10 @@ void ShapeProgram::Append(Node& node, Purpose purpose) {
     patterns_.push_back(output ? inference_[output].pattern : ShapePattern());
 }
 
-bool ShapeProgram::Ask(Guard guard) {
-  const bool holds = guard(inference_);
-  answers_.push_back({steps_.size(), std::move(guard), holds});
-  return holds;
+int64_t ShapeProgram::Ask(Guard guard) {
+  const int64_t value = guard(inference_);
+  answers_.push_back({steps_.size(), std::move(guard), value});
+  return value;
 }
 
 void ShapeProgram::SetSchedule(const std::vector<Node>& nodes) {
@@ -117,7 +117,7 @@ std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
   const auto same_answers = [&](size_t steps_done) {
     for (; answer != answers_.end() && answer->steps_before == steps_done;
          ++answer) {
-      if (answer->guard(inference) != answer->holds) return false;
+      if (answer->guard(inference) != answer->value) return false;
     }
     return true;
   };

@@ -26,8 +26,8 @@ class ShapeProgram {
 
   // Asks a question about the shapes so far, and has Replay refuse those for
   // which the answer differs. It must depend on nothing but its parameter.
-  using Guard = std::function<bool(const Inference&)>;
-  bool Ask(Guard guard);
+  using Guard = std::function<int64_t(const Inference&)>;
+  int64_t Ask(Guard guard);
 
   const ParsedOperator& parsed(const Node& node) const {
     return *parsed_[node.id];
@@ -51,7 +51,7 @@ class ShapeProgram {
   struct Answer {
     size_t steps_before;
     Guard guard;
-    bool holds;
+    int64_t value;
   };
 
   Inference& inference_;

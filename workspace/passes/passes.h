@@ -26,6 +26,11 @@ void LiftRowProducts(Rewriter& graph);
 // view gets a node of its own.
 void SimplifyViews(Rewriter& graph);
 
+// Each makes one operator of a layer that the net spells out, on a CPU.
+void RecognizeNormalizations(Rewriter& graph);
+void RecognizeRotations(Rewriter& graph);
+void RecognizeAttention(Rewriter& graph);
+
 // Does in integers the products and convolutions of quantised values.
 void FuseQuantized(Rewriter& graph);
 
@@ -60,6 +65,9 @@ struct Pass {
 // In the order in which they run.
 inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
                                    {"views", SimplifyViews},
+                                   {"normalizations", RecognizeNormalizations},
+                                   {"rotations", RecognizeRotations},
+                                   {"attention", RecognizeAttention},
                                    {"quantized", FuseQuantized},
                                    {"channel scalings", MergeChannelScalings},
                                    {"channels last", MoveChannelsLast},

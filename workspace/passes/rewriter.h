@@ -92,10 +92,15 @@ class Rewriter final : public GraphWriter {
   // Asks guard(Extents) about the present shapes. The graph then serves only
   // those that give the same answer, so the guard must own what it captures.
   template <class Guard>
-  bool Holds(Guard guard) {
+  int64_t Measure(Guard guard) {
     return program_.Ask([guard = std::move(guard)](const Inference& inference) {
-      return guard(Extents(inference));
+      return static_cast<int64_t>(guard(Extents(inference)));
     });
+  }
+  // The same for a question of yes or no.
+  template <class Guard>
+  bool Holds(Guard guard) {
+    return Measure(std::move(guard)) != 0;
   }
   // The elements, as float64, of a short real constant that no shape changes.
   // If they come from a weight, the graph serves only that version of it.

@@ -59,13 +59,28 @@ void MergeSiblings(Rewriter& graph) {
           graph.uses().producer(node.outputs[0]) != n)
         continue;
       const std::optional<Node> layer = AsSibling(graph, n);
-      // Constants may still have nodes, which must come before their reader.
+      // A constant may still have a node, such as a Cast, which must move up.
       const auto comes_later = [&](Value v) {
-        return v && graph.uses().producer(v) > first;
+        return v && graph.uses().producer(v) > first &&
+               graph.uses().producer(v) < graph.num_nodes();
       };
-      if (!layer || std::ranges::any_of(layer->inputs, comes_later) ||
-          !graph.OnSameDevice(first, n))
+      const auto must_wait = [&](Value v) {
+        const int source = v ? graph.uses().producer(v) : -1;
+        return source >= graph.num_nodes() ||
+               (comes_later(v) &&
+                std::ranges::any_of(graph.node(source).inputs, [&](Value u) {
+                  return u && graph.uses().producer(u) > first;
+                }));
+      };
+      if (!layer || must_wait(layer->inputs[1]) ||
+          must_wait(layer->inputs[2]) || !graph.OnSameDevice(first, n))
         continue;
+      for (const Value v : {layer->inputs[1], layer->inputs[2]}) {
+        if (!comes_later(v)) continue;
+        const int source = graph.uses().producer(v);
+        graph.Erase(source);
+        graph.Add(Node(graph.node(source)));
+      }
       members.push_back(n);
       merged.inputs.insert(merged.inputs.end(),
                            {layer->inputs[1], layer->inputs[2]});

@@ -37,19 +37,16 @@ struct Tile {
   Result<T> out;
   int last_lanes;  // How much of the last vector exists.
   bool padded;     // Whether all of B's last vector may be read anyway.
-  // Memory to fetch meanwhile, kAheadLines at each step, or null.
-  const T* ahead;
-  int64_t ahead_step;
-  bool cold_c;  // Whether C should be fetched meanwhile too.
+  // The next panel of B, to fetch meanwhile, or null.
+  const void* ahead;
+  int64_t ahead_step;  // The bytes from one of its rows to the next.
+  bool cold_c;         // Whether C should be fetched meanwhile too.
 };
 
 template <class T>
 inline constexpr int64_t kLineElements = 64 / sizeof(T);
 
-// The last tiles of a panel share the fetching of the next.
-inline constexpr int kPanelLines =
-    CeilDiv(kTileVectors * kLanes<float>, kLineElements<float>);
-inline constexpr int kAheadLines = CeilDiv(kPanelLines, 2);
+inline constexpr int64_t kPanelBytes = kTileVectors * kLanes<float> * 4;
 
 template <class T, int kRows, int kVectors>
 void OuterTile(const Tile<T>& tile) {
@@ -70,13 +67,11 @@ void OuterTile(const Tile<T>& tile) {
     const auto [a0, a_row, a_step, b0, b_step, depth] = tile.in;
     const T* a = a0;
     const T* b = b0;
-    const T* ahead = tile.ahead;
+    const char* ahead = static_cast<const char*>(tile.ahead);
     const int64_t ahead_step = tile.ahead_step;
+#pragma GCC unroll 2
     for (int64_t left = depth; left > 0; --left) {
-      DOPPIO_UNROLL
-      for (int line = 0; line < kAheadLines; ++line) {
-        __builtin_prefetch(ahead + line * kLineElements<T>, 0, 2);
-      }
+      __builtin_prefetch(ahead, 0, 2);
       AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
       a += a_step;
       b += b_step;
@@ -110,6 +105,10 @@ int64_t PanelWidth(int64_t cols) {
 }
 
 // Runs down one panel. `tile` is set for its first row.
+//
+// Each tile fetches a share of the next panel: an even one if that is packed,
+// and else a cache line of each row. Fetching faster than memory delivers would
+// fill the buffers that the tile's own loads need.
 template <class T>
 HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   const int64_t vectors = CeilDiv(cols, kLanes<T>);
@@ -118,14 +117,18 @@ HWY_INLINE void MultiplyPanel(Tile<T>& tile, int64_t rows, int64_t cols) {
   tile.last_lanes = cols - (vectors - 1) * kLanes<T>;
   tile.padded |= tile.last_lanes == kLanes<T>;
   const auto* tiles = &kOuterTiles<T>[(vectors - 1) * kMostRows];
-  const T* ahead = tile.padded ? tile.ahead : nullptr;
-  tile.ahead = nullptr;
-  while (rows > 0) {
+  const char* ahead =
+      static_cast<const char*>(tile.padded ? tile.ahead : nullptr);
+  int64_t share = 64, left = kPanelBytes;
+  if (ahead && tile.ahead_step <= kPanelBytes) {
+    left = tile.ahead_step * tile.in.depth;
+    tile.ahead_step =
+        std::min<int64_t>(64, CeilDiv(tile.ahead_step, CeilDiv(rows, height)));
+    share = tile.ahead_step * tile.in.depth;
+  }
+  for (int64_t fetched = 0; rows > 0; fetched += share) {
     const int64_t now = NextHeight(rows, height);
-    if (ahead && rows <= kPanelLines / kAheadLines * height) {
-      tile.ahead = ahead;
-      ahead += kAheadLines * kLineElements<T>;
-    }
+    tile.ahead = ahead && fetched < left ? ahead + fetched : nullptr;
     tiles[now - 1](tile);
     rows -= now;
     tile.in.a += now * tile.in.a_row;
@@ -181,7 +184,7 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
         0,
         p.packed_b != nullptr,
         next_b ? next_b + j : nullptr,
-        p.b.row_stride,
+        p.b.row_stride * int64_t{sizeof(T)},
         next_b != nullptr};
     MultiplyPanel(tile, rows, cols);
     ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
@@ -189,17 +192,21 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
 }
 
 template <class Narrow>
+HWY_INLINE Vector<float> LoadWidened(const Narrow* from) {
+  const auto x = hn::LoadU(hn::Rebind<Narrow, Tag<float>>(), from);
+  if constexpr (std::is_integral_v<Narrow>) {
+    const hn::RebindToSigned<Tag<float>> whole;
+    return hn::ConvertTo(Tag<float>(), hn::PromoteTo(whole, x));
+  } else {
+    return hn::PromoteTo(Tag<float>(), x);
+  }
+}
+
+template <class Narrow>
 HWY_INLINE void Promote(const void* from, float* to, int64_t count) {
-  const hn::Rebind<Narrow, Tag<float>> narrow;
   for (int64_t i = 0; i < count; i += kLanes<float>) {
-    const auto x = hn::LoadU(narrow, static_cast<const Narrow*>(from) + i);
-    if constexpr (std::is_integral_v<Narrow>) {
-      const hn::RebindToSigned<Tag<float>> whole;
-      hn::StoreU(hn::ConvertTo(Tag<float>(), hn::PromoteTo(whole, x)),
-                 Tag<float>(), to + i);
-    } else {
-      hn::StoreU(hn::PromoteTo(Tag<float>(), x), Tag<float>(), to + i);
-    }
+    hn::StoreU(LoadWidened(static_cast<const Narrow*>(from) + i), Tag<float>(),
+               to + i);
   }
 }
 
@@ -216,8 +223,18 @@ void WidenPanel(DType type, const void* from, T* to, int64_t count) {
   CastElements(type, from, kDTypeOf<T>, to, count);
 }
 
+// Where the packed panel of the columns from j on has its row `front`.
+template <class T>
+HWY_INLINE const char* PackedAt(const Product<T>& p, int64_t front, int64_t j) {
+  const int64_t stride =
+      RoundUp(std::min(PanelWidth<T>(p.b.cols), p.b.cols - j), kLanes<T>);
+  return reinterpret_cast<const char*>(p.packed_b) +
+         (j * p.b.rows + front * stride) * SizeOf(p.packed_type);
+}
+
 // Points a tile at the panel of B that begins at (front, j), and at the next
-// one. If there is `room`, the panel is packed there on its first use.
+// one if B is not packed. If there is `room`, the panel is packed or widened
+// there on its first use.
 template <class T>
 HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
                           int64_t cols, T* room, bool first_use,
@@ -226,30 +243,24 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
   const int64_t width = PanelWidth<T>(b.cols), steps = tile.in.depth;
   tile.padded = p.packed_b || room;
   tile.in.b_stride = tile.padded ? RoundUp(cols, kLanes<T>) : b.row_stride;
-  tile.ahead_step = tile.in.b_stride;
-  if (IsNarrow(p.packed_type)) {
-    tile.in.b = room;
-    if (!first_use) return;
-    const int64_t size = SizeOf(p.packed_type);
-    const char* const panel = reinterpret_cast<const char*>(p.packed_b) +
-                              (j * b.rows + front * tile.in.b_stride) * size;
-    WidenPanel(p.packed_type, panel, room, steps * tile.in.b_stride);
-    tile.ahead = reinterpret_cast<const T*>(panel + width * b.rows * size);
-    tile.ahead_step = tile.in.b_stride * size / int64_t{sizeof(T)};
-  } else if (p.packed_b) {
-    tile.in.b = p.packed_b + j * b.rows + front * tile.in.b_stride;
-    tile.ahead = tile.in.b + width * b.rows;
-  } else if (!room) {
-    tile.in.b = &b(front, j);
+  tile.ahead_step = tile.in.b_stride * int64_t{sizeof(T)};
+  if (!room) {
+    tile.in.b = p.packed_b ? reinterpret_cast<const T*>(PackedAt(p, front, j))
+                           : &b(front, j);
     tile.ahead = tile.in.b + width;
-  } else {
-    tile.in.b = room;
-    tile.ahead = room + width * steps;
-    if (!first_use) return;
-    PackRows(Block(b, front, j, steps, cols), room, tile.in.b_stride);
-    tile.ahead = b.col_stride == 1 ? &b(front, j) + width : nullptr;
-    tile.ahead_step = b.row_stride;
+    return;
   }
+  tile.in.b = room;
+  tile.ahead = room + width * steps;
+  if (!first_use) return;
+  if (p.packed_b) {
+    WidenPanel(p.packed_type, PackedAt(p, front, j), room,
+               steps * tile.in.b_stride);
+    return;
+  }
+  PackRows(Block(b, front, j, steps, cols), room, tile.in.b_stride);
+  tile.ahead = b.col_stride == 1 ? &b(front, j) + width : nullptr;
+  tile.ahead_step = b.row_stride * int64_t{sizeof(T)};
 }
 
 // A few rows against packed weights take as long as reading the weights. If a
@@ -275,7 +286,7 @@ void MultiplyFewRows(const Product<T>& p, const Part& part) {
                  0,
                  true,
                  turn + 1 < count ? panel + next : nullptr,
-                 stride};
+                 stride * int64_t{sizeof(T)}};
     MultiplyPanel(tile, rows, cols);
     ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
   }
@@ -336,6 +347,19 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
           FindPanel(p, front, j, cols,
                     pack_b ? &b_block[keep_b * (j - left) * steps] : nullptr,
                     top == first_row || (lower && j >= top), tile);
+          if (p.packed_b && (!widens || top == first_row)) {
+            const bool wraps = j + width >= end,
+                       deepens = wraps && bottom == part.row_end;
+            const int64_t next = !wraps            ? j + width
+                                 : deepens && last ? right
+                                                   : left;
+            const int64_t next_front = !deepens ? front
+                                       : last   ? 0
+                                                : front + steps;
+            tile.ahead =
+                next < part.col_end ? PackedAt(p, next_front, next) : nullptr;
+            tile.ahead_step = width * SizeOf(p.packed_type);
+          }
           if (front > 0) {
             tile.out.beta = 1;
             tile.out.bias = tile.out.row_bias = nullptr;

@@ -40,9 +40,8 @@ class Fetcher {
     }
     const int64_t count = std::min<int64_t>(piece_, left_.size());
     tile.ahead = left_.data();
-    tile.ahead_step =
-        std::min(CeilDiv(count, std::max<int64_t>(tile.in.depth, 1)),
-                 kAheadLines * kLineElements<T>);
+    tile.ahead_step = std::min<int64_t>(
+        CeilDiv(count * sizeof(T), std::max<int64_t>(tile.in.depth, 1)), 64);
     left_ = left_.subspan(count);
   }
 
