@@ -100,7 +100,8 @@ LoadOptions LoadOptionsFromFlags() {
   LoadOptions options = {.weights = ListedFiles(FLAGS_params),
                          .init = FLAGS_init,
                          .inputs = ListedFiles(FLAGS_input),
-                         .outputs = SplitList(FLAGS_fetch)};
+                         .outputs = SplitList(FLAGS_fetch),
+                         .threads = std::max(FLAGS_threads, 0)};
   if (WasGiven("seed")) options.seed = FLAGS_seed;
   if (!FLAGS_init.empty()) options.init_options = OptionsFromFlags();
   return options;

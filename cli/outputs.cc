@@ -97,7 +97,7 @@ void CheckOutputs(const std::string& net, Content output) {
     std::error_code unknown;
     return std::filesystem::exists(file.path, unknown);
   });
-  // Listing an ONNX model's files takes as long as reading it.
+  // Listing an ONNX model's files means parsing it.
   std::vector<NamedFile> inputs;
   if (replaces) inputs = FilesRead(net);
   io::EnforceSafeOutputs(

@@ -98,7 +98,8 @@ void LoadSession(LockedSession* self, const Path& path,
                  const NameOrNames& outputs, const DeviceName& device,
                  int threads) {
   const LoadOptions options = {
-      .weights = TensorFiles(weights.value_or(std::vector<Path>()))};
+      .weights = TensorFiles(weights.value_or(std::vector<Path>())),
+      .threads = threads};
   const nb::object owner = nb::type<LockedWorkspace>()();
   auto& workspace = nb::cast<LockedWorkspace&>(owner);
   MakeSession(self, workspace, workspace.Write([&](Workspace& w) {

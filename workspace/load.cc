@@ -14,6 +14,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/core/sys/page_heap.h"
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/formats.h"
@@ -49,6 +50,7 @@ Sources ReadSources(const LoadOptions& options) {
                      path, name);
     }
   }
+  const WeightMemoryScope scope;
   Sources sources = {.init_place = options.init};
   if (!options.init.empty()) sources.init = ReadNet(options.init);
   for (const TensorFile& file : options.weights) {
@@ -190,7 +192,9 @@ void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
   for (const std::string& name : OwnNames(staged, workspace)) {
     Blob& from = staged.MutableBlob(name);
     Blob& to = workspace.MutableBlob(name);
-    if (from.is_tensor()) {
+    if (from.is_tensor() && from.is_parameter()) {
+      to.SetDroppable(std::move(from.mutable_tensor()));
+    } else if (from.is_tensor()) {
       to.mutable_tensor() = std::move(from.mutable_tensor());
     } else {
       to = from;
@@ -244,12 +248,20 @@ Sources ParseSources(std::string_view bytes, const std::string& place) {
   return sources;
 }
 
+LoadOptions WithWeights(const std::string& path, int threads) {
+  LoadOptions options = {.threads = threads};
+  if (!path.empty()) options.weights = {{.path = path}};
+  return options;
+}
+
 }  // namespace
 
 NetDef LoadModel(Workspace& workspace, const std::string& net_path,
                  const LoadOptions& options) {
-  NetAndWeights model =
-      IsOnnx(net_path) ? ReadOnnx(net_path) : NetAndWeights{ReadNet(net_path)};
+  DOPPIO_ENFORCE(options.threads >= 0 && options.threads <= 4096,
+                 "threads must be from 0 to 4096, got {}", options.threads);
+  NetAndWeights model = IsOnnx(net_path) ? ReadOnnx(net_path, options.threads)
+                                         : NetAndWeights{ReadNet(net_path)};
   return FeedNet(std::move(model), ReadSources(options), options, workspace);
 }
 
@@ -309,7 +321,8 @@ Predictor Predictor::FromFiles(const std::string& net_path,
                                const std::string& weights_path,
                                const PredictorOptions& options) {
   auto weights = std::make_unique<Workspace>();
-  const NetDef net = LoadModel(*weights, net_path, weights_path);
+  const NetDef net =
+      LoadModel(*weights, net_path, WithWeights(weights_path, options.threads));
   return {std::move(weights), net, options};
 }
 
@@ -324,7 +337,8 @@ Session Session::FromFiles(const std::string& net_path,
                            const std::string& weights_path,
                            const SessionOptions& options) {
   auto weights = std::make_unique<Workspace>();
-  const NetDef net = LoadModel(*weights, net_path, weights_path);
+  const NetDef net =
+      LoadModel(*weights, net_path, WithWeights(weights_path, options.threads));
   return {std::move(weights), net, options};
 }
 

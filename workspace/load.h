@@ -35,6 +35,9 @@ struct LoadOptions {
   // Starts the workspace's random numbers afresh, before `init` runs.
   std::optional<int64_t> seed = {};
   NetOptions init_options = {.threads = 1};
+  // Those that read an ONNX model's weights, if they are many megabytes. 0 for
+  // all the cores that the process may use.
+  int threads = 0;
 };
 
 // Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds the

@@ -11,6 +11,15 @@
 #include "doppio/workspace/net.h"
 
 namespace doppio {
+namespace {
+
+const Blob& TensorBlob(const Workspace& workspace, std::string_view name) {
+  const Blob& blob = workspace.GetBlob(name);
+  DOPPIO_ENFORCE(blob.is_tensor(), "the blob \"{}\" holds no tensor", name);
+  return blob;
+}
+
+}  // namespace
 
 Workspace::Workspace(const Registry& registry)
     : registry_(&registry),
@@ -30,18 +39,17 @@ void Workspace::Feed(std::string_view name, Tensor&& tensor) {
 }
 
 void Workspace::FeedParameter(std::string_view name, Tensor tensor) {
-  Feed(name, std::move(tensor));
-  MutableBlob(name).set_is_parameter(true);
+  Blob& blob = MutableBlob(name);
+  blob.SetDroppable(std::move(tensor));
+  blob.set_is_parameter(true);
 }
 
 Tensor Workspace::Fetch(std::string_view name) const {
-  return Get(name).To(HostMemory());
+  return Blob::Loan(TensorBlob(*this, name)).tensor().To(HostMemory());
 }
 
 const Tensor& Workspace::Get(std::string_view name) const {
-  const Blob& blob = GetBlob(name);
-  DOPPIO_ENFORCE(blob.is_tensor(), "the blob \"{}\" holds no tensor", name);
-  return blob.tensor();
+  return TensorBlob(*this, name).tensor();
 }
 
 const Blob& Workspace::GetBlob(std::string_view name) const {

@@ -47,7 +47,9 @@ class DOPPIO_EXPORT Workspace {
   void FeedParameter(std::string_view name, Tensor tensor);
 
   // These throw if there is no such tensor. Fetch gives a copy on the host, and
-  // Get the tensor itself, wherever it is, until the blob next changes.
+  // Get the tensor itself, wherever it is, until the blob next changes. A
+  // weight that nets hold only in packed form is unpacked, and after Get both
+  // forms stay.
   Tensor Fetch(std::string_view name) const;
   const Tensor& Get(std::string_view name) const;
 

@@ -5,6 +5,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstring>
@@ -13,9 +15,12 @@
 #include <optional>
 #include <random>
 #include <utility>
+#include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/core/parallel.h"
 #include "doppio/core/sys/memory.h"
+#include "doppio/core/sys/page_heap.h"
 
 namespace doppio {
 namespace {
@@ -40,10 +45,10 @@ class Descriptor {
   bool is_open() const { return number_ >= 0; }
   int get() const { return number_; }
 
+  int Release() { return std::exchange(number_, -1); }
+
   // For a file that was written. NFS may report a full disk only now.
-  void Close() {
-    EnforceSuccess(close(std::exchange(number_, -1)) == 0, "write");
-  }
+  void Close() { EnforceSuccess(close(Release()) == 0, "write"); }
 
  private:
   int number_;
@@ -121,6 +126,12 @@ fs::path FollowLinks(fs::path path) {
   return path;
 }
 
+void EnforceRegular(const struct stat& status) {
+  DOPPIO_ENFORCE(
+      S_ISREG(status.st_mode), "this is {}",
+      S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+}
+
 }  // namespace
 
 std::string Extension(const std::string& path) {
@@ -133,31 +144,87 @@ int64_t FileSize(const std::string& path) {
   return InContext(path, [&] {
     struct stat status = {};
     EnforceSuccess(stat(path.c_str(), &status) == 0, "read");
-    DOPPIO_ENFORCE(S_ISREG(status.st_mode), "this is {}",
-                   S_ISDIR(status.st_mode) ? "a folder, not a file"
-                                           : "not a regular file");
+    EnforceRegular(status);
     return status.st_size;
   });
 }
 
 std::string ReadFile(const std::string& path, int64_t most_bytes) {
-  const int64_t size = FileSize(path);
   return InContext(path, [&] {
-    DOPPIO_ENFORCE(size <= most_bytes,
-                   "the file has {} bytes, and its format's limit is {}", size,
-                   most_bytes);
-    EnforceFitsInMemory(size);
-    const Descriptor file(path, O_RDONLY);
-    EnforceSuccess(file.is_open(), "read");
-    std::string bytes(size, '\0');
-    for (int64_t done = 0; done < size;) {
-      const int64_t count = read(file.get(), &bytes[done], size - done);
-      EnforceSuccess(count >= 0, "read");
-      DOPPIO_ENFORCE(count > 0, "the file shrank while it was being read");
-      done += count;
-    }
+    const InputFile file(path, most_bytes);
+    EnforceFitsInMemory(file.size());
+    std::string bytes(file.size(), '\0');
+    file.Read({0, file.size(), bytes.data()});
     return bytes;
   });
+}
+
+InputFile::InputFile(const std::string& path, int64_t most_bytes) {
+  // Opening a pipe or a device may wait, or have effects.
+  struct stat status = {};
+  EnforceSuccess(stat(path.c_str(), &status) == 0, "read");
+  EnforceRegular(status);
+  Descriptor file(path, O_RDONLY);
+  EnforceSuccess(file.is_open() && fstat(file.get(), &status) == 0, "read");
+  DOPPIO_ENFORCE(status.st_size <= most_bytes,
+                 "the file has {} bytes, and its format's limit is {}",
+                 status.st_size, most_bytes);
+  size_ = status.st_size;
+  modified_ = status.st_mtim;
+  descriptor_ = file.Release();
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::Read(const Piece& piece) const {
+  for (int64_t done = 0; done < piece.bytes;) {
+    const int64_t count =
+        pread(descriptor_, static_cast<char*>(piece.to) + done,
+              piece.bytes - done, piece.offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    EnforceSuccess(count >= 0, "read");
+    DOPPIO_ENFORCE(count > 0, "the file shrank while it was being read");
+    done += count;
+  }
+}
+
+void InputFile::Read(std::span<const Piece> pieces, int threads) const {
+  // A thread fills whole huge pages. If two wanted one, each would clear it.
+  const auto page_of = [](const void* address) {
+    return reinterpret_cast<uintptr_t>(address) / kHugePageBytes;
+  };
+  std::vector<std::vector<Piece>> pages;
+  int64_t total = 0;
+  for (Piece rest : pieces) {
+    total += rest.bytes;
+    while (rest.bytes > 0) {
+      const auto used = static_cast<int64_t>(
+          reinterpret_cast<uintptr_t>(rest.to) % kHugePageBytes);
+      const int64_t bytes = std::min(rest.bytes, kHugePageBytes - used);
+      if (pages.empty() || page_of(pages.back()[0].to) != page_of(rest.to))
+        pages.emplace_back();
+      pages.back().push_back({rest.offset, bytes, rest.to});
+      rest = {rest.offset + bytes, rest.bytes - bytes,
+              static_cast<char*>(rest.to) + bytes};
+    }
+  }
+  // Less is not worth starting threads for.
+  const Context ctx = {.threads = total > 2 * kHugePageBytes ? threads : 1};
+  std::atomic<size_t> next = 0;
+  ParallelTeam(ctx, static_cast<double>(total), [&](const Team&) {
+    for (size_t i = next++; i < pages.size(); i = next++) {
+      for (const Piece& piece : pages[i]) Read(piece);
+    }
+  });
+}
+
+void InputFile::EnforceUnchanged() const {
+  struct stat now = {};
+  EnforceSuccess(fstat(descriptor_, &now) == 0, "read");
+  DOPPIO_ENFORCE(now.st_size == size_ &&
+                     now.st_mtim.tv_sec == modified_.tv_sec &&
+                     now.st_mtim.tv_nsec == modified_.tv_nsec,
+                 ErrorCode::kFile, "the file changed while it was being read");
 }
 
 std::string_view AsText(std::string_view bytes) {

@@ -1,11 +1,13 @@
-// Whole files. Every error names the path.
+// Files. Every error of a function here names the path.
 
 #ifndef DOPPIO_CORE_SYS_FILE_H_
 #define DOPPIO_CORE_SYS_FILE_H_
 
 #include <cstdint>
+#include <ctime>
 #include <functional>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +23,36 @@ DOPPIO_EXPORT int64_t FileSize(const std::string& path);
 
 // Refuses a file of more than `most_bytes` without reading it.
 DOPPIO_EXPORT std::string ReadFile(const std::string& path, int64_t most_bytes);
+
+// An open file that is read in pieces, from any number of threads. It copies
+// rather than maps: a mapping ends the process if the file is cut short, and
+// its pages count as the process's memory. Its errors do not name the path.
+class DOPPIO_EXPORT InputFile {
+ public:
+  struct Piece {
+    int64_t offset, bytes;
+    void* to;
+  };
+
+  // Refuses a file of more than `most_bytes`.
+  explicit InputFile(const std::string& path, int64_t most_bytes = INT64_MAX);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  int64_t size() const { return size_; }  // When it was opened.
+
+  void Read(const Piece& piece) const;
+  // On so many threads, if there is enough to share.
+  void Read(std::span<const Piece> pieces, int threads) const;
+  // Throws if it has been written to since it was opened.
+  void EnforceUnchanged() const;
+
+ private:
+  int descriptor_;
+  int64_t size_;
+  std::timespec modified_;
+};
 
 // UTF-8 text without its byte order mark. Throws if `bytes` are not text.
 DOPPIO_EXPORT std::string_view AsText(std::string_view bytes);

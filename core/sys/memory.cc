@@ -12,6 +12,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/shape.h"
 #include "doppio/core/sys/control_group.h"
+#include "doppio/core/sys/page_heap.h"
 
 namespace doppio {
 namespace {
@@ -40,13 +41,16 @@ class Host final : public Memory {
  public:
   void* Allocate(int64_t bytes) const override {
     EnforceFitsInMemory(CheckedAdd(bytes, bytes_in_use));
+    if (void* const data = WeightMemoryScope::Allocate(bytes)) {
+      bytes_in_use += RoundUp(bytes, PageHeap::kPageBytes);
+      return data;
+    }
     // Walking down the columns of a large matrix misses the TLB on every row
     // unless it lies in huge pages.
-    constexpr int64_t kHugePage = 2 << 20;
-    const bool huge = bytes >= kHugePage;
+    const bool huge = bytes >= kHugePageBytes;
     void* data = nullptr;
     DOPPIO_ENFORCE(
-        posix_memalign(&data, huge ? kHugePage : kAlignment,
+        posix_memalign(&data, huge ? kHugePageBytes : kAlignment,
                        RoundUp(std::max<int64_t>(bytes, 1), kGrain)) == 0,
         ErrorCode::kOutOfMemory, "out of memory: cannot allocate {} bytes",
         bytes);
@@ -56,6 +60,10 @@ class Host final : public Memory {
   }
 
   void Free(void* data) const override {
+    if (const int64_t bytes = WeightMemoryScope::Free(data)) {
+      bytes_in_use -= bytes;
+      return;
+    }
     bytes_in_use -= static_cast<int64_t>(malloc_usable_size(data));
     std::free(data);
   }

@@ -7,7 +7,7 @@ namespace {
 
 template <class T>
 void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
-  s.Derive(
+  s.Rearrange(
       input,
       fmt::format(FMT_COMPILE("gemm {} {} {:d}"), layout.rows, layout.cols,
                   layout.transposed),
@@ -22,7 +22,7 @@ void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
 template <class T>
 void AskForPackedNarrow(Shapes& s, int input, const MatrixLayout& layout) {
   const DType type = s.dtype(input);
-  s.Derive(
+  s.Rearrange(
       input,
       fmt::format(FMT_COMPILE("narrow gemm {} {} {:d} {}"), layout.rows,
                   layout.cols, layout.transposed, sizeof(T)),

@@ -33,7 +33,8 @@ struct MatrixLayout {
 };
 
 // If the input, the right side of a real product with so many rows, is
-// constant, has it packed once. Run then finds Product::packed_b in derived().
+// constant, has it packed once. Run then finds Product::packed_b in derived(),
+// and must not read the input's own elements.
 void PackIfConstant(Shapes& s, int input, int64_t rows,
                     const MatrixLayout& layout);
 

@@ -1,6 +1,7 @@
 #include "doppio/workspace/executor/bound_plan.h"
 
 #include <chrono>
+#include <functional>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -22,18 +23,23 @@ void CopyStep(const void* memory, const Context& ctx,
   static_cast<const Memory*>(memory)->Copy(from, to, bytes);
 }
 
-void MakeDerived(const Plan::Buffer& buffer, const Tensor& source,
-                 Tensor& result) {
+void MakeDerived(const Plan::Buffer& buffer, const Blob& blob, Tensor& result) {
+  const Blob::Loan loan(blob);
+  const Tensor& source = loan.tensor();
   const Memory& memory = *buffer.memory;
   result.Reset({DType::kUInt8, {buffer.bytes}}, memory);
-  if (!buffer.derivation) {
+  const internal::Derivation* const derivation = buffer.derivation;
+  if (!derivation) {
     CopyBytes(source.memory(), source.raw(), memory, result.raw(),
               source.bytes());
-  } else if (&source.memory() == &memory) {
-    buffer.derivation->make(*buffer.context, source.raw(), result.raw());
+  } else if (&source.memory() != &memory) {
+    derivation->make(*buffer.context, source.To(memory).raw(), result.raw());
   } else {
-    buffer.derivation->make(*buffer.context, source.To(memory).raw(),
-                            result.raw());
+    derivation->make(*buffer.context, source.raw(), result.raw());
+    // The blob keeps the result as it is until it changes itself.
+    if (derivation->restore)
+      blob.Drop(
+          std::bind_front(derivation->restore, *buffer.context, result.raw()));
   }
 }
 
@@ -63,7 +69,14 @@ BoundPlan::BoundPlan(std::unique_ptr<const Plan> plan)
     const Plan::Operand& operand = plan_->operands[i];
     if (!operand.type) continue;
     views_[i] = {nullptr, operand.type, true};
-    AddUse(operand.buffer, const_cast<const void**>(&views_[i].data));
+    // Run does not read an input that its derived form stands in for. It gets
+    // that form's address, since kernels may add offsets to it.
+    const internal::Derivation* const derivation =
+        operand.derived == Plan::kNone
+            ? nullptr
+            : plan_->buffers[operand.derived].derivation;
+    AddUse(derivation && derivation->restore ? operand.derived : operand.buffer,
+           const_cast<const void**>(&views_[i].data));
     AddUse(operand.derived, &views_[i].derived);
   }
   calls_.reserve(plan_->steps.size());
@@ -117,10 +130,9 @@ void BoundPlan::BindDerived(int source, const Blob& blob) {
     // The key of a derivation begins with a device's name, and goes on.
     const std::string& key = buffer.derivation ? buffer.derivation->key
                                                : buffer.context->device->name;
-    Bind(i, blob.Derived(key,
-                         [&](Tensor& result) {
-                           MakeDerived(buffer, blob.tensor(), result);
-                         })
+    Bind(i, blob.Derived(
+                    key,
+                    [&](Tensor& result) { MakeDerived(buffer, blob, result); })
                 .raw());
   }
   bindings_[source].derived_version = blob.version();

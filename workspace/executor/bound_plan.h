@@ -38,7 +38,8 @@ class BoundPlan {
   // Each of these three must have been called for all that it covers before a
   // run, and again after that has moved or changed.
   void BindInput(int input, const Blob& blob) {
-    Bind(input, blob.tensor().raw());
+    if (bindings_[input].last_use != Plan::kNone)
+      Bind(input, blob.tensor().raw());
     if (bindings_[input].next_derived != Plan::kNone) BindDerived(input, blob);
   }
   void BindArenas(SessionMemory& memory) {

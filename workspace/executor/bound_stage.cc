@@ -1,10 +1,12 @@
 #include "doppio/workspace/executor/bound_stage.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/log.h"
+#include "doppio/core/sys/page_heap.h"
 
 namespace doppio::executor {
 namespace {
@@ -93,14 +95,14 @@ std::string BoundStage::ReasonForNewPlan() const {
   size_t i = 0;
   while (Holds(plan.assumptions[i], stage_.inputs[i], *inputs_[i])) ++i;
   const Assumption& assumed = plan.assumptions[i];
-  const Tensor& tensor = inputs_[i]->tensor();
+  const Blob& blob = *inputs_[i];
   const std::string& name = NameOf(stage_.inputs[i].value);
   const std::string what =
       name.empty() ? "an earlier stage's value" : fmt::format("\"{}\"", name);
-  if (tensor.type() != *assumed.type)
+  if (blob.type() != *assumed.type)
     return fmt::format("{} has changed from {} to {}", what,
-                       assumed.type->ToString(), tensor.type().ToString());
-  if (&tensor.memory() != assumed.memory)
+                       assumed.type->ToString(), blob.type().ToString());
+  if (&blob.memory() != assumed.memory)
     return what + " is in another device's memory now";
   if (stage_.inputs[i].is_read_only &&
       inputs_[i]->is_parameter() != (assumed.weight != nullptr))
@@ -146,7 +148,10 @@ bool BoundStage::ChangePlan() {
   const auto found = std::ranges::find_if(
       plans_, [&](const auto& bound) { return Suits(bound->plan()); });
   const bool is_new = found == plans_.end();
+  // Each packed weight takes the pages that the one before it has left.
+  std::optional<WeightMemoryScope> packing;
   if (is_new) {
+    packing.emplace();
     DOPPIO_LOG("planning the stage that starts at {}: {}",
                stage_.graph.Place(stage_.graph.nodes[0]), ReasonForNewPlan());
     MakeRoomForPlan();

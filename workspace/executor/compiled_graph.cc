@@ -63,8 +63,13 @@ Inference& CompiledGraph::WithInputs(InputBlobs inputs) {
   inference_.SetStore(
       [this](Tensor tensor) { return constants_.Share(std::move(tensor)); });
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (IsWeight(stage_.inputs[i], *inputs[i]))
-      inference_.SetWeight(stage_.inputs[i].value, *inputs[i]);
+    if (!IsWeight(stage_.inputs[i], *inputs[i])) continue;
+    // Asking the weight itself for its tensor would keep its elements for good.
+    const TensorType& type = inputs[i]->type();
+    Blob stand_in;
+    stand_in.mutable_tensor() = Tensor::Borrow(type.dtype, type.shape, nullptr);
+    inference_.SetWeight(stage_.inputs[i].value, stand_in);
+    inference_.SetFolded(stage_.inputs[i].value, inputs[i]);
   }
   SetInputs(inputs, inference_);
   for (const Stage::Output& output : stage_.outputs)
@@ -79,7 +84,7 @@ void CompiledGraph::SetInputs(InputBlobs inputs, Inference& inference) const {
     if (input.decides_shapes) {
       inference.SetInputValue(input.value, inputs[i]->tensor());
     } else {
-      inference.SetInput(input.value, inputs[i]->tensor().type());
+      inference.SetInput(input.value, inputs[i]->type());
     }
     if (input.is_steady) inference.SetSteady(input.value);
   }
@@ -103,8 +108,8 @@ std::vector<Assumption> CompiledGraph::AssumptionsOf(
     const Stage::Input& input = stage_.inputs[i];
     const Blob& blob = *inputs[i];
     const ValueInfo& info = inference[input.value];
-    Assumption& assumed = assumptions.emplace_back(
-        Assumption{info.type, &blob.tensor().memory()});
+    Assumption& assumed =
+        assumptions.emplace_back(Assumption{info.type, &blob.memory()});
     if (IsWeight(input, blob)) {
       assumed.weight = &blob;
       if (inference.Assumes(input.value)) assumed.version = blob.version();

@@ -31,19 +31,20 @@ struct Assumption {
 inline bool Holds(const Assumption& assumed, const Stage::Input& input,
                   const Blob& blob) {
   if (!blob.is_tensor()) return false;
-  const Tensor& tensor = blob.tensor();
+  const TensorType& type = blob.type();
   // Comparing whole shapes calls memcmp, which shows in a net of 100 ns.
-  const Shape &now = tensor.shape(), &before = assumed.type->shape;
+  const Shape &now = type.shape, &before = assumed.type->shape;
   bool differs =
-      tensor.dtype() != assumed.type->dtype || now.rank() != before.rank();
+      type.dtype != assumed.type->dtype || now.rank() != before.rank();
   for (int i = 0; i < now.rank(); ++i)
     differs |= now.begin()[i] != before.begin()[i];
   const Blob* const weight =
       input.is_read_only && blob.is_parameter() ? &blob : nullptr;
-  if (differs || &tensor.memory() != assumed.memory || weight != assumed.weight)
+  if (differs || &blob.memory() != assumed.memory || weight != assumed.weight)
     return false;
   if (!assumed.elements)
     return assumed.version == 0 || assumed.version == blob.version();
+  const Tensor& tensor = blob.tensor();
   return assumed.memory == &HostMemory()
              ? tensor == *assumed.elements
              : tensor.To(HostMemory()) == *assumed.elements;

@@ -1,11 +1,13 @@
 #include "doppio/workspace/executor/constants.h"
 
 #include <algorithm>
+#include <forward_list>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/log.h"
 #include "doppio/core/sys/fork_guard.h"
+#include "doppio/workspace/executor/fold_inverse.h"
 
 namespace doppio::executor {
 namespace {
@@ -21,17 +23,43 @@ void AppendAddress(std::string& key, const void* address) {
 // Small tensors are told apart by their elements, because each net has its own.
 void AppendIdentity(std::string& key, const Blob& blob) {
   constexpr int64_t kSmallBytes = 256;
-  const Tensor& tensor = blob.tensor();
-  const bool is_small =
-      tensor.bytes() <= kSmallBytes && &tensor.memory() == &HostMemory();
+  const int64_t bytes = blob.type().bytes();
+  const bool is_small = bytes <= kSmallBytes && &blob.memory() == &HostMemory();
   key += is_small ? 's' : 'b';
   if (!is_small) {
     AppendAddress(key, &blob);
     AppendNumber(key, blob.version());
-  } else if (tensor.bytes() > 0) {
-    key.append(static_cast<const char*>(tensor.raw()), tensor.bytes());
+  } else if (bytes > 0) {
+    key.append(static_cast<const char*>(blob.tensor().raw()), bytes);
   }
 }
+
+// While it lives, the inference reads a value's elements through a loan, so
+// that their blob may still drop them afterwards.
+class LentValue {
+ public:
+  LentValue(Inference& inference, Value value)
+      : inference_(inference),
+        value_(value),
+        blob_(*inference[value].blob),
+        loan_(blob_) {
+    const Tensor& tensor = loan_.tensor();
+    view_.mutable_tensor() =
+        Tensor::Borrow(tensor.dtype(), tensor.shape(),
+                       const_cast<void*>(tensor.raw()), tensor.memory());
+    inference.SetFolded(value, &view_);
+  }
+  ~LentValue() { inference_.SetFolded(value_, &blob_); }
+  LentValue(const LentValue&) = delete;
+  LentValue& operator=(const LentValue&) = delete;
+
+ private:
+  Inference& inference_;
+  Value value_;
+  const Blob& blob_;
+  Blob::Loan loan_;
+  Blob view_;
+};
 
 }  // namespace
 
@@ -63,7 +91,7 @@ class ConstantCache::Folding {
     for (const Output& output : outputs_) {
       if (!output.is_kept) continue;
       lease.held.push_back(output.blob);
-      lease.bytes += output.blob->tensor().bytes();
+      lease.bytes += output.blob->type().bytes();
     }
     for (const Node* node : part.nodes) {
       for (const Value value : node->outputs) {
@@ -179,6 +207,44 @@ class ConstantCache::Folding {
                       [](Value, Output& input) { ++input.num_reads; });
   }
 
+  std::vector<Tensor> ResultsOf(const Node& node) {
+    const ParsedOperator& op = program_.parsed(node);
+    // Prepared operators are found by the blobs whose values they have read.
+    const auto decides_shapes = [&](Value value) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.inputs[i] == value && op.NeedsValue(i)) return true;
+      }
+      return false;
+    };
+    std::forward_list<LentValue> lent;  // The last comes first.
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] && op.Reads(i) && !decides_shapes(node.inputs[i]))
+        lent.emplace_front(inference_, node.inputs[i]);
+    }
+    try {
+      return inference_.Compute(op, node.inputs);
+    } catch (Error& error) {
+      error.AddContext(graph_.Place(node));
+      throw;
+    }
+  }
+
+  // What varies is folded for one plan, and should not outlive it.
+  void DropInputs(const Job& job) {
+    const Node& node = *job.node;
+    const std::shared_ptr<const Blob>& result = outputs_[job.first_output].blob;
+    if (!result || inference_[node.outputs[0]].varies) return;
+    std::vector<FoldedInput> inputs;
+    for (const Value input : node.inputs) {
+      inputs.push_back(
+          input ? FoldedInput{inference_[input].blob, inference_[input].type}
+                : FoldedInput{});
+    }
+    // The entry stays too, so that a later net finds the result.
+    const auto both = std::make_shared<Lease>(Lease{{job.entry, result}});
+    DropMovedInputs(node, inputs, {both, result.get()});
+  }
+
   void Compute(const Job& job) {
     const Node& node = *job.node;
     // An equal job may have been computed since this one was chosen.
@@ -186,21 +252,16 @@ class ConstantCache::Folding {
       ForFoldedInputs(node, [&](Value value, Output& input) {
         inference_.SetFolded(value, input.blob.get());
       });
-      std::vector<Tensor> results;
-      try {
-        results = inference_.Compute(program_.parsed(node), node.inputs);
-      } catch (Error& error) {
-        error.AddContext(graph_.Place(node));
-        throw;
-      }
+      std::vector<Tensor> results = ResultsOf(node);
       DOPPIO_LOG("folded {} into a constant", graph_.Place(node));
       for (size_t i = 0; i < results.size(); ++i) {
         Output& output = outputs_[job.first_output + i];
         if (output.blob || !output.is_needed()) continue;
         auto blob = std::make_shared<Blob>();
-        blob->mutable_tensor() = std::move(results[i]);
+        blob->SetDroppable(std::move(results[i]));
         job.entry->outputs[i] = output.blob = std::move(blob);
       }
+      DropInputs(job);
     }
     ForFoldedInputs(node, [](Value, Output& input) {
       if (--input.num_reads == 0 && !input.is_kept) input.blob.reset();

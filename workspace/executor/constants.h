@@ -25,7 +25,8 @@ struct ConstantPart {
 
 // What nets have folded, by how it was computed, so that the nets of a
 // workspace and its children share one copy of it and of its packed forms. It
-// owns nothing: a constant goes with the last net that uses it. Safe from
+// owns nothing: a constant goes with the last net that uses it, or with the
+// last weight that it stands in for (fold_inverse.h). Safe from
 // several threads.
 class ConstantCache {
  public:

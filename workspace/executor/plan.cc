@@ -104,10 +104,9 @@ class Layout {
     const ValueInfo& info = inference_[value];
     if (info.source) return buffer = buffer_of_[info.source.id];
     if (!info.folds) return kNone;
-    const Tensor& tensor = info.blob->tensor();
     return buffer = AddBuffer({.kind = Kind::kConstant,
-                               .memory = &tensor.memory(),
-                               .bytes = tensor.bytes(),
+                               .memory = &info.blob->memory(),
+                               .bytes = info.blob->type().bytes(),
                                .constant = info.blob});
   }
 

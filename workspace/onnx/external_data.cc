@@ -1,20 +1,16 @@
 #include "doppio/workspace/onnx/external_data.h"
 
-#include <climits>
 #include <filesystem>
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/core/sys/file.h"
-#include "doppio/workspace/onnx/onnx.pb.h"
+#include "doppio/workspace/onnx/model_file.h"
 
 namespace doppio {
 
 std::vector<std::string> ExternalDataFiles(const std::string& onnx_path) {
   onnx::file::Model model;
-  DOPPIO_ENFORCE(model.ParseFromString(ReadFile(onnx_path, INT_MAX)),
-                 "{}: this is not an ONNX model, or it is cut short",
-                 onnx_path);
+  InContext(onnx_path, [&] { onnx::ReadModel(onnx_path, model); });
   std::set<std::string> files;
   const auto add = [&](const onnx::file::Tensor& tensor) {
     for (const auto& entry : tensor.external_data()) {

@@ -1,17 +1,17 @@
 #include "doppio/workspace/onnx/import.h"
 
-#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/arena.h>
 
 #include <algorithm>
-#include <climits>
-#include <filesystem>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "doppio/core/internal/text.h"
-#include "doppio/core/sys/file.h"
+#include "doppio/core/sys/page_heap.h"
+#include "doppio/core/sys/thread_pool.h"
 #include "doppio/workspace/onnx/functions.h"
+#include "doppio/workspace/onnx/model_file.h"
 #include "doppio/workspace/onnx/tensors.h"
 #include "doppio/workspace/onnx/translate_node.h"
 
@@ -406,39 +406,24 @@ class Importer {
   Mistakes mistakes_;
 };
 
-bool ParseInto(file::Model& model, std::string_view bytes) {
-  if (bytes.size() > INT_MAX) return false;
-  google::protobuf::io::CodedInputStream stream(
-      reinterpret_cast<const uint8_t*>(bytes.data()),
-      static_cast<int>(bytes.size()));
-  // A subgraph is three messages deep, and the last one holds a few more.
-  stream.SetRecursionLimit(3 * Functions::kDeepest + 16);
-  return model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
-}
-
-file::Model Parse(std::string_view bytes) {
-  file::Model model;
-  if (ParseInto(model, bytes) && model.has_graph()) return model;
-  // If Protobuf stopped at its limit, the part that it read is too deep too.
-  const Functions checked(model);
-  Fail("this is not an ONNX model, or it is cut short");
-}
-
 }  // namespace
 }  // namespace onnx
 
-NetAndWeights ReadOnnx(const std::string& path) {
-  std::string bytes = ReadFile(path, INT_MAX);
+NetAndWeights ReadOnnx(const std::string& path, int threads) {
   return InContext(path, [&] {
-    onnx::file::Model model = onnx::Parse(bytes);
-    std::string().swap(bytes);
-    onnx::TensorReader tensors(std::filesystem::path(path).parent_path() / ".");
+    google::protobuf::Arena arena;  // A large model has 100,000 messages.
+    auto& model =
+        *google::protobuf::Arena::CreateMessage<onnx::file::Model>(&arena);
+    onnx::TensorReader tensors = onnx::ReadModel(path, model);
+    tensors.Preload(model.graph(), threads > 0 ? threads : AvailableThreads());
     return onnx::Importer(model, tensors).Import();
   });
 }
 
 NetAndWeights ParseOnnx(std::string_view bytes) {
-  onnx::file::Model model = onnx::Parse(bytes);
+  const WeightMemoryScope scope;
+  onnx::file::Model model;
+  onnx::ParseModel(bytes, model);
   onnx::TensorReader tensors;
   return onnx::Importer(model, tensors).Import();
 }

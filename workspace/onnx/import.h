@@ -18,8 +18,9 @@ struct NetAndWeights {
 };
 
 // Throws one Error with all that cannot be translated. External data must lie
-// in the file's folder or below it.
-DOPPIO_EXPORT NetAndWeights ReadOnnx(const std::string& path);
+// in the file's folder or below it. `threads` read the weights; 0 is all the
+// cores that the process may use.
+DOPPIO_EXPORT NetAndWeights ReadOnnx(const std::string& path, int threads = 0);
 
 // The same for a file's bytes, which cannot have external data.
 DOPPIO_EXPORT NetAndWeights ParseOnnx(std::string_view bytes);

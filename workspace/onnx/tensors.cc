@@ -4,11 +4,10 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/stored_type.h"
-#include "doppio/core/sys/file.h"
+#include "doppio/core/sys/page_heap.h"
 
 namespace doppio::onnx {
 namespace {
@@ -59,6 +58,19 @@ Tensor FromLists(const file::Tensor& proto, DType type, const Shape& shape) {
   }  // clang-format on
 }
 
+TensorType StoredTypeOf(const file::Tensor& proto) {
+  const DType dtype = ElementType(proto.data_type());
+  return {dtype, Shape(std::vector<int64_t>(proto.dims().begin(),
+                                            proto.dims().end()))};
+}
+
+void EnforceLength(const TensorType& type, int64_t length) {
+  const int64_t bytes = CheckedMul(type.shape.size(), SizeOf(type.dtype));
+  DOPPIO_ENFORCE(length == bytes,
+                 "its shape {} takes {} bytes, but it holds {}", type.shape,
+                 bytes, length);
+}
+
 }  // namespace
 
 std::vector<int64_t> DeclaredExtents(const file::ValueInfo::TensorType& type) {
@@ -104,49 +116,81 @@ std::string TensorReader::Resolve(const std::string& location) const {
   return path;
 }
 
-Tensor TensorReader::Read(const file::Tensor& proto) {
-  const DType type = ElementType(proto.data_type());
-  const Shape shape(
-      std::vector<int64_t>(proto.dims().begin(), proto.dims().end()));
-  const int64_t bytes = CheckedMul(shape.size(), SizeOf(type));
-  const auto enforce_length = [&](int64_t length) {
-    DOPPIO_ENFORCE(length == bytes,
-                   "its shape {} takes {} bytes, but it holds {}", shape, bytes,
-                   length);
-  };
-  Tensor tensor;
-  if (proto.data_location() == 1) {
-    std::string location;
-    int64_t offset = 0;
-    for (const auto& entry : proto.external_data()) {
-      if (entry.key() == "location") location = entry.value();
-      if (entry.key() == "offset") offset = ParseCount("offset", entry.value());
-      if (entry.key() == "length")
-        enforce_length(ParseCount("length", entry.value()));
-    }
-    const std::string path = Resolve(location);
-    const int64_t size = FileSize(path);
-    DOPPIO_ENFORCE(bytes <= size - offset,
-                   "it claims {} bytes from {} on, but {} has {}", bytes,
-                   offset, location, size);
-    // Or a small file could be read over and over, until memory is full.
-    DOPPIO_ENFORCE((bytes_read_[path] += bytes) <= size,
-                   "the tensors in {} claim more than its {} bytes", location,
-                   size);
-    tensor = DecodeElements({type}, shape, [&](void* to) {
-      std::ifstream data(path, std::ios::binary);
-      DOPPIO_ENFORCE(data.seekg(offset).read(static_cast<char*>(to), bytes),
-                     "cannot read {}", path);
-    });
-  } else if (proto.has_raw_data()) {
-    enforce_length(std::ssize(proto.raw_data()));
-    tensor = DecodeElements({type}, shape, [&](void* to) {
-      std::ranges::copy(proto.raw_data(), static_cast<char*>(to));
-    });
-  } else {
-    tensor = FromLists(proto, type, shape);
+std::optional<TensorReader::Source> TensorReader::Locate(
+    const file::Tensor& proto, const TensorType& type) {
+  if (proto.data_location() != 1) {
+    const auto place = places_.find(&proto);
+    if (place == places_.end()) return std::nullopt;
+    EnforceLength(type, place->second.bytes);
+    return Source{"", place->second.offset};
   }
-  return tensor;
+  const int64_t bytes = CheckedMul(type.shape.size(), SizeOf(type.dtype));
+  std::string location;
+  int64_t offset = 0;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = ParseCount("offset", entry.value());
+    if (entry.key() == "length")
+      EnforceLength(type, ParseCount("length", entry.value()));
+  }
+  const std::string path = Resolve(location);
+  const int64_t size = FileSize(path);
+  DOPPIO_ENFORCE(bytes <= size - offset,
+                 "it claims {} bytes from {} on, but {} has {}", bytes, offset,
+                 location, size);
+  // Or a small file could be read over and over, until memory is full.
+  DOPPIO_ENFORCE(bytes_read_[path] + bytes <= size,
+                 "the tensors in {} claim more than its {} bytes", location,
+                 size);
+  bytes_read_[path] += bytes;
+  return Source{path, offset};
+}
+
+void TensorReader::ReadFrom(const std::string& path,
+                            std::span<const InputFile::Piece> pieces,
+                            int threads) const {
+  const auto read = [&](const InputFile& file) {
+    file.Read(pieces, threads);
+    file.EnforceUnchanged();
+  };
+  if (path.empty()) return read(*model_);
+  InContext(path, [&] { read(InputFile(path)); });
+}
+
+void TensorReader::Preload(const file::Graph& graph, int threads) {
+  const WeightMemoryScope scope;
+  std::map<std::string, std::vector<InputFile::Piece>> pieces;  // By path.
+  for (const file::Tensor& proto : graph.initializer()) {
+    TensorType type;
+    std::optional<Source> source;
+    try {
+      type = StoredTypeOf(proto);
+      if (type.dtype != DType::kBool) source = Locate(proto, type);
+    } catch (const Error&) {
+      continue;  // Read throws the same, among the model's other mistakes.
+    }
+    if (!source) continue;
+    Tensor& tensor = preloaded_[&proto] = Tensor(type.dtype, type.shape);
+    pieces[source->path].push_back(
+        {source->offset, tensor.bytes(), tensor.raw()});
+  }
+  for (const auto& [path, list] : pieces) ReadFrom(path, list, threads);
+}
+
+Tensor TensorReader::Read(const file::Tensor& proto) {
+  if (const auto ready = preloaded_.extract(&proto))
+    return std::move(ready.mapped());
+  const TensorType type = StoredTypeOf(proto);
+  if (const std::optional<Source> source = Locate(proto, type)) {
+    return DecodeElements({type.dtype}, type.shape, [&](void* to) {
+      ReadFrom(source->path, {{{source->offset, type.bytes(), to}}}, 1);
+    });
+  }
+  if (!proto.has_raw_data()) return FromLists(proto, type.dtype, type.shape);
+  EnforceLength(type, std::ssize(proto.raw_data()));
+  return DecodeElements({type.dtype}, type.shape, [&](void* to) {
+    std::ranges::copy(proto.raw_data(), static_cast<char*>(to));
+  });
 }
 
 }  // namespace doppio::onnx

@@ -5,11 +5,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/core/tensor.h"
 #include "doppio/workspace/onnx/onnx.pb.h"
 
@@ -27,16 +30,44 @@ std::vector<int64_t> DeclaredExtents(const file::ValueInfo::TensorType& type);
 
 class TensorReader {
  public:
-  // With no folder, external data is refused.
-  explicit TensorReader(std::string folder = "") : folder_(std::move(folder)) {}
+  // Of a tensor's raw_data in the model's own file.
+  struct Place {
+    int64_t offset, bytes;
+  };
+  using Places = std::map<const file::Tensor*, Place>;
+
+  // For a model in memory. It refuses external data.
+  TensorReader() = default;
+  TensorReader(std::string folder, std::unique_ptr<InputFile> model,
+               Places places)
+      : folder_(std::move(folder)),
+        model_(std::move(model)),
+        places_(std::move(places)) {}
+
+  // Reads the initializers that are on the disk, on so many threads, and keeps
+  // each for the first Read of it. That reports what is wrong with one.
+  void Preload(const file::Graph& graph, int threads);
 
   // Allocates only after it has seen the data's size.
   Tensor Read(const file::Tensor& proto);
 
  private:
+  struct Source {
+    std::string path;  // Empty for the model's own file.
+    int64_t offset;
+  };
+
+  // None if the elements are in the message.
+  std::optional<Source> Locate(const file::Tensor& proto,
+                               const TensorType& type);
+  void ReadFrom(const std::string& path,
+                std::span<const InputFile::Piece> pieces, int threads) const;
   std::string Resolve(const std::string& location) const;
 
   std::string folder_;
+  std::unique_ptr<InputFile> model_;
+  Places places_;
+  std::map<const file::Tensor*, Tensor> preloaded_;
   std::map<std::string, int64_t> bytes_read_;  // By external file.
 };
 
