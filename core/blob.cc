@@ -73,11 +73,19 @@ void Blob::Pin() const {
   may_drop_ = false;
 }
 
-void Blob::Drop(std::function<void(void*)> restore) const {
-  if (!may_drop()) return;
+void Blob::Drop(
+    std::function<void(void*)> restore,
+    const std::function<void(const Tensor&, bool)>& last_read) const {
   const ForkGuard guard;
-  const std::lock_guard lock(droppable_->mutex);
-  if (!may_drop()) return;
+  std::unique_lock<std::mutex> lock;
+  if (may_drop()) lock = std::unique_lock(droppable_->mutex);
+  // Another thread may have pinned it meanwhile.
+  const bool drops = may_drop();
+  if (last_read) {
+    if (drops) droppable_->Restore(tensor_);
+    last_read(tensor_, drops && droppable_->loans == 0);
+  }
+  if (!drops) return;
   droppable_->restore = std::move(restore);
   droppable_->DropIfUnused(tensor_);
 }

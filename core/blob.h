@@ -94,7 +94,11 @@ class DOPPIO_EXPORT Blob {
   void SetDroppable(Tensor tensor);
   // Frees the elements if it may. `restore` writes them again when they are
   // needed, and is kept until then, or until the blob changes.
-  void Drop(std::function<void(void* elements)> restore) const;
+  // `last_read`, if given, gets the tensor before that. It is told whether the
+  // elements will be freed at once, and may then destroy them as it goes.
+  void Drop(std::function<void(void* elements)> restore,
+            const std::function<void(const Tensor&, bool is_freed)>& last_read =
+                nullptr) const;
 
   // The tensor for a while, after which it may be dropped again.
   class DOPPIO_EXPORT Loan {

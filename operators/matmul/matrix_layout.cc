@@ -2,8 +2,45 @@
 
 #include <fmt/compile.h>
 
+#include <algorithm>
+
+#include "doppio/core/sys/expendable.h"
+
 namespace doppio::matmul {
 namespace {
+
+// Calls pack(part, source, packed) for B's columns. The panels of a wide B
+// follow one another, so one that is large and will be freed goes a quarter at
+// a time, and gives back each quarter's pages. A language model's last layer
+// would otherwise be held twice for a moment, and may be half of the model.
+template <class T, class Pack>
+void PackInStrips(const MatrixLayout& layout, int64_t element_bytes,
+                  const void* source, void* packed, const Pack& pack) {
+  constexpr int64_t kLargeBytes = 16 << 20;
+  constexpr int64_t kEveryPanelWidth = 768;  // A multiple of them all.
+  // Releasing a row's part is a system call, which should free several pages.
+  const int64_t least = layout.transposed ? 1 : (16 << 10) / element_bytes;
+  const bool is_worthwhile =
+      layout.rows * layout.cols * element_bytes >= kLargeBytes &&
+      Expendable::Is(source);
+  const int64_t width =
+      is_worthwhile
+          ? RoundUp(std::max(layout.cols / 4, least), kEveryPanelWidth)
+          : layout.cols;
+  kernels::Matrix<const T> part = layout.At<const T>(nullptr);
+  const auto* const from = static_cast<const char*>(source);
+  for (int64_t done = 0; done < layout.cols;) {
+    const int64_t left = layout.cols - done;
+    part.cols = left < width + kEveryPanelWidth ? left : width;
+    pack(part, from + done * part.col_stride * element_bytes,
+         static_cast<char*>(packed) + done * layout.rows * element_bytes);
+    if ((done += part.cols) == layout.cols) return;
+    for (int64_t i = 0; i < (layout.transposed ? 1 : layout.rows); ++i) {
+      Expendable::Release(from + i * part.row_stride * element_bytes,
+                          done * part.col_stride * element_bytes);
+    }
+  }
+}
 
 template <class T>
 void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
@@ -14,8 +51,11 @@ void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
       CheckedMul(kernels::PackedSize<T>(s.context(), layout.rows, layout.cols),
                  sizeof(T)),
       [layout](const Context& ctx, const void* b, void* packed) {
-        kernels::Pack(ctx, layout.At(static_cast<const T*>(b)),
-                      static_cast<T*>(packed));
+        PackInStrips<T>(layout, sizeof(T), b, packed,
+                        [&](auto part, const void* from, void* to) {
+                          part.data = static_cast<const T*>(from);
+                          kernels::Pack(ctx, part, static_cast<T*>(to));
+                        });
       });
 }
 
@@ -30,7 +70,10 @@ void AskForPackedNarrow(Shapes& s, int input, const MatrixLayout& layout) {
           kernels::PackedNarrowSize<T>(s.context(), layout.rows, layout.cols),
           SizeOf(type)),
       [=](const Context& ctx, const void* b, void* packed) {
-        kernels::PackNarrow(ctx, layout.At<const T>(nullptr), type, b, packed);
+        PackInStrips<T>(layout, SizeOf(type), b, packed,
+                        [&](auto part, const void* from, void* to) {
+                          kernels::PackNarrow(ctx, part, type, from, to);
+                        });
       });
 }
 

@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
+#include "doppio/core/sys/expendable.h"
 #include "doppio/operators/kernels/stream.h"
 #include "doppio/workspace/executor/stream_runner.h"
 
@@ -24,23 +25,25 @@ void CopyStep(const void* memory, const Context& ctx,
 }
 
 void MakeDerived(const Plan::Buffer& buffer, const Blob& blob, Tensor& result) {
-  const Blob::Loan loan(blob);
-  const Tensor& source = loan.tensor();
   const Memory& memory = *buffer.memory;
   result.Reset({DType::kUInt8, {buffer.bytes}}, memory);
   const internal::Derivation* const derivation = buffer.derivation;
-  if (!derivation) {
-    CopyBytes(source.memory(), source.raw(), memory, result.raw(),
-              source.bytes());
-  } else if (&source.memory() != &memory) {
-    derivation->make(*buffer.context, source.To(memory).raw(), result.raw());
-  } else {
-    derivation->make(*buffer.context, source.raw(), result.raw());
-    // The blob keeps the result as it is until it changes itself.
-    if (derivation->restore)
-      blob.Drop(
-          std::bind_front(derivation->restore, *buffer.context, result.raw()));
-  }
+  const auto make = [&](const Tensor& source, bool is_freed) {
+    const Expendable expendable(is_freed ? source.raw() : nullptr);
+    if (!derivation) {
+      CopyBytes(source.memory(), source.raw(), memory, result.raw(),
+                source.bytes());
+    } else if (&source.memory() == &memory) {
+      derivation->make(*buffer.context, source.raw(), result.raw());
+    } else {
+      derivation->make(*buffer.context, source.To(memory).raw(), result.raw());
+    }
+  };
+  if (!derivation || !derivation->restore || &memory != &HostMemory())
+    return make(Blob::Loan(blob).tensor(), false);
+  // The blob keeps the result as it is until it changes itself.
+  blob.Drop(std::bind_front(derivation->restore, *buffer.context, result.raw()),
+            make);
 }
 
 StepProfile Describe(const Plan& plan, const Plan::Step& step) {

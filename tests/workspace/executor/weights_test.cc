@@ -223,6 +223,30 @@ TEST_F(HeldOnce, LayersGiveBackEveryBitOfTheirWeights) {
   }
 }
 
+TEST_F(HeldOnce, ALargeWeightThatIsFreedWhileItIsPackedLosesNothing) {
+  constexpr int64_t kIn = 400, kOut = 21'001;
+  Tensor wide(DType::kFloat32, {kIn * kOut});
+  for (int64_t i = 0; float& w : wide.values<float>())
+    w = static_cast<float>(++i % 1999 - 999);
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
+    for (const bool is_fc : {false, true}) {
+      Tensor w = wide.Cast(dtype);
+      w.Reshape(is_fc ? Shape{kOut, kIn} : Shape{kIn, kOut});
+      const auto product = [&](Tensor fed) {
+        Workspace workspace;
+        workspace.FeedParameter("w", std::move(fed));
+        workspace.Feed("x", Weights({2, kIn}));
+        workspace.Feed("b", Weights({kOut}));
+        workspace.Run(
+            MakeOperator(is_fc ? "FC" : "Dense", {"x", "w", "b"}, {"y"}));
+        EXPECT_EQ(workspace.Get("w"), w);
+        return workspace.Fetch("y");
+      };
+      EXPECT_EQ(product(w), product(Tensor::Borrow(dtype, w.shape(), w.raw())));
+    }
+  }
+}
+
 // The sanitizers keep freed memory for a while.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_F(HeldOnce, PackingTakesNoMoreMemory) {
