@@ -65,9 +65,9 @@ class UpdateRuns {
                 int64_t* places) const {
     const auto [extent, index_stride, data_stride] = loops_[depth];
     if (depth + 1 == loops_.size()) {
+      const int64_t stride = stride_;
       for (int64_t i = 0; i < extent; ++i)
-        places[i] =
-            base + i * data_stride + indices[i * index_stride] * stride_;
+        places[i] = base + i * data_stride + indices[i * index_stride] * stride;
       return places + extent;
     }
     for (int64_t i = 0; i < extent; ++i) {
@@ -140,8 +140,15 @@ struct Scatter {
     WithReduction<T>([&](const auto& combine) {
       const int64_t count = runs.count(), width = runs.width();
       const T* from = updates.data();
+      T* const first = y.data();
+      if (width == 1) {
+        for (int64_t i = 0; i < count; ++i)
+          first[places[i]] = combine(first[places[i]], from[i]);
+        return;
+      }
       for (int64_t i = 0; i < count; ++i, from += width) {
-        T* to = y.data() + places[i];
+        T* to = first + places[i];
+#pragma omp simd
         for (int64_t j = 0; j < width; ++j) to[j] = combine(to[j], from[j]);
       }
     });

@@ -79,6 +79,7 @@ struct PanelConvolution {
     const bool is_dense = steps == OutputSteps::Dense(conv);
     const int64_t line = window.axes[2].out;
     int64_t corners[kMostRows];
+    bool has_filters = false;
     while (first < last) {
       const Band band = BandAt(window, first, last, most_rows, pixels);
       const Patches<T> patches(
@@ -101,7 +102,9 @@ struct PanelConvolution {
         MultiplyBlock(patches, block, at, InputsOf(first, next),
                       has_whole_rows ? std::span(written + first * conv.filters,
                                                  next * conv.filters)
-                                     : std::span<const T>());
+                                     : std::span<const T>(),
+                      has_filters);
+        has_filters = panels.size() * sizeof(T) <= 2 * kBlockBytes;
       }
     }
   }
@@ -121,14 +124,17 @@ struct PanelConvolution {
     return {start(first), start(first + count)};
   }
 
-  // Meanwhile it fetches what the next block will read and write.
+  // Meanwhile it fetches the filters, unless the cache has them, and what the
+  // next block will read and write.
   void MultiplyBlock(const Patches<T>& patches,
                      std::span<const int64_t> corners, int64_t at,
                      std::span<const T> next_inputs,
-                     std::span<const T> next_outputs) const {
-    const int64_t depth = conv.depth(), most = EvenPiece(depth, kMostSteps);
-    const bool stays_cached =
-        next_inputs.size() > 0 && panels.size() * sizeof(T) <= 2 * kBlockBytes;
+                     std::span<const T> next_outputs, bool has_filters) const {
+    const int64_t channels = conv.group_channels();
+    const int64_t adjacent = patches.adjacent_taps();
+    const int64_t run = adjacent % 4 == 0 ? 4 : adjacent % 3 == 0 ? 3 : 1;
+    const int64_t depth = conv.depth(),
+                  most = RoundUp(EvenPiece(depth, kMostSteps), run);
     int64_t products = (end_panel - first_panel) * CeilDiv(depth, most);
     const auto share = [&](std::span<const T>& left) {
       const std::span<const T> own =
@@ -139,12 +145,13 @@ struct PanelConvolution {
     for (int64_t i = first_panel; i < end_panel; ++i) {
       const auto panel = panels[i];
       PanelProduct<T> product = {
-          .a = patches.data() + panel.group * conv.group_channels(),
+          .a = patches.data() + panel.group * channels,
           .rows = corners,
           .c = y + at + panel.filter,
           .cols = panel.cols,
           .c_stride = steps.axes[2],
-          .epilogue = epilogue.From(at + panel.filter, panel.filter)};
+          .epilogue = epilogue.From(at + panel.filter, panel.filter),
+          .run = run};
       for (int64_t p = 0; p < depth; p += most, --products) {
         const int64_t count = std::min(most, depth - p);
         product.steps = patches.taps().subspan(p, count);
@@ -153,7 +160,7 @@ struct PanelConvolution {
             p + count == depth ? epilogue.activation : Activation();
         const T* const next = product.panel + count * panel.stride;
         product.ahead[0] =
-            stays_cached || products == 1
+            has_filters || products == 1
                 ? share(next_inputs)
                 : std::span(next, std::min(most * panel.stride,
                                            packed + panels.size() - next));
@@ -164,6 +171,12 @@ struct PanelConvolution {
         product.epilogue.residual = product.c;
       }
     }
+    if (epilogue.activation < Activation::kTanh) return;
+    const auto last = panels[end_panel - 1];
+    const int64_t first = panels[first_panel].filter;
+    panels.kernels.activate(epilogue.activation,
+                            {y + at + first, std::ssize(corners),
+                             last.filter + last.cols - first, steps.axes[2]});
   }
 
   const Convolution& conv;

@@ -13,7 +13,7 @@
 namespace doppio::kernels {
 namespace {
 
-constexpr double kNanosecondsPerByte = 0.04;
+constexpr double kNanosecondsPerByte = 0.04, kNanosecondsPerRow = 3;
 // A piece of work is at least this many rows, by as many columns as fill
 // kPieceBytes.
 constexpr int64_t kPieceRows = 32;
@@ -97,8 +97,10 @@ void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
   const int64_t across = CeilDiv(column.extent, width);
   const int64_t down = CeilDiv(row.extent, height);
   const int64_t pieces = plan.size / row.extent / column.extent * across * down;
-  const double nanoseconds = static_cast<double>(plan.size) *
-                             (straight ? kNanosecondsPerByte * sizeof(T) : 0.4);
+  const double each = straight ? kNanosecondsPerByte * sizeof(T) +
+                                     kNanosecondsPerRow / column.extent
+                               : 0.4;
+  const double nanoseconds = static_cast<double>(plan.size) * each;
   const auto copy = [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
       const int64_t j = piece % across * width;

@@ -15,7 +15,8 @@
 
 namespace doppio::kernels {
 
-// C = epilogue(A B), where B is a panel with a row for each step.
+// C = epilogue(A B), where B is a panel with a row for each step. Of the
+// activations it applies only relu.
 template <class T>
 struct PanelProduct {
   const T* a;
@@ -24,6 +25,8 @@ struct PanelProduct {
   T* c;
   int64_t cols, c_stride;
   Epilogue<T> epilogue;
+  // The steps come in runs of so many adjacent elements.
+  int64_t run = 1;
   // What later products will use, to be brought into the cache meanwhile.
   std::span<const T> ahead[2];
 };
@@ -38,6 +41,8 @@ struct PanelKernels {
   int64_t lanes, width;
   void (*pack)(const Matrix<const T>& b, T* panel);
   void (*multiply)(const PanelProduct<T>& product);
+  // Applies any other activation in place.
+  void (*activate)(Activation activation, const Matrix<T>& c);
 };
 
 }  // namespace doppio::kernels

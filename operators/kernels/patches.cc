@@ -101,15 +101,18 @@ Patches<T>::Patches(const Context& ctx, const Convolution& conv, const T* x)
   if (padded_) Pad(ctx, conv.window, window_, x, copy_.data());
   const auto& [d, h, w] = window_.axes;
   const int64_t channels = conv.group_channels();
+  adjacent_taps_ =
+      conv.groups == 1 && w.dilation == 1 ? w.kernel * channels : channels;
   int64_t* tap = table_.data();
   for (int64_t i = 0; i < d.kernel; ++i) {
     for (int64_t j = 0; j < h.kernel; ++j) {
       for (int64_t k = 0; k < w.kernel; ++k) {
         const int64_t position =
             (d.Source(0, i) * h.in + h.Source(0, j)) * w.in + w.Source(0, k);
-        for (int64_t c = 0; c < channels; ++c) {
-          *tap++ = position * window_.channels + c;
-        }
+        const int64_t first = position * window_.channels;
+#pragma omp simd
+        for (int64_t c = 0; c < channels; ++c) tap[c] = first + c;
+        tap += channels;
       }
     }
   }

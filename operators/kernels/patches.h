@@ -22,6 +22,8 @@ class Patches {
 
   const T* data() const { return data_; }
   std::span<const int64_t> taps() const { return taps_; }
+  // They come in runs of so many elements that lie side by side.
+  int64_t adjacent_taps() const { return adjacent_taps_; }
   // Writes the corners of the positions from `first` on.
   void Corners(int64_t first, std::span<int64_t> corners) const;
 
@@ -32,6 +34,7 @@ class Patches {
   Scratch<int64_t> table_;
   const T* data_;
   std::span<const int64_t> taps_;
+  int64_t adjacent_taps_;
 };
 
 }  // namespace doppio::kernels

@@ -1,7 +1,6 @@
 // Depthwise convolution. A vector holds channels, and a strip of neighbouring
 // outputs stays in registers, so that each input is loaded once for all the
-// taps in its row. The image is read where it lies, and its padding is zeros in
-// a register.
+// taps in its row. The image is read where it lies, with no padded copy.
 
 #include <algorithm>
 #include <type_traits>
@@ -31,6 +30,7 @@ struct Line {
   WindowAxis axis;
   int64_t channels;
   const T *x, *w;
+  const T* zeros;  // A pixel of padding.
   // For each row of the kernel, where its line begins in x, or kPaddingRow.
   std::span<const int64_t> rows;
   Epilogue<T> epilogue;
@@ -38,18 +38,32 @@ struct Line {
   int64_t y_step;
 };
 
+// Each part of the epilogue is tested once for the whole strip.
 template <class T>
 HWY_INLINE void StoreStrip(const Line<T>& line, int64_t first, int64_t channel,
                            const FirstLanes<T>& lanes,
-                           const Vector<T> (&sums)[1][kStrip]) {
-  const LaneEpilogue<T> finish(line.epilogue, channel, lanes);
+                           Vector<T> (&sums)[1][kStrip]) {
   const int64_t count = line.axis.out - first, step = line.y_step;
-  T* const y = line.y;
-  int64_t at = first * step + channel;
+  const int64_t at = first * step + channel;
+  const LaneEpilogue<T> finish(line.epilogue, channel, lanes);
   DOPPIO_UNROLL
-  for (int i = 0; i < kStrip; ++i, at += step) {
-    if (i >= count) break;
-    finish.Store(sums[0][i], lanes, y, at);
+  for (Vector<T>& sum : sums[0]) sum = finish.Affine(sum);
+  if (const T* const residual = line.epilogue.residual) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < kStrip; ++i) {
+      const int64_t place = at + std::min<int64_t>(i, count - 1) * step;
+      sums[0][i] = hn::Add(sums[0][i], lanes.Load(residual + place));
+    }
+  }
+  if (line.epilogue.activation == Activation::kRelu) {
+    DOPPIO_UNROLL
+    for (Vector<T>& sum : sums[0]) sum = vmath::Relu(Tag<T>(), sum);
+  }
+  T* y = line.y + at;
+  DOPPIO_UNROLL
+  for (int i = 0; i < kStrip; ++i, y += step) {
+    lanes.Store(sums[0][i], y);
+    if (i + 1 == count) break;
   }
 }
 
@@ -84,53 +98,83 @@ void AnyLine(const Line<T>& line, int64_t begin, int64_t end) {
   }
 }
 
-// The same for kTaps adjacent taps and at least a vector of channels. The last
-// vector may overlap the one before it, which is faster than a mask.
-template <class T, int kTaps, int kStride>
-void CommonLine(const Line<T>& line, int64_t begin, int64_t end) {
+// A strip of windows with kTaps adjacent taps in each row. It finds the pixels
+// of row i through `pixels`: at an edge each has its own pointer, and elsewhere
+// only the first. The last vector of channels may overlap the one before it,
+// which is faster than a mask.
+template <class T, int kTaps, int kStride, bool kAtEdge>
+HWY_NOINLINE void CommonStrip(const Line<T>& line, const T* const* pixels,
+                              int64_t first, int64_t begin, int64_t end) {
   constexpr int kSpan = (kStrip - 1) * kStride + kTaps;
   const Tag<T> d;
   const int64_t channels = line.channels;
-  for (int64_t first = 0; first < line.axis.out; first += kStrip) {
-    const int64_t left = first * kStride - line.axis.pad;
-    const auto before = [&](int64_t column) {
-      return (1U << std::clamp<int64_t>(column - left, 0, kSpan)) - 1;
-    };
-    const unsigned columns = before(line.axis.in) & ~before(0);
-    for (int64_t next = begin; next < end; next += kLanes<T>) {
-      const int64_t c = std::min(next, end - kLanes<T>);
-      Vector<T> sums[1][kStrip];
-      gemm::SetZero<T>(sums);
-      int64_t tap = c;
-      for (const int64_t row : line.rows) {
-        Vector<T> weights[kTaps];
+  const T* const zeros = line.zeros;
+  const T* const* const last =
+      pixels + line.rows.size() * (kAtEdge ? kSpan : 1);
+  for (int64_t next = begin; next < end; next += kLanes<T>) {
+    const int64_t c = std::min(next, end - kLanes<T>);
+    Vector<T> sums[1][kStrip];
+    gemm::SetZero<T>(sums);
+    const T* w = line.w + c;
+    const T* const* row = pixels;
+    do {
+      Vector<T> weights[kTaps];
+      DOPPIO_UNROLL
+      for (int t = 0; t < kTaps; ++t, w += channels)
+        weights[t] = hn::LoadU(d, w);
+      const int64_t step = *row == zeros ? 0 : channels;
+      const T* x = *row + c;
+      DOPPIO_UNROLL
+      for (int j = 0; j < kSpan; ++j, x += step) {
+        const Vector<T> v =
+            gemm::LoadOnce(gemm::AllLanes<T>(), kAtEdge ? row[j] + c : x);
         DOPPIO_UNROLL
-        for (int t = 0; t < kTaps; ++t, tap += channels)
-          weights[t] = hn::LoadU(d, line.w + tap);
-        const unsigned inside = row == kPaddingRow ? 0 : columns;
-        int64_t at = row + left * channels + c;
-        DOPPIO_UNROLL
-        for (int j = 0; j < kSpan; ++j, at += channels) {
-          Vector<T> v = hn::Zero(d);
-          if (inside >> j & 1) [[likely]]
-            v = hn::LoadU(d, line.x + at);
-          DOPPIO_UNROLL
-          for (int t = 0; t < kTaps; ++t) {
-            const int i = (j - t) / kStride;
-            if (j >= t && i * kStride == j - t && i < kStrip)
-              sums[0][i] = hn::MulAdd(v, weights[t], sums[0][i]);
-          }
+        for (int t = 0; t < kTaps; ++t) {
+          const int i = (j - t) / kStride;
+          if (j >= t && i * kStride == j - t && i < kStrip)
+            sums[0][i] = hn::MulAdd(v, weights[t], sums[0][i]);
         }
       }
-      StoreStrip(line, first, c, FirstLanes<T>(kLanes<T>), sums);
+      row += kAtEdge ? kSpan : 1;
+    } while (row != last);
+    StoreStrip(line, first, c, FirstLanes<T>(kLanes<T>), sums);
+  }
+}
+
+// As AnyLine, for such windows and at least a vector of channels.
+constexpr size_t kMostCommonRows = 32;
+template <class T, int kTaps, int kStride>
+void CommonLine(const Line<T>& line, int64_t begin, int64_t end) {
+  constexpr int kSpan = (kStrip - 1) * kStride + kTaps;
+  const int64_t channels = line.channels, length = line.axis.in;
+  const T* pixels[kMostCommonRows * kSpan];
+  for (int64_t first = 0; first < line.axis.out; first += kStrip) {
+    const int64_t left = first * kStride - line.axis.pad;
+    const T** pixel = pixels;
+    if (left >= 0 && left + kSpan <= length) {
+      for (const int64_t row : line.rows)
+        *pixel++ =
+            row == kPaddingRow ? line.zeros : line.x + row + left * channels;
+      CommonStrip<T, kTaps, kStride, false>(line, pixels, first, begin, end);
+      continue;
     }
+    const int64_t low = std::clamp<int64_t>(-left, 0, kSpan),
+                  high = std::clamp<int64_t>(length - left, low, kSpan);
+    for (const int64_t row : line.rows) {
+      std::fill_n(pixel, kSpan, line.zeros);
+      for (int64_t j = low; j < high && row != kPaddingRow; ++j)
+        pixel[j] = line.x + (row + (left + j) * channels);
+      pixel += kSpan;
+    }
+    CommonStrip<T, kTaps, kStride, true>(line, pixels, first, begin, end);
   }
 }
 
 template <class T>
-auto* LineFunction(const WindowAxis& axis, bool whole_vectors) {
+auto* LineFunction(const WindowAxis& axis, size_t rows, bool whole_vectors) {
   if constexpr (std::is_same_v<T, float> && kLanes<T> > 1) {
-    if (whole_vectors && axis.dilation == 1 && axis.stride <= 2) {
+    if (whole_vectors && rows <= kMostCommonRows && axis.dilation == 1 &&
+        axis.stride <= 2) {
       const bool dense = axis.stride == 1;
       if (axis.kernel == 3)
         return dense ? &CommonLine<T, 3, 1> : &CommonLine<T, 3, 2>;
@@ -142,51 +186,46 @@ auto* LineFunction(const WindowAxis& axis, bool whole_vectors) {
   return &AnyLine<T>;
 }
 
+// For each row of the kernel, writes where a line of outputs finds it in x.
+void LocateRows(const Window& window, int64_t line, int64_t* rows) {
+  const auto& [d, h, w] = window.axes;
+  const int64_t plane = line / h.out, image = plane / d.out;
+  for (int64_t i = 0; i < d.kernel; ++i) {
+    const int64_t layer = d.Source(plane - image * d.out, i);
+    for (int64_t j = 0; j < h.kernel; ++j) {
+      const int64_t row = h.Source(line - plane * h.out, j);
+      *rows++ =
+          layer < 0 || layer >= d.in || row < 0 || row >= h.in
+              ? kPaddingRow
+              : ((image * d.in + layer) * h.in + row) * w.in * window.channels;
+    }
+  }
+}
+
 // The lines [first, last) of the channels [begin, end).
 template <class T>
 void DepthwiseLines(const Window& window, int64_t first, int64_t last,
                     int64_t begin, int64_t end, const T* x, const T* w,
                     const Epilogue<T>& epilogue, const OutputSteps& steps,
                     T* y) {
-  const auto& [d, h, columns] = window.axes;
+  const WindowAxis& axis = window.axes[2];
+  const int64_t height = window.axes[0].kernel * window.axes[1].kernel;
   // An output that is written twice would take its own value as its residual.
   const bool may_overlap = end - begin >= kLanes<T> && epilogue.residual != y;
-  const auto convolve =
-      LineFunction<T>(columns, may_overlap || (end - begin) % kLanes<T> == 0);
-  const Scratch<int64_t> rows(d.kernel * h.kernel);
-  // Lines wait for their activation until there are enough to pay for the call.
-  constexpr int64_t kEnough = 2048;
-  Matrix<T> waiting = {y, 0, end - begin, steps.axes[2]};
-  for (int64_t n = first; n < last; ++n) {
-    const int64_t plane = n / h.out, image = plane / d.out;
-    int64_t* row = rows.data();
-    for (int64_t i = 0; i < d.kernel; ++i) {
-      const int64_t layer = d.Source(plane - image * d.out, i);
-      for (int64_t j = 0; j < h.kernel; ++j) {
-        const int64_t top = h.Source(n - plane * h.out, j);
-        *row++ = layer < 0 || layer >= d.in || top < 0 || top >= h.in
-                     ? kPaddingRow
-                     : ((image * d.in + layer) * h.in + top) * columns.in *
-                           window.channels;
-      }
-    }
-    const int64_t at = steps.OfLine(window, n);
-    convolve({columns,
-              window.channels,
-              x,
-              w,
-              {rows.data(), row},
-              epilogue.From(at, 0),
-              y + at,
+  const auto convolve = LineFunction<T>(
+      axis, height, may_overlap || (end - begin) % kLanes<T> == 0);
+  const Scratch<int64_t> rows(height);
+  const Scratch<T> zeros(window.channels);
+  std::fill(zeros.data() + begin, zeros.data() + end, 0);
+  for (int64_t line = first; line < last; ++line) {
+    const int64_t at = steps.OfLine(window, line);
+    LocateRows(window, line, rows.data());
+    convolve({axis, window.channels, x, w, zeros.data(),
+              std::span(rows.data(), height), epilogue.From(at, 0), y + at,
               steps.axes[2]},
              begin, end);
-    if (waiting.rows == 0) waiting.data = y + at + begin;
-    waiting.rows += columns.out;
-    if (n + 1 == last || waiting.rows * waiting.cols >= kEnough ||
-        steps.OfLine(window, n + 1) != at + columns.out * steps.axes[2]) {
-      Saturate<T>(epilogue.activation, waiting);
-      waiting.rows = 0;
-    }
+    Saturate<T>(epilogue.activation,
+                {y + at + begin, axis.out, end - begin, steps.axes[2]});
   }
 }
 
@@ -204,15 +243,8 @@ void Depthwise(const Context& ctx, const Window& window, const T* x,
   const auto convolve = DOPPIO_FOR_DEVICE(ctx, image::DepthwiseLines<T>);
   const int64_t lines = window.batch * window.lines(),
                 channels = window.channels;
-  // So many channels at a time, that the rows which one line shares with the
-  // next are still in the L1 cache.
-  constexpr int64_t kUnit = 64, kCachedBytes = 32 << 10;
+  constexpr int64_t kUnit = 32;
   const int64_t units = std::max<int64_t>(channels / kUnit, 1);
-  const int64_t row_bytes =
-      (window.axes[2].in + window.axes[2].kernel) * kUnit * sizeof(T);
-  const int64_t fit = kCachedBytes / row_bytes / window.axes[1].kernel;
-  // If none would be, whole lines are the faster to fetch.
-  const int64_t at_once = fit > 0 ? fit : units;
   const double nanoseconds = (0.1 + 0.015 * window.taps()) * channels *
                              window.batch * window.outputs();
   ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
@@ -223,12 +255,9 @@ void Depthwise(const Context& ctx, const Window& window, const T* x,
     const Team down = by_channel ? Team() : team,
                across = by_channel ? team : Team();
     const int64_t last = across.End(units);
-    for (int64_t unit = across.Begin(units); unit < last; unit += at_once) {
-      const int64_t end = std::min(unit + at_once, last);
-      convolve(window, down.Begin(lines), down.End(lines), unit * kUnit,
-               end == units ? channels : end * kUnit, x, packed, epilogue,
-               steps, y);
-    }
+    convolve(
+        window, down.Begin(lines), down.End(lines), across.Begin(units) * kUnit,
+        last == units ? channels : last * kUnit, x, packed, epilogue, steps, y);
   });
 }
 
