@@ -20,6 +20,7 @@
 #include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
 #include "doppio/operators/kernels/cpu/math-inl.h"
+#include "doppio/operators/kernels/gemm_in_cache.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::tiles {
@@ -119,6 +120,8 @@ class QueryBlock {
 
   void Attend(int64_t head, int64_t first, int64_t end, T* y) {
     head_ = head;
+    const int64_t next_head =
+        end < plan_.queries() ? head : (head + 1) % plan_.q.count();
     k_ = plan_.k.At(in_.k, head);
     v_ = plan_.v.At(in_.v, head);
     has_looked_ = false;
@@ -131,8 +134,19 @@ class QueryBlock {
     const int64_t keys = plan_.keys(),
                   step = RoundUp(CeilDiv(keys, CeilDiv(keys, kTileKeys)), 16);
     for (int64_t key = 0; key < keys; key += step) {
-      for (int64_t i = 0; i < count; ++i)
-        AddTile(panels[i], key, std::min(step, keys - key));
+      // Each of the last two panels fetches a half of what the next tile reads.
+      const bool wraps = key + step >= keys;
+      const auto next = [&](const MatrixStack& stack, const T* data) {
+        const Matrix<const T> m = stack.At(data, wraps ? next_head : head);
+        return RowsAhead{&m(wraps ? 0 : key + step, 0),
+                         m.row_stride * int64_t{sizeof(T)}};
+      };
+      for (int64_t i = 0; i < count; ++i) {
+        AddTile(panels[i], key, std::min(step, keys - key),
+                i == count - 1   ? next(plan_.k, in_.k)
+                : i == count - 2 ? next(plan_.v, in_.v)
+                                 : RowsAhead());
+      }
     }
     for (int64_t i = 0; i < count; ++i) Finish(panels[i], plan_.y.At(y, head));
   }
@@ -220,14 +234,14 @@ class QueryBlock {
     }
     if (hides) HideLaterKeys(w, stride, bias);
     product.beta = has_tile && !plan_.formula;
-    internal::GemmInCache(ctx_, product);
+    GemmInCache(ctx_, product);
     if (!plan_.formula) return true;
     ApplyFormula(w, stride, scores);
     for (int64_t e = 0; has_tile && e < size; ++e) scores[e] += bias[e];
     return true;
   }
 
-  void AddTile(Panel& panel, int64_t key, int64_t keys) {
+  void AddTile(Panel& panel, int64_t key, int64_t keys, RowsAhead ahead) {
     if (!MakeLogits(panel, {head_, panel.query, panel.queries, key, keys}))
       return;
     const int64_t stride = panel.stride;
@@ -236,11 +250,12 @@ class QueryBlock {
           Exponentiate(tile(0) + i, keys, stride, panel.top + i, panel.sum + i);
       if (panel.has_begun) ScaleColumn(factor, panel.y + i, width_, stride);
     }
-    internal::GemmInCache<T>(ctx_,
-                             {.a = gemm::Block(v_, key, 0, keys, width_).t(),
-                              .b = {tile(0), keys, stride},
-                              .c = {panel.y, width_, stride},
-                              .beta = T(panel.has_begun)});
+    GemmInCache<T>(ctx_,
+                   {.a = gemm::Block(v_, key, 0, keys, width_).t(),
+                    .b = {tile(0), keys, stride},
+                    .c = {panel.y, width_, stride},
+                    .beta = T(panel.has_begun)},
+                   ahead);
     panel.has_begun = true;
   }
 

@@ -10,8 +10,10 @@
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/balance.h"
+#include "doppio/operators/kernels/compact_packing.h"
 #include "doppio/operators/kernels/copy.h"
 #include "doppio/operators/kernels/cpu/targets.h"
+#include "doppio/operators/kernels/gemm_in_cache.h"
 #include "doppio/operators/kernels/gram.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/gemm.cc"
 #include <hwy/foreach_target.h>
@@ -267,8 +269,19 @@ void MultiplyTogether(const Context& ctx,
 }
 
 template <class T>
-void MultiplyInCache(const Product<T>& p) {
-  MultiplySmall<T>(p, {0, p.c.rows, 0, p.c.cols}, nullptr);
+void MultiplyInCache(const Product<T>& p, RowsAhead ahead) {
+  constexpr int64_t kWidth = kTileVectors * kLanes<T>;
+  for (int64_t j = 0; j < p.c.cols; j += kWidth) {
+    Tile<T> tile{{p.a.data, p.a.row_stride, p.a.col_stride, p.b.data + j,
+                  p.b.row_stride, p.a.cols},
+                 ResultAt(p, 0, j),
+                 0,
+                 false,
+                 j == 0 ? ahead.first : nullptr,
+                 ahead.stride_bytes};
+    MultiplyPanel(tile, p.c.rows, std::min(kWidth, p.c.cols - j));
+  }
+  ApplySlowActivation(p.activation, p.c);
 }
 
 template <class T>
@@ -288,6 +301,20 @@ void PackWhole(const Context& ctx, const Matrix<const T>& b, T* packed) {
     return PackRows(b.t(), packed, RoundUp(b.rows, kLanes<T>));
   }
   PackInPanels(ctx, b, PanelWidth<T>(b.cols), 0.3, packed);
+}
+
+DType PackWholeCompactly(const Context& ctx, const Matrix<const float>& b,
+                         float* packed) {
+#if HWY_TARGET != HWY_SCALAR
+  if (!PacksColumns<float>(b.rows, b.cols)) {
+    if (PackIfExact(ctx, b, reinterpret_cast<hwy::bfloat16_t*>(packed)))
+      return DType::kBFloat16;
+    if (PackIfExact(ctx, b, reinterpret_cast<hwy::float16_t*>(packed)))
+      return DType::kFloat16;
+  }
+#endif
+  PackWhole(ctx, b, packed);
+  return DType::kFloat32;
 }
 
 // The width of a panel, and the multiple to which its rows are padded.
@@ -320,8 +347,9 @@ void GemmTogether(const Context& ctx, std::span<const Product<T>> products) {
 }
 
 template <class T>
-void internal::GemmInCache(const Context& ctx, const Product<T>& product) {
-  DOPPIO_FOR_DEVICE(ctx, gemm::MultiplyInCache<T>)(product);
+void GemmInCache(const Context& ctx, const Product<T>& product,
+                 RowsAhead ahead) {
+  DOPPIO_FOR_DEVICE(ctx, gemm::MultiplyInCache<T>)(product, ahead);
 }
 
 template <class T>
@@ -338,6 +366,11 @@ int64_t PackedSize(const Context& ctx, int64_t rows, int64_t cols) {
 template <class T>
 void Pack(const Context& ctx, const Matrix<const T>& b, T* packed) {
   DOPPIO_DISPATCH(ctx, gemm::PackWhole<T>)(ctx, b, packed);
+}
+
+DType PackCompactly(const Context& ctx, const Matrix<const float>& b,
+                    float* packed) {
+  return DOPPIO_DISPATCH(ctx, gemm::PackWholeCompactly)(ctx, b, packed);
 }
 
 template <class T>
@@ -384,8 +417,8 @@ template void internal::GemmLower(const Context&, const Product<double>&,
                                   int64_t, int64_t);
 template void GemmTogether(const Context&, std::span<const Product<float>>);
 template void GemmTogether(const Context&, std::span<const Product<double>>);
-template void internal::GemmInCache(const Context&, const Product<float>&);
-template void internal::GemmInCache(const Context&, const Product<double>&);
+template void GemmInCache(const Context&, const Product<float>&, RowsAhead);
+template void GemmInCache(const Context&, const Product<double>&, RowsAhead);
 template int64_t PackedSize<float>(const Context&, int64_t, int64_t);
 template int64_t PackedSize<double>(const Context&, int64_t, int64_t);
 template void Pack(const Context&, const Matrix<const float>&, float*);

@@ -1,5 +1,5 @@
-// A few rows against weights of a narrow type. That takes as long as reading
-// the weights, so they are widened in registers as they stream past.
+// Weights of a narrow type. A few rows against them take as long as reading
+// them, so they are widened in registers as they stream past.
 
 #if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_NARROW_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
@@ -10,6 +10,8 @@
 #endif
 
 #include <hwy/highway.h>
+
+#include <atomic>
 
 #include "doppio/operators/kernels/cpu/gemm_panels-inl.h"
 
@@ -85,6 +87,55 @@ void MultiplyStreaming(const Product<T>& p, Part part) {
     }
   }
   if (part.col < part.col_end) MultiplyByPanels(p, part);
+}
+
+// Returns whether every element has kept all its bits.
+template <class Stored>
+bool NarrowExactly(const float* from, int64_t count, Stored* to) {
+  const Tag<float> d;
+  const hn::RebindToUnsigned<Tag<float>> bits;
+  const hn::Rebind<Stored, Tag<float>> narrow;
+  auto lost = hn::Zero(bits);
+  for (int64_t i = 0; i < count; i += kLanes<float>) {
+    const Vector<float> x = hn::Load(d, from + i);
+    const auto stored = hn::DemoteTo(narrow, x);
+    hn::StoreU(stored, narrow, to + i);
+    lost =
+        hn::Or(lost, hn::BitCast(bits, hn::Xor(x, hn::PromoteTo(d, stored))));
+  }
+  return hn::AllTrue(bits, hn::Eq(lost, hn::Zero(bits)));
+}
+
+// PackInPanels, which gives up at the first element that Stored cannot hold.
+template <class Stored>
+bool PackIfExact(const Context& ctx, const Matrix<const float>& b,
+                 Stored* packed) {
+  constexpr int64_t kRows = 32;
+  const int64_t width = PanelWidth<float>(b.cols);
+  std::atomic<bool> is_exact = true;
+  const auto pack = [&](int64_t panel, int64_t end) HWY_ATTR {
+    HWY_ALIGN float block[kRows * kTileVectors * kLanes<float>];
+    for (int64_t i = 0; i < b.rows; i += kRows) {
+      for (int64_t j = panel * width; j < end * width; j += width) {
+        const int64_t cols = std::min(width, b.cols - j),
+                      rows = std::min(kRows, b.rows - i),
+                      stride = RoundUp(cols, kLanes<float>);
+        PackRows(Block(b, i, j, rows, cols), block, stride);
+        if (!NarrowExactly(block, rows * stride,
+                           packed + j * b.rows + i * stride))
+          is_exact = false;
+        if (!is_exact) return;
+      }
+    }
+  };
+  // Either way the source is read along its memory.
+  ParallelFor(ctx, CeilDiv(b.cols, width), 0.3 * width * b.rows,
+              [&](int64_t panel, int64_t end) {
+                const int64_t step = b.col_stride == 1 ? end - panel : 1;
+                for (; panel < end && is_exact; panel += step)
+                  pack(panel, panel + step);
+              });
+  return is_exact;
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm

@@ -69,13 +69,20 @@ void OuterTile(const Tile<T>& tile) {
     const T* b = b0;
     const char* ahead = static_cast<const char*>(tile.ahead);
     const int64_t ahead_step = tile.ahead_step;
+    for (int64_t left = depth; left > 0; left -= kLineElements<T>) {
+      // The next tile's rows of A may be in no cache of this core yet.
+      const T* below = a + kRows * a_row;
+      DOPPIO_UNROLL
+      for (int i = 0; i < kRows; ++i, below += a_row)
+        __builtin_prefetch(below, 0, 2);
 #pragma GCC unroll 2
-    for (int64_t left = depth; left > 0; --left) {
-      __builtin_prefetch(ahead, 0, 2);
-      AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
-      a += a_step;
-      b += b_step;
-      ahead += ahead_step;
+      for (int64_t n = std::min(left, kLineElements<T>); n > 0; --n) {
+        __builtin_prefetch(ahead, 0, 2);
+        AddOuterProduct(a, a_row, b, AllLanes<T>(), sums);
+        a += a_step;
+        b += b_step;
+        ahead += ahead_step;
+      }
     }
   } else if (kLanes<T> == 1 || tile.padded) {
     Accumulate(tile.in, sums);
@@ -356,8 +363,8 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
             const int64_t next_front = !deepens ? front
                                        : last   ? 0
                                                 : front + steps;
-            tile.ahead =
-                next < part.col_end ? PackedAt(p, next_front, next) : nullptr;
+            tile.ahead = next < part.col_end ? PackedAt(p, next_front, next)
+                                             : PackedAt(p, front, j);
             tile.ahead_step = width * SizeOf(p.packed_type);
           }
           if (front > 0) {
