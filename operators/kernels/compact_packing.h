@@ -9,10 +9,14 @@
 
 namespace doppio::kernels {
 
-// Pack, in bfloat16 or float16 if that holds every element exactly. Returns the
-// product's packed_type. Widening the result gives what Pack would have.
-DType PackCompactly(const Context& ctx, const Matrix<const float>& b,
-                    float* packed);
+// bfloat16 or float16 if that holds every element exactly, and a product can
+// read it so. Otherwise float32. `b` has no gaps.
+DType CompactType(const Context& ctx, const Matrix<const float>& b);
+
+// Pack, for a product with this packed_type. Widening the result gives what
+// Pack would have.
+void PackAs(const Context& ctx, const Matrix<const float>& b, DType type,
+            void* packed);
 
 }  // namespace doppio::kernels
 

@@ -9,6 +9,7 @@
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/serving/cache_layout.h"
 
 namespace doppio::serving {
 namespace {
@@ -28,8 +29,9 @@ void EnforceDistinct(const Names& names, std::string_view what) {
 // Fills in a Function that has the names which were asked for.
 class Extraction {
  public:
-  Extraction(const NetDef& whole, Function& function)
+  Extraction(const NetDef& whole, const Device* device, Function& function)
       : f_(function),
+        device_(device),
         net_(InferenceForm(whole, f_.weights.registry())),
         graph_(ToGraph(net_, f_.weights.registry())) {
     DOPPIO_ENFORCE(net_.op_size() > 0, "the net has no operators");
@@ -45,6 +47,7 @@ class Extraction {
     Need(results);
     ChooseInputs();
     ChooseCarriedBlobs();
+    FindCaches();
     WriteOperators();
     // A training net's updates are gone by now, so its weights stay shared.
     const Graph kept = ToGraph(net_, f_.weights.registry());
@@ -172,6 +175,20 @@ class Extraction {
     }
   }
 
+  void FindCaches() {
+    const std::vector<int> producers = Producers(graph_);
+    for (Function::Carried& carried : f_.carried) {
+      const int n = producers[graph_.Last(carried.output).id];
+      if (n < 0 || caches_.contains(graph_.nodes[n].origin)) continue;
+      carried.cache_rank =
+          RankOfCache(graph_, graph_.nodes[n], carried.input, device_);
+      if (carried.cache_rank == 0) continue;
+      carried.state = "doppio/state/" + carried.input;
+      carried.next = "doppio/next/" + carried.input;
+      caches_[graph_.nodes[n].origin] = &carried;
+    }
+  }
+
   void WriteOperators() {
     net_.clear_op();
     const auto copy = [&](const std::string& from, const std::string& to) {
@@ -184,21 +201,38 @@ class Extraction {
     }
     for (const Node& node : graph_.nodes) {
       for (const Value input : node.inputs) {
-        if (const auto found = unread.extract(input.id))
-          copy(found.mapped()->state, found.mapped()->input);
+        const auto found = unread.extract(input.id);
+        if (!found) continue;
+        const Function::Carried& carried = *found.mapped();
+        if (carried.cache_rank == 0) {
+          copy(carried.state, carried.input);
+        } else {
+          *net_.add_op() =
+              AsWritten(carried.state, carried.input, carried.cache_rank);
+        }
       }
-      *net_.add_op() = graph_.source->op(node.origin);
+      const OperatorDef& op = graph_.source->op(node.origin);
+      if (const auto found = caches_.find(node.origin);
+          found != caches_.end()) {
+        const Function::Carried& cache = *found->second;
+        AddAppending(op, cache.state, cache.next, cache.cache_rank, net_);
+      } else {
+        *net_.add_op() = op;
+      }
     }
     for (const auto& [id, carried] : unread)
       copy(carried->state, carried->input);
-    for (const Function::Carried& carried : f_.carried)
-      copy(carried.output, carried.next);
+    for (const Function::Carried& carried : f_.carried) {
+      if (carried.cache_rank == 0) copy(carried.output, carried.next);
+    }
   }
 
   Function& f_;
+  const Device* device_;
   NetDef net_;
   Graph graph_;
   Names needed_;  // In the order in which they are read.
+  std::map<int, const Function::Carried*> caches_;  // By their Concats.
 };
 
 }  // namespace
@@ -208,7 +242,7 @@ Function::Function(const Workspace& weights, const NetDef& net,
                    const std::map<std::string, std::string>& carry)
     : weights(weights), inputs(options.inputs), outputs(options.outputs) {
   for (const auto& [input, output] : carry) carried.push_back({input, output});
-  const NetDef part = Extraction(net, *this).Run();
+  const NetDef part = Extraction(net, options.device, *this).Run();
   Names kept = outputs;
   for (const Carried& one : carried) kept.push_back(one.next);
   compiled = std::make_shared<executor::CompiledNet>(

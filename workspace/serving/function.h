@@ -25,6 +25,7 @@ struct Function {
     // The blobs for an executor::Carry. Each is the one above, if it can be.
     std::string state, next;
     bool is_needed = false;
+    int cache_rank = 0;  // Not 0 if they are stored as cache_layout.h says.
   };
 
   // The weights must outlive it. `carry` goes from inputs to outputs.

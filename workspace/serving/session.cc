@@ -9,6 +9,7 @@
 #include "doppio/core/internal/random_state.h"
 #include "doppio/core/internal/scratch_stack.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/serving/cache_layout.h"
 #include "doppio/workspace/serving/declarations.h"
 #include "doppio/workspace/serving/runner.h"
 
@@ -119,6 +120,9 @@ struct Session::Instance {
         host_states(model->states.size()) {}
 
   Blob& state(size_t i) { return runner.carries()[i].state(); }
+  bool is_cache(size_t i) const {
+    return model->function.carried[i].cache_rank > 0;
+  }
 
   std::array<int64_t, 2> random_state() const {
     const auto* own = static_cast<const int64_t*>(runner.random_state().raw());
@@ -140,8 +144,13 @@ struct Session::Instance {
       Accept(slots[i], model->inputs[i]);
     }
     for (size_t i = 0; i < model->states.size(); ++i) {
-      if (slots[num_inputs + i].fed) {
-        Accept(slots[num_inputs + i], model->states[i]);
+      Slot& slot = slots[num_inputs + i];
+      if (slot.fed && is_cache(i)) {
+        EnforceAsDeclared(*slot.fed, "input", model->states[i]);
+        serving::StoreCache(*slot.fed, slot.copy);
+        slot.fed = &slot.copy;
+      } else if (slot.fed) {
+        Accept(slot, model->states[i]);
       } else if (model->function.carried[i].is_needed) {
         EnforceHasValue(state(i), model->states[i]);
       }
@@ -175,7 +184,8 @@ struct Session::Instance {
       DOPPIO_ENFORCE(carry.has_next(),
                      "carry: the call wrote no tensor to the output \"{}\"",
                      output);
-      const TensorType& type = carry.next().tensor().type();
+      TensorType type = carry.next().tensor().type();
+      if (is_cache(i)) type.shape = serving::WrittenShape(type.shape);
       DOPPIO_ENFORCE(
           serving::Admits(port, type),
           "carry: the output \"{}\" is {}, but the input \"{}\" must be {}",
@@ -194,7 +204,7 @@ struct Session::Instance {
   const std::shared_ptr<Model> model;
   serving::Runner runner;
   std::vector<Slot> slots;
-  // For those that are in another memory.
+  // For those that are in another memory or layout.
   std::vector<Tensor> host_outputs, host_states;
   bool has_outputs = false;
 };
@@ -261,7 +271,9 @@ const Tensor& Session::Output(std::string_view name) const {
   const auto& function = self.model->function;
   for (const auto& carried : function.carried) {
     DOPPIO_ENFORCE(
-        carried.next != name, ErrorCode::kNotFound,
+        (carried.cache_rank > 0 ? carried.output : carried.next) != name ||
+            std::ranges::count(function.outputs, name) > 0,
+        ErrorCode::kNotFound,
         "the output \"{}\" is carried, so it is the state \"{}\" now", name,
         carried.input);
   }
@@ -281,7 +293,10 @@ const Tensor& Session::State(std::string_view name) const {
   if (name == kRandomStateBlob) return self.runner.random_state();
   const size_t i = IndexOf("state", name, self.model->state_names);
   EnforceHasValue(self.state(i), states()[i]);
-  return OnHost(self.state(i).tensor(), self.host_states[i]);
+  if (!self.is_cache(i))
+    return OnHost(self.state(i).tensor(), self.host_states[i]);
+  serving::RestoreCache(self.state(i).tensor(), self.host_states[i]);
+  return self.host_states[i];
 }
 
 void Session::SetState(std::string_view name, const Tensor& tensor) {
@@ -296,6 +311,8 @@ void Session::SetState(std::string_view name, const Tensor& tensor) {
   const size_t i = IndexOf("state", name, self.model->state_names);
   EnforceAsDeclared(tensor, "state", states()[i]);
   Blob& state = self.state(i);
+  if (self.is_cache(i))
+    return serving::StoreCache(tensor, state.mutable_tensor());
   // Assignment keeps the state's own beginning in place, and no other part.
   if (state.is_tensor() && serving::Overlap(tensor, state.tensor()) &&
       tensor.raw() != state.tensor().raw()) {

@@ -303,18 +303,26 @@ void PackWhole(const Context& ctx, const Matrix<const T>& b, T* packed) {
   PackInPanels(ctx, b, PanelWidth<T>(b.cols), 0.3, packed);
 }
 
-DType PackWholeCompactly(const Context& ctx, const Matrix<const float>& b,
-                         float* packed) {
+// Highway's scalars know no infinite float16.
+DType ShortestType([[maybe_unused]] const Context& ctx,
+                   [[maybe_unused]] const Matrix<const float>& b) {
 #if HWY_TARGET != HWY_SCALAR
-  if (!PacksColumns<float>(b.rows, b.cols)) {
-    if (PackIfExact(ctx, b, reinterpret_cast<hwy::bfloat16_t*>(packed)))
-      return DType::kBFloat16;
-    if (PackIfExact(ctx, b, reinterpret_cast<hwy::float16_t*>(packed)))
-      return DType::kFloat16;
-  }
+  if (PacksColumns<float>(b.rows, b.cols)) return DType::kFloat32;
+  if (NarrowsExactly<hwy::bfloat16_t>(ctx, b.data, b.rows * b.cols))
+    return DType::kBFloat16;
+  if (NarrowsExactly<hwy::float16_t>(ctx, b.data, b.rows * b.cols))
+    return DType::kFloat16;
 #endif
-  PackWhole(ctx, b, packed);
   return DType::kFloat32;
+}
+
+void PackWholeAs(const Context& ctx, const Matrix<const float>& b, DType type,
+                 void* packed) {
+  if (type == DType::kBFloat16)
+    return PackNarrowed<hwy::bfloat16_t>(ctx, b, packed);
+  if (type == DType::kFloat16)
+    return PackNarrowed<hwy::float16_t>(ctx, b, packed);
+  PackWhole(ctx, b, static_cast<float*>(packed));
 }
 
 // The width of a panel, and the multiple to which its rows are padded.
@@ -368,9 +376,13 @@ void Pack(const Context& ctx, const Matrix<const T>& b, T* packed) {
   DOPPIO_DISPATCH(ctx, gemm::PackWhole<T>)(ctx, b, packed);
 }
 
-DType PackCompactly(const Context& ctx, const Matrix<const float>& b,
-                    float* packed) {
-  return DOPPIO_DISPATCH(ctx, gemm::PackWholeCompactly)(ctx, b, packed);
+DType CompactType(const Context& ctx, const Matrix<const float>& b) {
+  return DOPPIO_DISPATCH(ctx, gemm::ShortestType)(ctx, b);
+}
+
+void PackAs(const Context& ctx, const Matrix<const float>& b, DType type,
+            void* packed) {
+  DOPPIO_DISPATCH(ctx, gemm::PackWholeAs)(ctx, b, type, packed);
 }
 
 template <class T>

@@ -89,31 +89,39 @@ void MultiplyStreaming(const Product<T>& p, Part part) {
   if (part.col < part.col_end) MultiplyByPanels(p, part);
 }
 
-// Returns whether every element has kept all its bits.
+// Whether every element keeps all its bits as a Stored.
 template <class Stored>
-bool NarrowExactly(const float* from, int64_t count, Stored* to) {
-  const Tag<float> d;
-  const hn::RebindToUnsigned<Tag<float>> bits;
-  const hn::Rebind<Stored, Tag<float>> narrow;
-  auto lost = hn::Zero(bits);
-  for (int64_t i = 0; i < count; i += kLanes<float>) {
-    const Vector<float> x = hn::Load(d, from + i);
-    const auto stored = hn::DemoteTo(narrow, x);
-    hn::StoreU(stored, narrow, to + i);
-    lost =
-        hn::Or(lost, hn::BitCast(bits, hn::Xor(x, hn::PromoteTo(d, stored))));
-  }
-  return hn::AllTrue(bits, hn::Eq(lost, hn::Zero(bits)));
+bool NarrowsExactly(const Context& ctx, const float* x, int64_t count) {
+  constexpr int64_t kAtOnce = 4096;
+  std::atomic<bool> is_exact = true;
+  const auto check = [&](int64_t block, int64_t end) HWY_ATTR {
+    const Tag<float> d;
+    const hn::RebindToUnsigned<Tag<float>> bits;
+    for (; block < end && is_exact; ++block) {
+      auto lost = hn::Zero(bits);
+      const int64_t last = std::min(count, (block + 1) * kAtOnce);
+      for (int64_t i = block * kAtOnce; i < last; i += kLanes<float>) {
+        const Vector<float> v = image::LanesOf<float>(last - i).Load(x + i);
+        const Vector<float> back =
+            hn::PromoteTo(d, hn::DemoteTo(hn::Rebind<Stored, Tag<float>>(), v));
+        lost = hn::Or(lost, hn::BitCast(bits, hn::Xor(v, back)));
+      }
+      if (!hn::AllTrue(bits, hn::Eq(lost, hn::Zero(bits)))) is_exact = false;
+    }
+  };
+  check(0, 1);  // Which nearly always decides it.
+  if (is_exact) ParallelFor(ctx, CeilDiv(count, kAtOnce), 0.3 * kAtOnce, check);
+  return is_exact;
 }
 
-// PackInPanels, which gives up at the first element that Stored cannot hold.
+// PackInPanels, with each element narrowed.
 template <class Stored>
-bool PackIfExact(const Context& ctx, const Matrix<const float>& b,
-                 Stored* packed) {
+void PackNarrowed(const Context& ctx, const Matrix<const float>& b,
+                  void* packed) {
   constexpr int64_t kRows = 32;
   const int64_t width = PanelWidth<float>(b.cols);
-  std::atomic<bool> is_exact = true;
   const auto pack = [&](int64_t panel, int64_t end) HWY_ATTR {
+    const hn::Rebind<Stored, Tag<float>> narrow;
     HWY_ALIGN float block[kRows * kTileVectors * kLanes<float>];
     for (int64_t i = 0; i < b.rows; i += kRows) {
       for (int64_t j = panel * width; j < end * width; j += width) {
@@ -121,10 +129,12 @@ bool PackIfExact(const Context& ctx, const Matrix<const float>& b,
                       rows = std::min(kRows, b.rows - i),
                       stride = RoundUp(cols, kLanes<float>);
         PackRows(Block(b, i, j, rows, cols), block, stride);
-        if (!NarrowExactly(block, rows * stride,
-                           packed + j * b.rows + i * stride))
-          is_exact = false;
-        if (!is_exact) return;
+        Stored* const to =
+            static_cast<Stored*>(packed) + j * b.rows + i * stride;
+        for (int64_t e = 0; e < rows * stride; e += kLanes<float>) {
+          hn::StoreU(hn::DemoteTo(narrow, hn::Load(Tag<float>(), block + e)),
+                     narrow, to + e);
+        }
       }
     }
   };
@@ -132,10 +142,8 @@ bool PackIfExact(const Context& ctx, const Matrix<const float>& b,
   ParallelFor(ctx, CeilDiv(b.cols, width), 0.3 * width * b.rows,
               [&](int64_t panel, int64_t end) {
                 const int64_t step = b.col_stride == 1 ? end - panel : 1;
-                for (; panel < end && is_exact; panel += step)
-                  pack(panel, panel + step);
+                for (; panel < end; panel += step) pack(panel, panel + step);
               });
-  return is_exact;
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm

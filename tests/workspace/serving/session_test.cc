@@ -435,6 +435,47 @@ TEST(Appending, ANetsStateGrowsInPlaceAndOutlastsAFailure) {
       [&]() -> const Tensor& { return workspace.Get("h"); });
 }
 
+constexpr char kDecoder[] = R"(
+  op { type: "Concat" input: ["past", "x"] output: "present" arg { name: "axis" i: -2 } }
+  op { type: "Attention" input: ["x", "present", "present"] output: "y" }
+  external_output: ["y", "present"]
+  declaration { name: "past" data_type: FLOAT dims: [-1, 3, -1, 4] })";
+
+Tensor Heads(int64_t batch, int64_t positions, int seed) {
+  Tensor x(DType::kFloat32, {batch, 3, positions, 4});
+  for (int64_t i = 0; i < x.size(); ++i)
+    x.data<float>()[i] = std::sin(seed + i);
+  return x;
+}
+
+TEST(Appending, AKvCacheLooksAsTheNetHasIt) {
+  Session session =
+      Session::FromBytes(kDecoder, {}, {.carry = {{"past", "present"}}});
+  Session plain = Session::FromBytes(kDecoder);
+  Tensor past = Heads(2, 0, 0);
+  session.SetState("past", past);
+  for (int step = 0; step < 12; ++step) {
+    const Tensor x = Heads(2, step % 4 == 0 ? 7 : 1, step);
+    if (step == 5) session.SetState("past", past = Heads(2, 3, 50));
+    if (step == 7) session.SetState("past", session.State("past"));
+    if (step == 9) {
+      past = Heads(2, 2, 60);
+      session.Run({{"x", x}, {"past", past}});
+    } else {
+      session.Run({{"x", x}});
+    }
+    plain.Run({{"x", x}, {"past", past}});
+    past = plain.Output("present");
+    EXPECT_EQ(session.State("past"), past) << step;
+    EXPECT_THAT(session.Output("y").ToVector<float>(),
+                testing::Pointwise(testing::FloatNear(1e-6),
+                                   plain.Output("y").ToVector<float>()));
+  }
+  EXPECT_THAT([&] { session.Run({{"x", Heads(1, 5, 0)}}); },
+              testing::ThrowsMessage<Error>(HasSubstr("is [1, 3, 5, 4]")));
+  EXPECT_EQ(session.State("past"), past);
+}
+
 TEST(Appending, SeveralRowsAreCopiedBetweenTwoBuffers) {
   Session session = Session::FromBytes(
       R"(op { type: "Concat" input: ["past", "x"] output: "present" arg { name: "axis" i: 1 } })",
