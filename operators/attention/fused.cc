@@ -1,7 +1,10 @@
 // What passes turn spelled-out attention into. The inputs are read, and the
 // result is written, through the transposes that surrounded it.
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +22,8 @@ struct FusedAttention {
   enum Input { kQ, kK, kV, kResult, kScores, kScale, kBias, kOperands };
 
   std::vector<int64_t> q_axes, k_axes, v_axes, y_axes;
-  double gain = 1;
+  std::optional<double> gain;
+  bool causal = false, aligns_ends = false;
   std::string formula;
   std::shared_ptr<const kernels::Expression> parsed;
   AttentionPlan plan;
@@ -30,7 +34,10 @@ struct FusedAttention {
         .Input("K", "Each of its matrices serves as many of Q's in a row.")
         .Input("V", "Likewise.")
         .Input("result", "Y before its transpose.", kShapeOnly)
-        .Input("scores", "What the bias and operands broadcast to.", kShapeOnly)
+        .Input("scores",
+               "What the bias and operands broadcast to, if the result's batch "
+               "does not say.",
+               kShapeOnly | kOptional)
         .Input("scale", "", kOptional)
         .Input("bias", "", kOptional)
         .Input("operands", "", kOptional | kVariadic)
@@ -39,7 +46,10 @@ struct FusedAttention {
         .Arg("k_axes", &k_axes, "Likewise.")
         .Arg("v_axes", &v_axes, "Likewise.")
         .Arg("y_axes", &y_axes, "Likewise.")
-        .Arg("gain", &gain, "A factor of the scale.")
+        .Arg("gain", &gain,
+             "A factor of the scale, by default as in Attention.")
+        .Arg("causal", &causal, "Likewise.")
+        .Arg("aligns_ends", &aligns_ends, "Whether its `align` is at the end.")
         .Arg("formula", &formula, "May be empty.")
         .Arg("undefined", &plan.undefined,
              {"nan", "zero if hidden", "zero weights"},
@@ -68,12 +78,19 @@ struct FusedAttention {
     plan.k = shared(MatrixStack(s.input(kK), k_axes));
     plan.v = shared(MatrixStack(s.input(kV), v_axes));
     s.SetMultiplyAdds(plan.multiply_adds());
+    if (!gain) gain = 1 / std::sqrt(std::max<int64_t>(plan.q.cols(), 1));
+    if (causal) plan.causal = aligns_ends ? plan.keys() - plan.queries() : 0;
     const auto broadcasting = [&](int i) {
-      return MatrixStack::Broadcasting(s.input(i), s.input(kScores));
+      return MatrixStack::Broadcasting(
+          s.input(i), s.has_input(kScores)
+                          ? s.input(kScores)
+                          : s.input(kResult).With(-1, plan.keys()));
     };
     if (s.has_input(kBias)) {
       plan.bias = broadcasting(kBias);
-      plan.bias_kind = AttentionPlan::Bias::kAdded;
+      plan.bias_kind = s.dtype(kBias) == DType::kBool
+                           ? AttentionPlan::Bias::kBool
+                           : AttentionPlan::Bias::kAdded;
     }
     if (!parsed || !s.will_run()) return;
     std::vector<bool> varies = {true};
@@ -88,11 +105,11 @@ struct FusedAttention {
 
   template <class T>
   void Run(const Context& ctx, In<T> q, In<T> k, In<T> v, AnyIn /*result*/,
-           AnyIn /*scores*/, In<T> scale, In<T> bias, Each<In<T>> operands,
+           AnyIn /*scores*/, In<T> scale, AnyIn bias, Each<In<T>> operands,
            Out<T> y) const {
     kernels::AttentionInputs<T> in = {
         q.data(), k.data(), v.data(),
-        T(scale.present() ? gain * scale[0] : gain), bias.raw()};
+        T(scale.present() ? *gain * scale[0] : *gain), bias.raw()};
     for (int i = 0; i < std::ssize(plan.operands); ++i)
       in.operands[i] = operands[i].data();
     kernels::Attend(ctx, plan, in, y.data());

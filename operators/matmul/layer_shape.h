@@ -58,13 +58,13 @@ struct LayerShape {
   template <class T>
   kernels::Product<T> ProductOf(const T* input, AnyIn weights, const T* bias,
                                 T* y) const {
-    const T* const packed = static_cast<const T*>(weights.derived());
-    return {.a = x.At(input),
-            .b = w.At(static_cast<const T*>(weights.raw())),
-            .c = {y, x.rows, w.cols},
-            .bias = bias,
-            .packed_b = packed,
-            .packed_type = packed ? weights.dtype() : kDTypeOf<T>};
+    kernels::Product<T> product = {
+        .a = x.At(input),
+        .b = w.At(static_cast<const T*>(weights.raw())),
+        .c = {y, x.rows, w.cols},
+        .bias = bias};
+    w.FindPacked(weights, product);
+    return product;
   }
 
   double multiply_adds() const {

@@ -3,8 +3,12 @@
 #include <fmt/compile.h>
 
 #include <algorithm>
+#include <string>
+#include <utility>
 
+#include "doppio/core/internal/rearrangement.h"
 #include "doppio/core/sys/expendable.h"
+#include "doppio/operators/kernels/compact_packing.h"
 
 namespace doppio::matmul {
 namespace {
@@ -15,7 +19,8 @@ namespace {
 // would otherwise be held twice for a moment, and may be half of the model.
 template <class T, class Pack>
 void PackInStrips(const MatrixLayout& layout, int64_t element_bytes,
-                  const void* source, void* packed, const Pack& pack) {
+                  int64_t packed_bytes, const void* source, void* packed,
+                  const Pack& pack) {
   constexpr int64_t kLargeBytes = 16 << 20;
   constexpr int64_t kEveryPanelWidth = 768;  // A multiple of them all.
   // Releasing a row's part is a system call, which should free several pages.
@@ -33,7 +38,7 @@ void PackInStrips(const MatrixLayout& layout, int64_t element_bytes,
     const int64_t left = layout.cols - done;
     part.cols = left < width + kEveryPanelWidth ? left : width;
     pack(part, from + done * part.col_stride * element_bytes,
-         static_cast<char*>(packed) + done * layout.rows * element_bytes);
+         static_cast<char*>(packed) + done * layout.rows * packed_bytes);
     if ((done += part.cols) == layout.cols) return;
     for (int64_t i = 0; i < (layout.transposed ? 1 : layout.rows); ++i) {
       Expendable::Release(from + i * part.row_stride * element_bytes,
@@ -43,20 +48,55 @@ void PackInStrips(const MatrixLayout& layout, int64_t element_bytes,
 }
 
 template <class T>
-void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
-  s.Rearrange(
-      input,
-      fmt::format(FMT_COMPILE("gemm {} {} {:d}"), layout.rows, layout.cols,
-                  layout.transposed),
-      CheckedMul(kernels::PackedSize<T>(s.context(), layout.rows, layout.cols),
-                 sizeof(T)),
-      [layout](const Context& ctx, const void* b, void* packed) {
-        PackInStrips<T>(layout, sizeof(T), b, packed,
+Shapes::Deriver Packer(const MatrixLayout& layout) {
+  return [layout](const Context& ctx, const void* b, void* packed) {
+    PackInStrips<T>(layout, sizeof(T), sizeof(T), b, packed,
+                    [&](auto part, const void* from, void* to) {
+                      part.data = static_cast<const T*>(from);
+                      kernels::Pack(ctx, part, static_cast<T*>(to));
+                    });
+  };
+}
+
+// The room is that of float32, but pages that stay untouched cost nothing.
+void AskForCompact(Shapes& s, int input, const MatrixLayout& layout,
+                   std::string_view key, int64_t count) {
+  const int64_t bytes = CheckedMul(count, sizeof(float));
+  const auto make = [layout](const Context& ctx, const void* b, void* derived) {
+    const DType type = *static_cast<DType*>(derived) =
+        kernels::CompactType(ctx, layout.At(static_cast<const float*>(b)));
+    PackInStrips<float>(layout, sizeof(float), SizeOf(type), b,
+                        static_cast<char*>(derived) + MatrixLayout::kHeader,
                         [&](auto part, const void* from, void* to) {
-                          part.data = static_cast<const T*>(from);
-                          kernels::Pack(ctx, part, static_cast<T*>(to));
+                          part.data = static_cast<const float*>(from);
+                          kernels::PackAs(ctx, part, type, to);
                         });
-      });
+  };
+  Shapes::Deriver restore = internal::InverseOfRearrangement(
+      Packer<float>(layout), {DType::kFloat32, s.input(input)}, bytes);
+  if (restore) {
+    restore = [count, unpack = std::move(restore)](
+                  const Context& ctx, const void* derived, void* elements) {
+      Tensor wide(DType::kFloat32, {count});
+      CastElements(*static_cast<const DType*>(derived),
+                   static_cast<const char*>(derived) + MatrixLayout::kHeader,
+                   DType::kFloat32, wide.raw(), count);
+      unpack(ctx, wide.raw(), elements);
+    };
+  }
+  s.Derive(input, key, MatrixLayout::kHeader + bytes, make, std::move(restore));
+}
+
+template <class T>
+void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
+  const std::string key =
+      fmt::format(FMT_COMPILE("gemm {} {} {:d}"), layout.rows, layout.cols,
+                  layout.transposed);
+  const int64_t count =
+      kernels::PackedSize<T>(s.context(), layout.rows, layout.cols);
+  if (layout.MayBeCompact(kDTypeOf<T>))
+    return AskForCompact(s, input, layout, key, count);
+  s.Rearrange(input, key, CheckedMul(count, sizeof(T)), Packer<T>(layout));
 }
 
 template <class T>
@@ -70,7 +110,7 @@ void AskForPackedNarrow(Shapes& s, int input, const MatrixLayout& layout) {
           kernels::PackedNarrowSize<T>(s.context(), layout.rows, layout.cols),
           SizeOf(type)),
       [=](const Context& ctx, const void* b, void* packed) {
-        PackInStrips<T>(layout, SizeOf(type), b, packed,
+        PackInStrips<T>(layout, SizeOf(type), SizeOf(type), b, packed,
                         [&](auto part, const void* from, void* to) {
                           kernels::PackNarrow(ctx, part, type, from, to);
                         });

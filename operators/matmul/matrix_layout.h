@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "doppio/core/shapes.h"
+#include "doppio/core/view.h"
 #include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::matmul {
@@ -11,6 +12,9 @@ namespace doppio::matmul {
 // How an operand of a product is read: rows by cols, stored as such or as its
 // transpose.
 struct MatrixLayout {
+  // The bytes before a packed form that may be compact. They hold its type.
+  static constexpr int64_t kHeader = 64;
+
   int64_t rows = 0, cols = 0;
   bool transposed = false;
 
@@ -30,10 +34,28 @@ struct MatrixLayout {
   kernels::Matrix<T> At(T* data) const {
     return {data, rows, cols, transposed ? 1 : cols, transposed ? rows : 1};
   }
+
+  // See compact_packing.h. Smaller weights come from a cache anyway.
+  bool MayBeCompact(DType type) const {
+    return type == DType::kFloat32 && rows * cols >= 96 << 10;
+  }
+
+  // Gives a product the packed form of its right side, if there is one.
+  template <class T>
+  void FindPacked(AnyIn b, kernels::Product<T>& product) const {
+    const char* packed = static_cast<const char*>(b.derived());
+    if (!packed) return;
+    product.packed_type = b.dtype();
+    if (MayBeCompact(b.dtype())) {
+      product.packed_type = *reinterpret_cast<const DType*>(packed);
+      packed += kHeader;
+    }
+    product.packed_b = reinterpret_cast<const T*>(packed);
+  }
 };
 
 // If the input, the right side of a real product with so many rows, is
-// constant, has it packed once. Run then finds Product::packed_b in derived(),
+// constant, has it packed once. Run then finds it by FindPacked,
 // and must not read the input's own elements.
 void PackIfConstant(Shapes& s, int input, int64_t rows,
                     const MatrixLayout& layout);

@@ -179,12 +179,12 @@ struct MatMul {
   void Run(const Context& ctx, In<T> a, In<T> b, Out<T> y) const {
     if (y.size() == 0) return;
     const MatrixLayout &left = sides.a.matrix, &right = sides.b.matrix;
-    kernels::BroadcastGemm<T>(ctx,
-                              {.a = left.At(a.data()),
-                               .b = right.At(b.data()),
-                               .c = {y.data(), left.rows, right.cols},
-                               .packed_b = static_cast<const T*>(b.derived())},
-                              nest, {sides.a.adjoint, sides.b.adjoint});
+    kernels::Product<T> product = {left.At(a.data()),
+                                   right.At(b.data()),
+                                   {y.data(), left.rows, right.cols}};
+    right.FindPacked(b, product);
+    kernels::BroadcastGemm<T>(ctx, product, nest,
+                              {sides.a.adjoint, sides.b.adjoint});
   }
 
   void Gradient(GradientBuilder& g) const {

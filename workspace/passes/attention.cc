@@ -45,6 +45,42 @@ class AttentionMatch {
   AttentionMatch(Rewriter& graph, int first)
       : graph_(graph), first_(first), frame_(graph.node(first).outputs[0]) {}
 
+  // For the operator Attention, which is then read through its transposes too.
+  void FuseOperator() {
+    Node node = graph_.node(first_);
+    node.inputs.resize(4);
+    const Values& in = node.inputs;
+    if (!node.outputs[0] ||
+        std::ranges::count(node.outputs, Value()) + 1 !=
+            std::ssize(node.outputs) ||
+        node.Float("softcap") != 0 || graph_.pattern(in[0]).rank < 3 ||
+        !graph_.Computes(first_) || !graph_.IsOnCpu(first_) ||
+        !graph_.Holds([q = in[0], k = in[1]](const Extents& e) {
+          return e[q].First(-3) == e[k].First(-3);
+        }))
+      return;
+    last_ = first_;
+    result_ = node.outputs[0];
+    FollowTranspose();
+    // The mask broadcasts to the batch as it was.
+    if (in[3] && last_ != first_ &&
+        graph_.node(last_).inputs[0] != node.outputs[0])
+      return;
+    graph_.MoveTo(last_);
+    const Side q = Trace(in[0], false, kNeither),
+               k = Trace(in[1], false, kRepeated),
+               v = Trace(in[2], false, kRepeated);
+    if (last_ == first_ && Values{q.value, k.value, v.value, in[3]} == in)
+      return;
+    frame_ = {};
+    bias_ = in[3];
+    undefined_ = "zero if hidden";
+    Arguments args = {{"causal", node.Int("causal")},
+                      {"aligns_ends", node.Text("align") == "end"}};
+    if (node.args.Find("scale")) args.Set({"gain", node.Float("scale")});
+    Emit(q, k, v, std::move(args));
+  }
+
   static bool IsProduct(const Rewriter& graph, int n) {
     const Node& node = graph.node(n);
     const bool batched = node.type() == "BatchMatMul";
@@ -72,27 +108,17 @@ class AttentionMatch {
     const Node first = graph_.node(first_), second = graph_.node(second_);
     DOPPIO_LOG("{} begins attention", graph_.graph().Place(first));
     graph_.MoveTo(last_);
-    const Side q = Trace(first.inputs[0], IsTransposed(first, 'a'), Role::kQ),
-               k = Trace(first.inputs[1], !IsTransposed(first, 'b'), Role::kK),
-               v = Trace(second.inputs[1], IsTransposed(second, 'b'), Role::kV);
-    Node fused = {graph_.graph().registry->Find("FusedAttention"),
-                  {q.value, k.value, v.value, result_, frame_, Scale(), bias_},
-                  {graph_.node(last_).outputs[0]},
-                  {{"q_axes", q.axes},
-                   {"k_axes", k.axes},
-                   {"v_axes", v.axes},
-                   {"y_axes", y_axes_},
-                   {"gain", gain_},
-                   {"formula", formula_},
-                   {"undefined", undefined_}},
-                  first.origin};
-    fused.inputs.insert(fused.inputs.end(), operands_.begin(), operands_.end());
-    graph_.Erase(last_);
-    graph_.Add(std::move(fused));
+    const Side q = Trace(first.inputs[0], IsTransposed(first, 'a'), kScaled),
+               k = Trace(first.inputs[1], !IsTransposed(first, 'b'),
+                         kScaled | kRepeated),
+               v = Trace(second.inputs[1], IsTransposed(second, 'b'),
+                         kRepeated);
+    Emit(q, k, v, {{"gain", gain_}});
   }
 
  private:
-  enum class Role { kQ, kK, kV };
+  // What may come before an operand: a factor, or heads that are repeated.
+  enum { kNeither = 0, kScaled = 1, kRepeated = 2 };
   struct Side {
     Value value;
     std::vector<int64_t> axes;
@@ -102,6 +128,24 @@ class AttentionMatch {
     int node;
     Value scores;
   };
+
+  void Emit(const Side& q, const Side& k, const Side& v, Arguments args) {
+    for (const Argument& more : Arguments{{"q_axes", q.axes},
+                                          {"k_axes", k.axes},
+                                          {"v_axes", v.axes},
+                                          {"y_axes", y_axes_},
+                                          {"formula", formula_},
+                                          {"undefined", undefined_}})
+      args.Set(more);
+    Node fused = {graph_.graph().registry->Find("FusedAttention"),
+                  {q.value, k.value, v.value, result_, frame_, Scale(), bias_},
+                  {OutputOf(last_)},
+                  std::move(args),
+                  graph_.node(first_).origin};
+    fused.inputs.insert(fused.inputs.end(), operands_.begin(), operands_.end());
+    graph_.Erase(last_);
+    graph_.Add(std::move(fused));
+  }
 
   Value OutputOf(int n) const { return graph_.node(n).outputs[0]; }
   bool IsNumber(Value v) const { return graph_.pattern(v).long_axes == 0; }
@@ -227,6 +271,10 @@ class AttentionMatch {
       last_ = next;
       result_ = OutputOf(next);
     }
+    FollowTranspose();
+  }
+
+  void FollowTranspose() {
     const Value viewed = AfterViews(result_);
     const int n = graph_.SoleReader(viewed);
     if (n < 0 || graph_.node(n).type() != "Transpose" || !graph_.Computes(n))
@@ -311,10 +359,10 @@ class AttentionMatch {
   }
 
   // What the value is a view or a repetition of, with the same matrices.
-  Value SameMatricesBefore(Value value, Role role) {
+  Value SameMatricesBefore(Value value, int role) {
     if (const Value viewed = Viewed(graph_, value))
       return KeepsMatrices(viewed, value) ? viewed : Value();
-    const Value few = role == Role::kQ ? Value() : Expanded(graph_, value);
+    const Value few = role & kRepeated ? Expanded(graph_, value) : Value();
     const bool repeats =
         few && KeepsMatrices(few, value) && graph_.Holds([=](const Extents& e) {
           return RepeatsEach(e[few], e[value]);
@@ -324,7 +372,7 @@ class AttentionMatch {
 
   // Goes back from an operand of a product for as long as strides can stand in
   // for the operators.
-  Side Trace(Value value, bool swaps, Role role) {
+  Side Trace(Value value, bool swaps, int role) {
     const auto in_order = [&](Value of, bool swapped) {
       std::vector<int64_t> axes(graph_.pattern(of).rank);
       std::iota(axes.begin(), axes.end(), 0);
@@ -338,7 +386,7 @@ class AttentionMatch {
         const std::vector<int64_t> permutation = PermutationOf(graph_, n);
         for (int64_t& axis : axes) axis = permutation[axis];
         value = graph_.node(n).inputs[0];
-      } else if (const Value x = role == Role::kV ? Value() : Unscaled(value)) {
+      } else if (const Value x = role & kScaled ? Unscaled(value) : Value()) {
         value = x;
       } else if (const Value same = swaps || axes == in_order(value, false)
                                         ? SameMatricesBefore(value, role)
@@ -350,7 +398,7 @@ class AttentionMatch {
       }
     }
     // The scale may also come before the heads are split.
-    const Value viewed = role == Role::kV ? Value() : Viewed(graph_, value);
+    const Value viewed = role & kScaled ? Viewed(graph_, value) : Value();
     if (const Value x = viewed ? Unscaled(viewed) : Value())
       value = graph_.Op("ResizeLike", {x, value});
     return {value, axes};
@@ -374,7 +422,11 @@ void RecognizeAttention(Rewriter& graph) {
   const Registry& registry = *graph.graph().registry;
   if (!registry.Find("FusedAttention") || !registry.Find("Formula")) return;
   graph.ForEachNode([&](int n) {
-    if (AttentionMatch::IsProduct(graph, n)) AttentionMatch(graph, n).Fuse();
+    if (graph.node(n).type() == "Attention") {
+      AttentionMatch(graph, n).FuseOperator();
+    } else if (AttentionMatch::IsProduct(graph, n)) {
+      AttentionMatch(graph, n).Fuse();
+    }
   });
 }
 

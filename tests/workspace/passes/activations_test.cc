@@ -90,6 +90,34 @@ TEST_F(Activations, ALayerTakesAResidualSum) {
   EXPECT_THAT(Steps({"y"}), ElementsAre("FusedDense", "FusedDense"));
 }
 
+TEST_F(Activations, WeightsThatFitSixteenBitsLoseNothing) {
+  for (const DType type : {DType::kBFloat16, DType::kFloat16}) {
+    for (const bool is_exact : {true, false}) {
+      Weights("w", {333, 300});
+      Tensor w = ws_.Fetch("w").Cast(type).Cast(DType::kFloat32);
+      if (!is_exact) w.values<float>().back() = 0.1F;
+      ws_.FeedParameter("w", w);
+      ops_.clear();
+      Add("Dense", {"x", "w"}, {"y"});
+      Add("MatMul", {"y", "w"}, {"z"}, {{"trans_b", 1}});
+      for (const int64_t rows : {1, 3, 4, 9, 40}) {
+        Feed("x", {rows, 333});
+        Steps({"y", "z"});
+      }
+      // The identity picks out each weight.
+      Tensor eye = Tensor::Zeros(DType::kFloat32, {333, 333});
+      for (int64_t i = 0; i < 333; ++i) eye.data<float>()[i * 334] = 1;
+      ws_.Feed("x", eye);
+      Workspace ws(&ws_);
+      ws.MutableBlob("w").SetDroppable(w);
+      ws.MutableBlob("w").set_is_parameter(true);
+      ws.Run(MakeNet(ops_, {"y"}));
+      EXPECT_EQ(ws.Fetch("y").ToVector<float>(), w.ToVector<float>());
+      EXPECT_EQ(ws.Fetch("w"), w);
+    }
+  }
+}
+
 TEST_F(Activations, SiblingLayersAreOneStep) {
   for (const int64_t rows : {1, 5, 60}) {
     ops_.clear();

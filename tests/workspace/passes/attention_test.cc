@@ -137,6 +137,22 @@ TEST_F(SpelledAttention, TheScoresMayPassThroughAnyFormula) {
   }
 }
 
+TEST_F(SpelledAttention, TheOperatorTakesItsTransposesToo) {
+  for (const int64_t queries : {2, 40}) {
+    ops_.clear();
+    Feed("xq", {2, queries, 6, 8});
+    Feed("xk", {2, 50, 3, 8});
+    Feed("noise", {2, 1, 1, 50});
+    Transpose("xq", "q", {0, 2, 1, 3});
+    Transpose("xk", "k", {0, 2, 1, 3});
+    ws_.Feed("seen", Draw({Booleans({2, 1, 1, 50})})[0]);
+    Add("Attention", {"q", "k", "k", queries == 2 ? "noise" : "seen"}, {"y"},
+        {{"causal", 1}, {"align", "end"}});
+    Transpose("y", "y", {0, 2, 1, 3});
+    EXPECT_THAT(Steps({"y"}), ElementsAre("FusedAttention"));
+  }
+}
+
 TEST_F(SpelledAttention, NoStrideNeedBeOne) {
   for (const int64_t queries : {2, 18}) {
     ops_.clear();
