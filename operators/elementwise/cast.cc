@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <span>
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/copy.h"
@@ -55,10 +57,16 @@ struct Cast : Conversion {
          "integer, a float truncates and saturates, and "
          "NaN becomes 0. To a narrower integer, an integer wraps around. To a "
          "narrower float, a number rounds to the nearest, and ties to even.")
-        .Input("X", "", kNarrow)
-        .Output("Y")
+        .Input("X", "", kNarrow | kImages)
+        .Output("Y", "", kImages)
         .Arg("to", &to, "The type of Y.")
-        .OnDevice();
+        .OnDevice()
+        .ChannelsLast(LayoutRule::kSameSpeed, &Cast::InAnyLayout);
+  }
+
+  std::optional<Equivalent> InAnyLayout(const Arguments& args,
+                                        std::span<const int> /*ranks*/) const {
+    return Equivalent{"", args};
   }
 
   void Prepare(Shapes& s) { PlanCast(s, to); }

@@ -1,8 +1,7 @@
 #include "doppio/operators/kernels/byte_panels.h"
 
-#include <limits>
-
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/team_grid.h"
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
@@ -25,24 +24,14 @@ bool HasByteDot([[maybe_unused]] const Device& device) {
 
 PanelShare::PanelShare(const Team& team, int64_t rows, int64_t panels,
                        double row_cost, double panel_cost) {
-  int down = 1;
-  double least = std::numeric_limits<double>::infinity();
-  for (int parts = 1; parts <= team.size; ++parts) {
-    if (team.size % parts != 0) continue;
-    const double m = CeilDiv(rows, parts),
-                 n = CeilDiv(panels, team.size / parts);
-    const double cost = m * n + m * row_cost + n * panel_cost;
-    if (cost < least) {
-      least = cost;
-      down = parts;
-    }
-  }
-  const Team of_rows = {team.thread % down, down},
-             of_panels = {team.thread / down, team.size / down};
-  first_row = of_rows.Begin(rows);
-  end_row = of_rows.End(rows);
-  first_panel = of_panels.Begin(panels);
-  end_panel = of_panels.End(panels);
+  const TeamGrid grid = TeamGrid::Cheapest(team, [&](int down, int across) {
+    const double m = CeilDiv(rows, down), n = CeilDiv(panels, across);
+    return m * n + m * row_cost + n * panel_cost;
+  });
+  first_row = grid.rows.Begin(rows);
+  end_row = grid.rows.End(rows);
+  first_panel = grid.cols.Begin(panels);
+  end_panel = grid.cols.End(panels);
 }
 
 }  // namespace doppio::kernels

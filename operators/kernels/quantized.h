@@ -8,6 +8,7 @@
 
 #include "doppio/core/context.h"
 #include "doppio/core/shape.h"
+#include "doppio/operators/kernels/activation.h"
 
 namespace doppio::kernels {
 
@@ -43,7 +44,7 @@ inline constexpr int kInputGroup = 32;
 // The scale is the largest magnitude among them, or else this, over 127.
 inline constexpr float kLeastInputRange = 1e-35F;
 
-// y = x w' + bias + residual, where x is [rows, length]. y may be the residual.
+// y = activation(x w' + bias + residual), where x is [rows, length].
 template <class T>
 struct BlockProduct {
   int64_t rows;
@@ -52,6 +53,7 @@ struct BlockProduct {
   const T *bias = nullptr, *residual = nullptr;
   // Whether x is first rounded to whole multiples of its groups' scales.
   bool quantizes_input = false;
+  Activation activation = {};
 };
 
 // For float and double, and any layout.
@@ -86,19 +88,6 @@ struct PackedBlocks : BlockLayout {
 // `native` may be true only if HasByteDot. It changes no result.
 void MultiplyByBlocks(const Context& ctx, const BlockProduct<float>& product,
                       const PackedBlocks& w, bool native);
-
-// A row-major matrix of int8 or uint8, less its zero points of that type.
-struct ByteMatrix {
-  const uint8_t* data;
-  int64_t rows, cols;
-  bool is_signed;
-  const uint8_t* zeros;   // May be null.
-  bool has_column_zeros;  // Otherwise there is one for all.
-};
-
-// y = a b, exactly. Sums wrap around.
-void MultiplyBytes(const Context& ctx, const ByteMatrix& a, const ByteMatrix& b,
-                   int32_t* y);
 
 }  // namespace doppio::kernels
 

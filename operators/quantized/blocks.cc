@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/byte_panels.h"
 #include "doppio/operators/kernels/quantized.h"
+#include "doppio/operators/matmul/fused_activation.h"
+#include "doppio/operators/quantized/bytes.h"
 #include "doppio/operators/quantized/packed_input.h"
 
 namespace doppio::quantized {
@@ -100,22 +103,18 @@ kernels::BlockMatrix<T> MatrixOf(const kernels::BlockLayout& layout,
           packed ? static_cast<const uint8_t*>(zeros.raw()) : nullptr};
 }
 
-Sample RandomBytes(const Shape& shape) {
-  return Integers(shape, 0, 256).As(DType::kUInt8);
-}
-
 // For examples: weights of some layout, with each kind of zero point.
 struct SampleBlocks {
   SampleBlocks(Samples& s, int64_t rows, int64_t length) {
     constexpr int64_t kBlocks[] = {32, 16, 3, 64, 128};
     const kernels::BlockLayout layout = {rows, length, 0, kBlocks[s.Size(0, 4)],
                                          2 << s.Size(0, 2)};
-    w = RandomBytes({rows, layout.BytesFor(length) + s.Size(0, 1)});
+    w = AnyBytes({rows, layout.BytesFor(length) + s.Size(0, 1)});
     scales = Uniform({rows, layout.blocks()}, -1, 1);
-    zeros = {{"centred", Absent()},
-             {"real zeros", Uniform({rows, layout.blocks()}, 0, 4)},
-             {"packed zeros",
-              RandomBytes({rows, layout.BytesFor(layout.blocks())})}};
+    zeros = {
+        {"centred", Absent()},
+        {"real zeros", Uniform({rows, layout.blocks()}, 0, 4)},
+        {"packed zeros", AnyBytes({rows, layout.BytesFor(layout.blocks())})}};
     args = {{"bits", layout.bits},
             {"block_size", layout.block},
             {"length", length}};
@@ -190,7 +189,9 @@ struct QuantizedFC {
   using Packed = kernels::PackedBlocks;
   static constexpr int kBias = 4, kResidual = 5;
 
+  bool is_fused = false;  // Passes make that one, which has an activation.
   BlockArguments blocks;
+  matmul::FusedActivation activation;
   bool quantize_input = false;
   kernels::BlockLayout layout;
   int64_t rows = 0;
@@ -209,9 +210,21 @@ struct QuantizedFC {
         .Arg("quantize_input", &quantize_input,
              "In float32, first rounds each 32 elements of a row of X to whole "
              "multiples of their largest magnitude / 127, so that the products "
-             "are of integers. The gradient ignores the rounding.")
-        .HasEpilogue({.bias = kBias, .residual = kResidual});
+             "are of integers. The gradient ignores the rounding.");
+    if (!is_fused) {
+      s.FusesAs(&QuantizedFC::AsFused);
+      return;
+    }
+    s.Internal().HasEpilogue({.bias = kBias, .residual = kResidual});
+    activation.Describe(s);
   }
+
+  std::optional<Equivalent> AsFused(const Arguments& args,
+                                    std::span<const int> /*ranks*/) const {
+    return Equivalent{"FusedQuantizedFC", args};
+  }
+
+  void ParseArguments() { activation.ParseArguments(); }
 
   void Prepare(Shapes& s) {
     s.ExpectRank(1, 2);
@@ -223,6 +236,7 @@ struct QuantizedFC {
     s.SetOutput(0, y);
     rows = s.input(0).First(-1).size();
     s.SetMultiplyAdds(static_cast<double>(s.input(0).size()) * layout.rows);
+    activation.Prepare(s, s.type());
     packs = s.type() == DType::kFloat32 &&
             Packed::Suits(layout, quantize_input) &&
             (!s.has_input(3) || s.dtype(3) == DType::kUInt8);
@@ -266,7 +280,8 @@ struct QuantizedFC {
         y.data(),
         bias.data(),
         residual.data(),
-        quantize_input && std::is_same_v<T, float>};
+        quantize_input && std::is_same_v<T, float>,
+        activation.get()};
     if constexpr (std::is_same_v<T, float>) {
       if (packs) {
         const PackedInput numbers = Pack(ctx, w, Packed::kNumbers),
@@ -341,6 +356,7 @@ struct QuantizedFC {
 void RegisterBlocks(Registry& r) {
   r.AddReal<DequantizeBlocks>("DequantizeBlocks");
   r.AddReal<QuantizedFC>("QuantizedFC");
+  r.AddReal<QuantizedFC>("FusedQuantizedFC", {true});
 }
 
 }  // namespace doppio::quantized

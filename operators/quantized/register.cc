@@ -3,12 +3,16 @@
 namespace doppio {
 namespace quantized {
 void RegisterBlocks(Registry& r);
-void RegisterIntegerMatMul(Registry& r);
+void RegisterFusedBytes(Registry& r);
+void RegisterIntegerProducts(Registry& r);
+void RegisterLinearQuantization(Registry& r);
 }  // namespace quantized
 
 void RegisterQuantized(Registry& r) {
   quantized::RegisterBlocks(r);
-  quantized::RegisterIntegerMatMul(r);
+  quantized::RegisterFusedBytes(r);
+  quantized::RegisterIntegerProducts(r);
+  quantized::RegisterLinearQuantization(r);
 }
 
 }  // namespace doppio

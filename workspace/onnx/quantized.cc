@@ -1,7 +1,8 @@
 // Quantised models. An integer q stands for (q - zero point) * scale.
 //
-// Sums of products of integers are exact. IntegerMatMul takes those of a layer,
-// and the rest are taken in float64.
+// Bytes have operators of their own, which FuseQuantized knows. Wider integers,
+// and rarer shapes of scales and zero points, are spelled out. Sums of products
+// of integers are exact either way.
 
 #include <algorithm>
 #include <string>
@@ -34,6 +35,9 @@ void EnforceQuantized(DType dtype, RankedValue zero, int most_bytes) {
 RankedValue AsFloat32(RankedValue x) {
   return Cast(IsFloat(x->dtype) ? Widen(x) : x, DType::kFloat32);
 }
+
+// An int8 may be fed widened. Null stays null.
+RankedValue AsBytes(RankedValue q) { return q ? InItsOwnType(q) : nullptr; }
 
 bool HasOneElement(SourceNode& n, size_t input) {
   const RankedValue x = n.Input(input);
@@ -75,25 +79,42 @@ DType RealThatHolds(DType integer) {
   return SizeOf(integer) > 2 ? DType::kFloat64 : DType::kFloat32;
 }
 
-RankedValue Dequantized(RankedValue q, const Quantization& by) {
+// `along_one_axis` says that the scale is a scalar, or a vector from PerAxis.
+RankedValue Dequantized(RankedValue q, const Quantization& by,
+                        bool along_one_axis = true) {
+  EnforceQuantized(q->dtype, by.zero, 4);
+  if (SizeOf(q->dtype) == 1 && along_one_axis &&
+      (!by.zero || by.zero->rank == by.scale->rank)) {
+    return Op("DequantizeLinear",
+              {AsBytes(q), AsFloat32(by.scale), AsBytes(by.zero)}, {},
+              {DType::kFloat32, q->rank, q->size});
+  }
   return Elementwise("Mul",
                      {AsFloat32(Centred(q, by.zero, RealThatHolds(q->dtype))),
                       AsFloat32(by.scale)});
 }
 
-// The integers nearest to so many steps from the zero point. A tie goes to the
-// even number of steps, and Cast saturates.
-RankedValue Saturated(RankedValue steps, RankedValue zero, DType dtype) {
-  EnforceQuantized(dtype, zero, 4);
+// The integers nearest to x / scale steps from the zero point. A tie goes to
+// the even number of steps, and Cast saturates.
+RankedValue Quantized(RankedValue x, const Quantization& by, DType dtype) {
+  EnforceQuantized(dtype, by.zero, 4);
+  const RankedValue scale = AsFloat32(by.scale);
+  if (SizeOf(dtype) == 1 && scale->rank == 0 &&
+      (!by.zero || by.zero->rank == 0)) {
+    return Op("QuantizeLinear", {x, scale, AsBytes(by.zero)}, {{"to", dtype}},
+              {dtype, x->rank, x->size});
+  }
   const DType real = RealThatHolds(dtype);
-  steps = Cast(Formula("steps -> round(steps)", {steps}), real);
-  return Cast(zero ? Elementwise("Add", {steps, Cast(zero, real)}) : steps,
-              dtype);
+  const RankedValue steps =
+      Cast(Formula("x, scale -> round(x / scale)", {x, scale}), real);
+  return Cast(
+      by.zero ? Elementwise("Add", {steps, Cast(by.zero, real)}) : steps,
+      dtype);
 }
 
-RankedValue Quantized(RankedValue x, const Quantization& by, DType dtype) {
-  return Saturated(Elementwise("Div", {x, AsFloat32(by.scale)}), by.zero,
-                   dtype);
+// The same for what counts in steps already.
+RankedValue Saturated(RankedValue steps, RankedValue zero, DType dtype) {
+  return Quantized(steps, {Scalar(steps, 1), zero}, dtype);
 }
 
 // Of QuantizeLinear and DequantizeLinear.
@@ -127,40 +148,29 @@ RankedValue QuantizeLinear(SourceNode& n) {
   n.Ignore("saturate");  // It is for 8-bit floats.
   const DType precision = TypeOr(
       n, "precision", n.opset() < 23 ? DType::kFloat32 : by.scale->dtype);
-  RankedValue steps =
-      Elementwise("Div", {AsFloat32(n.Input(0)), AsFloat32(by.scale)});
-  if (IsFloat(precision) && IsNarrow(precision))
-    steps = Cast(Cast(steps, precision), DType::kFloat32);
-  return Saturated(
-      steps, by.zero,
-      TypeOr(n, "output_dtype", by.zero ? by.zero->dtype : DType::kUInt8));
+  const DType dtype =
+      TypeOr(n, "output_dtype", by.zero ? by.zero->dtype : DType::kUInt8);
+  const RankedValue x = AsFloat32(n.Input(0));
+  if (!IsFloat(precision) || !IsNarrow(precision))
+    return Quantized(x, by, dtype);
+  const RankedValue steps = Elementwise("Div", {x, AsFloat32(by.scale)});
+  return Saturated(Cast(Cast(steps, precision), DType::kFloat32), by.zero,
+                   dtype);
 }
 
 RankedValue DequantizeLinear(SourceNode& n) {
   const Quantization by = LinearQuantization(n);
-  return Cast(Dequantized(n.Input(0), by),
+  return Cast(Dequantized(n.Input(0), by, n.Int("block_size", 0) == 0),
               TypeOr(n, "output_dtype", by.scale->dtype));
 }
 
-// Spreads uint8 over the range of x and 0. If that is empty, the scale is 1.
-Quantization DynamicQuantization(RankedValue x) {
-  const auto extreme = [&](const char* type) {
-    return Reduce(type, x, Count(0, x->rank), false);
-  };
-  const RankedValue least = extreme("ReduceMin");
-  const RankedValue scale = Formula(
-      "least, most -> span = max(most, 0) - min(least, 0); "
-      "span == 0 ? 1 : span / 255",
-      {least, extreme("ReduceMax")});
-  return {scale, Saturated(Formula("least, scale -> -min(least, 0) / scale",
-                                   {least, scale}),
-                           nullptr, DType::kUInt8)};
-}
-
+// Gives the numbers, their scale and their zero point.
 RankedValues DynamicQuantizeLinear(SourceNode& n) {
   const RankedValue x = AsFloat32(n.Input(0));
-  const Quantization by = DynamicQuantization(x);
-  return {Quantized(x, by, DType::kUInt8), by.scale, by.zero};
+  return n.graph().Emit("DynamicQuantizeLinear", {x}, {},
+                        {{DType::kUInt8, x->rank, x->size},
+                         {DType::kFloat32, 0, 1},
+                         {DType::kUInt8, 0, 1}});
 }
 
 // Products
@@ -175,6 +185,10 @@ RankedValue AsInt32(RankedValue sums) {
   return Cast(Cast(sums, DType::kInt64), DType::kInt32);
 }
 
+RankedValue WithBias(RankedValue y, RankedValue bias) {
+  return bias ? Elementwise("Add", {y, Cast(bias, y->dtype)}) : y;
+}
+
 // (a - a_zero) times (b - b_zero) in int32, as NumPy's matmul takes them.
 RankedValue Multiplied(RankedValue a, RankedValue a_zero, RankedValue b,
                        RankedValue b_zero) {
@@ -182,11 +196,19 @@ RankedValue Multiplied(RankedValue a, RankedValue a_zero, RankedValue b,
   EnforceRank(b, 1);
   EnforceQuantized(a->dtype, a_zero, 1);
   EnforceQuantized(b->dtype, b_zero, 1);
-  if (b->rank == 2 && (!a_zero || a_zero->rank == 0) &&
-      (!b_zero || b_zero->rank <= 1))
-    return Op("IntegerMatMul", {a, b, a_zero, b_zero}, {},
-              {DType::kInt32, a->rank});
-  return AsInt32(BatchMatMul(Factor(a, a_zero), Factor(b, b_zero)));
+  if (std::min(a->rank, b->rank) == 1 && b->rank != 2) {
+    const bool is_column = b->rank == 1;
+    const RankedValue y =
+        is_column ? Multiplied(a, a_zero, ExpandDims(b, {1}), b_zero)
+                  : Multiplied(ExpandDims(a, {0}), a_zero, b, b_zero);
+    return Squeeze(y, {y->rank - (is_column ? 1 : 2)});
+  }
+  if ((a_zero && a_zero->rank > 0) || (b_zero && b_zero->rank > 1))
+    return AsInt32(BatchMatMul(Factor(a, a_zero), Factor(b, b_zero)));
+  return Op(
+      "IntegerMatMul",
+      {AsBytes(a), AsBytes(b), AsBytes(a_zero), AsBytes(b_zero)}, {},
+      {DType::kInt32, b->rank == 2 ? a->rank : std::max(a->rank, b->rank)});
 }
 
 // Of a product's factors: for each row of the left one, which is the input 0,
@@ -212,10 +234,6 @@ RankedValue Requantized(RankedValue sums, RankedValue unit,
                    by.zero->dtype);
 }
 
-RankedValue WithBias(RankedValue y, RankedValue bias) {
-  return bias ? Elementwise("Add", {y, Cast(bias, y->dtype)}) : y;
-}
-
 RankedValue MatMulInteger(SourceNode& n) {
   return Multiplied(n.Input(0), PerRow(n, 2), n.Input(1), PerColumn(n, 3));
 }
@@ -236,12 +254,10 @@ RankedValue MatMulIntegerToFloat(SourceNode& n) {
 }
 
 RankedValue DynamicQuantizeMatMul(SourceNode& n) {
-  const RankedValue a = AsFloat32(n.Input(0));
-  const Quantization by = DynamicQuantization(a);
-  const RankedValue sums = Multiplied(Quantized(a, by, DType::kUInt8), by.zero,
-                                      n.Input(1), PerColumn(n, 3));
+  const RankedValues a = DynamicQuantizeLinear(n);
+  const RankedValue sums = Multiplied(a[0], a[2], n.Input(1), PerColumn(n, 3));
   const RankedValue y =
-      Elementwise("Mul", {AsFloat32(sums), Unit(by.scale, PerColumn(n, 2))});
+      Elementwise("Mul", {AsFloat32(sums), Unit(a[1], PerColumn(n, 2))});
   return Cast(WithBias(y, n.Optional(4)), n.Input(0)->dtype);
 }
 
@@ -261,21 +277,37 @@ RankedValue QGemm(SourceNode& n) {
                        : Elementwise("Mul", {AsFloat32(sums), unit});
 }
 
-// The arguments are the numbers of inputs. Rounding undoes the small errors of
-// Winograd's method.
+// The arguments are the numbers of inputs. The bias may be null.
 RankedValue IntegerConvolution(SourceNode& n, size_t x_zero, size_t w,
-                               size_t w_zero) {
-  const RankedValue filters =
-      Factor(n.Input(w), PerAxis(n, w_zero, 0, n.Input(w)->rank));
-  return Formula("sums -> round(sums)",
-                 {Convolved(n, Factor(n.Input(0), PerTensor(n, x_zero)),
-                            filters, w, nullptr)});
+                               size_t w_zero, RankedValue bias) {
+  const RankedValue x = n.Input(0);
+  EnforceRank(x, 3, 5);
+  EnforceRank(n.Input(w), x->rank, x->rank);
+  EnforceQuantized(x->dtype, n.Optional(x_zero), 1);
+  EnforceQuantized(n.Input(w)->dtype, n.Optional(w_zero), 1);
+  const int axes = x->rank - 2;
+  Arguments args = {{"strides", WindowList(n, "strides", axes, 1)},
+                    {"dilations", WindowList(n, "dilations", axes, 1)},
+                    {"group", n.Int("group", 1)}};
+  if (n.Has("kernel_shape"))
+    args.Set({"kernels", WindowList(n, "kernel_shape", axes, 1)});
+  const Ints pads = WindowList(n, "pads", 2 * axes, 0);
+  const std::string auto_pad =
+      n.Choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  DOPPIO_ENFORCE(auto_pad == "NOTSET" || pads == Ints(2 * axes, 0),
+                 "it has both pads and auto_pad");
+  if (auto_pad == "NOTSET") args.Set({"pads", pads});
+  if (auto_pad.starts_with("SAME")) args.Set({"auto_pad", auto_pad});
+  return Op(
+      "IntegerConv",
+      {AsBytes(x), AsBytes(n.Input(w)), AsBytes(PerTensor(n, x_zero)),
+       AsBytes(n.Optional(w_zero)), bias ? Cast(bias, DType::kInt32) : nullptr},
+      args, {DType::kInt32, x->rank});
 }
 
 RankedValue QLinearConv(SourceNode& n) {
-  const RankedValue sums = IntegerConvolution(n, 2, 3, 5);
-  return Requantized(WithBias(sums, PerAxis(n, 8, 1, sums->rank)),
-                     Unit(PerTensor(n, 1), PerAxis(n, 4, 1, sums->rank)),
+  const RankedValue sums = IntegerConvolution(n, 2, 3, 5, n.Optional(8));
+  return Requantized(sums, Unit(PerTensor(n, 1), PerAxis(n, 4, 1, sums->rank)),
                      QuantizationAt(n, 6));
 }
 
@@ -438,7 +470,7 @@ void AddQuantized(Translations& table) {
   table.AddExact("QLinearMatMul", QLinearMatMul);
   table.AddExact("QLinearConv", QLinearConv);
   table.AddExact("ConvInteger", [](SourceNode& n) {
-    return AsInt32(IntegerConvolution(n, 2, 1, 3));
+    return IntegerConvolution(n, 2, 1, 3, nullptr);
   });
 
   table.AddExact("com.microsoft.DynamicQuantizeMatMul", DynamicQuantizeMatMul);

@@ -17,6 +17,7 @@
 #include <hwy/highway.h>
 
 #include "doppio/operators/kernels/cpu/bytes-inl.h"
+#include "doppio/operators/kernels/cpu/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::bytes {
@@ -116,7 +117,7 @@ struct Panel {
   const uint8_t* zeros;
 };
 
-// Writes a panel's sums for some rows to y, with the bias and the residual.
+// Writes a panel's sums for some rows to y, with bias, residual and relu.
 void FinishRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
                 int64_t rows, int64_t panel, const float* sums) {
   for (int64_t j = panel * kPanel; j < std::min(columns, (panel + 1) * kPanel);
@@ -127,9 +128,19 @@ void FinishRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
       const int64_t at = (row + i) * columns + j;
       Floats y = hn::LoadU(kFloats, sums + i * kPanel) + bias;
       if (p.residual) y += lanes.Load(p.residual + at);
+      if (p.activation == Activation::kRelu) y = vmath::Relu(kFloats, y);
       lanes.Store(y, p.y + at);
     }
   }
+}
+
+// Any other activation, once some rows have all of a thread's panels.
+void ActivateRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
+                  int64_t rows, const PanelShare& share) {
+  const int64_t first = share.first_panel * kPanel,
+                end = std::min(columns, share.end_panel * kPanel);
+  image::Saturate<float>(
+      p.activation, {p.y + row * columns + first, rows, end - first, columns});
 }
 
 // With the input in integers: the sum over a group of (q - zero) x is that of
@@ -361,6 +372,7 @@ void MultiplyIntegers(const BlockProduct<float>& p, const PackedBlocks& w,
         work.ahead += ahead_step * groups * 4;
       }
     }
+    ActivateRows(p, w.rows, row, rows, share);
   }
 }
 
@@ -469,6 +481,7 @@ void MultiplyFewRows(const BlockProduct<float>& p, const PackedBlocks& w,
       FinishRows(p, w.rows, share.first_row + i, 1, panel, sums);
     }
   }
+  ActivateRows(p, w.rows, share.first_row, rows, share);
 }
 
 // A few panels at a time become floats, for the ordinary product.
@@ -488,14 +501,15 @@ void MultiplyManyRows(const Context& ctx, const BlockProduct<float>& p,
     }
     const int64_t j = first * kPanel, n = std::min(end * kPanel, w.rows) - j,
                   at = share.first_row * w.rows + j;
-    for (int64_t i = 0; p.residual && p.residual != p.y && i < rows; ++i)
+    for (int64_t i = 0; p.residual && i < rows; ++i)
       std::copy_n(p.residual + at + i * w.rows, n, p.y + at + i * w.rows);
     Gemm<float>(ctx.OneThread(),
                 {.a = {p.x + share.first_row * w.length, rows, w.length},
                  .b = {floats.data(), w.length, n, kWidth},
                  .c = {p.y + at, rows, n, w.rows},
                  .beta = p.residual ? 1.0F : 0.0F,
-                 .bias = p.bias ? p.bias + j : nullptr});
+                 .bias = p.bias ? p.bias + j : nullptr,
+                 .activation = p.activation});
   }
 }
 

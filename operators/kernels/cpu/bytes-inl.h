@@ -17,6 +17,7 @@
 #include <cstring>
 
 #include "doppio/operators/kernels/cpu/gemm_pack-inl.h"
+#include "doppio/operators/kernels/linear_quantization.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::bytes {
@@ -108,7 +109,7 @@ HWY_INLINE Ints DotOfAny(Ints sums, Ints a, Ints b) {
 }
 
 // If kAddsPairs, Dot in two parts for products so small that many pairs add up
-// in 16 bits: any number of the first, which start from 0, and then the second.
+// in 16 bits: AddPairs any number of times, from 0, and then SumPairs.
 HWY_INLINE Ints AddPairs(Ints pairs, [[maybe_unused]] Ints a,
                          [[maybe_unused]] Ints b) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -126,6 +127,17 @@ HWY_INLINE Ints SumPairs(Ints pairs) {
   pairs.raw = _mm256_madd_epi16(pairs.raw, _mm256_set1_epi16(1));
 #endif
   return pairs;
+}
+
+// a b, where both fit 16 bits and a is not negative.
+HWY_INLINE Ints MultiplyShorts(Ints a, Ints b) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_madd_epi16(a.raw, b.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_madd_epi16(a.raw, b.raw)};
+#else
+  return a * b;
+#endif
 }
 
 HWY_INLINE Ints LoadWords(const uint8_t* from) {
@@ -172,6 +184,28 @@ HWY_INLINE void StoreBytes(Ints v, uint8_t* to, int64_t count = kLanes) {
   gemm::StorePieces<hn::Rebind<uint8_t, gemm::Tag<int32_t>>>(low, count, to);
 #endif
 }
+
+// Quantises numbers that count in steps of their scale, after relu if asked.
+class Rounder {
+ public:
+  HWY_INLINE explicit Rounder(const ByteScale& by, bool relu = false)
+      : least_(
+            hn::Set(kFloats, relu && by.scale > 0 ? 0 : -by.unsigned_zero())),
+        most_(hn::Set(kFloats,
+                      relu && by.scale < 0 ? 0 : 255 - by.unsigned_zero())),
+        zero_(hn::Set(kInts, by.zero)) {}
+
+  // Only the lowest byte of each lane counts. Adding 1.5 * 2^23 rounds, and
+  // leaves the integer there. Highway's Max takes its second operand for a NaN.
+  HWY_INLINE Ints operator()(Floats steps) const {
+    steps = hn::Min(hn::Max(steps, least_), most_);
+    return hn::BitCast(kInts, steps + hn::Set(kFloats, 0x1.8p23F)) + zero_;
+  }
+
+ private:
+  Floats least_, most_;
+  Ints zero_;
+};
 
 // As many lanes as there are of the `left` elements, which may be negative.
 template <class T = float>

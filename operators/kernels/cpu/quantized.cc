@@ -64,38 +64,6 @@ void DequantizeRows(const BlockMatrix<T>& matrix, int64_t begin, int64_t end,
   }
 }
 
-// Writes the part of x that begins at (row, col) and has the size of y, which
-// is row-major. Flipping the top bit of an int8 gives the uint8 128 above it.
-void CentreBytes(const ByteMatrix& x, int64_t row, int64_t col,
-                 const Matrix<float>& y) {
-  const int flip = x.is_signed ? 128 : 0;
-  const int64_t cols = y.cols;
-  for (int64_t i = 0; i < y.rows; ++i) {
-    const uint8_t* const from = x.data + (row + i) * x.cols + col;
-    float* HWY_RESTRICT const to = &y(i, 0);
-    if (x.has_column_zeros) {
-      const uint8_t* const zeros = x.zeros + col;
-      for (int64_t j = 0; j < cols; ++j)
-        to[j] = (from[j] ^ flip) - (zeros[j] ^ flip);
-    } else {
-      const int zero = (x.zeros ? x.zeros[0] : 0) ^ flip;
-      for (int64_t j = 0; j < cols; ++j) to[j] = (from[j] ^ flip) - zero;
-    }
-  }
-}
-
-void AddWholeNumbers(const Matrix<float>& x, int32_t* y, int64_t y_stride) {
-  const int64_t cols = x.cols;
-  for (int64_t i = 0; i < x.rows; ++i) {
-    const float* const from = &x(i, 0);
-    int32_t* const to = y + i * y_stride;
-    for (int64_t j = 0; j < cols; ++j) {
-      to[j] = static_cast<int32_t>(static_cast<uint32_t>(to[j]) +
-                                   static_cast<int32_t>(from[j]));
-    }
-  }
-}
-
 }  // namespace doppio::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -138,7 +106,7 @@ void MultiplyByBlocks(const Context& ctx, const BlockProduct<T>& p,
   const Scratch<T> rounded(p.quantizes_input ? m * k : 0);
   if (p.quantizes_input) RoundGroups(m, k, p.x, rounded.data());
   const T* const x = p.quantizes_input ? rounded.data() : p.x;
-  if (p.residual && p.residual != p.y) std::copy_n(p.residual, m * w.rows, p.y);
+  if (p.residual) std::copy_n(p.residual, m * w.rows, p.y);
   // Each panel is another pass over x, which matters only if x is large.
   const int64_t width = m <= 4 ? 8 : 64;
   ParallelFor(ctx, CeilDiv(w.rows, width), (0.1 + 0.02 * m) * k * width,
@@ -151,7 +119,8 @@ void MultiplyByBlocks(const Context& ctx, const BlockProduct<T>& p,
                                 .b = Matrix<const T>{panel.data(), n, k}.t(),
                                 .c = {p.y + j, m, n, w.rows},
                                 .beta = p.residual ? T{1} : T{0},
-                                .bias = p.bias ? p.bias + j : nullptr});
+                                .bias = p.bias ? p.bias + j : nullptr,
+                                .activation = p.activation});
                 }
               });
 }
@@ -162,41 +131,6 @@ template void MultiplyByBlocks(const Context&, const BlockProduct<float>&,
                                const BlockMatrix<float>&);
 template void MultiplyByBlocks(const Context&, const BlockProduct<double>&,
                                const BlockMatrix<double>&);
-
-// Any sum of 256 products of numbers up to 255 is below 2^24, and so exact in
-// float32. Threads take tiles of y, and add up such sums as integers.
-void MultiplyBytes(const Context& ctx, const ByteMatrix& a, const ByteMatrix& b,
-                   int32_t* y) {
-  constexpr int64_t kDepth = 256, kHeight = 192, kWidth = 128;
-  const Launch launch(ctx);
-  const auto centre = DOPPIO_FOR_DEVICE(ctx, CentreBytes);
-  const auto add = DOPPIO_FOR_DEVICE(ctx, AddWholeNumbers);
-  std::fill_n(y, a.rows * b.cols, 0);
-  const int64_t height = std::min(a.rows, kHeight),
-                across = CeilDiv(b.cols, kWidth);
-  ParallelFor(
-      ctx, CeilDiv(a.rows, kHeight) * across,
-      (0.1 + 0.02 * height) * a.cols * kWidth, [&](int64_t begin, int64_t end) {
-        const Scratch<float> left(height * kDepth), right(kDepth * kWidth),
-            sums(height * kWidth);
-        for (int64_t k = 0; k < a.cols; k += kDepth) {
-          for (int64_t tile = begin; tile < end; ++tile) {
-            const int64_t i = tile / across * kHeight,
-                          j = tile % across * kWidth;
-            const int64_t m = std::min(kHeight, a.rows - i),
-                          n = std::min(kWidth, b.cols - j),
-                          depth = std::min(kDepth, a.cols - k);
-            if (tile == begin || j == 0)
-              centre(a, i, k, {left.data(), m, depth});
-            centre(b, k, j, {right.data(), depth, n});
-            const Matrix<float> c = {sums.data(), m, n};
-            Gemm<float>(ctx,
-                        {{left.data(), m, depth}, {right.data(), depth, n}, c});
-            add(c, y + i * b.cols + j, b.cols);
-          }
-        }
-      });
-}
 
 }  // namespace doppio::kernels
 #endif

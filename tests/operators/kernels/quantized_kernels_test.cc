@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "doppio/operators/kernels/byte_panels.h"
+#include "doppio/operators/kernels/integer_product.h"
 #include "doppio/operators/kernels/quantized.h"
 
 namespace doppio::kernels {
@@ -120,6 +121,100 @@ TEST(BlockProductTest, EveryKindOfBlock) {
 TEST(BlockProductTest, MoreRowsThanAreQuantisedAtOnce) {
   CheckBlockProduct(411, {35, 70, 0, 32, 4}, true);
   CheckBlockProduct(103, {130, 64, 0, 32, 8}, false);
+}
+
+// An image of one line if `taps` is 1, and else square, with padding.
+Window WindowOf(int64_t batch, int64_t channels, int64_t side, int64_t taps,
+                int64_t stride = 1) {
+  const WindowAxis axis = {side,    (side - 1) / stride + 1, taps, stride, 1,
+                           taps / 2};
+  return {
+      batch, channels, {WindowAxis(), taps > 1 ? axis : WindowAxis(), axis}};
+}
+
+// The most that a weight differs from 0: 128, or less so that only some pairs,
+// or none, would overflow 16 bits.
+void CheckIntegerProduct(const Window& window, int64_t n, int64_t groups,
+                         int most_weight) {
+  ByteFilters f = FiltersFor(window, n, groups);
+  const int64_t rows = window.batch * window.outputs(),
+                depth = f.channels * f.taps;
+  SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << n
+                                  << ", weights to " << most_weight);
+  std::mt19937 random(rows + n);
+  const bool signed_x = random() % 2;
+  f.is_signed = most_weight < 128 || random() % 2;
+  f.filters_last = f.taps == 1 && groups == 1 && random() % 2;
+  const ByteVector x =
+      HarshBytes(random, window.batch * window.inputs() * window.channels);
+  ByteVector w = HarshBytes(random, n * depth), zeros = HarshBytes(random, n);
+  if (most_weight < 128) {
+    for (uint8_t& b : w) b = random() % (2 * most_weight + 1) - most_weight;
+    std::fill_n(zeros.begin(), n - 1, 0);
+  }
+  const uint8_t x_zero = random();
+  const auto value = [](uint8_t bits, bool is_signed) -> int {
+    return is_signed ? static_cast<int8_t>(bits) : bits;
+  };
+  const auto& [unused, height, width] = window.axes;
+  std::vector<int32_t> wanted(rows * n);
+  for (int64_t e = 0; e < rows * n; ++e) {
+    const int64_t j = e % n, o = e / n, image = o / window.outputs();
+    for (int64_t tap = 0; tap < f.taps; ++tap) {
+      const int64_t down = height.Source(o / width.out % height.out,
+                                         tap / width.kernel),
+                    across = width.Source(o % width.out, tap % width.kernel);
+      if (std::min(down, across) < 0 || down >= height.in || across >= width.in)
+        continue;
+      const int64_t first =
+          ((image * height.in + down) * width.in + across) * window.channels +
+          j / (n / groups) * f.channels;
+      for (int64_t c = 0; c < f.channels; ++c) {
+        const uint8_t weight =
+            w[f.filters_last ? c * n + j : j * depth + c * f.taps + tap];
+        wanted[e] +=
+            (value(x[first + c], signed_x) - value(x_zero, signed_x)) *
+            (value(weight, f.is_signed) - value(zeros[j], f.is_signed));
+      }
+    }
+  }
+  ForEachByteKernel([&](const Context& ctx, bool native) {
+    f.native = native;
+    ByteVector packed(PackedFilterBytes(ctx, f)), restored(w.size());
+    PackByteFilters(ctx, f, w.data(), packed.data());
+    UnpackByteFilters(ctx, f, packed.data(), restored.data());
+    ASSERT_EQ(restored, w);
+    std::vector<int32_t> y(rows * n, 77);
+    MultiplyBytes(ctx, window, f,
+                  {.x = x.data(),
+                   .x_scale = {1, x_zero, signed_x},
+                   .packed = packed.data(),
+                   .w_zero = {zeros.data()},
+                   .y = y.data()});
+    ASSERT_EQ(y, wanted);
+  });
+}
+
+TEST(IntegerProductTest, NoPairSaturatesInAnyHeightOfTile) {
+  for (const int most_weight : {64, 70, 128}) {
+    for (int64_t m = 0; m <= 17; ++m)
+      CheckIntegerProduct(WindowOf(m, 50 + m, 1, 1), 25 + 3 * m, 1,
+                          most_weight);
+  }
+}
+
+TEST(IntegerProductTest, ImagesThatAreCopiedInParts) {
+  for (const int most_weight : {70, 128}) {
+    CheckIntegerProduct(WindowOf(2, 3, 71, 7, 2), 5, 1, most_weight);
+    CheckIntegerProduct(WindowOf(3, 8, 1001, 1), 33, 1, most_weight);
+    CheckIntegerProduct(WindowOf(1, 37, 35, 3), 37, 37, most_weight);
+    CheckIntegerProduct(WindowOf(2, 10, 9, 3, 2), 70, 2, most_weight);
+  }
+}
+
+TEST(IntegerProductTest, SumsOfNothing) {
+  CheckIntegerProduct(WindowOf(3, 0, 1, 1), 5, 1, 128);
+  CheckIntegerProduct(WindowOf(1, 0, 4, 3), 40, 1, 128);
 }
 
 }  // namespace
