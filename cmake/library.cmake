@@ -3,7 +3,7 @@
 # Headers are included as doppio/core/tensor.h, in the tree as once installed.
 set(tree_headers ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${tree_headers}/doppio)
-foreach(folder cli core operators proto python tests workspace)
+foreach(folder cli core examples operators proto python tests workspace)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${tree_headers}/doppio/${folder} SYMBOLIC)
 endforeach()
 

@@ -4,6 +4,7 @@
 #   run   a script that runs in an empty folder, with doppio on its PATH,
 #         and there too a program example_FOLDER_PART for each subfolder PART
 #
+# One with a download_*.py needs a model from elsewhere, so its program is only built.
 # One with a CMakeLists.txt is a project of its own, for the installed library.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*)
 list(TRANSFORM files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
@@ -17,6 +18,11 @@ foreach(folder ${folders})
   elseif(sources)
     add_executable(${name} ${sources})
     target_link_libraries(${name} PRIVATE doppio)
+    file(GLOB downloads ${path}/download_*.py)
+    if(downloads)
+      target_link_libraries(${name} PRIVATE nlohmann_json::nlohmann_json)
+      continue()
+    endif()
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${path})
   elseif(EXISTS ${path}/run)
     file(GLOB parts RELATIVE ${path} ${path}/*/main.cc)
