@@ -27,6 +27,7 @@ class Case:
     steps: list[nets.Step] = field(default_factory=list)  # If ONNX can say them.
     # If any, the work is the gradients of Y for these, and the first is compared.
     trained: list[str] = field(default_factory=list)
+    eigen: str = ""  # The operator, if eigen.cc has it.
 
     @property
     def arrays(self) -> list[Array]:
@@ -62,6 +63,7 @@ def cholesky(dtype: str, *shape: int) -> Case:
         cubes(shape) / 3,
         lambda p, a: p.cholesky(a),
         inputs,
+        eigen="Cholesky",
     )
 
 
@@ -77,7 +79,9 @@ def gradient(dtype: str, *shape: int, composite: str = "") -> Case:
         "L": np.linalg.cholesky(covariance(dtype, *shape)),
         "dL": np.tril(normal(dtype, *shape)),
     }
-    return Case(net, 2 * cubes(shape) / 3, None if composite else formula, inputs)
+    if composite:
+        return Case(net, 2 * cubes(shape) / 3, None, inputs)
+    return Case(net, 2 * cubes(shape) / 3, formula, inputs, eigen="CholeskyGradient")
 
 
 def solve(dtype: str, *shape: int) -> Case:
@@ -88,7 +92,11 @@ def solve(dtype: str, *shape: int) -> Case:
     }
     net = operator("TriangularSolve", ["L", "B"])
     return Case(
-        net, math.prod(shape) * n, lambda p, a, b: p.solve(a, b, lower=True), inputs
+        net,
+        math.prod(shape) * n,
+        lambda p, a, b: p.solve(a, b, lower=True),
+        inputs,
+        eigen="TriangularSolve" if shape[-1] == 1 else "",
     )
 
 
@@ -99,7 +107,13 @@ def general_solve(dtype: str, *shape: int) -> Case:
         operator("MatrixSolve", ["A", "B"]),
         math.prod(batch) * n * n * (2 * n / 3 + 2 * m),
     )
-    return Case(net, operations, lambda p, a, b: p.general_solve(a, b), inputs)
+    return Case(
+        net,
+        operations,
+        lambda p, a, b: p.general_solve(a, b),
+        inputs,
+        eigen="MatrixSolve" if m == 1 else "",
+    )
 
 
 def gram(dtype: str, m: int, n: int) -> Case:
@@ -156,7 +170,15 @@ def whole(make: Callable[..., Net], _: str, *sizes: int, train: bool = False) ->
     return Case(text, operations, gradients, arrays, trained=list(net.weights))
 
 
-def rows() -> Iterator[tuple[str, Callable[[], Case]]]:
+def emptied(make: "partial[Case]") -> Case:
+    """The same calls with next to no arithmetic. For a net of fixed widths, one tiny layer."""
+    if make.func is whole and make.args[0] is not nets.perceptron:
+        return whole(nets.perceptron, "", 2, 2, 2)
+    sizes = [min(x, 2) if isinstance(x, int) else x for x in make.args]
+    return make.func(*sizes, **make.keywords)
+
+
+def rows() -> Iterator[tuple[str, "partial[Case]"]]:
     squares = "4x4 50x50 256x256 700x700 2048x2048 513x3x3 513x8x8 513x24x24 64x256x256"
     table: list[tuple[str, Callable[..., Case], str, str]] = [
         ("ResNet-50, batch", partial(whole, nets.resnet50), "1", ""),

@@ -63,6 +63,11 @@ def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, f
     }
 
 
+def work_in(seconds: float, call: float) -> float | None:
+    """What is left of a peer's time without the call. None if that is within the call's noise."""
+    return seconds - call if seconds > 1.25 * call else None
+
+
 def duration(seconds: float) -> str:
     unit, scale = (
         ("ns", 1e9)
@@ -88,39 +93,54 @@ def main() -> None:
         default=2,
         help="keep everyone's best of so many (default 2)",
     )
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        metavar="PEER=PATH",
+        help="an interpreter for one peer, if this one lacks it",
+    )
     options = parser.parse_args()
+    pythons = dict(item.partition("=")[::2] for item in options.python)
+    if not pythons.keys() <= PEERS.keys():
+        parser.error(f"the peers are {', '.join(PEERS)}")
     makers = {
         row: make for row, make in rows() if any(word in row for word in options.words)
     }
     if not makers or options.rounds < 1:
         parser.error("there is nothing to time")
     best: dict[tuple[str, str], float] = defaultdict(lambda: math.inf)
+    calls: dict[tuple[str, str], float] = {}
     peak = 0.0
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(options.rounds):
             for peer in PEERS:
+                python = pythons.get(peer, sys.executable)
                 times = json.loads(
-                    output(
-                        sys.executable, "-B", BENCH / "peers.py", peer, folder, *makers
-                    )
+                    output(python, "-B", BENCH / "peers.py", peer, folder, *makers)
                 )
-                for row, seconds in times.items():
+                for row, (seconds, call) in times.items():
                     best[row, peer] = min(best[row, peer], seconds)
+                    calls[row, peer] = min(calls.get((row, peer), call), call)
             for row, make in makers.items():
                 peers = [peer for peer in PEERS if math.isfinite(best[row, peer])]
                 for who, seconds in measure(row, make(), peers, Path(folder)).items():
                     best[row, who] = min(best[row, who], seconds)
                 peak = max(peak, float(output(BUILD / "bench/limits")))
-    print(f"The peak is {peak / 1e9:.0f} GFLOP/s in float32.\n")
+    print(f"The peak is {peak / 1e9:.0f} GFLOP/s in float32.")
+    print("The peers' times are without the cost of calling them.")
+    print("A dash means that the rest is too small a part of a call to measure.\n")
     print("| Work | Doppio |", " | ".join(PEERS), "| Lead | Share of the limit |")
     print("|---|" + "--:|" * (len(PEERS) + 2) + "---|")
     for row in makers:
-        ours, fastest = best[row, "Doppio"], min(best[row, peer] for peer in PEERS)
+        ours = best[row, "Doppio"]
+        theirs = [work_in(best[row, peer], calls.get((row, peer), 0)) for peer in PEERS]
+        fastest = min((time for time in theirs if time), default=math.inf)
         least, limit = max(
             (best[row, "float32 operations"] / peak, "arithmetic"),
             (best[row, "memory"], "memory"),
         )
-        times = [duration(best[row, who]) for who in ["Doppio", *PEERS]]
+        times = [duration(time) if time else "–" for time in [ours, *theirs]]
         lead = f"{fastest / ours:.1f}" if math.isfinite(fastest) else ""
         print(
             "|", " | ".join([row, *times, lead, f"{least / ours:.0%} of {limit}"]), "|"

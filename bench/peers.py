@@ -1,19 +1,24 @@
 """Times one peer, in a process of its own: peers.py PEER FOLDER ROW...
 
-Prints each row's seconds as JSON, and leaves its result in FOLDER.
+Prints as JSON each row's seconds, and the part of them that is the cost of calling the peer.
+Leaves each result in FOLDER.
 """
 
+import ctypes
 import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import engines
 import numpy as np
-from cases import Case, rows
+from cases import Case, emptied, rows
 
 Call = Callable[[], Any]
 
@@ -111,52 +116,90 @@ class JAX:
         return lambda: self.jax.block_until_ready(compiled(*arrays))
 
 
+def onnx_model(case: Case) -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
+
+    nodes = []
+    for step in case.steps:
+        kind, inputs, given = step.type, step.inputs, step.arguments
+        attributes: dict[str, Any] = {}
+        if kind == "FC":
+            flat = f"{inputs[0]} flat"
+            nodes.append(helper.make_node("Flatten", inputs[:1], [flat]))
+            kind, inputs, attributes = "Gemm", [flat, *inputs[1:]], {"transB": 1}
+        elif given:
+            attributes = {
+                "kernel_shape": 2 * [given["kernel"]],
+                "strides": 2 * [given["stride"]],
+                "pads": 4 * [given["pad"]],
+            }
+        nodes.append(helper.make_node(kind, inputs, step.outputs, **attributes))
+    graph = helper.make_graph(
+        nodes,
+        "net",
+        [helper.make_tensor_value_info("X", TensorProto.FLOAT, case.inputs["X"].shape)],
+        [helper.make_tensor_value_info("Y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(w, name) for name, w in case.parameters.items()],
+    )
+    model = helper.make_model_gen_version(
+        graph, opset_imports=[helper.make_opsetid("", 17)]
+    )
+    return bytes(model.SerializeToString())
+
+
 class OnnxRuntime:
     def prepare(self, case: Case) -> Call | None:
         if not case.steps:
             return None
         import onnxruntime
-        from onnx import TensorProto, helper, numpy_helper
 
-        nodes = []
-        for step in case.steps:
-            kind, inputs, given = step.type, step.inputs, step.arguments
-            attributes: dict[str, Any] = {}
-            if kind == "FC":
-                flat = f"{inputs[0]} flat"
-                nodes.append(helper.make_node("Flatten", inputs[:1], [flat]))
-                kind, inputs, attributes = "Gemm", [flat, *inputs[1:]], {"transB": 1}
-            elif given:
-                attributes = {
-                    "kernel_shape": 2 * [given["kernel"]],
-                    "strides": 2 * [given["stride"]],
-                    "pads": 4 * [given["pad"]],
-                }
-            nodes.append(helper.make_node(kind, inputs, step.outputs, **attributes))
-        graph = helper.make_graph(
-            nodes,
-            "net",
-            [
-                helper.make_tensor_value_info(
-                    "X", TensorProto.FLOAT, case.inputs["X"].shape
-                )
-            ],
-            [helper.make_tensor_value_info("Y", TensorProto.FLOAT, None)],
-            [numpy_helper.from_array(w, name) for name, w in case.parameters.items()],
-        )
-        model = helper.make_model_gen_version(
-            graph, opset_imports=[helper.make_opsetid("", 17)]
-        )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = onnxruntime.InferenceSession(onnx_model(case), options)
         return lambda: session.run(None, case.inputs)[0]
 
 
-PEERS: dict[str, type[PyTorch | JAX | OnnxRuntime]] = {
+class OpenVino:
+    def prepare(self, case: Case) -> Call | None:
+        if not case.steps:
+            return None
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            Path(file.name).write_bytes(onnx_model(case))
+            run = engines.openvino()(file.name, {})
+        return lambda: run(case.inputs)["Y"]
+
+
+class Eigen:
+    """For small matrices. A call repeats the work, so that Python's share is negligible."""
+
+    LARGEST, REPEATS = 50, 200
+
+    def prepare(self, case: Case) -> Call | None:
+        a, b = case.arrays[0], case.arrays[-1]
+        if not case.eigen or a.shape[-1] > self.LARGEST:
+            return None
+        library = ctypes.CDLL(str(Path(__file__).parent / "../build/bench/eigen.so"))
+        a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
+        y, n = np.empty_like(b), a.shape[-1]
+
+        def call() -> Any:
+            library.RunEigen(
+                case.eigen.encode(),
+                a.dtype == np.float64,
+                *map(ctypes.c_int64, [a.size // n**2, n, self.REPEATS]),
+                *[ctypes.c_void_p(array.ctypes.data) for array in [a, b, y]],
+            )
+            return y
+
+        return call
+
+
+PEERS: dict[str, type[PyTorch | JAX | OnnxRuntime | OpenVino | Eigen]] = {
     "PyTorch": PyTorch,
     "JAX": JAX,
     "ONNX Runtime": OnnxRuntime,
+    "OpenVINO": OpenVino,
+    "Eigen": Eigen,
 }
 
 
@@ -175,7 +218,14 @@ def main(name: str, folder: str, *wanted: str) -> None:
         if call := peer.prepare(case := makers[row]()):
             result = call()[0] if case.trained else call()
             np.save(f"{folder}/{name} {row}.npy", np.asarray(result))
-            seconds[row] = median_seconds(call)
+            if isinstance(peer, Eigen):
+                seconds[row] = median_seconds(call) / peer.REPEATS, 0.0
+            else:
+                idle = peer.prepare(emptied(makers[row]))
+                seconds[row] = (
+                    median_seconds(call),
+                    median_seconds(idle) if idle else 0.0,
+                )
     print(json.dumps(seconds))
 
 
