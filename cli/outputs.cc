@@ -49,8 +49,9 @@ std::vector<NamedFile> FilesRead(const std::string& net) {
       files.push_back({role, path, content});
       return;
     }
-    // It holds a net and weights, and no output is both.
-    files.push_back({role, path});
+    files.push_back(
+        {role, path,
+         content == Content::kNet ? Content::kModel : Content::kOther});
     for (const std::string& data : ExternalDataFiles(path))
       files.push_back({"the external data of " + path, data});
   };
@@ -71,7 +72,7 @@ std::vector<NamedFile> FilesRead(const std::string& net) {
 
 bool IsNextVersion(const NamedFile& output, const NamedFile& input) {
   if (input.content != Content::kWeights)
-    return input.content == Content::kNet && output.content == Content::kNet;
+    return input.content != Content::kOther && output.content == input.content;
   const NamedTensors held = ReadTensors(input.path);
   if (IsCheckpoint(held)) return output.content == Content::kCheckpoint;
   if (output.content != Content::kResults)

@@ -7,13 +7,13 @@
 
 namespace doppio::cli {
 
-// What a file holds.
-enum class Content { kNet, kWeights, kCheckpoint, kResults, kOther };
+// What a file holds. A model is a net with its weights.
+enum class Content { kNet, kWeights, kModel, kCheckpoint, kResults, kOther };
 
 // Throws if a flag names an output that cannot be written, or that is also an
-// input or another output. Only a net, weights or a checkpoint may replace
-// their own earlier version. `net` is the operand, or empty, and `output` is
-// what --output will hold.
+// input or another output. Only a net, weights, a model or a checkpoint may
+// replace their own earlier version. `net` is the operand, or empty, and
+// `output` is what --output will hold.
 void CheckOutputs(const std::string& net, Content output);
 
 }  // namespace doppio::cli

@@ -16,6 +16,6 @@ set(public_headers
   workspace/layers/layers.h workspace/layers/model.h workspace/inspect/summary.h
   workspace/interrupt.h workspace/run_operator.h workspace/io/tensor_text.h workspace/train/fit.h
   workspace/inspect/benchmark.h workspace/inspect/manual.h
-  workspace/transform/compress.h workspace/transform/convert.h
+  workspace/transform/compress.h workspace/transform/convert.h workspace/transform/quantize.h
   workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
   workspace/train/checkpoint.h workspace/train/options.h workspace/train/trainer.h)

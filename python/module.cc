@@ -124,6 +124,7 @@ NB_MODULE(_core, m) {
   python::BindSession(m);
   python::BindTraining(m);
   python::BindChecks(m);
+  python::BindQuantize(m);
   python::BindFiles(m);
   python::BindCatalogue(m);
 }

@@ -10,7 +10,7 @@ using Program = ProgramTest;
 TEST_F(Program, EachCommandHasHelpWithAnExample) {
   for (const std::string command :
        {"bench", "check", "compress", "convert", "devices", "draw", "grad",
-        "op", "ops", "run", "summary", "tag", "train"}) {
+        "op", "ops", "quantize", "run", "summary", "tag", "train"}) {
     EXPECT_THAT(Doppio("--help"), HasSubstr(command));
     EXPECT_THAT(Doppio(command + " --help"), HasSubstr("  doppio " + command));
   }

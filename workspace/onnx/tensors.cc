@@ -91,6 +91,11 @@ DType ElementType(int64_t number) {
   Fail(kLack, "the type {} is not supported", kElementTypes[number]);
 }
 
+int ElementTypeNumber(DType dtype) {
+  return static_cast<int>(std::ranges::find(kElementTypes, Name(dtype)) -
+                          std::begin(kElementTypes));
+}
+
 std::string TensorReader::Resolve(const std::string& location) const {
   namespace fs = std::filesystem;
   DOPPIO_ENFORCE(!folder_.empty(),

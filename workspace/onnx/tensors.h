@@ -24,6 +24,7 @@ inline constexpr ErrorCode kLack = ErrorCode::kNotFound;
 
 // By ONNX's number. Throws for a type that Doppio lacks.
 DType ElementType(int64_t number);
+int ElementTypeNumber(DType dtype);
 
 // With -1 for those that are open.
 std::vector<int64_t> DeclaredExtents(const file::ValueInfo::TensorType& type);
@@ -50,6 +51,10 @@ class TensorReader {
 
   // Allocates only after it has seen the data's size.
   Tensor Read(const file::Tensor& proto);
+  // Whether the message lacks the tensor's elements.
+  bool IsOnDisk(const file::Tensor& proto) const {
+    return proto.data_location() == 1 || places_.contains(&proto);
+  }
 
  private:
   struct Source {

@@ -13,6 +13,7 @@
 #include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/inspect/benchmark.h"
 #include "doppio/workspace/io/json.h"
+#include "doppio/workspace/transform/relative_error.h"
 
 namespace doppio {
 namespace {
@@ -188,17 +189,10 @@ double OutputError(const Workspace& parent, const NetDef& before,
   rough.Run(after, options);
   double worst = 0;
   for (const std::string& name : options.outputs) {
-    const Tensor a = exact.Fetch(name).Cast(DType::kComplex128),
-                 b = rough.Fetch(name).Cast(DType::kComplex128);
-    if (a.shape() != b.shape()) return INFINITY;
-    double size = 0, difference = 0;
-    for (int64_t e = 0; e < a.size(); ++e) {
-      size += std::norm(a.data<Complex128>()[e]);
-      difference +=
-          std::norm(a.data<Complex128>()[e] - b.data<Complex128>()[e]);
-    }
-    if (std::isnan(difference)) return NAN;
-    if (difference > 0) worst = std::max(worst, std::sqrt(difference / size));
+    const double error =
+        transform::RelativeError(exact.Fetch(name), rough.Fetch(name));
+    if (std::isnan(error)) return NAN;
+    worst = std::max(worst, error);
   }
   return worst;
 }
