@@ -12,7 +12,7 @@ namespace doppio::conv {
 namespace {
 
 struct FusedConv {
-  static constexpr int kScale = 3, kShift = 4, kResidual = 5;
+  static constexpr int kBias = 2, kScale = 3, kShift = 4, kResidual = 5;
 
   FilterArguments filters = {.internal = true};
   matmul::FusedActivation activation;
@@ -27,7 +27,10 @@ struct FusedConv {
         .NoGradient("it arises after differentiation")
         .OnDevice()
         .Internal()
-        .HasEpilogue({.scale = kScale, .shift = kShift, .residual = kResidual});
+        .HasEpilogue({.bias = kBias,
+                      .scale = kScale,
+                      .shift = kShift,
+                      .residual = kResidual});
     activation.Describe(s);
     filters.Describe(s);
   }
@@ -36,6 +39,7 @@ struct FusedConv {
 
   void Prepare(Shapes& s) {
     const Filtering plan = filters.Plan(s.input(0), s.input(1));
+    s.ExpectInput(kBias, {plan.y.channels});
     s.ExpectInput(kResidual, plan.y.shape());
     s.SetOutput(0, plan.y.shape());
     activation.Prepare(s, s.type());

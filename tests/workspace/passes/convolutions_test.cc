@@ -196,6 +196,19 @@ INSTANTIATE_TEST_SUITE_P(, ConstantFilters,
                          testing::ValuesIn(kConvolutionCases),
                          [](const auto& info) { return info.param.name; });
 
+using ConvolutionBias = NetFixture;
+
+TEST_F(ConvolutionBias, MayBeAnAddOfItsOwn) {
+  Feed("x", {2, 3, 5, 4});
+  Weights("w", {4, 3, 1, 1});
+  Weights("b", {1, 4, 1, 1});
+  Add("Conv", {"x", "w"}, {"y"});
+  Add("Add", {"y", "b"}, {"y"});
+  Add("Relu", {"y"}, {"y"});
+  EXPECT_THAT(Steps({"y"}),
+              testing::ElementsAre("NCHW2NHWC", "FusedConv", "NHWC2NCHW"));
+}
+
 using LongSequences = NetFixture;
 
 TEST_F(LongSequences, AnOutlierStaysInItsOwnWindows) {
