@@ -31,6 +31,9 @@ void RecognizeNormalizations(Rewriter& graph);
 void RecognizeRotations(Rewriter& graph);
 void RecognizeAttention(Rewriter& graph);
 
+// Picks rows of a table in place of multiplying it by one-hot vectors.
+void RecognizeLookups(Rewriter& graph);
+
 // Does in integers the products and convolutions of quantised values.
 void FuseQuantized(Rewriter& graph);
 
@@ -68,6 +71,7 @@ inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
                                    {"normalizations", RecognizeNormalizations},
                                    {"rotations", RecognizeRotations},
                                    {"attention", RecognizeAttention},
+                                   {"lookups", RecognizeLookups},
                                    {"quantized", FuseQuantized},
                                    {"channel scalings", MergeChannelScalings},
                                    {"channels last", MoveChannelsLast},

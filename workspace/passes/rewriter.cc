@@ -101,7 +101,7 @@ int Rewriter::SoleReader(Value value) const {
 
 // Folding comes after the passes, so that it spares what they remove.
 const Blob* Rewriter::Evaluate(Value value, int depth, std::deque<Blob>& held) {
-  constexpr int kDeepest = 5, kLongest = 1024;
+  constexpr int kDeepest = 5, kLongest = 1 << 20;
   const ValueInfo info = inference_[value];
   if (info.varies || !info.folds || info.type->shape.size() > kLongest)
     return nullptr;

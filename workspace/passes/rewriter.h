@@ -102,7 +102,7 @@ class Rewriter final : public GraphWriter {
   bool Holds(Guard guard) {
     return Measure(std::move(guard)) != 0;
   }
-  // The elements, as float64, of a short real constant that no shape changes.
+  // The elements, as float64, of a real constant that no shape changes.
   // If they come from a weight, the graph serves only that version of it.
   std::optional<std::vector<double>> ElementsOf(Value value);
   // The same for one of a single element.

@@ -21,6 +21,7 @@
 
 #include "doppio/operators/kernels/cpu/gemm_dots-inl.h"
 #include "doppio/operators/kernels/cpu/gemm_narrow-inl.h"
+#include "doppio/operators/kernels/cpu/gemm_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
@@ -107,7 +108,7 @@ Product<T> Transposed(const Product<T>& p) {
 
 // The way to compute a product. It depends on sizes and strides alone.
 struct Plan {
-  enum { kSmall, kFewRows, kStreaming, kPanels, kDots } method;
+  enum { kSmall, kFewRows, kPanels, kDots } method;
   int64_t cycles;
 };
 
@@ -118,17 +119,16 @@ HWY_INLINE Plan PlanFor(const Product<T>& p) {
   int64_t dot = rows * DotCost<T>(depth, cols);
   const int64_t traffic = cols * (depth + rows) * int64_t{sizeof(T)} / 16;
   const bool small = (rows + cols) * depth * sizeof(T) <= kFirstCacheBytes;
-  if (IsNarrow(p.packed_type)) {
-    const bool streams = rows <= kMostStreamedRows && p.a.col_stride == 1;
-    return {streams ? Plan::kStreaming : Plan::kPanels, outer + traffic};
-  }
+  const bool streams = rows <= kMostStreamedRows && p.a.col_stride == 1;
+  if (IsNarrow(p.packed_type))
+    return {streams ? Plan::kFewRows : Plan::kPanels, outer + traffic};
   if (p.packed_b) {
     if (dot < outer) return {Plan::kDots, dot + traffic};
     const bool few =
         rows <= kFewRows && depth <= 2 * kBlockDepth && p.a.col_stride == 1;
-    return {small ? Plan::kSmall
-            : few ? Plan::kFewRows
-                  : Plan::kPanels,
+    return {small            ? Plan::kSmall
+            : few || streams ? Plan::kFewRows
+                             : Plan::kPanels,
             outer + traffic};
   }
   if (p.b.col_stride != 1) outer += TransposeCost<T>(depth, cols);
@@ -143,7 +143,6 @@ HWY_INLINE void MultiplyPart(const Product<T>& p, const Plan& plan,
                              const Part& part, const T* next_b = nullptr) {
   if (plan.method == Plan::kSmall) return MultiplySmall(p, part, next_b);
   if (plan.method == Plan::kFewRows) return MultiplyFewRows(p, part);
-  if (plan.method == Plan::kStreaming) return MultiplyStreaming(p, part);
   if (plan.method == Plan::kPanels) return MultiplyByPanels(p, part);
   const int64_t stride = RoundUp(p.a.cols, kLanes<T>);
   if (p.packed_b) return MultiplyByDots(p, p.packed_b, stride, part);

@@ -1,5 +1,4 @@
-// Weights of a narrow type. A few rows against them take as long as reading
-// them, so they are widened in registers as they stream past.
+// Packs float32 weights in a narrow type.
 
 #if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_NARROW_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
@@ -17,77 +16,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::gemm {
-
-inline constexpr int kMostStreamedRows = 4;
-
-// One whole panel. The hardware's prefetcher stops at each page, and so does
-// not run far enough ahead alone.
-template <class Stored, int kRows>
-void StreamPanel(const Product<float>& p, int64_t row, int64_t col) {
-  constexpr int64_t kWidth = kTileVectors * kLanes<float>, kAhead = 2048;
-  constexpr int kSteps = 2, kSets = kRows == 1 ? kSteps : 1;
-  const Tag<float> d;
-  const int64_t depth = p.a.cols, a_row = p.a.row_stride;
-  const float* a = &p.a(row, 0);
-  const Stored* b = reinterpret_cast<const Stored*>(p.packed_b) + col * depth;
-  Vector<float> sums[kSets][kRows][kTileVectors];
-  DOPPIO_UNROLL
-  for (int s = 0; s < kSets; ++s) SetZero<float>(sums[s]);
-  const auto step = [&](int set) HWY_ATTR {
-    DOPPIO_UNROLL
-    for (int j = 0; j < kTileVectors; ++j) {
-      const Vector<float> w = LoadWidened(b + j * kLanes<float>);
-      DOPPIO_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        Vector<float>& sum = sums[set][i][j];
-        sum = hn::MulAdd(hn::Set(d, a[i * a_row]), w, sum);
-      }
-    }
-    ++a;
-    b += kWidth;
-  };
-  for (int64_t left = depth; left >= kSteps; left -= kSteps) {
-    DOPPIO_UNROLL
-    for (size_t at = 0; at < kSteps * kWidth * sizeof(Stored); at += 64)
-      __builtin_prefetch(reinterpret_cast<const char*>(b) + kAhead + at, 0, 2);
-    step(0);
-    step(kSets - 1);
-  }
-  if (depth % kSteps != 0) step(0);
-  DOPPIO_UNROLL
-  for (int j = 0; kSets > 1 && j < kTileVectors; ++j)
-    sums[0][0][j] = hn::Add(sums[0][0][j], sums[kSets - 1][0][j]);
-  StoreTile(sums[0], FirstLanes<float>(kLanes<float>), ResultAt(p, row, col));
-}
-
-template <class Stored>
-void StreamPanels(const Product<float>& p, const Part& part) {
-  constexpr std::array kTiles = {StreamPanel<Stored, 1>, StreamPanel<Stored, 2>,
-                                 StreamPanel<Stored, 3>,
-                                 StreamPanel<Stored, 4>};
-  const int64_t rows = part.row_end - part.row;
-  for (int64_t j = part.col; j < part.col_end;
-       j += kTileVectors * kLanes<float>)
-    kTiles[rows - 1](p, part.row, j);
-  ApplySlowActivation(p.activation, Block(p.c, part.row, part.col, rows,
-                                          part.col_end - part.col));
-}
-
-// For at most kMostStreamedRows rows, which are contiguous.
-template <class T>
-void MultiplyStreaming(const Product<T>& p, Part part) {
-  constexpr int64_t kWidth = kTileVectors * kLanes<T>;
-  if constexpr (std::is_same_v<T, float> && HWY_TARGET != HWY_SCALAR) {
-    if (PanelWidth<T>(p.b.cols) == kWidth) {
-      Part whole = part;
-      whole.col_end = part.col += (part.col_end - part.col) / kWidth * kWidth;
-      (p.packed_type == DType::kFloat16    ? StreamPanels<hwy::float16_t>
-       : p.packed_type == DType::kBFloat16 ? StreamPanels<hwy::bfloat16_t>
-                                           : StreamPanels<int8_t>)(p, whole);
-    }
-  }
-  if (part.col < part.col_end) MultiplyByPanels(p, part);
-}
 
 // Whether every element keeps all its bits as a Stored.
 template <class Stored>

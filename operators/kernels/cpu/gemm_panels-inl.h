@@ -13,7 +13,6 @@
 #include <array>
 
 #include "doppio/core/scratch.h"
-#include "doppio/core/sys/per_thread.h"
 #include "doppio/core/tensor.h"
 #include "doppio/operators/kernels/cpu/gemm_part-inl.h"
 
@@ -201,7 +200,9 @@ HWY_INLINE void MultiplySmall(const Product<T>& p, const Part& part,
 template <class Narrow>
 HWY_INLINE Vector<float> LoadWidened(const Narrow* from) {
   const auto x = hn::LoadU(hn::Rebind<Narrow, Tag<float>>(), from);
-  if constexpr (std::is_integral_v<Narrow>) {
+  if constexpr (std::is_same_v<Narrow, float>) {
+    return x;
+  } else if constexpr (std::is_integral_v<Narrow>) {
     const hn::RebindToSigned<Tag<float>> whole;
     return hn::ConvertTo(Tag<float>(), hn::PromoteTo(whole, x));
   } else {
@@ -268,35 +269,6 @@ HWY_INLINE void FindPanel(const Product<T>& p, int64_t front, int64_t j,
   PackRows(Block(b, front, j, steps, cols), room, tile.in.b_stride);
   tile.ahead = b.col_stride == 1 ? &b(front, j) + width : nullptr;
   tile.ahead_step = b.row_stride * int64_t{sizeof(T)};
-}
-
-// A few rows against packed weights take as long as reading the weights. If a
-// thread had these weights last time too, it goes through the panels the other
-// way, and so begins with those that are still in its cache.
-template <class T>
-void MultiplyFewRows(const Product<T>& p, const Part& part) {
-  const int64_t depth = p.a.cols, width = PanelWidth<T>(p.b.cols);
-  const int64_t rows = part.row_end - part.row;
-  const int64_t count = CeilDiv(part.col_end - part.col, width);
-  static constinit PerThread<const T*> last_weights;
-  const bool backwards =
-      count > 1 && last_weights.Exchange(p.packed_b) == p.packed_b;
-  if (backwards) last_weights.Exchange(nullptr);
-  for (int64_t turn = 0; turn < count; ++turn) {
-    const int64_t j = part.col + (backwards ? count - 1 - turn : turn) * width;
-    const int64_t cols = std::min(width, part.col_end - j);
-    const int64_t stride = RoundUp(cols, kLanes<T>);
-    const T* const panel = p.packed_b + j * depth;
-    const int64_t next = (backwards ? -width : width) * depth;
-    Tile<T> tile{{&p.a(part.row, 0), p.a.row_stride, 1, panel, stride, depth},
-                 ResultAt(p, part.row, j),
-                 0,
-                 true,
-                 turn + 1 < count ? panel + next : nullptr,
-                 stride * int64_t{sizeof(T)}};
-    MultiplyPanel(tile, rows, cols);
-    ApplySlowActivation(p.activation, Block(p.c, part.row, j, rows, cols));
-  }
 }
 
 // With `lower`, tiles that lie above C's diagonal are left out.
