@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
@@ -22,9 +23,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::bytes {
 namespace {
-
-// One row is bound by memory. This far ahead covers its latency.
-constexpr int kBytesAhead = 4096;
 
 int64_t GroupsOf(const BlockLayout& w) {
   return CeilDiv(w.length, kInputGroup);
@@ -111,6 +109,13 @@ struct Panel {
       : numbers(w.numbers + index * WordsOf(w) * kStepBytes),
         scales(w.scales + index * w.blocks() * kPanel),
         zeros(w.zeros ? w.zeros + index * w.blocks() * kPanel : nullptr) {}
+  Panel(const uint8_t* numbers, const float* scales, const uint8_t* zeros)
+      : numbers(numbers), scales(scales), zeros(zeros) {}
+
+  void NextBlock() {
+    scales += kPanel;
+    if (zeros) zeros += kPanel;
+  }
 
   const uint8_t* numbers;
   const float* scales;
@@ -141,6 +146,60 @@ void ActivateRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
                 end = std::min(columns, share.end_panel * kPanel);
   image::Saturate<float>(
       p.activation, {p.y + row * columns + first, rows, end - first, columns});
+}
+
+// Up to so many rows are bound by memory, and are multiplied one by one.
+constexpr int kFewRows = 2;
+
+// Calls add(row, k, panel at k, totals) for each `step` numbers of each panel
+// and row. One sequential read gets only three quarters of a core's
+// bandwidth, so the steps of several panels take turns.
+template <class Add>
+HWY_INLINE void StreamPanels(const BlockProduct<float>& p,
+                             const PackedBlocks& w, const PanelShare& share,
+                             int64_t step, const Add& add) {
+  constexpr int kMostStreams = 12;
+  const int64_t rows = share.end_row - share.first_row,
+                passes =
+                    CeilDiv(share.end_panel - share.first_panel, kMostStreams),
+                step_bytes = step * w.bits / 32 * kStepBytes,
+                ahead = std::max<int64_t>(step_bytes, 512),
+                numbers_apart = passes * WordsOf(w) * kStepBytes,
+                scales_apart = passes * w.blocks() * kPanel;
+  alignas(kVectorBytes) float totals[kMostStreams][kFewRows][kPanel];
+  for (int64_t first = share.first_panel; first < share.first_panel + passes;
+       ++first) {
+    const int64_t streams = CeilDiv(share.end_panel - first, passes);
+    std::memset(totals, 0, streams * sizeof(totals[0]));
+    Panel at(w, first);
+    for (int64_t k = 0, end = w.block; k < w.length; k += step) {
+      if (k == end) {
+        end += w.block;
+        at.NextBlock();
+      }
+      for (int64_t s = 0; s < streams; ++s) {
+        const uint8_t* const numbers = at.numbers + s * numbers_apart;
+        const float* const scales = at.scales + s * scales_apart;
+        for (int64_t line = 0; line < step_bytes; line += 64)
+          PrefetchToL1(AddressOf(numbers) + ahead + line);
+        for (int line = 0; line < kStepBytes; line += 64)
+          PrefetchToL1(AddressOf(scales) + 256 + line);
+        if (at.zeros)
+          PrefetchToL1(AddressOf(at.zeros) + s * scales_apart + 128);
+        for (int64_t i = 0; i < rows; ++i) {
+          add(i, k,
+              Panel(numbers, scales,
+                    at.zeros ? at.zeros + s * scales_apart : nullptr),
+              totals[s][i]);
+        }
+      }
+      at.numbers += step_bytes;
+    }
+    for (int64_t s = 0; s < streams; ++s)
+      FinishRows(p, w.rows, share.first_row, rows, first + s * passes,
+                 totals[s][0]);
+  }
+  ActivateRows(p, w.rows, share.first_row, rows, share);
 }
 
 // With the input in integers: the sum over a group of (q - zero) x is that of
@@ -195,23 +254,131 @@ void QuantizeRow(const float* x, int64_t length, int excess, int64_t stride,
 // How a tile finds the numbers of a panel.
 enum class Numbers { kNibbles, kWidenedNibbles, kBytes };
 
+template <Numbers kNumbers>
+constexpr int kBytesOfEight =
+    (kNumbers == Numbers::kNibbles ? 1 : 2) * kStepBytes;
+
+// Adds the products of eight numbers of each column and of each row.
+template <bool kNative, Numbers kNumbers, int kRows>
+HWY_INLINE void AddEight(const uint8_t* numbers, const InputGroup* x, int k,
+                         Ints (&sums)[kRows][2]) {
+  DOPPIO_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    Ints q[2];
+    DOPPIO_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      if constexpr (kNumbers == Numbers::kNibbles) {
+        const Ints both = LoadWords(numbers + v * kVectorBytes);
+        q[v] = (half ? hn::ShiftRight<4>(both) : both) &
+               hn::Set(kInts, 0x0f0f0f0f);
+      } else {
+        q[v] = LoadWords(numbers + half * kStepBytes + v * kVectorBytes);
+      }
+    }
+    DOPPIO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Ints four = BroadcastWord(x[i].numbers + k + 4 * half);
+      DOPPIO_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        Ints& sum = sums[i][v];
+        if constexpr (kNumbers == Numbers::kBytes) {
+          sum = DotOfAny<kNative>(sum, q[v], four);
+        } else if constexpr (kAddsPairs<kNative>) {
+          sum = AddPairs(sum, q[v], four);
+        } else {
+          sum = Dot<kNative>(sum, q[v], four);
+        }
+      }
+    }
+  }
+}
+
+// Adds the product of one group, at which w is, to the totals.
+template <bool kNative, Numbers kNumbers, int kRows>
+HWY_INLINE void AddGroup(const Panel& w, const InputGroup* x,
+                         Floats (&totals)[kRows][2]) {
+  // Nibbles leave room in 16 bits: 16 products of up to 15 * 127.
+  constexpr bool kInPairs = kAddsPairs<kNative> && kNumbers != Numbers::kBytes;
+  constexpr int kOffset = kNumbers == Numbers::kBytes ? kDotOffset<kNative> : 0;
+  Ints sums[kRows][2];
+  DOPPIO_UNROLL
+  for (int i = 0; i < kRows; ++i)
+    sums[i][0] = sums[i][1] = hn::Set(kInts, kInPairs ? 0 : x[i].start);
+  if constexpr (kRows == 1) {
+    DOPPIO_UNROLL
+    for (int k = 0; k < kInputGroup; k += 8)
+      AddEight<kNative, kNumbers>(w.numbers + k / 8 * kBytesOfEight<kNumbers>,
+                                  x, k, sums);
+  } else {
+    const uint8_t* numbers = w.numbers;
+    _Pragma("GCC unroll 1")  // It would only take room.
+        for (int k = 0; k < kInputGroup;
+             k += 8, numbers += kBytesOfEight<kNumbers>)
+            AddEight<kNative, kNumbers>(numbers, x, k, sums);
+  }
+  DOPPIO_UNROLL
+  for (int v = 0; v < 2; ++v) {
+    Floats exact[kRows];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      exact[i] = hn::ConvertTo(
+          kFloats, kInPairs ? SumPairs(sums[i][v]) + hn::Set(kInts, x[i].start)
+                            : sums[i][v]);
+    }
+    if (w.zeros) {
+      const Floats zeros = hn::ConvertTo(
+          kFloats, LoadBytes(w.zeros + v * kLanes) - hn::Set(kInts, kOffset));
+      DOPPIO_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        exact[i] = hn::NegMulAdd(zeros, hn::Set(kFloats, x[i].sum), exact[i]);
+    }
+    const Floats scales = hn::LoadU(kFloats, w.scales + v * kLanes);
+    DOPPIO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      totals[i][v] = hn::MulAdd(exact[i] * scales, hn::Set(kFloats, x[i].scale),
+                                totals[i][v]);
+    }
+  }
+}
+
+// What every number of W has too much, as the tiles read it.
+template <bool kNative>
+int ExcessOf(const PackedBlocks& w) {
+  return w.zeros ? 0 : w.bits == 4 ? 8 : 128 - kDotOffset<kNative>;
+}
+
+template <bool kNative, Numbers kNumbers>
+void MultiplyFewIntegers(const BlockProduct<float>& p, const PackedBlocks& w,
+                         const PanelShare& share) {
+  const int64_t groups = GroupsOf(w), rows = share.end_row - share.first_row;
+  const Scratch<InputGroup> scratch(rows * groups);
+  InputGroup* const x = scratch.data();
+  for (int64_t i = 0; i < rows; ++i) {
+    QuantizeRow(p.x + (share.first_row + i) * w.length, w.length,
+                ExcessOf<kNative>(w), rows, x + i);
+  }
+  StreamPanels(
+      p, w, share, kInputGroup,
+      [&](int64_t i, int64_t k, const Panel& at, float* sums) HWY_ATTR {
+        Floats totals[1][2] = {
+            {hn::Load(kFloats, sums), hn::Load(kFloats, sums + kLanes)}};
+        AddGroup<kNative, kNumbers>(at, x + k / kInputGroup * rows + i, totals);
+        hn::Store(totals[0][0], kFloats, sums);
+        hn::Store(totals[0][1], kFloats, sums + kLanes);
+      });
+}
+
 struct TileWork {
   Panel w;
   int64_t groups, groups_in_block;
   const InputGroup* x;  // [groups, rows]
-  // What a later tile will read, and how much more for each eight numbers.
+  // What a later tile will read, and how much more for each group.
   uintptr_t ahead;
   int64_t ahead_step;
 };
 
 template <bool kNative, Numbers kNumbers, int kRows>
 HWY_NOINLINE void BlockTile(const TileWork& work, float* result) {
-  // 16 pairs of products of up to 15 * 127 would overflow, but a lane has 8.
-  constexpr bool kStaysInPairs =
-      kAddsPairs<kNative> && kNumbers != Numbers::kBytes;
-  constexpr int kBytesOfEight =
-      kNumbers == Numbers::kNibbles ? kStepBytes : 2 * kStepBytes;
-  constexpr int kOffset = kNumbers == Numbers::kBytes ? kDotOffset<kNative> : 0;
   Panel w = work.w;
   const InputGroup* x = work.x;
   uintptr_t ahead = work.ahead;
@@ -221,80 +388,14 @@ HWY_NOINLINE void BlockTile(const TileWork& work, float* result) {
     totals[i][0] = totals[i][1] = hn::Zero(kFloats);
   int64_t left_in_block = work.groups_in_block;
   for (int64_t g = work.groups; g > 0; --g, x += kRows) {
-    Ints sums[kRows][2];
-    DOPPIO_UNROLL
-    for (int i = 0; i < kRows; ++i)
-      sums[i][0] = sums[i][1] = hn::Set(kInts, kStaysInPairs ? 0 : x[i].start);
-    _Pragma("GCC unroll 1") for (int k = 0; k < kInputGroup;
-                                 k += 8, w.numbers += kBytesOfEight) {
-      if constexpr (kRows == 1) {
-        for (int line = 0; line < kBytesOfEight; line += 64)
-          Prefetch(AddressOf(w.numbers) + kBytesAhead + line);
-      } else {
-        Prefetch(ahead);
-        ahead += work.ahead_step;
-      }
-      DOPPIO_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        Ints q[2];
-        DOPPIO_UNROLL
-        for (int v = 0; v < 2; ++v) {
-          if constexpr (kNumbers == Numbers::kNibbles) {
-            const Ints both = LoadWords(w.numbers + v * kVectorBytes);
-            q[v] = (half ? hn::ShiftRight<4>(both) : both) &
-                   hn::Set(kInts, 0x0f0f0f0f);
-          } else {
-            q[v] = LoadWords(w.numbers + half * kStepBytes + v * kVectorBytes);
-          }
-        }
-        DOPPIO_UNROLL
-        for (int i = 0; i < kRows; ++i) {
-          const Ints four = BroadcastWord(x[i].numbers + k + 4 * half);
-          DOPPIO_UNROLL
-          for (int v = 0; v < 2; ++v) {
-            Ints& sum = sums[i][v];
-            if constexpr (kStaysInPairs) {
-              sum = AddPairs(sum, q[v], four);
-            } else if constexpr (kNumbers == Numbers::kBytes) {
-              sum = DotOfAny<kNative>(sum, q[v], four);
-            } else {
-              sum = Dot<kNative>(sum, q[v], four);
-            }
-          }
-        }
-      }
-    }
-    DOPPIO_UNROLL
-    for (int v = 0; v < 2; ++v) {
-      if constexpr (kRows == 1)
-        Prefetch(AddressOf(w.scales + v * kLanes) + kBytesAhead / 4);
-      Floats exact[kRows];
-      DOPPIO_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        exact[i] = hn::ConvertTo(
-            kFloats, kStaysInPairs
-                         ? SumPairs(sums[i][v]) + hn::Set(kInts, x[i].start)
-                         : sums[i][v]);
-      }
-      if (w.zeros) {
-        const Floats zeros = hn::ConvertTo(
-            kFloats, LoadBytes(w.zeros + v * kLanes) - hn::Set(kInts, kOffset));
-        DOPPIO_UNROLL
-        for (int i = 0; i < kRows; ++i)
-          exact[i] = hn::NegMulAdd(zeros, hn::Set(kFloats, x[i].sum), exact[i]);
-      }
-      const Floats scales = hn::LoadU(kFloats, w.scales + v * kLanes);
-      DOPPIO_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        totals[i][v] = hn::MulAdd(exact[i] * scales,
-                                  hn::Set(kFloats, x[i].scale), totals[i][v]);
-      }
-    }
-    if (--left_in_block == 0) {
-      left_in_block = work.groups_in_block;
-      w.scales += kPanel;
-      if (w.zeros) w.zeros += kPanel;
-    }
+    for (int64_t line = 0; line < work.ahead_step; line += 64)
+      PrefetchToL2(ahead + line);
+    ahead += work.ahead_step;
+    AddGroup<kNative, kNumbers>(w, x, totals);
+    w.numbers += kInputGroup / 8 * kBytesOfEight<kNumbers>;
+    if (--left_in_block > 0) continue;
+    left_in_block = work.groups_in_block;
+    w.NextBlock();
   }
   DOPPIO_UNROLL
   for (int i = 0; i < 2 * kRows; ++i)
@@ -325,51 +426,51 @@ void WidenNibbles(const uint8_t* from, int64_t words, int32_t* to) {
 template <bool kNative>
 void MultiplyIntegers(const BlockProduct<float>& p, const PackedBlocks& w,
                       const PanelShare& share) {
+  const int64_t groups = GroupsOf(w),
+                all_rows = share.end_row - share.first_row;
+  if (all_rows <= kFewRows) {
+    if (w.bits == 8)
+      return MultiplyFewIntegers<kNative, Numbers::kBytes>(p, w, share);
+    return MultiplyFewIntegers<kNative, Numbers::kNibbles>(p, w, share);
+  }
   // Nibbles and bytes are alike to an instruction that takes any unsigned byte.
   constexpr Numbers kWidened =
       kDotOffset<kNative> == 0 ? Numbers::kBytes : Numbers::kWidenedNibbles;
   // So many rows of the input stay in the L2 cache beside a panel.
-  const int64_t groups = GroupsOf(w),
-                all_rows = share.end_row - share.first_row;
   const int64_t most_rows =
       std::min(all_rows, kTileRows * std::clamp<int64_t>(1024 / groups, 4, 16));
-  const bool widens = w.bits == 4 && all_rows > 2;
-  const int64_t height = w.bits == 4 && !widens ? 1 : kTileRows;
-  const int excess = w.zeros ? 0 : w.bits == 4 ? 8 : 128 - kDotOffset<kNative>;
   const Scratch<InputGroup> x(most_rows * groups);
-  const Scratch<int32_t> widened(widens ? 2 * WordsOf(w) * kPanel : 0);
+  const Scratch<int32_t> widened(w.bits == 4 ? 2 * WordsOf(w) * kPanel : 0);
   alignas(kVectorBytes) float sums[kTileRows * kPanel];
   for (int64_t row = share.first_row; row < share.end_row; row += most_rows) {
     const int64_t rows = std::min(most_rows, share.end_row - row);
     for (int64_t i = 0; i < rows; ++i) {
-      const int64_t first = i - i % height;
-      QuantizeRow(p.x + (row + i) * w.length, w.length, excess,
-                  std::min(height, rows - first),
-                  &x[first * groups + i % height]);
+      const int64_t first = i - i % kTileRows;
+      QuantizeRow(p.x + (row + i) * w.length, w.length, ExcessOf<kNative>(w),
+                  std::min<int64_t>(kTileRows, rows - first),
+                  &x[first * groups + i % kTileRows]);
     }
     const int64_t panel_bytes = PanelBytes(w, PackedBlocks::kNumbers),
                   ahead_step =
-                      CeilDiv(panel_bytes, CeilDiv(rows, height) * groups * 4);
+                      CeilDiv(panel_bytes, CeilDiv(rows, kTileRows) * groups);
     for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
       TileWork work = {Panel(w, panel), groups, w.block / kInputGroup};
       work.ahead = AddressOf(work.w.numbers) + panel_bytes;
       work.ahead_step = ahead_step;
-      if (widens) {
+      if (w.bits == 4) {
         WidenNibbles(work.w.numbers, WordsOf(w), widened.data());
         work.w.numbers = reinterpret_cast<const uint8_t*>(widened.data());
       }
-      for (int64_t i = 0; i < rows; i += height) {
-        const int64_t count = std::min(height, rows - i);
+      for (int64_t i = 0; i < rows; i += kTileRows) {
+        const int64_t count = std::min<int64_t>(kTileRows, rows - i);
         work.x = &x[i * groups];
         if (w.bits == 8) {
           BlockTileOf<kNative, Numbers::kBytes>(count, work, sums);
-        } else if (widens) {
-          BlockTileOf<kNative, kWidened>(count, work, sums);
         } else {
-          BlockTile<kNative, Numbers::kNibbles, 1>(work, sums);
+          BlockTileOf<kNative, kWidened>(count, work, sums);
         }
         FinishRows(p, w.rows, row + i, count, panel, sums);
-        work.ahead += ahead_step * groups * 4;
+        work.ahead += ahead_step * groups;
       }
     }
     ActivateRows(p, w.rows, row, rows, share);
@@ -403,40 +504,46 @@ class CentredNumbers {
   Floats zeros_;
 };
 
-// x is padded to whole words.
 template <int kBits>
-void MultiplyRow(const BlockLayout& layout, const Panel& w, const float* x,
-                 float* result) {
+void MultiplyFewFloats(const BlockProduct<float>& p, const PackedBlocks& w,
+                       const PanelShare& share) {
   constexpr int kInWord = CentredNumbers<kBits>::kInWord;
-  Floats totals[2] = {hn::Zero(kFloats), hn::Zero(kFloats)};
-  const uint8_t* numbers = w.numbers;
-  for (int64_t b = 0, k = 0; k < layout.length; ++b) {
-    const CentredNumbers<kBits> centred[2] = {{w, b, 0}, {w, b, 1}};
-    const Floats zero = hn::Zero(kFloats);
-    Floats sums[2][2] = {{zero, zero}, {zero, zero}};
-    for (const int64_t end = std::min(k + layout.block, layout.length); k < end;
-         k += kInWord) {
-      DOPPIO_UNROLL
-      for (int v = 0; v < 2; ++v, numbers += kVectorBytes) {
-        Prefetch(AddressOf(numbers) + kBytesAhead);
-        const Ints words = LoadWords(numbers);
-        DOPPIO_UNROLL
-        for (int i = 0; i < kInWord; ++i) {
-          sums[v][i % 2] =
-              hn::MulAdd(centred[v].At(words, i), hn::Set(kFloats, x[k + i]),
-                         sums[v][i % 2]);
+  const int64_t rows = share.end_row - share.first_row,
+                padded = GroupsOf(w) * kInputGroup,
+                step = std::gcd(w.block, kInputGroup);
+  const Scratch<float> x(rows * padded);
+  std::fill_n(x.data(), rows * padded, 0);
+  for (int64_t i = 0; i < rows; ++i)
+    std::copy_n(p.x + (share.first_row + i) * w.length, w.length,
+                &x[i * padded]);
+  StreamPanels(
+      p, w, share, step,
+      [&](int64_t row, int64_t k, const Panel& at, float* totals) HWY_ATTR {
+        const CentredNumbers<kBits> centred[2] = {{at, 0, 0}, {at, 0, 1}};
+        const Floats zero = hn::Zero(kFloats);
+        Floats sums[2][2] = {{zero, zero}, {zero, zero}};
+        const uint8_t* numbers = at.numbers;
+        for (const float *from = &x[row * padded + k], *const end = from + step;
+             from != end; from += kInWord) {
+          DOPPIO_UNROLL
+          for (int v = 0; v < 2; ++v, numbers += kVectorBytes) {
+            const Ints words = LoadWords(numbers);
+            DOPPIO_UNROLL
+            for (int i = 0; i < kInWord; ++i) {
+              sums[v][i % 2] =
+                  hn::MulAdd(centred[v].At(words, i), hn::Set(kFloats, from[i]),
+                             sums[v][i % 2]);
+            }
+          }
         }
-      }
-    }
-    DOPPIO_UNROLL
-    for (int v = 0; v < 2; ++v) {
-      totals[v] = hn::MulAdd(
-          sums[v][0] + sums[v][1],
-          hn::LoadU(kFloats, w.scales + b * kPanel + v * kLanes), totals[v]);
-    }
-  }
-  hn::StoreU(totals[0], kFloats, result);
-  hn::StoreU(totals[1], kFloats, result + kLanes);
+        DOPPIO_UNROLL
+        for (int v = 0; v < 2; ++v) {
+          hn::Store(hn::MulAdd(sums[v][0] + sums[v][1],
+                               hn::LoadU(kFloats, at.scales + v * kLanes),
+                               hn::Load(kFloats, totals + v * kLanes)),
+                    kFloats, totals + v * kLanes);
+        }
+      });
 }
 
 // Writes whole words.
@@ -463,30 +570,9 @@ void DequantizePanel(const BlockLayout& layout, const Panel& w, float* to,
   }
 }
 
-void MultiplyFewRows(const BlockProduct<float>& p, const PackedBlocks& w,
-                     const PanelShare& share) {
-  const int64_t rows = share.end_row - share.first_row,
-                padded = RoundUp(w.length, 8);
-  const Scratch<float> x(rows * padded);
-  for (int64_t i = 0; i < rows; ++i) {
-    std::fill_n(&x[(i + 1) * padded - 8], 8, 0);
-    std::copy_n(p.x + (share.first_row + i) * w.length, w.length,
-                &x[i * padded]);
-  }
-  alignas(kVectorBytes) float sums[kPanel];
-  for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
-    for (int64_t i = 0; i < rows; ++i) {
-      (w.bits == 4 ? MultiplyRow<4> : MultiplyRow<8>)(w, Panel(w, panel),
-                                                      &x[i * padded], sums);
-      FinishRows(p, w.rows, share.first_row + i, 1, panel, sums);
-    }
-  }
-  ActivateRows(p, w.rows, share.first_row, rows, share);
-}
-
 // A few panels at a time become floats, for the ordinary product.
-void MultiplyManyRows(const Context& ctx, const BlockProduct<float>& p,
-                      const PackedBlocks& w, const PanelShare& share) {
+void MultiplyManyFloats(const Context& ctx, const BlockProduct<float>& p,
+                        const PackedBlocks& w, const PanelShare& share) {
   constexpr int64_t kWidth = 64, kPanels = kWidth / kPanel;
   const int64_t rows = share.end_row - share.first_row;
   const Scratch<float> floats(RoundUp(w.length, 8) * kWidth);
@@ -551,8 +637,10 @@ void MultiplyByPanels(const Context& ctx, const BlockProduct<float>& p,
                            p.quantizes_input ? 3 : 1, 8);
     if (share.empty()) return;
     if (!p.quantizes_input) {
-      if (p.rows <= 2) return MultiplyFewRows(p, w, share);
-      return MultiplyManyRows(ctx, p, w, share);
+      if (share.end_row - share.first_row > kFewRows)
+        return MultiplyManyFloats(ctx, p, w, share);
+      if (w.bits == 4) return MultiplyFewFloats<4>(p, w, share);
+      return MultiplyFewFloats<8>(p, w, share);
     }
     if (native) return MultiplyIntegers<kMayBeNative>(p, w, share);
     MultiplyIntegers<false>(p, w, share);

@@ -218,7 +218,10 @@ HWY_INLINE gemm::FirstLanes<T> LanesFor(int64_t left) {
 HWY_INLINE uintptr_t AddressOf(const void* p) {
   return reinterpret_cast<uintptr_t>(p);
 }
-HWY_INLINE void Prefetch(uintptr_t address) {
+HWY_INLINE void PrefetchToL1(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+}
+HWY_INLINE void PrefetchToL2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 

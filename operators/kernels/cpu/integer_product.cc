@@ -26,89 +26,113 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::bytes {
 namespace {
 
-// What the tiles of one panel share.
+// Loads limit a tile, and it needs the fewest for its products when it is
+// nearly square. So with registers enough it takes two panels. Adding pairs
+// needs two more registers, and has an order of steps for each panel.
+template <bool kNative>
+constexpr int kMostPanels = kHasManyRegisters && !kAddsPairs<kNative> ? 2 : 1;
+template <bool kNative>
+constexpr int kMostRows = kAddsPairs<kNative> && !kHasManyRegisters ? 5 : 6;
+
+// What the tiles of those panels share. A tile's result is [rows, kWidth].
 struct PanelWork {
+  static constexpr int kWidth = 2 * kPanel;
+
   const uint8_t* x;        // At the panel's first channel.
   const int64_t* offsets;  // Of each step's input, from a row's.
   const uint8_t* weights;
   const int32_t* table;
-  int64_t steps;
+  int64_t steps, first_filter, filters;
   // What a later tile will read, and how much more for each step.
   uintptr_t ahead;
   int64_t ahead_step;
   // By filter: what a sum starts from, and the weights' zero point.
-  alignas(kVectorBytes) int32_t starts[kPanel], zeros[kPanel];
+  alignas(kVectorBytes) int32_t starts[kWidth], zeros[kWidth];
 };
 
-// Adding pairs takes two more registers.
-template <bool kNative>
-constexpr int kMostRows = kHasManyRegisters     ? 8
-                          : kAddsPairs<kNative> ? 5
-                                                : 6;
-
-template <bool kNative, int kRows>
+template <bool kNative, int kRows, int kVectors>
 HWY_INLINE void AddStep(const uint8_t* const (&rows)[kRows], int64_t offset,
-                        Ints left, Ints right, Ints (&sums)[kRows][2]) {
+                        const Ints (&w)[kVectors],
+                        Ints (&sums)[kRows][kVectors]) {
   DOPPIO_UNROLL
   for (int i = 0; i < kRows; ++i) {
     const Ints four = BroadcastWord(rows[i] + offset);
-    sums[i][0] = Dot<kNative>(sums[i][0], four, left);
-    sums[i][1] = Dot<kNative>(sums[i][1], four, right);
+    DOPPIO_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      sums[i][v] = Dot<kNative>(sums[i][v], four, w[v]);
   }
 }
 
-template <bool kNative, int kRows>
+template <bool kNative, int kPanels, int kRows>
 HWY_NOINLINE void IntegerTile(const PanelWork& work, const int64_t* windows,
                               int32_t* result) {
+  constexpr int kVectors = 2 * kPanels;
   const uint8_t* rows[kRows];
-  Ints sums[kRows][2];
+  Ints sums[kRows][kVectors];
   DOPPIO_UNROLL
   for (int i = 0; i < kRows; ++i) {
     rows[i] = work.x + windows[i];
-    sums[i][0] = hn::Load(kInts, work.starts);
-    sums[i][1] = hn::Load(kInts, work.starts + kLanes);
+    DOPPIO_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      sums[i][v] = hn::Load(kInts, work.starts + v * kLanes);
   }
   uintptr_t ahead = work.ahead;
   const uint8_t* w = work.weights;
   if constexpr (kAddsPairs<kNative>) {
     const int32_t* step = work.table + FilterPanels::kOrder;
-    const int32_t* const end = step + work.steps;
-    for (const int32_t* const unsafe =
-             step + work.table[FilterPanels::kSafeSteps];
-         step != unsafe; ++step, ahead += work.ahead_step) {
-      Prefetch(ahead);
+    const int32_t *const unsafe = step + work.table[FilterPanels::kSafeSteps],
+                         *const end = step + work.steps;
+    for (; step != unsafe; ++step, ahead += work.ahead_step) {
+      PrefetchToL2(ahead);
       const uint8_t* const at = w + int64_t{*step} * kStepBytes;
-      AddStep<kNative>(rows, work.offsets[*step], LoadWords(at),
-                       LoadWords(at + kVectorBytes), sums);
+      AddStep<kNative>(rows, work.offsets[*step],
+                       {LoadWords(at), LoadWords(at + kVectorBytes)}, sums);
     }
     // These take one weight of each pair at a time.
     for (int64_t i = 0; i < 2 * (end - step); ++i) {
       const uint8_t* const at = w + int64_t{step[i / 2]} * kStepBytes;
       const Ints half = hn::Set(kInts, i % 2 ? ~0x00ff00ff : 0x00ff00ff);
-      AddStep<kNative>(rows, work.offsets[step[i / 2]], LoadWords(at) & half,
-                       LoadWords(at + kVectorBytes) & half, sums);
+      AddStep<kNative>(
+          rows, work.offsets[step[i / 2]],
+          {LoadWords(at) & half, LoadWords(at + kVectorBytes) & half}, sums);
     }
   } else {
+    const int64_t apart = work.steps * kStepBytes;
     for (const int64_t *offset = work.offsets, *const end = offset + work.steps;
          offset != end; ++offset, w += kStepBytes, ahead += work.ahead_step) {
-      Prefetch(ahead);
-      AddStep<kNative>(rows, *offset, LoadWords(w), LoadWords(w + kVectorBytes),
-                       sums);
+      PrefetchToL2(ahead);
+      Ints weights[kVectors];
+      DOPPIO_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        weights[v] = LoadWords(w + v / 2 * apart + v % 2 * kVectorBytes);
+      AddStep<kNative>(rows, *offset, weights, sums);
     }
   }
   DOPPIO_UNROLL
-  for (int i = 0; i < 2 * kRows; ++i)
-    hn::Store(sums[i / 2][i % 2], kInts, result + i * kLanes);
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    hn::Store(
+        sums[i / kVectors][i % kVectors], kInts,
+        result + i / kVectors * PanelWork::kWidth + i % kVectors * kLanes);
+  }
 }
 
 template <bool kNative, int kRows = kMostRows<kNative>>
-void IntegerTileOf(int64_t rows, const PanelWork& work, const int64_t* windows,
-                   int32_t* result) {
+HWY_INLINE void IntegerTileOf(int64_t rows, const PanelWork& work,
+                              const int64_t* windows, int32_t* result) {
   if constexpr (kRows > 1) {
     if (rows < kRows)
       return IntegerTileOf<kNative, kRows - 1>(rows, work, windows, result);
   }
-  IntegerTile<kNative, kRows>(work, windows, result);
+  if (work.filters > kPanel)
+    return IntegerTile<kNative, kMostPanels<kNative>, kRows>(work, windows,
+                                                             result);
+  IntegerTile<kNative, 1, kRows>(work, windows, result);
+}
+
+int PanelsInTile(const ByteFilters& f) {
+  return f.is_depthwise() ? 1
+         : f.native       ? kMostPanels<kMayBeNative>
+                          : kMostPanels<false>;
 }
 
 // Each lane has its own input, so the weights' zero points come off here.
@@ -140,7 +164,8 @@ void DepthwiseTile(int64_t count, const PanelWork& work, const int64_t* windows,
     }
     DOPPIO_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)
-      hn::Store(sums[i / 2][i % 2], kInts, result + (2 * first + i) * kLanes);
+      hn::Store(sums[i / 2][i % 2], kInts,
+                result + (first + i / 2) * PanelWork::kWidth + i % 2 * kLanes);
   }
 }
 
@@ -172,7 +197,7 @@ class Finisher {
     for (int64_t j = 0; j < count_; j += kLanes) {
       const int64_t first = row * stride + first_ + j, left = count_ - j;
       const auto sums_at = [&](int64_t i) HWY_ATTR {
-        return hn::Load(kInts, sums + i * kPanel + j);
+        return hn::Load(kInts, sums + i * PanelWork::kWidth + j);
       };
       if (p_.type == DType::kInt32) {
         int32_t* const y = static_cast<int32_t*>(p_.y) + first;
@@ -206,7 +231,8 @@ class Finisher {
  private:
   const IntegerProduct& p_;
   int64_t filters_, first_, count_;
-  alignas(kVectorBytes) float scales_[kPanel], biases_[kPanel];
+  alignas(kVectorBytes) float scales_[PanelWork::kWidth],
+      biases_[PanelWork::kWidth];
 };
 
 // One thread's part of a product.
@@ -244,7 +270,8 @@ class ByteMultiplier {
   }
 
  private:
-  void RunRows(const PanelShare& share, int64_t row, int64_t rows) const {
+  HWY_NOINLINE void RunRows(const PanelShare& share, int64_t row,
+                            int64_t rows) const {
     const int64_t channels = window_.channels;
     const Scratch<int64_t> windows(rows);
     images_.FindWindows(row, rows, windows.data());
@@ -260,17 +287,20 @@ class ByteMultiplier {
 
     const Scratch<int32_t> row_sums(rows);
     int64_t summed_group = -1;
-    for (int64_t panel = share.first_panel; panel < share.end_panel; ++panel) {
-      const int64_t group = panel / layout_.group_panels;
+    for (int64_t panel = share.first_panel; panel < share.end_panel;) {
+      const int64_t group = panel / layout_.group_panels,
+                    next = std::min({panel + PanelsInTile(f_), share.end_panel,
+                                     (group + 1) * layout_.group_panels});
       PanelWork work;
       work.x = x + (f_.is_depthwise() ? panel * kPanel : group * f_.channels);
-      const bool has_zeros = Begin(panel, work) && !f_.is_depthwise();
+      const bool has_zeros = Begin(panel, next, work) && !f_.is_depthwise();
       if (has_zeros && std::exchange(summed_group, group) != group) {
         for (int64_t i = 0; i < rows; ++i)
           row_sums[i] = CentredSum(work.x + windows[i]);
       }
-      RunPanel(panel, work, row, rows, windows.data(),
-               has_zeros ? row_sums.data() : nullptr);
+      RunPanels(work, row, rows, windows.data(),
+                has_zeros ? row_sums.data() : nullptr);
+      panel = next;
     }
     if (p_.type != DType::kFloat32) return;
     const int64_t first = layout_.FirstFilter(share.first_panel),
@@ -309,18 +339,21 @@ class ByteMultiplier {
     return static_cast<int32_t>(sum);
   }
 
-  // Returns whether any of the panel's packed weights has a zero point.
-  bool Begin(int64_t panel, PanelWork& work) const {
+  // Returns whether any of these panels' packed weights has a zero point.
+  bool Begin(int64_t panel, int64_t end, PanelWork& work) const {
     work.offsets = offsets_.data();
     work.weights = p_.packed + layout_.WeightsAt(panel);
     work.table =
         reinterpret_cast<const int32_t*>(p_.packed + layout_.TableAt(panel));
     work.steps = layout_.steps;
     const int64_t first = layout_.FirstFilter(panel),
-                  count = layout_.FiltersIn(panel);
+                  count =
+                      (end - 1 - panel) * kPanel + layout_.FiltersIn(end - 1);
+    work.first_filter = first;
+    work.filters = count;
     const Ints none = hn::Zero(kInts);
     bool has_zeros = false;
-    for (int j = 0; j < kPanel; j += kLanes) {
+    for (int j = 0; j < (end - panel) * kPanel; j += kLanes) {
       Ints zeros = none, starts = none;
       if (j < count) {
         if (const auto& [given, is_one] = p_.w_zero; given) {
@@ -334,7 +367,8 @@ class ByteMultiplier {
         if (p_.sum_bias)
           starts = LanesFor<int32_t>(count - j).Load(p_.sum_bias + first + j);
       }
-      Ints sums = hn::LoadU(kInts, work.table + j);
+      Ints sums = hn::LoadU(
+          kInts, work.table + j / kPanel * layout_.table_size + j % kPanel);
       if (f_.is_depthwise()) sums -= zeros * hn::Set(kInts, f_.taps);
       hn::Store(starts - sums * hn::Set(kInts, x_zero_), kInts,
                 work.starts + j);
@@ -344,19 +378,19 @@ class ByteMultiplier {
     return has_zeros;
   }
 
-  void RunPanel(int64_t panel, PanelWork& work, int64_t row, int64_t rows,
-                const int64_t* windows, const int32_t* row_sums) const {
+  void RunPanels(PanelWork& work, int64_t row, int64_t rows,
+                 const int64_t* windows, const int32_t* row_sums) const {
     constexpr int kDepthwiseRows = 16;
-    const Finisher finisher(p_, f_.filters, layout_.FirstFilter(panel),
-                            layout_.FiltersIn(panel));
+    const Finisher finisher(p_, f_.filters, work.first_filter, work.filters);
     // A short tile would wait on its few sums, so all are nearly alike.
     const int64_t tiles = CeilDiv(rows, f_.is_depthwise() ? kDepthwiseRows
                                         : f_.native ? kMostRows<kMayBeNative>
                                                     : kMostRows<false>);
     const int64_t least = rows / tiles, taller = rows % tiles;
-    work.ahead = AddressOf(work.weights) + layout_.WeightsAt(1);
-    work.ahead_step = CeilDiv(kStepBytes, tiles);
-    alignas(kVectorBytes) int32_t sums[kDepthwiseRows * kPanel];
+    const int64_t panels = CeilDiv(work.filters, kPanel);
+    work.ahead = AddressOf(work.weights) + layout_.WeightsAt(panels);
+    work.ahead_step = CeilDiv(panels * kStepBytes, tiles);
+    alignas(kVectorBytes) int32_t sums[kDepthwiseRows * PanelWork::kWidth];
     for (int64_t tile = 0, i = 0; tile < tiles; ++tile) {
       const int64_t count = least + (tile < taller);
       if (f_.is_depthwise()) {
@@ -366,11 +400,13 @@ class ByteMultiplier {
       } else {
         IntegerTileOf<false>(count, work, windows + i, sums);
       }
-      for (int64_t v = 0; row_sums && v < 2 * count; ++v) {
-        const Ints excess = hn::Load(kInts, work.zeros + v % 2 * kLanes) *
-                            hn::Set(kInts, row_sums[i + v / 2]);
-        hn::Store(hn::Load(kInts, sums + v * kLanes) - excess, kInts,
-                  sums + v * kLanes);
+      for (int64_t k = 0; row_sums && k < count; ++k) {
+        for (int64_t j = 0; j < work.filters; j += kLanes) {
+          int32_t* const sum = sums + k * PanelWork::kWidth + j;
+          const Ints excess =
+              hn::Load(kInts, work.zeros + j) * hn::Set(kInts, row_sums[i + k]);
+          hn::Store(hn::Load(kInts, sum) - excess, kInts, sum);
+        }
       }
       finisher.Write(row + i, count, sums);
       work.ahead += work.ahead_step * work.steps;
@@ -399,7 +435,11 @@ void MultiplyByFilters(const Context& ctx, const Window& window,
   const FilterPanels layout(f);
   const double each = (0.04 + 0.004 * rows) * 4 * layout.steps + 0.2 * rows;
   ParallelTeam(ctx, each * f.filters, [&](const Team& team) {
-    const PanelShare share(team, rows, layout.panels, 1.0 / f.taps, 8);
+    const int unit = PanelsInTile(f);
+    PanelShare share(team, rows, CeilDiv(layout.panels, unit),
+                     1.0 / f.taps / unit, 8);
+    share.first_panel = std::min(share.first_panel * unit, layout.panels);
+    share.end_panel = std::min(share.end_panel * unit, layout.panels);
     if (!share.empty()) ByteMultiplier(window, f, p).Run(share);
   });
 }

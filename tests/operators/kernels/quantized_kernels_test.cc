@@ -118,6 +118,11 @@ TEST(BlockProductTest, EveryKindOfBlock) {
   }
 }
 
+TEST(BlockProductTest, MorePanelsThanAreReadAtOnce) {
+  CheckBlockProduct(1, {1003, 70, 0, 64, 4}, true);
+  CheckBlockProduct(2, {801, 40, 0, 32, 8}, false);
+}
+
 TEST(BlockProductTest, MoreRowsThanAreQuantisedAtOnce) {
   CheckBlockProduct(411, {35, 70, 0, 32, 4}, true);
   CheckBlockProduct(103, {130, 64, 0, 32, 8}, false);
