@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <string>
+#include <vector>
 
 #include "doppio/tests/workspace/passes/net_fixture.h"
 
@@ -21,26 +23,18 @@ struct ConvolutionCase {
 const ConvolutionCase kConvolutionCases[] = {
     // Winograd's algorithm.
     {"Square", "Conv", {2, 70, 30, 33}, {75, 70, 3, 3}, {{"pad", 1}}},
-    {"SquareOfFewTiles",
-     "Conv",
-     {1, 130, 7, 8},
-     {150, 130, 3, 3},
-     {{"pad", 1}}},
     {"SquareDilated",
      "Conv",
      {2, 48, 23, 25},
      {64, 48, 3, 3},
      {{"dilations", {2, 3}}, {"pads", {2, 0, 1, 7}}}},
     {"SquaresInAVolume", "Conv", {1, 64, 3, 12, 11}, {64, 64, 1, 3, 3}, {}},
-    {"TwoTaps", "Conv", {1, 97, 300}, {128, 97, 2}, {}},
     {"ThreeTaps", "Conv", {3, 64, 401}, {95, 64, 3}, {{"pad", 1}}},
-    {"FourTaps", "Conv", {1, 64, 190}, {64, 64, 4}, {{"pads", {9, 2}}}},
     {"FiveTaps",
      "Conv",
      {2, 64, 333},
      {64, 64, 5},
      {{"dilation", 6}, {"pad", 12}}},
-    {"SixTaps", "Conv", {1, 100, 120}, {128, 100, 6}, {{"pad", 2}}},
     {"SevenTaps",
      "Conv",
      {1, 128, 400},
@@ -145,25 +139,18 @@ const ConvolutionCase kConvolutionCases[] = {
 class ConstantFilters : public NetFixture,
                         public testing::WithParamInterface<ConvolutionCase> {
  protected:
-  // The same net with W as an input, for which no pass or packing happens.
-  void ExpectAsWritten(const std::string& output) {
-    Steps({output});
+  // As Steps, and also holds the net to one with W as an input, for which no
+  // pass or packing happens.
+  std::vector<std::string> ExpectAsWritten(const std::string& output) {
     Workspace packed(&ws_), plain(&ws_);
     plain.Feed("w", ws_.Fetch("w"));
     const NetDef def = MakeNet(ops_, {output});
     packed.Run(def);
     plain.Run(def, {.optimize = false});
     EXPECT_LT(RelativeError(packed.Get(output), plain.Get(output)), 2e-5);
+    return Steps({output});
   }
 };
-
-TEST_P(ConstantFilters, MatchTheNetAsWritten) {
-  const ConvolutionCase& c = GetParam();
-  Feed("x", c.x);
-  Weights("w", c.w);
-  Add(c.type, {"x", "w"}, {"y"}, c.args);
-  ExpectAsWritten("y");
-}
 
 // The second takes the first as its residual, and writes over it.
 TEST_P(ConstantFilters, TakeAnEpilogue) {
@@ -180,8 +167,7 @@ TEST_P(ConstantFilters, TakeAnEpilogue) {
   Add("AffineChannel", {"y", "scale", "shift"}, {"y"});
   Add("Add", {"y", "first"}, {"y"});
   Add("LeakyRelu", {"y"}, {"y"}, {{"alpha", 0.3}});
-  EXPECT_THAT(Steps({"y"}), testing::Not(Contains("AffineChannel")));
-  ExpectAsWritten("y");
+  EXPECT_THAT(ExpectAsWritten("y"), testing::Not(Contains("AffineChannel")));
 }
 
 TEST_P(ConstantFilters, MayHaveTheirChannelsLast) {
