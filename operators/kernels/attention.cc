@@ -31,6 +31,32 @@ void CopyRow(const Matrix<const T>& from, int64_t row, T factor, T* to) {
   }
 }
 
+// Calls multiply(first, count) for runs of the rows of K or V. With few
+// queries the time goes to waiting for those rows, whose stride may be too long
+// for the hardware to foresee, so each run is asked for in advance.
+template <class T, class Multiply>
+void ForKeys(const Matrix<const T>& m, int64_t queries,
+             const Multiply& multiply) {
+  constexpr int64_t kRun = 64, kLine = 64 / sizeof(T);
+  const bool is_one_stream = m.row_stride == m.cols && m.rows > 4 * kRun;
+  if (queries > kStripRows / 4 || m.col_stride != 1 || is_one_stream)
+    return multiply(0, m.rows);
+  for (int64_t first = 0, fetched = 0; first < m.rows; first += kRun) {
+    for (; fetched < std::min(m.rows, first + 2 * kRun); ++fetched) {
+      for (int64_t j = 0; j < m.cols; j += kLine)
+        __builtin_prefetch(&m(fetched, j), 0, 2);
+    }
+    multiply(first, std::min(kRun, m.rows - first));
+  }
+}
+
+template <class T>
+Matrix<T> RowsOf(Matrix<T> m, int64_t first, int64_t count) {
+  m.data += first * m.row_stride;
+  m.rows = count;
+  return m;
+}
+
 // The same queries of some heads that share their keys and values.
 template <class T>
 class Strip {
@@ -59,10 +85,13 @@ class Strip {
       CopyRow(plan_.q.At(in_.q, HeadOf(r)), QueryOf(r), in_.scale,
               &scaled_[r * plan_.q.cols()]);
     }
-    Matrix<const T> k = plan_.k.At(in_.k, w.head);
-    k.rows = w.keys;
+    const Matrix<const T> k = RowsOf(plan_.k.At(in_.k, w.head), 0, w.keys);
     T* const p = weights_.data();
-    Gemm<T>(ctx_, {queries(), k.t(), {p, rows_, w.keys}});
+    ForKeys(k, rows_, [&](int64_t first, int64_t count) {
+      Gemm<T>(ctx_, {queries(),
+                     RowsOf(k, first, count).t(),
+                     {p + first, rows_, count, w.keys}});
+    });
     if (scores) std::copy_n(p, rows_ * w.keys, scores);
     for (int64_t r = 0; r < rows_; ++r) MakeLogits(r, p + r * w.keys);
     Softmax<T>(ctx_, rows_, w.keys, false, p, p);
@@ -159,9 +188,13 @@ void AttendInStrips(const Context& ctx, const AttentionPlan& plan,
                     scores ? scores + at : nullptr);
         if (weights)
           std::copy_n(strip.weights().data, rows * keys, weights + at);
-        Gemm<T>(ctx, {strip.weights(),
-                      plan.v.At(in.v, head),
-                      {results.data(), rows, width}});
+        const Matrix<const T> v = plan.v.At(in.v, head);
+        ForKeys(v, rows, [&](int64_t key, int64_t run) {
+          Gemm<T>(ctx, {.a = {strip.weights().data + key, rows, run, keys},
+                        .b = RowsOf(v, key, run),
+                        .c = {results.data(), rows, width},
+                        .beta = T(key > 0)});
+        });
         for (int64_t r = 0; r < rows && width > 0; ++r) {
           T* const result = &results[r * width];
           if (strip.is_hidden(r)) std::fill_n(result, width, T(0));
@@ -180,15 +213,10 @@ void AddGradients(const Context& ctx, const AttentionPlan& plan,
                   const AttentionGradients<T>& d, const Window& w,
                   Strip<T>& strip, T* room) {
   const auto of_keys = [&](const MatrixStack& stack, auto* data) {
-    auto matrix = stack.At(data, w.head);
-    matrix.rows = w.keys;
-    return matrix;
+    return RowsOf(stack.At(data, w.head), 0, w.keys);
   };
   const auto of_queries = [&](const MatrixStack& stack, auto* data) {
-    auto matrix = stack.At(data, w.head);
-    matrix.data += w.query * matrix.row_stride;
-    matrix.rows = w.queries;
-    return matrix;
+    return RowsOf(stack.At(data, w.head), w.query, w.queries);
   };
   strip.Weigh(w, 1, nullptr);
   const Matrix<const T> p = strip.weights(), slopes = of_queries(plan.y, dy),

@@ -34,6 +34,16 @@ bool BroadcastsTo(const TensorType& from, const TensorType& to) {
 
 }  // namespace
 
+const ValueInfo& Extents::Of(Value value) const {
+  if (seen_ && std::ranges::count(*seen_, value) == 0) seen_->push_back(value);
+  return inference_[value];
+}
+
+std::vector<int64_t> Extents::Ints(Value value) const {
+  const Tensor& held = Of(value).blob->tensor();
+  return held.To(HostMemory()).Cast(DType::kInt64).ToVector<int64_t>();
+}
+
 ShapeProgram::ShapeProgram(Graph& graph, Inference& inference)
     : inference_(inference) {
   const std::vector<bool> needed = NeededByShapeRules(graph);
@@ -77,8 +87,9 @@ void ShapeProgram::Append(Node& node, Purpose purpose) {
 }
 
 int64_t ShapeProgram::Ask(Guard guard) {
-  const int64_t value = guard(inference_);
-  answers_.push_back({steps_.size(), std::move(guard), value});
+  Values seen;
+  const int64_t value = guard(Extents(inference_, &seen));
+  answers_.push_back({steps_.size(), std::move(guard), value, std::move(seen)});
   return value;
 }
 
@@ -117,7 +128,9 @@ std::optional<std::vector<const PreparedOperator*>> ShapeProgram::Replay(
   const auto same_answers = [&](size_t steps_done) {
     for (; answer != answers_.end() && answer->steps_before == steps_done;
          ++answer) {
-      if (answer->guard(inference) != answer->value) return false;
+      if (std::ranges::any_of(answer->seen, has_changed) &&
+          answer->guard(Extents(inference)) != answer->value)
+        return false;
     }
     return true;
   };

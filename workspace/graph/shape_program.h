@@ -9,6 +9,24 @@
 
 namespace doppio {
 
+// What a guard sees of one set of shapes.
+class Extents {
+ public:
+  // `seen`, if not null, gets each value that is asked about.
+  explicit Extents(const Inference& inference, Values* seen = nullptr)
+      : inference_(inference), seen_(seen) {}
+
+  const Shape& operator[](Value value) const { return Of(value).type->shape; }
+  // The elements of an input that a shape rule has read.
+  std::vector<int64_t> Ints(Value value) const;
+
+ private:
+  const ValueInfo& Of(Value value) const;
+
+  const Inference& inference_;
+  Values* seen_;
+};
+
 // The steps of an inference, recorded so that they can be repeated for other
 // shapes. It keeps the nodes that passes have since removed or fused. So the
 // net as written still decides every shape, and what is refused.
@@ -26,7 +44,7 @@ class ShapeProgram {
 
   // Asks a question about the shapes so far, and has Replay refuse those for
   // which the answer differs. It must depend on nothing but its parameter.
-  using Guard = std::function<int64_t(const Inference&)>;
+  using Guard = std::function<int64_t(const Extents&)>;
   int64_t Ask(Guard guard);
 
   const ParsedOperator& parsed(const Node& node) const {
@@ -52,6 +70,7 @@ class ShapeProgram {
     size_t steps_before;
     Guard guard;
     int64_t value;
+    Values seen;  // It stays the same for as long as these do.
   };
 
   Inference& inference_;

@@ -7,11 +7,6 @@
 
 namespace doppio::passes {
 
-std::vector<int64_t> Extents::Ints(Value value) const {
-  const Tensor& held = inference_[value].blob->tensor();
-  return held.To(HostMemory()).Cast(DType::kInt64).ToVector<int64_t>();
-}
-
 Rewriter::Rewriter(Graph& graph, Inference& inference, ShapeProgram& program,
                    Values results)
     : graph_(graph),

@@ -14,21 +14,6 @@
 
 namespace doppio::passes {
 
-// What a guard sees of one set of shapes.
-class Extents {
- public:
-  explicit Extents(const Inference& inference) : inference_(inference) {}
-
-  const Shape& operator[](Value value) const {
-    return inference_[value].type->shape;
-  }
-  // The elements of an input that a shape rule has read.
-  std::vector<int64_t> Ints(Value value) const;
-
- private:
-  const Inference& inference_;
-};
-
 // What a pass changes a graph through. It infers each new node, and keeps the
 // use lists right. It shows a value's ShapePattern, and its extents only to a
 // guard.
@@ -91,15 +76,11 @@ class Rewriter final : public GraphWriter {
 
   // Asks guard(Extents) about the present shapes. The graph then serves only
   // those that give the same answer, so the guard must own what it captures.
-  template <class Guard>
-  int64_t Measure(Guard guard) {
-    return program_.Ask([guard = std::move(guard)](const Inference& inference) {
-      return static_cast<int64_t>(guard(Extents(inference)));
-    });
+  int64_t Measure(ShapeProgram::Guard guard) {
+    return program_.Ask(std::move(guard));
   }
   // The same for a question of yes or no.
-  template <class Guard>
-  bool Holds(Guard guard) {
+  bool Holds(ShapeProgram::Guard guard) {
     return Measure(std::move(guard)) != 0;
   }
   // The elements, as float64, of a real constant that no shape changes.

@@ -327,6 +327,7 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
                     pack_b ? &b_block[keep_b * (j - left) * steps] : nullptr,
                     top == first_row || (lower && j >= top), tile);
           if (p.packed_b && (!widens || top == first_row)) {
+            // After this part, a thread most likely takes the one beside it.
             const bool wraps = j + width >= end,
                        deepens = wraps && bottom == part.row_end;
             const int64_t next = !wraps            ? j + width
@@ -335,8 +336,7 @@ void MultiplyByPanels(const Product<T>& p, const Part& part,
             const int64_t next_front = !deepens ? front
                                        : last   ? 0
                                                 : front + steps;
-            tile.ahead = next < part.col_end ? PackedAt(p, next_front, next)
-                                             : PackedAt(p, front, j);
+            tile.ahead = PackedAt(p, next_front, next < p.b.cols ? next : left);
             tile.ahead_step = width * SizeOf(p.packed_type);
           }
           if (front > 0) {
