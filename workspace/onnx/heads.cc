@@ -5,6 +5,35 @@
 #include <utility>
 
 namespace doppio::onnx {
+namespace {
+
+RankedValue TurnNeighbours(RankedValue x, RankedValue cos, RankedValue sin,
+                           RankedValue features) {
+  const auto member = [&](int i) {
+    return Gather(x, Range(Vector(x, {i}), features, Vector(x, {2})), 3);
+  };
+  const RankedValues operands = {member(0), member(1), cos, sin};
+  const RankedValue both = Concat(
+      {ExpandDims(Formula("a, b, c, s -> c * a - s * b", operands), {4}),
+       ExpandDims(Formula("a, b, c, s -> s * a + c * b", operands), {4})},
+      4);
+  return Reshape(both, {Extents(x, {0, 1, 2}), features});
+}
+
+// As PyTorch's models spell it, which a pass makes one step.
+RankedValue TurnHalves(RankedValue x, RankedValue cos, RankedValue sin,
+                       RankedValue pairs, RankedValue features) {
+  const RankedValue swapped =
+      Concat({Elementwise("Negative", {Slice(x, 3, pairs, features)}),
+              Slice(x, 3, Vector(x, {0}), pairs)},
+             3);
+  const auto times = [](RankedValue part, RankedValue angles) {
+    return Elementwise("Mul", {part, Concat({angles, angles}, 3)});
+  };
+  return Elementwise("Add", {times(x, cos), times(swapped, sin)});
+}
+
+}  // namespace
 
 RankedValue HeadCount(SourceNode& n, std::string_view attribute) {
   const int64_t count = n.Int(attribute);
@@ -87,21 +116,13 @@ RankedValue Rotated(RankedValue x, RankedValue cos, RankedValue sin,
                     RankedValue pairs, bool interleaved) {
   for (const RankedValue angles : {cos, sin}) EnforceRank(angles, 3, 3);
   const RankedValue turned = Formula("pairs -> 2 * pairs", {pairs});
-  const auto member = [&](int i) {
-    if (!interleaved)
-      return Slice(x, 3, i ? pairs : Vector(x, {0}), i ? turned : pairs);
-    return Gather(x, Range(Vector(x, {i}), turned, Vector(x, {2})), 3);
-  };
-  const RankedValues operands = {member(0), member(1), ExpandDims(cos, {1}),
-                                 ExpandDims(sin, {1})};
-  RankedValues parts = {Formula("a, b, c, s -> c * a - s * b", operands),
-                        Formula("a, b, c, s -> s * a + c * b", operands)};
-  if (interleaved) {
-    const RankedValue both =
-        Concat({ExpandDims(parts[0], {4}), ExpandDims(parts[1], {4})}, 4);
-    parts = {Reshape(both, {Extents(x, {0, 1, 2}), turned})};
-  }
-  parts.push_back(Slice(x, 3, turned, Extent(x, 3)));
+  cos = ExpandDims(cos, {1});
+  sin = ExpandDims(sin, {1});
+  const RankedValue front = Slice(x, 3, Vector(x, {0}), turned);
+  const RankedValues parts = {interleaved
+                                  ? TurnNeighbours(front, cos, sin, turned)
+                                  : TurnHalves(front, cos, sin, pairs, turned),
+                              Slice(x, 3, turned, Extent(x, 3))};
   // This refuses angles that have broadcast x to a larger shape.
   return Op("EnsureLike", {Concat(parts, 3), x});
 }

@@ -116,7 +116,8 @@ class QueryBlock {
         width_(plan.v.cols()),
         tile_size_(std::max(kTileKeys, RoundUp(width_, kLanes<T>)) * kWidest),
         panels_(most_panels * (features_ + width_ + 2) * kWidest),
-        tiles_((3 + std::ssize(plan.operands)) * tile_size_) {}
+        tiles_((3 + std::ssize(plan.operands)) * tile_size_),
+        values_(kTileKeys * RoundUp(width_, kLanes<T>)) {}
 
   void Attend(int64_t head, int64_t first, int64_t end, T* y) {
     head_ = head;
@@ -141,8 +142,9 @@ class QueryBlock {
         return RowsAhead{&m(wraps ? 0 : key + step, 0),
                          m.row_stride * int64_t{sizeof(T)}};
       };
+      const Matrix<const T> values = ValuesOf(key, std::min(step, keys - key));
       for (int64_t i = 0; i < count; ++i) {
-        AddTile(panels[i], key, std::min(step, keys - key),
+        AddTile(panels[i], key, values,
                 i == count - 1   ? next(plan_.k, in_.k)
                 : i == count - 2 ? next(plan_.v, in_.v)
                                  : RowsAhead());
@@ -179,6 +181,17 @@ class QueryBlock {
     std::fill_n(top, stride, -INFINITY);
     std::fill_n(top + stride, stride, 0);
     return {query, queries, stride, q, y, top, top + stride, false};
+  }
+
+  // The product runs down their columns. Rows that lie a multiple of 1 kB apart
+  // would crowd into a few sets of the L1 cache, so those are copied.
+  Matrix<const T> ValuesOf(int64_t key, int64_t keys) const {
+    const Matrix<const T> values = gemm::Block(v_, key, 0, keys, width_);
+    if (v_.col_stride != 1 || v_.row_stride * sizeof(T) % 1024 != 0)
+      return values;
+    const int64_t stride = RoundUp(width_, kLanes<T>);
+    gemm::PackRows(values, values_.data(), stride);
+    return {values_.data(), keys, width_, stride};
   }
 
   // Hidden keys still spread a NaN, as they do in the net as written.
@@ -241,7 +254,9 @@ class QueryBlock {
     return true;
   }
 
-  void AddTile(Panel& panel, int64_t key, int64_t keys, RowsAhead ahead) {
+  void AddTile(Panel& panel, int64_t key, const Matrix<const T>& values,
+               RowsAhead ahead) {
+    const int64_t keys = values.rows;
     if (!MakeLogits(panel, {head_, panel.query, panel.queries, key, keys}))
       return;
     const int64_t stride = panel.stride;
@@ -251,7 +266,7 @@ class QueryBlock {
       if (panel.has_begun) ScaleColumn(factor, panel.y + i, width_, stride);
     }
     GemmInCache<T>(ctx_,
-                   {.a = gemm::Block(v_, key, 0, keys, width_).t(),
+                   {.a = values.t(),
                     .b = {tile(0), keys, stride},
                     .c = {panel.y, width_, stride},
                     .beta = T(panel.has_begun)},
@@ -305,7 +320,7 @@ class QueryBlock {
   const AttentionInputs<T>& in_;
   const int64_t features_, width_, tile_size_;
   // The tiles are the scores, the bias, room to convert it, and the operands.
-  const Scratch<T> panels_, tiles_;
+  const Scratch<T> panels_, tiles_, values_;
 
   int64_t head_ = 0;
   Matrix<const T> k_ = {}, v_ = {};
