@@ -58,7 +58,7 @@ Shapes::Deriver Packer(const MatrixLayout& layout) {
   };
 }
 
-// The room is that of float32, but pages that stay untouched cost nothing.
+// The room is that of float32, since Prepare does not see the elements.
 void AskForCompact(Shapes& s, int input, const MatrixLayout& layout,
                    std::string_view key, int64_t count) {
   const int64_t bytes = CheckedMul(count, sizeof(float));

@@ -1,5 +1,5 @@
 // The rewrites that make a graph faster. Each gives the same results, up to
-// rounding, and knows operators by the traits in their schemas.
+// rounding.
 
 #ifndef DOPPIO_WORKSPACE_PASSES_PASSES_H_
 #define DOPPIO_WORKSPACE_PASSES_PASSES_H_
