@@ -57,7 +57,7 @@ bool Slides(const WindowAxis& axis) { return axis.kernel > 1; }
 
 bool SuitsWinograd(const Convolution& conv) {
   // With fewer channels the transforms cost what the products save.
-  constexpr int64_t kFewestChannels = 16;
+  constexpr int64_t kFewestChannels = 24;
   const auto& [d, h, w] = conv.window.axes;
   const auto is_simple = [](const WindowAxis& axis) {
     return axis.stride == 1 && (Slides(axis) || axis.IsPointwise());
@@ -105,8 +105,8 @@ int64_t WinogradTiling::TilesInBlock() const {
 
 double WinogradTiling::Cost(int64_t count, int64_t filters) const {
   // Fitted to a core whose peak is 32 multiply-adds in a cycle.
-  const double padded = RoundUp(filters, 32), weights = channels * padded;
-  const double products = count * weights / 27,
+  const double padded = RoundUp(filters, 16), weights = channels * padded;
+  const double products = count * weights / 29,
                transforms = 0.35 * count * (channels + padded),
                of_filters = 0.3 * CeilDiv(count, TilesInBlock()) * weights;
   return planes() * (products + transforms + of_filters) + 80.0 * count;

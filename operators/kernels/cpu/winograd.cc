@@ -42,14 +42,13 @@ class Share {
         pixels_(job.conv.window.batch * job.conv.window.inputs()),
         most_(std::min(tiling_.TilesInBlock(), tiling_.tiles())),
         input_plane_(most_ * kDepth + Prefetcher::kLine),
-        sum_plane_(RoundUp(most_ * kWidth, 32) + Prefetcher::kLine),
+        sum_plane_(RoundUp(most_ * job.panels.width, 32) + Prefetcher::kLine),
         tiles_(most_),
         energies_(pixels_ + kAtOnce + kLanes),
         inputs_(CeilDiv(tiling_.channels, kDepth) * tiling_.planes() *
                 input_plane_),
         filters_(tiling_.planes() * kFilterPlane),
-        sums_(CeilDiv(job.panels.width, kWidth) * tiling_.planes() *
-              sum_plane_) {}
+        sums_(tiling_.planes() * sum_plane_) {}
 
   void Run() {
     const int64_t begin = grid_.rows.Begin(tiling_.tiles()),
@@ -68,7 +67,11 @@ class Share {
 
  private:
   bool is_square() const { return tiling_.rows.points > 1; }
-  int64_t row_groups() const { return CeilDiv(block_.size(), kMostRows); }
+  // How often MultiplyPlane prefetches, for all the planes.
+  int64_t CountProducts(int64_t stride) const {
+    return tiling_.planes() *
+           CeilDiv(block_.size(), RowsAtOnce(stride / kLanes));
+  }
 
   void RunBlock(bool has_next) {
     const int64_t measured_before = measured_;
@@ -79,10 +82,8 @@ class Share {
     const auto to_outputs = !is_even_     ? PlanesToOutputs<0>
                             : is_square() ? PlanesToOutputs<6>
                                           : PlanesToOutputs<8>;
-    const int64_t planes = tiling_.planes();
     for (size_t i = 0; i < block_.size(); ++i) {
-      to_planes(tiling_, block_[i], job_.x,
-                {&inputs_[i * kDepth], input_plane_, planes * input_plane_});
+      to_planes(tiling_, block_[i], job_.x, &inputs_[i * kDepth], input_plane_);
     }
     PlanPrefetches(
         has_next ? measured_ - std::max(measured_before, block_[0].input) : 0);
@@ -90,8 +91,7 @@ class Share {
       const auto panel = job_.panels[p];
       MultiplyPanel(p);
       for (size_t i = 0; i < block_.size(); ++i) {
-        to_outputs(tiling_, block_[i],
-                   {&sums_[i * kWidth], sum_plane_, planes * sum_plane_},
+        to_outputs(tiling_, block_[i], &sums_[i * panel.stride], sum_plane_,
                    panel.cols, job_.conv.filters,
                    job_.epilogue.From(panel.filter, panel.filter),
                    job_.y + panel.filter);
@@ -126,10 +126,8 @@ class Share {
   // The products fetch the pixels that come next, and where these tiles go.
   void PlanPrefetches(int64_t next_pixels) {
     const int64_t channels = tiling_.channels, filters = job_.conv.filters;
-    const auto panel = job_.panels[first_panel_];
-    const int64_t calls = tiling_.planes() * row_groups() *
-                          CeilDiv(channels, kDepth) *
-                          CeilDiv(panel.cols, kWidth);
+    const int64_t calls = CountProducts(job_.panels[first_panel_].stride) *
+                          CeilDiv(channels, kDepth);
     next_inputs_ = {job_.x + measured_ * channels,
                     std::min(next_pixels, pixels_ - measured_) * channels, 0, 1,
                     calls * (end_panel_ - first_panel_)};
@@ -147,7 +145,6 @@ class Share {
   void MultiplyPanel(int64_t p) {
     const auto panel = job_.panels[p];
     const int64_t channels = tiling_.channels, planes = tiling_.planes();
-    const int64_t groups = CeilDiv(panel.cols, kWidth);
     for (int64_t c = 0; c < channels; c += kDepth) {
       const bool is_last = c + kDepth >= channels;
       const auto next = job_.panels[!is_last             ? p
@@ -160,28 +157,23 @@ class Share {
             job_.packed + next.offset + first * next.stride,
             std::min<int64_t>(kDepth, channels - first) * next.stride,
             channels * next.stride, job_.conv.window.taps(),
-            planes * row_groups() * groups};
+            CountProducts(panel.stride)};
       }
-      for (int64_t g = 0; g < groups; ++g) {
-        const FilterBlock filters = {
-            job_.packed + panel.offset + c * panel.stride + g * kWidth,
-            panel.stride, channels * panel.stride,
-            std::min<int64_t>(kDepth, channels - c),
-            g * kWidth + kLanes < panel.stride ? kLanes : 0};
-        const float* const inputs =
-            &inputs_[c / kDepth * planes * input_plane_];
-        float* const sums = &sums_[g * planes * sum_plane_];
-        if (is_even_) {
-          MultiplyTransformed(filters, inputs, c > 0, sums);
-        } else {
-          MultiplyByDefinition(filters, inputs, c > 0, sums);
-        }
+      const FilterBlock filters = {
+          job_.packed + panel.offset + c * panel.stride,
+          std::min<int64_t>(kDepth, channels - c), panel.stride,
+          channels * panel.stride};
+      const float* const inputs = &inputs_[c / kDepth * planes * input_plane_];
+      if (is_even_) {
+        MultiplyTransformed(filters, inputs, c > 0);
+      } else {
+        MultiplyByDefinition(filters, inputs, c > 0);
       }
     }
   }
 
   void MultiplyTransformed(const FilterBlock& filters, const float* inputs,
-                           bool adds, float* sums) {
+                           bool adds) {
     const int64_t taps = tiling_.cols.kernel;
     const auto transform = is_square() ? TransformSquareFilters
                            : taps <= 3 ? TransformLineFilters<3>
@@ -190,13 +182,13 @@ class Share {
     transform(filters, taps, filters_.data());
     for (int64_t i = 0; i < tiling_.planes(); ++i) {
       MultiplyPlane(inputs + i * input_plane_, &filters_[i * kFilterPlane],
-                    filters.depth, adds, sums + i * sum_plane_);
+                    filters, adds, &sums_[i * sum_plane_]);
     }
   }
 
   // The planes hold plain pixels, and each output adds up its taps.
-  void MultiplyByDefinition(FilterBlock filters, const float* inputs, bool adds,
-                            float* sums) {
+  void MultiplyByDefinition(const FilterBlock& filters, const float* inputs,
+                            bool adds) {
     const TiledAxis &rows = tiling_.rows, &cols = tiling_.cols;
     for (int64_t t = 0; t < rows.kernel * cols.kernel; ++t) {
       FilterBlock tap = filters;
@@ -210,21 +202,23 @@ class Share {
         const int64_t plane =
             o / cols.outputs() * cols.points + o % cols.outputs();
         MultiplyPlane(inputs + (plane + shift) * input_plane_, filters_.data(),
-                      filters.depth, adds || t > 0, sums + plane * sum_plane_);
+                      filters, adds || t > 0, &sums_[plane * sum_plane_]);
       }
     }
   }
 
-  void MultiplyPlane(const float* inputs, const float* filters, int64_t depth,
-                     bool adds, float* sums) {
+  void MultiplyPlane(const float* inputs, const float* plane,
+                     const FilterBlock& filters, bool adds, float* sums) {
+    const int64_t vectors = filters.stride / kLanes, most = RowsAtOnce(vectors);
     for (int64_t left = block_.size(); left > 0;) {
-      const int64_t rows = gemm::NextHeight(left, kMostRows);
+      const int64_t rows = gemm::NextHeight(left, most);
       next_filters_.Fetch();
       next_inputs_.Fetch();
       outputs_.Fetch();
-      kMultiplyRows[rows - 1](inputs, filters, depth, adds, sums);
+      kMultiplyRows[(vectors - 1) * kMostRows + rows - 1](
+          inputs, plane, filters.depth, adds, sums);
       inputs += rows * kDepth;
-      sums += rows * kWidth;
+      sums += rows * filters.stride;
       left -= rows;
     }
   }

@@ -1,6 +1,6 @@
 // Moves images and filters to Winograd's planes and back, and multiplies those.
 // There is a plane for each input of a tile. The sum over the channels makes
-// each a matrix product: [tiles, kDepth] by [kDepth, kWidth].
+// each a matrix product: [tiles, kDepth] by [kDepth, a panel's stride].
 
 #if defined(DOPPIO_OPERATORS_KERNELS_CPU_WINOGRAD_PLANES_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
@@ -12,6 +12,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -27,11 +28,17 @@ using Lanes = gemm::FirstLanes<float>;
 using Tag = gemm::Tag<float>;
 inline constexpr int kLanes = gemm::kLanes<float>;
 
-// The filters are transformed for so many channels and filters at a time.
-inline constexpr int kDepth = 32, kWidth = 2 * kLanes;
+// A panel is transformed for so many channels at a time.
+inline constexpr int kDepth = 32;
 // The odd cache line keeps the planes out of each other's cache sets.
-inline constexpr int kFilterPlane = kDepth * kWidth + 16;
-inline constexpr int kMostRows = gemm::kRegisters * 3 / 8;
+inline constexpr int kFilterPlane = kDepth * gemm::kTileVectors * kLanes + 16;
+
+// The rows of a plane lie at fixed distances, so they need no registers for
+// their addresses, and a narrow product can be higher than Gemm's.
+inline constexpr int kMostRows = 12;
+constexpr int RowsAtOnce(int64_t vectors) {
+  return std::min<int64_t>(gemm::kRegisters * 3 / 4 / vectors, kMostRows);
+}
 
 // Brings equally spaced ranges into the L2 cache, a few lines at a time.
 class Prefetcher {
@@ -63,11 +70,12 @@ class Prefetcher {
 };
 
 // sums = inputs filters, or with `adds` += that.
-template <int kRows>
+template <int kRows, int kVectors>
 void MultiplyRows(const float* inputs, const float* filters, int64_t depth,
                   bool adds, float* sums) {
   const Tag d;
-  V tile[kRows][2];
+  constexpr int kWidth = kVectors * kLanes;
+  V tile[kRows][kVectors];
   gemm::SetZero<float>(tile);
   // The next tiles lie right behind these.
   const float *ahead = inputs + kRows * kDepth, *place = sums;
@@ -81,41 +89,37 @@ void MultiplyRows(const float* inputs, const float* filters, int64_t depth,
   }
   if (adds) {
     DOPPIO_UNROLL
-    for (int e = 0; e < 2 * kRows; ++e)
-      tile[e / 2][e % 2] = tile[e / 2][e % 2] + hn::Load(d, sums + e * kLanes);
+    for (int e = 0; e < kVectors * kRows; ++e)
+      tile[e / kVectors][e % kVectors] =
+          tile[e / kVectors][e % kVectors] + hn::Load(d, sums + e * kLanes);
   }
   DOPPIO_UNROLL
-  for (int e = 0; e < 2 * kRows; ++e)
-    hn::Store(tile[e / 2][e % 2], d, sums + e * kLanes);
+  for (int e = 0; e < kVectors * kRows; ++e)
+    hn::Store(tile[e / kVectors][e % kVectors], d, sums + e * kLanes);
 }
 
 template <int... kAt>
 constexpr auto RowMultipliers(std::integer_sequence<int, kAt...>) {
-  return std::array{&MultiplyRows<kAt + 1>...};
+  return std::array{&MultiplyRows<std::min(kAt % kMostRows + 1,
+                                           RowsAtOnce(kAt / kMostRows + 1)),
+                                  kAt / kMostRows + 1>...};
 }
-// By the number of rows, less one.
-inline constexpr auto kMultiplyRows =
-    RowMultipliers(std::make_integer_sequence<int, kMostRows>());
+// Each is at [(vectors - 1) * kMostRows + rows - 1].
+inline constexpr auto kMultiplyRows = RowMultipliers(
+    std::make_integer_sequence<int, gemm::kTileVectors * kMostRows>());
 
-// Some channels of kWidth filters in a panel.
+// Some channels of a panel.
 struct FilterBlock {
   const float* w;
-  int64_t channel_step, tap_step;
-  int64_t depth;
-  int64_t second;  // From the first vector; 0 if there is no other.
+  int64_t depth, stride, tap_step;
 };
 
-// Calls transform(weights, to) for each vector of the block.
+// Calls transform(weights, to) for each vector of the block's first tap.
 template <class Transform>
 HWY_INLINE void ForFilterVectors(const FilterBlock& block, float* to,
                                  const Transform& transform) {
-  const float* w = block.w;
-  for (int64_t left = block.depth; left > 0; --left) {
-    transform(w, to);
-    transform(w + block.second, to + kLanes);
-    w += block.channel_step;
-    to += kWidth;
-  }
+  for (int64_t i = 0; i < block.depth * block.stride; i += kLanes)
+    transform(block.w + i, to + i);
 }
 
 template <int kCount>
@@ -161,24 +165,18 @@ void TransformLineFilters(const FilterBlock block, int64_t count, float* to) {
   });
 }
 
-// Where a tile's rows lie in planes that are `plane` apart. Its channels or
-// filters come in groups, which are `group` apart.
-struct Planes {
-  float* data;
-  int64_t plane, group;
-};
-
-// With kSide 0 it copies the pixels as they are.
+// The planes lie `plane` apart, and all those of kDepth channels come before
+// the next. With kSide 0 it copies the pixels as they are.
 template <int kSide>
 void InputsToPlanes(const WinogradTiling& tiling, const WinogradTile tile,
-                    const float* x, const Planes to) {
+                    const float* x, float* to, int64_t plane) {
   const Tag d;
   const int64_t channels = tiling.channels;
   const int64_t across = tiling.cols.dilation * channels,
                 down = tiling.rows.dilation * tiling.cols.in * channels;
   for (int64_t c = 0; c < channels; c += kLanes) {
     const Lanes lanes = image::LanesOf<float>(channels - c);
-    float* const first = to.data + c / kDepth * to.group + c % kDepth;
+    float* const first = to + c / kDepth * tiling.planes() * plane + c % kDepth;
     const auto load = [&](int i, int j) HWY_ATTR {
       return tile.rows >> i & tile.cols >> j & 1
                  ? lanes.Load(
@@ -188,7 +186,7 @@ void InputsToPlanes(const WinogradTiling& tiling, const WinogradTile tile,
     if constexpr (kSide == 0) {
       for (int i = 0, p = 0; i < tiling.rows.points; ++i) {
         for (int j = 0; j < tiling.cols.points; ++j)
-          hn::Store(load(i, j), d, first + p++ * to.plane);
+          hn::Store(load(i, j), d, first + p++ * plane);
       }
     } else {
       constexpr int kRows = kSide == 6 ? 6 : 1;
@@ -201,7 +199,7 @@ void InputsToPlanes(const WinogradTiling& tiling, const WinogradTile tile,
       if constexpr (kRows == 1) {
         DOPPIO_UNROLL
         for (int j = 0; j < kSide; ++j)
-          hn::Store(rows[0][j], d, first + j * to.plane);
+          hn::Store(rows[0][j], d, first + j * plane);
       } else {
         for (int j = 0; j < kSide; ++j) {
           DOPPIO_UNROLL
@@ -209,7 +207,7 @@ void InputsToPlanes(const WinogradTiling& tiling, const WinogradTile tile,
           TransformInputs(in, out);
           DOPPIO_UNROLL
           for (int i = 0; i < kSide; ++i)
-            hn::Store(out[i], d, first + (i * kSide + j) * to.plane);
+            hn::Store(out[i], d, first + (i * kSide + j) * plane);
         }
       }
     }
@@ -220,16 +218,17 @@ void InputsToPlanes(const WinogradTiling& tiling, const WinogradTile tile,
 // With kSide 0 the planes hold the outputs as they are.
 template <int kSide>
 void PlanesToOutputs(const WinogradTiling& tiling, const WinogradTile tile,
-                     const Planes from, int64_t cols, int64_t filters,
-                     const Epilogue<float> epilogue, float* y) {
+                     const float* from, int64_t plane, int64_t cols,
+                     int64_t filters, const Epilogue<float> epilogue,
+                     float* y) {
   const int64_t across = tiling.cols.dilation * filters,
                 down = tiling.rows.dilation * tiling.cols.out * filters;
   for (int64_t c = 0; c < cols; c += kLanes) {
     const Lanes lanes = image::LanesOf<float>(cols - c);
     const image::LaneEpilogue<float> finish(epilogue, c, lanes);
-    const float* const first = from.data + c / kWidth * from.group + c % kWidth;
+    const float* const first = from + c;
     const auto load = [&](int64_t p) HWY_ATTR {
-      return hn::Load(Tag(), first + p * from.plane);
+      return hn::Load(Tag(), first + p * plane);
     };
     const auto store = [&](int i, int j, V v) HWY_ATTR {
       finish.Store(v, lanes, y,

@@ -38,7 +38,7 @@ class Winograd : public testing::Test {
 
   Convolution Draw(bool square) {
     Convolution conv = {
-        {Size(1, 3), Size(16, 70)}, Size(16, 90), 1, Size(0, 1) == 1};
+        {Size(1, 3), Size(24, 70)}, Size(24, 90), 1, Size(0, 1) == 1};
     auto& axes = conv.window.axes;
     for (WindowAxis& axis : axes) axis.in = axis.out = Size(1, 2);
     if (square) {
