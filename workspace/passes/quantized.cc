@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "doppio/workspace/passes/passes.h"
+#include "doppio/workspace/passes/spelling.h"
 
 namespace doppio::passes {
 namespace {
@@ -56,19 +57,14 @@ class QuantizedFusion {
   }
 
  private:
-  // The node that writes the value if it is of this type, or else -1.
-  int Writer(Value value, std::string_view type) const {
-    const int n = graph_.uses().producer(value);
-    return n >= 0 && graph_.node(n).type() == type ? n : -1;
-  }
-  int PrivateWriter(Value value, std::string_view type) const {
-    return graph_.IsPrivate(value) ? Writer(value, type) : -1;
+  int PrivateProducer(Value value, std::string_view type) const {
+    return graph_.IsPrivate(value) ? ProducerOfType(graph_, value, type) : -1;
   }
 
   // What a value is dequantised from, if its scale varies along no other axes
   // than those of this ShapePattern::long_axes.
   std::optional<LinearOperands> Dequantized(Value value, unsigned axes) const {
-    const int n = Writer(value, "DequantizeLinear");
+    const int n = ProducerOfType(graph_, value, "DequantizeLinear");
     if (n < 0) return std::nullopt;
     const LinearOperands q(graph_.node(n));
     if (graph_.pattern(q.scale).long_axes & ~axes) return std::nullopt;
@@ -184,12 +180,12 @@ class QuantizedFusion {
       const Value reals = graph_.node(n).inputs[i],
                   scale = graph_.node(n).inputs[1 - i];
       const ShapePattern y = graph_.pattern(reals), by = graph_.pattern(scale);
-      const int cast = PrivateWriter(reals, "Cast");
+      const int cast = PrivateProducer(reals, "Cast");
       if (cast < 0 || y.dtype != DType::kFloat32) continue;
       const Value sums = graph_.node(cast).inputs[0];
-      const int convolution = PrivateWriter(sums, "IntegerConv"),
-                product =
-                    std::max(convolution, PrivateWriter(sums, "IntegerMatMul"));
+      const int convolution = PrivateProducer(sums, "IntegerConv"),
+                product = std::max(convolution,
+                                   PrivateProducer(sums, "IntegerMatMul"));
       if (product < 0) continue;
       Node node = graph_.node(product);
       const unsigned filters =
@@ -239,7 +235,7 @@ class QuantizedFusion {
 
   void SkipRoundTrip(int n) {
     const Value x = graph_.node(n).inputs[0];
-    const int cast = Writer(x, "Cast");
+    const int cast = ProducerOfType(graph_, x, "Cast");
     if (cast >= 0 && IsFloat(graph_.pattern(x).dtype) &&
         IsByte(graph_.node(cast).inputs[0]))
       Skip(n, graph_.node(cast).inputs[0]);

@@ -123,8 +123,9 @@ struct Panel {
 };
 
 // Writes a panel's sums for some rows to y, with bias, residual and relu.
-void FinishRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
-                int64_t rows, int64_t panel, const float* sums) {
+HWY_NOINLINE void FinishRows(const BlockProduct<float>& p, int64_t columns,
+                             int64_t row, int64_t rows, int64_t panel,
+                             const float* sums) {
   for (int64_t j = panel * kPanel; j < std::min(columns, (panel + 1) * kPanel);
        j += kLanes, sums += kLanes) {
     const auto lanes = LanesFor(columns - j);
@@ -140,8 +141,9 @@ void FinishRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
 }
 
 // Any other activation, once some rows have all of a thread's panels.
-void ActivateRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
-                  int64_t rows, const PanelShare& share) {
+HWY_NOINLINE void ActivateRows(const BlockProduct<float>& p, int64_t columns,
+                               int64_t row, int64_t rows,
+                               const PanelShare& share) {
   const int64_t first = share.first_panel * kPanel,
                 end = std::min(columns, share.end_panel * kPanel);
   image::Saturate<float>(
@@ -151,13 +153,18 @@ void ActivateRows(const BlockProduct<float>& p, int64_t columns, int64_t row,
 // Up to so many rows are bound by memory, and are multiplied one by one.
 constexpr int kFewRows = 2;
 
-// Calls add(row, k, panel at k, totals) for each `step` numbers of each panel
-// and row. One sequential read gets only three quarters of a core's
-// bandwidth, so the steps of several panels take turns.
-template <class Add>
-HWY_INLINE void StreamPanels(const BlockProduct<float>& p,
-                             const PackedBlocks& w, const PanelShare& share,
-                             int64_t step, const Add& add) {
+// Adds to kPanel totals the product of `step` numbers, at which w is, and of a
+// row's input for them.
+using AddStepOfRow = void (*)(const Panel& w, const void* x, int64_t step,
+                              float* totals);
+
+// The rows' inputs are x_bytes apart, and then those of the next step. One
+// sequential read gets only three quarters of a core's bandwidth, so the steps
+// of several panels take turns.
+HWY_NOINLINE void StreamPanels(const BlockProduct<float>& p,
+                               const PackedBlocks& w, const PanelShare& share,
+                               int64_t step, const void* x, int64_t x_bytes,
+                               AddStepOfRow add) {
   constexpr int kMostStreams = 12;
   const int64_t rows = share.end_row - share.first_row,
                 passes =
@@ -172,6 +179,7 @@ HWY_INLINE void StreamPanels(const BlockProduct<float>& p,
     const int64_t streams = CeilDiv(share.end_panel - first, passes);
     std::memset(totals, 0, streams * sizeof(totals[0]));
     Panel at(w, first);
+    const char* inputs = static_cast<const char*>(x);
     for (int64_t k = 0, end = w.block; k < w.length; k += step) {
       if (k == end) {
         end += w.block;
@@ -186,13 +194,12 @@ HWY_INLINE void StreamPanels(const BlockProduct<float>& p,
           PrefetchToL1(AddressOf(scales) + 256 + line);
         if (at.zeros)
           PrefetchToL1(AddressOf(at.zeros) + s * scales_apart + 128);
-        for (int64_t i = 0; i < rows; ++i) {
-          add(i, k,
-              Panel(numbers, scales,
-                    at.zeros ? at.zeros + s * scales_apart : nullptr),
-              totals[s][i]);
-        }
+        const Panel own(numbers, scales,
+                        at.zeros ? at.zeros + s * scales_apart : nullptr);
+        for (int64_t i = 0; i < rows; ++i)
+          add(own, inputs + i * x_bytes, step, totals[s][i]);
       }
+      inputs += rows * x_bytes;
       at.numbers += step_bytes;
     }
     for (int64_t s = 0; s < streams; ++s)
@@ -212,11 +219,13 @@ struct InputGroup {
 };
 
 // A tile has two sets of sums in registers, the groups' and the whole rows'.
-constexpr int kTileRows = kHasManyRegisters ? 6 : 3;
+// Only native dot products are fast enough to need a tall one.
+template <bool kNative>
+constexpr int kMostBlockRows = kHasManyRegisters && kNative ? 6 : 3;
 
 // Writes every `stride`-th group.
-void QuantizeRow(const float* x, int64_t length, int excess, int64_t stride,
-                 InputGroup* to) {
+HWY_NOINLINE void QuantizeRow(const float* x, int64_t length, int excess,
+                              int64_t stride, InputGroup* to) {
   constexpr int kVectors = kInputGroup / kLanes;
   for (int64_t i = 0; i < length; i += kInputGroup, to += stride) {
     float last[kInputGroup];
@@ -348,24 +357,27 @@ int ExcessOf(const PackedBlocks& w) {
 }
 
 template <bool kNative, Numbers kNumbers>
+void AddGroupOfRow(const Panel& w, const void* x, int64_t /*step*/,
+                   float* sums) {
+  Floats totals[1][2] = {
+      {hn::Load(kFloats, sums), hn::Load(kFloats, sums + kLanes)}};
+  AddGroup<kNative, kNumbers>(w, static_cast<const InputGroup*>(x), totals);
+  hn::Store(totals[0][0], kFloats, sums);
+  hn::Store(totals[0][1], kFloats, sums + kLanes);
+}
+
+template <bool kNative>
 void MultiplyFewIntegers(const BlockProduct<float>& p, const PackedBlocks& w,
                          const PanelShare& share) {
-  const int64_t groups = GroupsOf(w), rows = share.end_row - share.first_row;
-  const Scratch<InputGroup> scratch(rows * groups);
-  InputGroup* const x = scratch.data();
+  const int64_t rows = share.end_row - share.first_row;
+  const Scratch<InputGroup> x(rows * GroupsOf(w));
   for (int64_t i = 0; i < rows; ++i) {
     QuantizeRow(p.x + (share.first_row + i) * w.length, w.length,
-                ExcessOf<kNative>(w), rows, x + i);
+                ExcessOf<kNative>(w), rows, &x[i]);
   }
-  StreamPanels(
-      p, w, share, kInputGroup,
-      [&](int64_t i, int64_t k, const Panel& at, float* sums) HWY_ATTR {
-        Floats totals[1][2] = {
-            {hn::Load(kFloats, sums), hn::Load(kFloats, sums + kLanes)}};
-        AddGroup<kNative, kNumbers>(at, x + k / kInputGroup * rows + i, totals);
-        hn::Store(totals[0][0], kFloats, sums);
-        hn::Store(totals[0][1], kFloats, sums + kLanes);
-      });
+  StreamPanels(p, w, share, kInputGroup, x.data(), sizeof(InputGroup),
+               w.bits == 8 ? AddGroupOfRow<kNative, Numbers::kBytes>
+                           : AddGroupOfRow<kNative, Numbers::kNibbles>);
 }
 
 struct TileWork {
@@ -402,7 +414,7 @@ HWY_NOINLINE void BlockTile(const TileWork& work, float* result) {
     hn::StoreU(totals[i / 2][i % 2], kFloats, result + i * kLanes);
 }
 
-template <bool kNative, Numbers kNumbers, int kRows = kTileRows>
+template <bool kNative, Numbers kNumbers, int kRows = kMostBlockRows<kNative>>
 void BlockTileOf(int64_t rows, const TileWork& work, float* result) {
   if constexpr (kRows > 1) {
     if (rows < kRows)
@@ -411,7 +423,8 @@ void BlockTileOf(int64_t rows, const TileWork& work, float* result) {
   BlockTile<kNative, kNumbers, kRows>(work, result);
 }
 
-void WidenNibbles(const uint8_t* from, int64_t words, int32_t* to) {
+HWY_NOINLINE void WidenNibbles(const uint8_t* from, int64_t words,
+                               int32_t* to) {
   const Ints low = hn::Set(kInts, 0x0f0f0f0f);
   for (int64_t i = 0; i < words; ++i, to += 2 * kPanel) {
     for (int v = 0; v < 2; ++v, from += kVectorBytes) {
@@ -428,11 +441,8 @@ void MultiplyIntegers(const BlockProduct<float>& p, const PackedBlocks& w,
                       const PanelShare& share) {
   const int64_t groups = GroupsOf(w),
                 all_rows = share.end_row - share.first_row;
-  if (all_rows <= kFewRows) {
-    if (w.bits == 8)
-      return MultiplyFewIntegers<kNative, Numbers::kBytes>(p, w, share);
-    return MultiplyFewIntegers<kNative, Numbers::kNibbles>(p, w, share);
-  }
+  if (all_rows <= kFewRows) return MultiplyFewIntegers<kNative>(p, w, share);
+  constexpr int kTileRows = kMostBlockRows<kNative>;
   // Nibbles and bytes are alike to an instruction that takes any unsigned byte.
   constexpr Numbers kWidened =
       kDotOffset<kNative> == 0 ? Numbers::kBytes : Numbers::kWidenedNibbles;
@@ -505,45 +515,47 @@ class CentredNumbers {
 };
 
 template <int kBits>
+void AddFloatsOfRow(const Panel& w, const void* row, int64_t step,
+                    float* totals) {
+  constexpr int kInWord = CentredNumbers<kBits>::kInWord;
+  const CentredNumbers<kBits> centred[2] = {{w, 0, 0}, {w, 0, 1}};
+  const Floats zero = hn::Zero(kFloats);
+  Floats sums[2][2] = {{zero, zero}, {zero, zero}};
+  const uint8_t* numbers = w.numbers;
+  const auto* x = static_cast<const float*>(row);
+  for (const float* const end = x + step; x != end; x += kInWord) {
+    DOPPIO_UNROLL
+    for (int v = 0; v < 2; ++v, numbers += kVectorBytes) {
+      const Ints words = LoadWords(numbers);
+      DOPPIO_UNROLL
+      for (int i = 0; i < kInWord; ++i) {
+        sums[v][i % 2] = hn::MulAdd(centred[v].At(words, i),
+                                    hn::Set(kFloats, x[i]), sums[v][i % 2]);
+      }
+    }
+  }
+  DOPPIO_UNROLL
+  for (int v = 0; v < 2; ++v) {
+    hn::Store(hn::MulAdd(sums[v][0] + sums[v][1],
+                         hn::LoadU(kFloats, w.scales + v * kLanes),
+                         hn::Load(kFloats, totals + v * kLanes)),
+              kFloats, totals + v * kLanes);
+  }
+}
+
 void MultiplyFewFloats(const BlockProduct<float>& p, const PackedBlocks& w,
                        const PanelShare& share) {
-  constexpr int kInWord = CentredNumbers<kBits>::kInWord;
   const int64_t rows = share.end_row - share.first_row,
-                padded = GroupsOf(w) * kInputGroup,
                 step = std::gcd(w.block, kInputGroup);
-  const Scratch<float> x(rows * padded);
-  std::fill_n(x.data(), rows * padded, 0);
-  for (int64_t i = 0; i < rows; ++i)
-    std::copy_n(p.x + (share.first_row + i) * w.length, w.length,
-                &x[i * padded]);
-  StreamPanels(
-      p, w, share, step,
-      [&](int64_t row, int64_t k, const Panel& at, float* totals) HWY_ATTR {
-        const CentredNumbers<kBits> centred[2] = {{at, 0, 0}, {at, 0, 1}};
-        const Floats zero = hn::Zero(kFloats);
-        Floats sums[2][2] = {{zero, zero}, {zero, zero}};
-        const uint8_t* numbers = at.numbers;
-        for (const float *from = &x[row * padded + k], *const end = from + step;
-             from != end; from += kInWord) {
-          DOPPIO_UNROLL
-          for (int v = 0; v < 2; ++v, numbers += kVectorBytes) {
-            const Ints words = LoadWords(numbers);
-            DOPPIO_UNROLL
-            for (int i = 0; i < kInWord; ++i) {
-              sums[v][i % 2] =
-                  hn::MulAdd(centred[v].At(words, i), hn::Set(kFloats, from[i]),
-                             sums[v][i % 2]);
-            }
-          }
-        }
-        DOPPIO_UNROLL
-        for (int v = 0; v < 2; ++v) {
-          hn::Store(hn::MulAdd(sums[v][0] + sums[v][1],
-                               hn::LoadU(kFloats, at.scales + v * kLanes),
-                               hn::Load(kFloats, totals + v * kLanes)),
-                    kFloats, totals + v * kLanes);
-        }
-      });
+  const Scratch<float> x(rows * RoundUp(w.length, step));
+  float* to = x.data();
+  for (int64_t k = 0; k < w.length; k += step) {
+    const int64_t count = std::min(step, w.length - k);
+    for (int64_t i = share.first_row; i < share.end_row; ++i, to += step)
+      std::fill(std::copy_n(p.x + i * w.length + k, count, to), to + step, 0);
+  }
+  StreamPanels(p, w, share, step, x.data(), step * sizeof(float),
+               w.bits == 4 ? AddFloatsOfRow<4> : AddFloatsOfRow<8>);
 }
 
 // Writes whole words.
@@ -639,8 +651,7 @@ void MultiplyByPanels(const Context& ctx, const BlockProduct<float>& p,
     if (!p.quantizes_input) {
       if (share.end_row - share.first_row > kFewRows)
         return MultiplyManyFloats(ctx, p, w, share);
-      if (w.bits == 4) return MultiplyFewFloats<4>(p, w, share);
-      return MultiplyFewFloats<8>(p, w, share);
+      return MultiplyFewFloats(p, w, share);
     }
     if (native) return MultiplyIntegers<kMayBeNative>(p, w, share);
     MultiplyIntegers<false>(p, w, share);

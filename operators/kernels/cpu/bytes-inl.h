@@ -67,9 +67,13 @@ HWY_INLINE Ints Dot(Ints sums, Ints a, Ints b) {
   const int8x16_t p = vreinterpretq_s8_s32(a.raw),
                   q = vreinterpretq_s8_s32(b.raw);
   if constexpr (kNative) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+#if defined(__ARM_FEATURE_DOTPROD)
+    sums.raw = vdotq_s32(sums.raw, p, q);
+#else
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sums.raw)
         : "w"(p), "w"(q));
+#endif
     return sums;
   }
   const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(p), vget_low_s8(q))),

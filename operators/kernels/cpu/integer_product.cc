@@ -32,7 +32,9 @@ namespace {
 template <bool kNative>
 constexpr int kMostPanels = kHasManyRegisters && !kAddsPairs<kNative> ? 2 : 1;
 template <bool kNative>
-constexpr int kMostRows = kAddsPairs<kNative> && !kHasManyRegisters ? 5 : 6;
+constexpr int kMostRows = kLanes == 1           ? 3
+                          : kAddsPairs<kNative> ? 5
+                                                : 6;
 
 // What the tiles of those panels share. A tile's result is [rows, kWidth].
 struct PanelWork {

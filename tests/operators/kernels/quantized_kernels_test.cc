@@ -10,6 +10,7 @@
 
 #include "doppio/operators/kernels/byte_panels.h"
 #include "doppio/operators/kernels/integer_product.h"
+#include "doppio/operators/kernels/linear_quantization.h"
 #include "doppio/operators/kernels/quantized.h"
 
 namespace doppio::kernels {
@@ -128,7 +129,7 @@ TEST(BlockProductTest, MoreRowsThanAreQuantisedAtOnce) {
   CheckBlockProduct(103, {130, 64, 0, 32, 8}, false);
 }
 
-// An image of one line if `taps` is 1, and else square, with padding.
+// Images of one line if `taps` is 1, and else square, with padding.
 Window WindowOf(int64_t batch, int64_t channels, int64_t side, int64_t taps,
                 int64_t stride = 1) {
   const WindowAxis axis = {side,    (side - 1) / stride + 1, taps, stride, 1,
@@ -220,6 +221,36 @@ TEST(IntegerProductTest, ImagesThatAreCopiedInParts) {
 TEST(IntegerProductTest, SumsOfNothing) {
   CheckIntegerProduct(WindowOf(3, 0, 1, 1), 5, 1, 128);
   CheckIntegerProduct(WindowOf(1, 0, 4, 3), 40, 1, 128);
+}
+
+// Long enough for threads, and with every length of a last vector.
+TEST(LinearQuantizationTest, BytesSurviveFloatsAndSums) {
+  std::mt19937 random;
+  for (int64_t count = 60000; count <= 60016; ++count) {
+    const ByteScale by = {0.3F, static_cast<uint8_t>(random()), count % 2 == 0};
+    ByteVector q = HarshBytes(random, count);
+    q.front() = by.flip();
+    q.back() = by.flip() ^ 255;
+    for (const Device* device : Devices()) {
+      const Context ctx{device, 3};
+      std::vector<float> x(count);
+      DequantizeBytes(
+          ctx, {1, 1, count, q.data(), by.is_signed, &by.scale, &by.zero},
+          x.data());
+      ASSERT_EQ(x.back(), (255 - by.unsigned_zero()) * by.scale);
+      ByteVector y(count);
+      QuantizeBytes(ctx, count, x.data(), by, y.data());
+      ASSERT_EQ(y, q) << device->name;
+      const ByteScale found = ScaleForRange(ctx, count, x.data());
+      ASSERT_FLOAT_EQ(found.scale, by.scale);
+      ASSERT_EQ(found.zero, by.unsigned_zero());
+      const ByteScale twice = {2 * by.scale, by.zero, by.is_signed};
+      std::ranges::fill(y, 0);
+      AddBytes(ctx,
+               {count, q.data(), q.data(), y.data(), by, by, twice, false});
+      ASSERT_EQ(y, q) << device->name;
+    }
+  }
 }
 
 }  // namespace

@@ -244,6 +244,61 @@ TEST_F(OnnxQuantized, AConvolutionPadsWithItsZeroPoint) {
               ElementsAre(13, 18, 18, 16));
 }
 
+TEST_F(OnnxQuantized, AConvolutionPadsAtEitherEndAndNeverCrops) {
+  const auto convolve = [&](const char* auto_pad, int stride) {
+    Start(3);
+    Integers("zero", kUInt8, {}, {1});
+    Integers("w", kInt8, {1, 1, 2}, {1, 10});
+    CastTo("x", "q", kUInt8);
+    Node("ConvInteger", {"q", "w", "zero"}, "y");
+    SetText("auto_pad", auto_pad);
+    SetList("strides", {stride});
+    return Apply({1, 1, 5}, {2, 3, 4, 5, 6}).ToVector<int32_t>();
+  };
+  EXPECT_THAT(convolve("SAME_UPPER", 2), ElementsAre(21, 43, 5));
+  EXPECT_THAT(convolve("SAME_LOWER", 2), ElementsAre(10, 32, 54));
+  EXPECT_THAT(convolve("SAME_LOWER", 5), ElementsAre(21));
+  EXPECT_THAT(convolve("VALID", 2), ElementsAre(21, 43));
+}
+
+TEST_F(OnnxQuantized, ProductsOfBatchesAndOfVectors) {
+  const auto multiply = [&](const Shape& x, const Ints& w) {
+    Start(x.rank());
+    Integers("zero", kUInt8, {}, {1});
+    std::vector<int> weights = {1, 10, -1, 100};
+    weights.resize(Shape(w).size());
+    Integers("w", kInt8, w, weights);
+    CastTo("x", "q", kUInt8);
+    Node("MatMulInteger", {"q", "w", "zero"}, "y");
+    std::vector<float> inputs = {2, 3, 4, 5};
+    inputs.resize(x.size());
+    const Tensor y = Apply(x, inputs);
+    return std::pair(y.shape(), y.ToVector<int32_t>());
+  };
+  using testing::Pair;
+  EXPECT_THAT(multiply({2, 1, 2}, {2, 2, 1}),
+              Pair(Shape{2, 1, 1}, ElementsAre(21, 397)));
+  EXPECT_THAT(multiply({2}, {2, 2, 1}),
+              Pair(Shape{2, 1}, ElementsAre(21, 199)));
+  EXPECT_THAT(multiply({2, 2}, {2}), Pair(Shape{2}, ElementsAre(21, 43)));
+  EXPECT_THAT(multiply({2}, {2}), Pair(Shape{}, ElementsAre(21)));
+}
+
+TEST_F(OnnxQuantized, OnlyAnAccuracyLevelOfFourRoundsTheInput) {
+  for (const int level : {0, 3, 4}) {
+    Start(2);
+    Integers("w", kUInt8, {1, 1, 16}, std::vector<int>(16, 0x99));
+    Floats("scales", {1}, {2});
+    Contributed("MatMulNBits", {"x", "w", "scales"}, "y");
+    Set("K", 2);
+    Set("N", 1);
+    Set("block_size", 32);
+    Set("accuracy_level", level);
+    EXPECT_THAT(ResultOf({1, 2}, {127, 1.25}),
+                ElementsAre(level == 4 ? 256 : 256.5));
+  }
+}
+
 TEST_F(OnnxQuantized, FourBitWeights) {
   Start(2);
   // One column of 1, 2, 3, whose second block is padded.
