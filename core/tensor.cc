@@ -54,7 +54,8 @@ Tensor& Tensor::operator=(const Tensor& other) {
 Tensor::Tensor(Tensor&& other) noexcept { *this = std::move(other); }
 
 Tensor& Tensor::operator=(Tensor&& other) noexcept {
-  type_ = std::exchange(other.type_, {DType::kFloat32, {0}});
+  static const TensorType kEmpty = Tensor().type();
+  type_ = std::exchange(other.type_, kEmpty);
   memory_ = std::exchange(other.memory_, &HostMemory());
   data_ = std::exchange(other.data_, nullptr);
   capacity_ = std::exchange(other.capacity_, 0);

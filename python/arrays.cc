@@ -93,6 +93,27 @@ nb::object Converted(nb::handle array_like) {
   return CallPython([&] { return array.attr("astype")(Name(dtype)); });
 }
 
+// A new array with the same elements. For a few of them this is faster than
+// having NumPy adopt the tensor.
+Array Copied(const Tensor& tensor) {
+  static nb::handle empty, dtypes[kNumDTypes];
+  if (!empty.is_valid()) empty = nb::object(NumPy().attr("empty")).release();
+  nb::handle& dtype = dtypes[static_cast<int>(tensor.dtype())];
+  if (!dtype.is_valid())
+    dtype = NumPy().attr("dtype")(Name(tensor.dtype())).release();
+  const auto shape = nb::steal(PyTuple_New(tensor.shape().rank()));
+  if (!shape.is_valid()) nb::raise_python_error();
+  for (int i = 0; const int64_t extent : tensor.shape())
+    PyTuple_SET_ITEM(shape.ptr(), i++, nb::int_(extent).release().ptr());
+  const nb::object array = empty(shape, dtype);
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE) != 0)
+    nb::raise_python_error();
+  CopyBytes(HostMemory(), tensor.raw(), HostMemory(), view.buf, view.len);
+  PyBuffer_Release(&view);
+  return nb::borrow<Array>(array);
+}
+
 }  // namespace
 
 Borrowed::Borrowed(size_t most) {
@@ -128,6 +149,8 @@ NamedTensors ToTensors(const NamedArrayLikes& arrays) {
 Array ToArray(Tensor tensor) {
   // NumPy lacks this type.
   if (tensor.dtype() == DType::kBFloat16) tensor = tensor.Cast(DType::kFloat32);
+  constexpr int64_t kFewBytes = 1024;
+  if (tensor.bytes() <= kFewBytes) return Copied(tensor);
   auto owned = std::make_unique<Tensor>(std::move(tensor));
   const nb::capsule owner(owned.get(), [](void* old) noexcept {
     delete static_cast<Tensor*>(old);

@@ -125,6 +125,25 @@ BoundPlan::Call BoundPlan::CallOf(const Plan::Step& step) const {
   return {CopyStep, to == &HostMemory() ? from : to, step.context, operands};
 }
 
+void BoundPlan::TakeDerived(const BoundPlan& other) {
+  const auto same_form = [&](int i, int j) {
+    const internal::Derivation *own = plan_->buffers[i].derivation,
+                               *theirs = other.plan_->buffers[j].derivation;
+    return own && theirs && (own == theirs || own->key == theirs->key);
+  };
+  for (size_t input = 0; input < plan_->assumptions.size(); ++input) {
+    int i = bindings_[input].next_derived,
+        j = other.bindings_[input].next_derived;
+    while (i != Plan::kNone && j != Plan::kNone && same_form(i, j)) {
+      Bind(i, other.address(j));
+      i = bindings_[i].next_derived;
+      j = other.bindings_[j].next_derived;
+    }
+    if (i == Plan::kNone)
+      bindings_[input].derived_version = other.bindings_[input].derived_version;
+  }
+}
+
 void BoundPlan::BindDerived(int source, const Blob& blob) {
   if (bindings_[source].derived_version == blob.version()) return;
   for (int i = bindings_[source].next_derived; i != Plan::kNone;

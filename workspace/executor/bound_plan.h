@@ -42,6 +42,9 @@ class BoundPlan {
       Bind(input, blob.tensor().raw());
     if (bindings_[input].next_derived != Plan::kNone) BindDerived(input, blob);
   }
+  // Spares BindInput its search for the forms that derive from an input, where
+  // a plan for the same blobs has them. A decoder makes a plan for each token.
+  void TakeDerived(const BoundPlan& other);
   void BindArenas(SessionMemory& memory) {
     if (generation_ != memory.generation()) [[unlikely]]
       MoveInto(memory);

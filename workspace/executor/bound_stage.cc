@@ -158,6 +158,7 @@ bool BoundStage::ChangePlan() {
     plans_.insert(plans_.begin(),
                   std::make_unique<BoundPlan>(net_.PlanFor(index_, inputs_)));
     memory_.plan_bytes += plans_.front()->plan().bytes();
+    if (plans_.size() > 1) plans_[0]->TakeDerived(*plans_[1]);
   } else {
     std::rotate(plans_.begin(), found, found + 1);
   }

@@ -140,6 +140,21 @@ TEST_F(HeldOnce, UpdatesAndNewWeightsReachARunningNet) {
             Weights(w_.shape(), 2).data<float>()[1]);
 }
 
+TEST_F(HeldOnce, APlanForANewShapeSeesWeightsThatChangedWithIt) {
+  const NetDef def = MakeNet({MakeOperator("Dense", {"x", "w"}, {"y"})}, {"y"});
+  Net net(workspace_, def);
+  for (const int64_t rows : {2, 3, 4, 2, 5, 6, 3}) {
+    if (rows % 2 == 0) workspace_.FeedParameter("w", Weights({40, 50}, rows));
+    workspace_.Feed("x", Weights({rows, 40}));
+    net.Run();
+    Workspace fresh;
+    fresh.FeedParameter("w", workspace_.Fetch("w"));
+    fresh.Feed("x", workspace_.Get("x"));
+    fresh.Run(def);
+    EXPECT_EQ(workspace_.Get("y"), fresh.Get("y")) << rows;
+  }
+}
+
 TEST_F(HeldOnce, TheSourcesOfAFoldedTransposeAndConcatGoToo) {
   const Tensor a = Weights({30, 40}, 1), b = Weights({10, 4, 50}, 2);
   workspace_.FeedParameter("a", a);
