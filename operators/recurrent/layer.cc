@@ -8,14 +8,15 @@ namespace {
 template <class T>
 void PackIfConstant(Shapes& s, int input, const kernels::GateLayout& layout) {
   if (!s.is_constant(input) || layout.size() == 0) return;
-  s.Derive(input,
-           fmt::format("gates {} {} {} {} {:d}", layout.directions, layout.rows,
-                       layout.cols, layout.split, layout.transposed),
-           CheckedMul(layout.PackedEnd<T>(), sizeof(T)),
-           [layout](const Context& ctx, const void* weights, void* packed) {
-             layout.Pack(ctx, static_cast<const T*>(weights),
-                         static_cast<T*>(packed));
-           });
+  s.Rearrange(
+      input,
+      fmt::format("gates {} {} {} {} {:d}", layout.directions, layout.rows,
+                  layout.cols, layout.split, layout.transposed),
+      CheckedMul(layout.PackedEnd<T>(), sizeof(T)),
+      [layout](const Context& ctx, const void* weights, void* packed) {
+        layout.Pack(ctx, static_cast<const T*>(weights),
+                    static_cast<T*>(packed));
+      });
 }
 
 }  // namespace

@@ -238,6 +238,26 @@ TEST_F(HeldOnce, LayersGiveBackEveryBitOfTheirWeights) {
   }
 }
 
+TEST_F(HeldOnce, SoDoRecurrentLayersAndConvolutions) {
+  const Tensor w = Weights({1, 3 * 21, 37}, 1), r = Weights({1, 3 * 21, 21}, 2),
+               small = Weights({40, 33, 3, 3}, 3),
+               points = Weights({50, 40, 1, 1}, 4);
+  workspace_.FeedParameter("w", w);
+  workspace_.FeedParameter("r", r);
+  workspace_.FeedParameter("small", small);
+  workspace_.FeedParameter("points", points);
+  workspace_.Feed("x", Weights({5, 2, 37}));
+  workspace_.Feed("image", Weights({1, 33, 18, 18}));
+  workspace_.Run(ParseNet(R"(
+    op { type: "GRU" input: ["x", "w", "r"] output: "y" }
+    op { type: "Conv" input: ["image", "small"] output: "a" }
+    op { type: "Conv" input: ["a", "points"] output: "b" })"));
+  EXPECT_EQ(workspace_.Get("w"), w);
+  EXPECT_EQ(workspace_.Get("r"), r);
+  EXPECT_EQ(workspace_.Get("small"), small);
+  EXPECT_EQ(workspace_.Get("points"), points);
+}
+
 TEST_F(HeldOnce, ALargeWeightThatIsFreedWhileItIsPackedLosesNothing) {
   constexpr int64_t kIn = 400, kOut = 21'001;
   Tensor wide(DType::kFloat32, {kIn * kOut});
