@@ -264,8 +264,9 @@ HWY_NOINLINE void QuantizeRow(const float* x, int64_t length, int excess,
 enum class Numbers { kNibbles, kWidenedNibbles, kBytes };
 
 template <Numbers kNumbers>
-constexpr int kBytesOfEight =
-    (kNumbers == Numbers::kNibbles ? 1 : 2) * kStepBytes;
+constexpr int BytesOfEight() {
+  return kNumbers == Numbers::kNibbles ? kStepBytes : 2 * kStepBytes;
+}
 
 // Adds the products of eight numbers of each column and of each row.
 template <bool kNative, Numbers kNumbers, int kRows>
@@ -316,13 +317,13 @@ HWY_INLINE void AddGroup(const Panel& w, const InputGroup* x,
   if constexpr (kRows == 1) {
     DOPPIO_UNROLL
     for (int k = 0; k < kInputGroup; k += 8)
-      AddEight<kNative, kNumbers>(w.numbers + k / 8 * kBytesOfEight<kNumbers>,
+      AddEight<kNative, kNumbers>(w.numbers + k / 8 * BytesOfEight<kNumbers>(),
                                   x, k, sums);
   } else {
     const uint8_t* numbers = w.numbers;
     _Pragma("GCC unroll 1")  // It would only take room.
         for (int k = 0; k < kInputGroup;
-             k += 8, numbers += kBytesOfEight<kNumbers>)
+             k += 8, numbers += BytesOfEight<kNumbers>())
             AddEight<kNative, kNumbers>(numbers, x, k, sums);
   }
   DOPPIO_UNROLL
@@ -404,7 +405,7 @@ HWY_NOINLINE void BlockTile(const TileWork& work, float* result) {
       PrefetchToL2(ahead + line);
     ahead += work.ahead_step;
     AddGroup<kNative, kNumbers>(w, x, totals);
-    w.numbers += kInputGroup / 8 * kBytesOfEight<kNumbers>;
+    w.numbers += kInputGroup / 8 * BytesOfEight<kNumbers>();
     if (--left_in_block > 0) continue;
     left_in_block = work.groups_in_block;
     w.NextBlock();
