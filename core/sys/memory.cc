@@ -37,6 +37,20 @@ constexpr int64_t kGrain = 1;
 constexpr int64_t kGrain = Memory::kAlignment;
 #endif
 
+// malloc maps an aligned block anew each time, and clearing its pages may take
+// a tenth of the run whose result it is to hold. So the last one freed is kept.
+constexpr int64_t kLargestSpare = kGrain > 1 ? 16 << 20 : 0;
+std::atomic<void*> spare_block = nullptr;
+
+// Null unless the spare block is of about this size.
+void* TakeSpare(int64_t bytes) {
+  void* const spare = spare_block.exchange(nullptr);
+  const auto room = static_cast<int64_t>(malloc_usable_size(spare));
+  if (room >= bytes && room - bytes < kHugePageBytes) return spare;
+  std::free(spare);
+  return nullptr;
+}
+
 class Host final : public Memory {
  public:
   void* Allocate(int64_t bytes) const override {
@@ -48,10 +62,11 @@ class Host final : public Memory {
     // Walking down the columns of a large matrix misses the TLB on every row
     // unless it lies in huge pages.
     const bool huge = bytes >= kHugePageBytes;
-    void* data = nullptr;
+    void* data = huge ? TakeSpare(bytes) : nullptr;
     DOPPIO_ENFORCE(
-        posix_memalign(&data, huge ? kHugePageBytes : kAlignment,
-                       RoundUp(std::max<int64_t>(bytes, 1), kGrain)) == 0,
+        data ||
+            posix_memalign(&data, huge ? kHugePageBytes : kAlignment,
+                           RoundUp(std::max<int64_t>(bytes, 1), kGrain)) == 0,
         ErrorCode::kOutOfMemory, "out of memory: cannot allocate {} bytes",
         bytes);
     if (huge) madvise(data, bytes, MADV_HUGEPAGE);
@@ -64,8 +79,10 @@ class Host final : public Memory {
       bytes_in_use -= bytes;
       return;
     }
-    bytes_in_use -= static_cast<int64_t>(malloc_usable_size(data));
-    std::free(data);
+    const auto bytes = static_cast<int64_t>(malloc_usable_size(data));
+    bytes_in_use -= bytes;
+    const bool is_kept = bytes >= kHugePageBytes && bytes <= kLargestSpare;
+    std::free(is_kept ? spare_block.exchange(data) : data);
   }
 
   void Copy(const void* from, void* to, int64_t bytes) const override {

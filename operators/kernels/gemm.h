@@ -160,10 +160,6 @@ namespace internal {
 // BatchGemm's general case: one product after another, none of them empty.
 template <class T>
 void GemmEach(const Context& ctx, const Product<T>& first, const Batch& batch);
-// On the calling thread, for a B and a C that are row-major and in the cache.
-// Nothing is packed, so A may have any strides.
-template <class T>
-void GemmInCache(const Context& ctx, const Product<T>& product);
 }  // namespace internal
 
 }  // namespace doppio::kernels

@@ -26,7 +26,7 @@ constexpr Spelling kFormulas[] = {
      "s * (a > 1e9 ? log(a) + log(2) : "
      "log1p(a + a * a / (1 + sqrt(1 + a * a))))"},
     {"Atanh", "x -> (log1p(x) - log1p(-x)) / 2"},
-    {"HardSwish", "x -> x * max(0, min(1, x / 6 + 0.5))"},
+    {"HardSwish", "x -> x * min(relu(0.16666666666666666 * x + 0.5), 1)"},
     {"Round", "x -> round(x)"}};
 constexpr Spelling kComparisons[] = {{"Equal", "EQ"},
                                      {"Greater", "GT"},

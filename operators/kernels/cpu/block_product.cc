@@ -146,7 +146,7 @@ HWY_NOINLINE void ActivateRows(const BlockProduct<float>& p, int64_t columns,
                                const PanelShare& share) {
   const int64_t first = share.first_panel * kPanel,
                 end = std::min(columns, share.end_panel * kPanel);
-  image::Saturate<float>(
+  image::ApplyActivation<float>(
       p.activation, {p.y + row * columns + first, rows, end - first, columns});
 }
 

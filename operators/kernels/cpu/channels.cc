@@ -81,7 +81,7 @@ void FinishPixels(const Epilogue<T> e, int64_t channels, int64_t begin,
         epilogue.Store(lanes.Load(x + at), lanes, y, at);
       }
     }
-    Saturate<T>(e.activation, {y + row * channels, 1, rows * channels});
+    ApplyActivation<T>(e.activation, {y + row * channels, 1, rows * channels});
   }
 }
 
@@ -98,7 +98,7 @@ void FinishPlanes(const Epilogue<T> e, int64_t channels, int64_t inner,
       epilogue.Store(lanes.Load(x + row * inner + j), lanes, y,
                      row * inner + j);
     }
-    Saturate<T>(e.activation, {y + row * inner, 1, inner});
+    ApplyActivation<T>(e.activation, {y + row * inner, 1, inner});
     if (++c == channels) c = 0;
   }
 }

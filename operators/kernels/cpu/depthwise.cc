@@ -224,8 +224,8 @@ void DepthwiseLines(const Window& window, int64_t first, int64_t last,
               std::span(rows.data(), height), epilogue.From(at, 0), y + at,
               steps.axes[2]},
              begin, end);
-    Saturate<T>(epilogue.activation,
-                {y + at + begin, axis.out, end - begin, steps.axes[2]});
+    ApplyActivation<T>(epilogue.activation,
+                       {y + at + begin, axis.out, end - begin, steps.axes[2]});
   }
 }
 

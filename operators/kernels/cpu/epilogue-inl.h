@@ -33,7 +33,7 @@ HWY_INLINE FirstLanes<T> LanesOf(int64_t left) {
 }
 
 // The epilogue for one vector of channels. It leaves all activations but relu
-// to Saturate: their code is too long to repeat in every tile.
+// to ApplyActivation: their code is too long to repeat in every tile.
 template <class T>
 class LaneEpilogue {
  public:
@@ -68,7 +68,7 @@ class LaneEpilogue {
 
 // Applies the activation in place, unless it is relu.
 template <class T>
-HWY_NOINLINE void Saturate(Activation activation, const Matrix<T>& y) {
+HWY_NOINLINE void ApplyActivation(Activation activation, const Matrix<T>& y) {
   if (activation < Activation::kTanh) return;
   if (activation == Activation::kFormula) {
     return ApplyInPlace(*activation.formula, y.data, y.rows, y.cols * sizeof(T),

@@ -41,7 +41,7 @@ Result<T> ResultAt(const Product<T>& p, int64_t i, int64_t j) {
 // Relu is applied in registers; others follow while C is still in the cache.
 template <class T>
 HWY_INLINE void ApplySlowActivation(Activation activation, const Matrix<T>& c) {
-  if (activation > Activation::kRelu) image::Saturate(activation, c);
+  if (activation > Activation::kRelu) image::ApplyActivation(activation, c);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::gemm

@@ -308,7 +308,7 @@ class ByteMultiplier {
     const int64_t first = layout_.FirstFilter(share.first_panel),
                   last = layout_.FirstFilter(share.end_panel - 1) +
                          layout_.FiltersIn(share.end_panel - 1);
-    image::Saturate<float>(
+    image::ApplyActivation<float>(
         p_.activation, {static_cast<float*>(p_.y) + row * f_.filters + first,
                         rows, last - first, f_.filters});
   }

@@ -177,7 +177,7 @@ void PackPanel(const Matrix<const T>& b, T* panel) {
 template <class T>
 PanelKernels<T> Kernels() {
   return {kLanes<T>, gemm::kTileVectors * kLanes<T>, PackPanel<T>, Multiply<T>,
-          Saturate<T>};
+          ApplyActivation<T>};
 }
 
 }  // namespace

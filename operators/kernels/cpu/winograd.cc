@@ -241,7 +241,7 @@ class Share {
       for (int i = 0; i < left.height; ++i) {
         const int64_t at =
             left.output + i * tiling_.rows.dilation * tiling_.cols.out;
-        image::Saturate<float>(
+        image::ApplyActivation<float>(
             job_.epilogue.activation,
             {job_.y + at * filters + first, width, cols, step * filters});
       }
