@@ -17,6 +17,11 @@ int64_t NearestByte(double steps, int64_t zero, bool is_signed) {
   return std::isnan(q) ? least : std::clamp(q, least, least + 255);
 }
 
+// The result of an expansion, which then refuses what the operator does.
+Value Checked(Builder& b, std::string_view type, Value y) {
+  return b.Op("ResizeLike", {y, b.Op(type, b.inputs(), b.args())});
+}
+
 struct QuantizeLinear {
   DType to = DType::kUInt8;
 
@@ -59,7 +64,8 @@ struct QuantizeLinear {
     const Value q = b.Formula(
         "x, scale, zero -> q = round(x / scale) + zero; q == q ? q : -inf",
         {b.input(0), scale, zero});
-    b.SetOutput(0, b.Op("Cast", {q}, {{"to", to}}));
+    b.SetOutput(0,
+                Checked(b, "QuantizeLinear", b.Op("Cast", {q}, {{"to", to}})));
   }
 
   void Reference(In<double> x, In<double> scale, In<int64_t> zero,
@@ -136,7 +142,7 @@ struct DequantizeLinear {
     const Value scale = b.input(1);
     Value q = b.Op("CastLike", {b.input(0), scale});
     if (b.input(2)) q = b.Op("Sub", {q, b.Op("CastLike", {b.input(2), scale})});
-    b.SetOutput(0, b.Op("Mul", {q, scale}));
+    b.SetOutput(0, Checked(b, "DequantizeLinear", b.Op("Mul", {q, scale})));
   }
 
   void Reference(In<int64_t> x, In<double> scale, In<int64_t> zero,

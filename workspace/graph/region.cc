@@ -23,7 +23,8 @@ void Analyse(const Region& region, ControlFlow& flow) {
                                                Edges::kElements),
                           is_smooth = Ancestors(graph, region.outputs,
                                                 Edges::kGradients);
-  std::vector<bool> is_statistic(graph.num_values());
+  std::vector<bool> is_statistic(graph.num_values()),
+      is_bytes(graph.num_values());
   const auto decides_shapes = [&](Value v) { return v && shapes_need[v.id]; };
   for (const Node& node : graph.nodes) {
     flow.is_random |= node.is_random();
@@ -37,6 +38,9 @@ void Analyse(const Region& region, ControlFlow& flow) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] && node.InputIs(i, kRunningStatistic))
         is_statistic[node.inputs[i].id] = true;
+      if (node.inputs[i] && node.InputIs(i, kNarrow | kNoGradient) &&
+          node.Reads(i))
+        is_bytes[node.inputs[i].id] = true;
     }
   }
   for (int i = 0; i < std::ssize(region.inputs); ++i) {
@@ -45,6 +49,8 @@ void Analyse(const Region& region, ControlFlow& flow) {
     if (is_read[id] || shapes_need[id]) flags &= ~kShapeOnly | kNoGradient;
     if (is_smooth[id]) flags &= ~kNoGradient;
     if (is_statistic[id]) flags |= kRunningStatistic;
+    // Quantised operators take int8 only as it is.
+    if (is_bytes[id] && i >= flow.num_carried) flags |= kNarrow;
     if (!shapes_need[id]) continue;
     flags |= kValue;
     flow.has_fixed_shapes &= i >= flow.first_captured();

@@ -52,10 +52,6 @@ struct Probe {
   double x, mean, power, scale = 1, bias = 0;
 };
 
-bool AreClose(double a, double b) {
-  return std::abs(a - b) <= 1e-6 * std::abs(b);
-}
-
 // The arithmetic that leads from x and its statistics to one value.
 class Arithmetic {
  public:
@@ -67,6 +63,12 @@ class Arithmetic {
 
   // The values that come from elsewhere and are not single numbers.
   const Values& parameters() const { return parameters_; }
+
+  // To within the rounding of the net's constants, such as 1 / n.
+  bool AreClose(double a, double b) const {
+    const bool is_single = graph_.pattern(x_).dtype == DType::kFloat32;
+    return std::abs(a - b) <= (is_single ? 3e-7 : 1e-12) * std::abs(b);
+  }
 
   // NaN if it takes anything that is not allowed.
   double At(const Probe& probe, int64_t terms, Value scale = {}) {
@@ -233,8 +235,8 @@ class NormMatch {
     Arithmetic squares(graph_, x_, mean_, power_, squares_);
     const auto squares_less = [&](double share) {
       return std::ranges::all_of(kProbes, [&](const Probe& p) {
-        return AreClose(squares.At(p, terms_),
-                        std::pow(p.x - share * p.mean, 2));
+        return squares.AreClose(squares.At(p, terms_),
+                                std::pow(p.x - share * p.mean, 2));
       });
     };
     is_centered_ = squares_less(1);
@@ -274,7 +276,7 @@ class NormMatch {
         const double unit =
             (p.x - centers * p.mean) /
             std::sqrt(p.variance(is_centered_ || !centers) + epsilon);
-        if (!AreClose(y.At(p, terms_, scale), unit * p.scale + p.bias))
+        if (!y.AreClose(y.At(p, terms_, scale), unit * p.scale + p.bias))
           return false;
       }
     }
@@ -350,7 +352,8 @@ void FuseGroupNorm(Rewriter& graph, int n) {
   const Node node = graph.node(n);
   const Value x = Viewed(graph, node.inputs[0]);
   const int view = graph.SoleReader(node.outputs[0]);
-  if (!x || view < 0 || node.Text("order") != "NCHW" ||
+  if (!x || view < 0 || graph.node(view).outputs.empty() ||
+      node.Text("order") != "NCHW" ||
       std::ranges::count(node.outputs, Value()) + 1 != std::ssize(node.outputs))
     return;
   const Value unit = graph.node(view).outputs[0];

@@ -2,6 +2,7 @@
 // and QuantizeLinear. This pass does that work on the bytes.
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -245,7 +246,9 @@ class QuantizedFusion {
   void Requantize(int n) {
     const LinearOperands y(graph_.node(n));
     if (const auto q = Dequantized(y.x, 0)) {
-      if (q->scale == y.scale && q->zero == y.zero) Skip(n, q->x);
+      if (q->scale == y.scale && q->zero == y.zero &&
+          std::isnormal(graph_.NumberOf(y.scale).value_or(0)))
+        Skip(n, q->x);
       return;
     }
     int writer = graph_.IsPrivate(y.x) ? graph_.uses().producer(y.x) : -1;

@@ -202,11 +202,14 @@ class NetRewrite {
                     blocks = {{"bits", options_.bits},
                               {"block_size", options_.block_size},
                               {"length", form->length}};
+    const DType stored = form->matrix.scales.dtype();
     if (found->second.reader->is_table) {
-      op("DequantizeBlocks",
-         {op("Gather", {form->numbers_name, old.input(1)}, args),
-          op("Gather", {form->scales_name, old.input(1)}, args)},
-         blocks);
+      const std::string rows =
+          op("DequantizeBlocks",
+             {op("Gather", {form->numbers_name, old.input(1)}, args),
+              op("Gather", {form->scales_name, old.input(1)}, args)},
+             blocks);
+      if (IsNarrow(stored)) op("Cast", {rows}, {{"to", stored}});
     } else {
       std::string x = old.input(0),
                   bias = old.input_size() > 2 ? old.input(2) : "";
@@ -219,9 +222,13 @@ class NetRewrite {
       if (!bias.empty() && (known == aliases_.end() ||
                             known->second.weight->type.shape.rank() != 1))
         bias = op("Reshape", {bias}, {{"shape", std::vector<int64_t>{-1}}});
-      const std::string y = op(
-          "QuantizedFC", {x, form->numbers_name, form->scales_name, "", bias},
-          blocks.With({"quantize_input", !options_.exact_activations}));
+      // A narrow weight serves inputs of either real type.
+      const std::string scales = IsNarrow(stored)
+                                     ? op("CastLike", {form->scales_name, x})
+                                     : form->scales_name;
+      const std::string y =
+          op("QuantizedFC", {x, form->numbers_name, scales, "", bias},
+             blocks.With({"quantize_input", !options_.exact_activations}));
       // Each activation is the operator of its name.
       const Argument* const activation = args.Find("activation");
       if (std::string type = activation ? activation->strings().at(0) : "none";

@@ -68,6 +68,7 @@ CheckReport CheckPlanted(const std::string& type, double scale,
                          const WrongGradient& fault, int64_t input) {
   Registry registry = DefaultRegistry();
   registry.Add<Tap>("Tap");
+  const Schema& schema = DefaultRegistry().Get(type).schema;
   OperatorKind planted = registry.Get(type);
   planted.schema.name = "Planted";
   planted.prepare = nullptr;
@@ -76,7 +77,8 @@ CheckReport CheckPlanted(const std::string& type, double scale,
   planted.expand = [&](const void* /*op*/, Builder& b) {
     Values inputs = b.inputs();
     for (int i = 0; i < b.num_inputs(); ++i) {
-      if (!inputs[i]) continue;
+      // A Tap would widen the bytes of a quantised operator.
+      if (!inputs[i] || schema.input(i).Is(kNarrow | kNoGradient)) continue;
       inputs[i] = b.Op(
           "Tap", {inputs[i]},
           {{"back_gain", i == input ? fault.factor : 1}, {"back_input", i}});

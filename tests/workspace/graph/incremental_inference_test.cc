@@ -59,13 +59,13 @@ TEST_F(Incremental, LeavesDataAndLargeOrRandomTensorsAlone) {
 }
 
 TEST_F(Incremental, KeepsCompositesInTheGraphAsWritten) {
-  const Value y = Op("LayerNorm", {Input({2, 5})});
+  const Value y = Op("Glu", {Input({2, 10})});
   EXPECT_EQ(inference_[y].type->shape, Shape({2, 5}));
   EXPECT_GT(inference_.steps().size(), 1);
-  // Its expansion refuses a scale without elementwise_affine.
-  EXPECT_THROW(Op("LayerNorm", {y, Input({5})}), Error);
+  // Its expansion refuses to halve an odd extent.
+  EXPECT_THROW(Op("Glu", {y}), Error);
   ASSERT_EQ(graph_.nodes.size(), 2);
-  EXPECT_EQ(graph_.nodes[0].type(), "LayerNorm");
+  EXPECT_EQ(graph_.nodes[0].type(), "Glu");
 }
 
 }  // namespace

@@ -93,6 +93,24 @@ TEST_F(SpelledNorms, ASumMustBeDividedByItsOwnCount) {
   EXPECT_THAT(Steps({"y"}), Not(Contains("FusedNorm")));
 }
 
+TEST_F(SpelledNorms, Float64KeepsAFactorThatIsNearlyOne) {
+  FeedAll({3, 9}, {9});
+  const std::string norm = "(x - m) / sqrt(v + 1e-3) * 1.0000001 * g + b";
+  EXPECT_THAT(StepsOf(kCentered, norm), ElementsAre("FusedNorm"));
+  for (const char* name : {"x", "g", "b"})
+    ws_.Feed(name, ws_.Fetch(name).Cast(DType::kFloat64));
+  EXPECT_GT(Net(ws_, MakeNet(ops_, {"y"})).Profile().size(), 1);
+}
+
+TEST_F(SpelledNorms, AReaderMayHaveNoOutput) {
+  FeedAll({2, 4, 6}, {2});
+  Add("Reshape", {"x"}, {"grouped"}, {{"shape", {2, 2, -1}}});
+  Add("InstanceNorm", {"grouped", "g", "b"}, {"unit"});
+  Add("EnforceFinite", {"unit"}, {});
+  Add("Relu", {"x"}, {"y"});
+  EXPECT_THAT(Steps({"y"}), Contains("InstanceNorm"));
+}
+
 TEST_F(SpelledNorms, GroupNormFollowsTheChannelsLast) {
   Feed("x", {2, 3, 9, 8});
   Weights("w", {6, 3, 1, 1});

@@ -176,6 +176,30 @@ TEST_F(QuantizedPassTest, WeightsAloneStayBytesInAProduct) {
   }
 }
 
+TEST_F(QuantizedPassTest, ALoopCapturesSignedBytes) {
+  Feed("x", {2, 3, 4});
+  ws_.FeedParameter("scale", Tensor::Scalar(0.1F));
+  ws_.FeedParameter("zero", Tensor::Scalar(3).Cast(DType::kInt8));
+  NetDef body = MakeNet(
+      {MakeOperator("QuantizeLinear", {"row", "scale", "zero"}, {"q"},
+                    {{"to", DType::kInt8}}),
+       MakeOperator("DequantizeLinear", {"q", "scale", "zero"}, {"rounded"})},
+      {"rounded"});
+  body.add_external_input("row");
+  Add("Scan", {"x"}, {"y"}, {{"body", std::make_shared<const NetDef>(body)}});
+  EXPECT_THAT(Steps({"y"}), Contains("Scan"));
+}
+
+TEST_F(QuantizedPassTest, ARoundTripWithNoScaleIsNotSkipped) {
+  ws_.Feed("q", Tensor::Of<uint8_t>({3}, {1, 2, 3}));
+  ws_.FeedParameter("scale", Tensor::Scalar(0.0F));
+  Add("DequantizeLinear", {"q", "scale"}, {"x"});
+  Add("QuantizeLinear", {"x", "scale"}, {"again"});
+  Add("Cast", {"again"}, {"y"}, {{"to", DType::kFloat32}});
+  ws_.Run(MakeNet(ops_, {"y"}));
+  EXPECT_THAT(ws_.Get("y").ToVector<float>(), ElementsAre(0, 0, 0));
+}
+
 TEST_F(QuantizedPassTest, OtherWeightsAreDequantisedOnce) {
   Feed("x", {1, 64, 3, 3});
   // Its scales vary along the channels that are summed.

@@ -285,6 +285,27 @@ TEST_F(Quantize, ANetsLayersTablesAndTransposes) {
                   testing::FloatNear(0.03F * std::ranges::max(exact)), exact));
 }
 
+TEST_F(Quantize, ANetWithFloat16WeightsKeepsItsTypes) {
+  const std::string net = folder_.Put("net.pbtxt", R"(
+    op { type: "Gather" input: ["w", "ids"] output: "rows" }
+    op { type: "Dense" input: ["x", "w"] output: "y" }
+    external_output: ["rows", "y"])");
+  WriteTensors(folder_ / "w.npz",
+               {{"w", NormalMatrix({64, 64}, 1).Cast(DType::kFloat16)}});
+  WriteTensors(folder_ / "x.npz",
+               {{"ids", Tensor::Of<int32_t>({2}, {1, 2})},
+                {"x", NormalMatrix({3, 64}, 2).Cast(DType::kFloat64)}});
+  const LoadOptions files = {.weights = {{.path = folder_ / "w.npz"}},
+                             .inputs = {{.path = folder_ / "x.npz"}}};
+  const Quantization report = QuantizeModel(
+      net, {.output = net, .weights_output = folder_ / "w.npz", .load = files});
+  EXPECT_EQ(report.products + report.tables, 2);
+  Workspace workspace;
+  workspace.Run(LoadModel(workspace, net, files));
+  EXPECT_EQ(workspace.Get("rows").dtype(), DType::kFloat16);
+  EXPECT_EQ(workspace.Get("y").dtype(), DType::kFloat64);
+}
+
 TEST_F(Quantize, ANetKeepsTheWeightsThatItWrites) {
   const std::string net = folder_.Put("net.pbtxt", R"(
     op { type: "Dense" input: ["x", "w"] output: "y" }
