@@ -138,11 +138,21 @@ struct DequantizeLinear {
         y.data());
   }
 
+  // X - zero, as floats.
+  static Value Steps(Builder& b) {
+    const Value scale = b.input(1), q = b.Op("CastLike", {b.input(0), scale});
+    if (!b.input(2)) return q;
+    return b.Op("Sub", {q, b.Op("CastLike", {b.input(2), scale})});
+  }
+
   void Expand(Builder& b) const {
-    const Value scale = b.input(1);
-    Value q = b.Op("CastLike", {b.input(0), scale});
-    if (b.input(2)) q = b.Op("Sub", {q, b.Op("CastLike", {b.input(2), scale})});
-    b.SetOutput(0, Checked(b, "DequantizeLinear", b.Op("Mul", {q, scale})));
+    b.SetOutput(
+        0, Checked(b, "DequantizeLinear", b.Op("Mul", {Steps(b), b.input(1)})));
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(
+        1, g.SumLike(g.Op("Mul", {g.output_grad(0), Steps(g)}), g.input(1)));
   }
 
   void Reference(In<int64_t> x, In<double> scale, In<int64_t> zero,
