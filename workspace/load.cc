@@ -1,7 +1,6 @@
 #include "doppio/workspace/load.h"
 
 #include <dlfcn.h>
-#include <malloc.h>
 
 #include <algorithm>
 #include <climits>
@@ -263,10 +262,6 @@ NetDef LoadModel(Workspace& workspace, const std::string& net_path,
                  "threads must be from 0 to 4096, got {}", options.threads);
   NetAndWeights model = IsOnnx(net_path) ? ReadOnnx(net_path, options.threads)
                                          : NetAndWeights{ReadNet(net_path)};
-#ifdef __GLIBC__
-  // The many small blocks that importing has freed are of no use to a run.
-  if (IsOnnx(net_path)) malloc_trim(0);
-#endif
   return FeedNet(std::move(model), ReadSources(options), options, workspace);
 }
 

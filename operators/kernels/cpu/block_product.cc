@@ -254,7 +254,7 @@ HWY_NOINLINE void QuantizeRow(const float* x, int64_t length, int excess,
     // The sum means nothing if the scale is NaN, as infinity makes it too.
     const int sum =
         static_cast<int16_t>(hn::GetLane(hn::SumOfLanes(kInts, sums)));
-    to->scale = most * (1.0F / 127) + (most - most);
+    to->scale = most / 127 + (most - most);
     to->sum = sum;
     to->start = -excess * sum;
   }

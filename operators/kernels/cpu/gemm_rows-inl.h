@@ -1,6 +1,7 @@
 // A few rows against packed weights, which takes as long as reading those.
 
-#if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_ROWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(DOPPIO_OPERATORS_KERNELS_CPU_GEMM_ROWS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_ROWS_INL_H_
 #undef DOPPIO_OPERATORS_KERNELS_CPU_GEMM_ROWS_INL_H_
 #else
@@ -8,8 +9,6 @@
 #endif
 
 #include <hwy/highway.h>
-
-#include <array>
 
 #include "doppio/core/sys/per_thread.h"
 #include "doppio/operators/kernels/cpu/gemm_panels-inl.h"
@@ -46,13 +45,15 @@ void StreamPanel(const Product<float>& p, int64_t row, int64_t col) {
     }
   };
   // A stretch is at least a page.
-  const int64_t stretches = std::clamp<int64_t>(depth * kWidth * sizeof(Stored) / 4096, 1, 8);
+  const int64_t stretches =
+      std::clamp<int64_t>(depth * kWidth * sizeof(Stored) / 4096, 1, 8);
   const int64_t length = depth / (2 * stretches) * 2, even = length * stretches;
   constexpr int64_t kAhead = 512 / (kWidth * sizeof(Stored));
   for (int64_t first = 0; first < length; first += 2) {
     // From its end, each goes on to its place in the next panel.
     const Stored* const ahead =
-        b + (first + kAhead < length ? kAhead : kAhead + depth - length) * kWidth;
+        b +
+        (first + kAhead < length ? kAhead : kAhead + depth - length) * kWidth;
     for (int64_t k = first; k < even; k += length) {
       DOPPIO_UNROLL
       for (int64_t e = 0; e < 2 * kWidth; e += kLineElements<Stored>)
@@ -72,18 +73,23 @@ template <class T>
 using PanelStream = void (*)(const Product<T>&, int64_t row, int64_t col);
 
 template <class Stored>
-constexpr std::array kPanelStreams = {StreamPanel<Stored, 1>, StreamPanel<Stored, 2>,
-                                      StreamPanel<Stored, 3>, StreamPanel<Stored, 4>};
+PanelStream<float> StreamOf(int64_t rows) {
+  return rows == 1   ? StreamPanel<Stored, 1>
+         : rows == 2 ? StreamPanel<Stored, 2>
+         : rows == 3 ? StreamPanel<Stored, 3>
+                     : StreamPanel<Stored, 4>;
+}
 
 // Null if there is none.
 template <class T>
-PanelStream<T> StreamFor([[maybe_unused]] DType stored, [[maybe_unused]] int64_t rows) {
+PanelStream<T> StreamFor([[maybe_unused]] DType stored,
+                         [[maybe_unused]] int64_t rows) {
   if constexpr (std::is_same_v<T, float> && HWY_TARGET != HWY_SCALAR) {
     if (rows > kMostStreamedRows) return nullptr;
-    return (stored == DType::kFloat32    ? kPanelStreams<float>
-            : stored == DType::kFloat16  ? kPanelStreams<hwy::float16_t>
-            : stored == DType::kBFloat16 ? kPanelStreams<hwy::bfloat16_t>
-                                         : kPanelStreams<int8_t>)[rows - 1];
+    return stored == DType::kFloat32    ? StreamOf<float>(rows)
+           : stored == DType::kFloat16  ? StreamOf<hwy::float16_t>(rows)
+           : stored == DType::kBFloat16 ? StreamOf<hwy::bfloat16_t>(rows)
+                                        : StreamOf<int8_t>(rows);
   }
   return nullptr;
 }
@@ -98,7 +104,8 @@ void MultiplyFewRows(const Product<T>& p, const Part& part) {
   const int64_t count = CeilDiv(part.col_end - part.col, width);
   const PanelStream<T> stream = StreamFor<T>(p.packed_type, rows);
   static constinit PerThread<const T*> last_weights;
-  const bool backwards = count > 1 && last_weights.Exchange(p.packed_b) == p.packed_b;
+  const bool backwards =
+      count > 1 && last_weights.Exchange(p.packed_b) == p.packed_b;
   if (backwards) last_weights.Exchange(nullptr);
   for (int64_t turn = 0; turn < count; ++turn) {
     const int64_t j = part.col + (backwards ? count - 1 - turn : turn) * width;
