@@ -75,7 +75,7 @@ struct SiblingLayers {
 
   std::vector<int64_t> transposed;
   std::vector<std::string> formulas;
-  std::array<LayerShape, kMost> layouts;
+  std::array<LayerShape, kMost> layouts{};
   std::array<FusedActivation, kMost> activations;
 
   void Describe(Schema& s) {
@@ -113,7 +113,7 @@ struct SiblingLayers {
   template <class T>
   void Run(const Context& ctx, In<T> x, Each<AnyIn> parameters,
            Each<Out<T>> y) const {
-    std::array<kernels::Product<T>, kMost> packed;
+    std::array<kernels::Product<T>, kMost> packed{};
     size_t count = 0;
     for (int i = 0; i < y.size(); ++i) {
       const AnyIn w = parameters[2 * i];
