@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 #include <span>
+#include <type_traits>
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/quantized/bytes.h"
@@ -129,13 +130,24 @@ struct DequantizeLinear {
     inner = channels == 1 ? x.size() : x.From(axis + 1).size();
   }
 
-  void Run(const Context& ctx, AnyIn x, In<float> scale, AnyIn zero,
-           Out<float> y) const {
-    kernels::DequantizeBytes(
-        ctx,
-        {outer, channels, inner, BytesOf(x), x.dtype() == DType::kInt8,
-         scale.data(), BytesOf(zero)},
-        y.data());
+  template <class T>
+  void Run(const Context& ctx, AnyIn x, In<T> scale, AnyIn zero,
+           Out<T> y) const {
+    const bool is_signed = x.dtype() == DType::kInt8;
+    const uint8_t *bytes = BytesOf(x), *zeros = BytesOf(zero);
+    if constexpr (std::is_same_v<T, float>) {
+      kernels::DequantizeBytes(
+          ctx, {outer, channels, inner, bytes, is_signed, scale.data(), zeros},
+          y.data());
+    } else {
+      const auto number = [&](uint8_t q) -> int {
+        return is_signed ? static_cast<int8_t>(q) : q;
+      };
+      for (int64_t i = 0; i < y.size(); ++i) {
+        const int64_t c = i / inner % channels;
+        y[i] = (number(bytes[i]) - (zeros ? number(zeros[c]) : 0)) * scale[c];
+      }
+    }
   }
 
   // X - zero, as floats.
@@ -248,7 +260,7 @@ struct DynamicQuantizeLinear {
 
 void RegisterLinearQuantization(Registry& r) {
   r.Add<QuantizeLinear, float>("QuantizeLinear");
-  r.Add<DequantizeLinear, float>("DequantizeLinear");
+  r.AddReal<DequantizeLinear>("DequantizeLinear");
   r.Add<DynamicQuantizeLinear, float>("DynamicQuantizeLinear");
 }
 

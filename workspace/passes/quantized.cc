@@ -50,7 +50,8 @@ class QuantizedFusion {
     const Node node = graph_.node(n);
     if (node.type() != "DequantizeLinear" || !graph_.Computes(n)) return;
     const LinearOperands w(node);
-    if (!IsFixed(w) || graph_.uses().num_reads(node.outputs[0]) == 0) return;
+    if (!IsFixed(w) || !IsFloat32(w)) return;
+    if (graph_.uses().num_reads(node.outputs[0]) == 0) return;
     Value q = AsInt32(w.x);
     if (w.zero) q = graph_.Formula("q, zero -> q - zero", {q, AsInt32(w.zero)});
     Replace(n, "Formula", {CastTo(q, DType::kFloat32), w.scale},
@@ -68,8 +69,14 @@ class QuantizedFusion {
     const int n = ProducerOfType(graph_, value, "DequantizeLinear");
     if (n < 0) return std::nullopt;
     const LinearOperands q(graph_.node(n));
-    if (graph_.pattern(q.scale).long_axes & ~axes) return std::nullopt;
+    if (!IsFloat32(q) || graph_.pattern(q.scale).long_axes & ~axes)
+      return std::nullopt;
     return q;
+  }
+
+  // The operators on bytes take no other scales.
+  bool IsFloat32(const LinearOperands& q) const {
+    return graph_.pattern(q.scale).dtype == DType::kFloat32;
   }
 
   bool IsFixed(const LinearOperands& q) const {

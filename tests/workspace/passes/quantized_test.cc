@@ -176,6 +176,17 @@ TEST_F(QuantizedPassTest, WeightsAloneStayBytesInAProduct) {
   }
 }
 
+TEST_F(QuantizedPassTest, Float64ScalesKeepTheirPrecision) {
+  ws_.Feed("x", Tensor::Of<double>({1, 2}, {1, 2}));
+  ws_.FeedParameter("q", Tensor::Of<uint8_t>({2, 1}, {3, 200}));
+  ws_.FeedParameter("scale", Tensor::Scalar(1 + 0x1p-40));
+  Add("DequantizeLinear", {"q", "scale"}, {"w"});
+  Add("MatMul", {"x", "w"}, {"y"});
+  ws_.Run(MakeNet(ops_, {"y"}));
+  EXPECT_THAT(ws_.Get("y").ToVector<double>(),
+              ElementsAre(403 * (1 + 0x1p-40)));
+}
+
 TEST_F(QuantizedPassTest, ALoopCapturesSignedBytes) {
   Feed("x", {2, 3, 4});
   ws_.FeedParameter("scale", Tensor::Scalar(0.1F));
