@@ -60,7 +60,7 @@ struct FusedDense {
   void Run(const Context& ctx, In<T> x, AnyIn w, In<T> b, In<T> residual,
            Out<T> y) const {
     kernels::Product<T> product =
-        layout.ProductOf(x.data(), w, b.data(), y.data());
+        layout.ProductOf(ctx, x.data(), w, b.data(), y.data());
     product.activation = activation.get();
     product.beta = residual.present();
     if (residual.present() && residual.raw() != y.raw())
@@ -118,7 +118,7 @@ struct SiblingLayers {
     for (int i = 0; i < y.size(); ++i) {
       const AnyIn w = parameters[2 * i];
       kernels::Product<T> product = layouts[i].ProductOf(
-          x.data(), w, static_cast<const T*>(parameters[2 * i + 1].raw()),
+          ctx, x.data(), w, static_cast<const T*>(parameters[2 * i + 1].raw()),
           y[i].data());
       product.activation = activations[i].get();
       if (product.packed_b) {

@@ -56,14 +56,14 @@ struct LayerShape {
   }
 
   template <class T>
-  kernels::Product<T> ProductOf(const T* input, AnyIn weights, const T* bias,
-                                T* y) const {
+  kernels::Product<T> ProductOf(const Context& ctx, const T* input,
+                                AnyIn weights, const T* bias, T* y) const {
     kernels::Product<T> product = {
         .a = x.At(input),
         .b = w.At(static_cast<const T*>(weights.raw())),
         .c = {y, x.rows, w.cols},
         .bias = bias};
-    w.FindPacked(weights, product);
+    w.FindPacked(ctx, weights, product);
     return product;
   }
 

@@ -61,7 +61,7 @@ struct Layer {
   template <class T>
   void Run(const Context& ctx, In<T> x, AnyIn w, In<T> b, Out<T> y) const {
     kernels::Product<T> product =
-        layout.ProductOf(x.data(), w, b.data(), y.data());
+        layout.ProductOf(ctx, x.data(), w, b.data(), y.data());
     product.activation = activation;
     MultiplyLayer(ctx, product, w);
   }

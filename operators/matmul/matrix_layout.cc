@@ -94,7 +94,7 @@ void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
                   layout.transposed);
   const int64_t count =
       kernels::PackedSize<T>(s.context(), layout.rows, layout.cols);
-  if (layout.MayBeCompact(kDTypeOf<T>))
+  if (layout.MayBeCompact(s.context(), kDTypeOf<T>))
     return AskForCompact(s, input, layout, key, count);
   s.Rearrange(input, key, CheckedMul(count, sizeof(T)), Packer<T>(layout));
 }

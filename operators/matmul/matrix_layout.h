@@ -35,18 +35,21 @@ struct MatrixLayout {
     return {data, rows, cols, transposed ? 1 : cols, transposed ? rows : 1};
   }
 
-  // See compact_packing.h. Smaller weights come from a cache anyway.
-  bool MayBeCompact(DType type) const {
-    return type == DType::kFloat32 && rows * cols >= 96 << 10;
+  // See compact_packing.h. Smaller weights come from a cache anyway. The host
+  // reads the header, so it cannot lie in another device's memory.
+  bool MayBeCompact(const Context& ctx, DType type) const {
+    return ctx.device->is_host() && type == DType::kFloat32 &&
+           rows * cols >= 96 << 10;
   }
 
   // Gives a product the packed form of its right side, if there is one.
   template <class T>
-  void FindPacked(AnyIn b, kernels::Product<T>& product) const {
+  void FindPacked(const Context& ctx, AnyIn b,
+                  kernels::Product<T>& product) const {
     const char* packed = static_cast<const char*>(b.derived());
     if (!packed) return;
     product.packed_type = b.dtype();
-    if (MayBeCompact(b.dtype())) {
+    if (MayBeCompact(ctx, b.dtype())) {
       product.packed_type = *reinterpret_cast<const DType*>(packed);
       packed += kHeader;
     }

@@ -182,7 +182,7 @@ struct MatMul {
     kernels::Product<T> product = {left.At(a.data()),
                                    right.At(b.data()),
                                    {y.data(), left.rows, right.cols}};
-    right.FindPacked(b, product);
+    right.FindPacked(ctx, b, product);
     kernels::BroadcastGemm<T>(ctx, product, nest,
                               {sides.a.adjoint, sides.b.adjoint});
   }

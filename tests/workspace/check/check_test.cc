@@ -488,5 +488,17 @@ TEST(TestDevice, GivesAForkedChildItsOwnCopy) {
   EXPECT_EQ(hidden.To(HostMemory()), before);
 }
 
+TEST(CheckNetOnDevices, WeightsLargeEnoughToBeCompactAgree) {
+  const std::vector<Tensor> drawn =
+      Draw({Normal({20, 384}), Normal({384, 384})}, DType::kFloat32, 1);
+  Workspace workspace;
+  workspace.Feed("x", drawn[0]);
+  workspace.FeedParameter("w", drawn[1]);
+  const CheckResult result =
+      CheckNet(MakeNet({MakeOperator("MatMul", {"x", "w"}, {"y"})}), workspace,
+               {"y"}, {.checks = {Check::kDevice}})[Check::kDevice];
+  EXPECT_EQ(result.verdict, Verdict::kPassed) << result.detail;
+}
+
 }  // namespace
 }  // namespace doppio
