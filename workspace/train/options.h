@@ -11,7 +11,7 @@
 
 namespace doppio {
 
-enum class Optimizer { kSgd, kAdam, kAdagrad, kKfac };
+enum class Optimizer { kSgd, kAdam, kAdagrad, kKfac, kLbfgs };
 
 // How Fit changes the learning rate. The last two take it to 0 at the end.
 enum class Schedule { kConstant, kLinear, kCosine };
@@ -48,6 +48,7 @@ struct TrainingOptions {
   std::string loss;
   Optimizer optimizer = Optimizer::kAdam;
   // By default 0.01 for SGD and Adagrad, 0.001 for Adam and 0.1 for K-FAC.
+  // For L-BFGS it is the first length that the line search tries, by default 1.
   std::optional<double> learning_rate = {};
   // By default 0 for SGD, 0.6 for K-FAC, and 0.9 as Adam's beta1.
   std::optional<double> momentum = {};

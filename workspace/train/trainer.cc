@@ -35,6 +35,8 @@ double DefaultRate(const TrainingOptions& options) {
       return 0.001;
     case Optimizer::kKfac:
       return options.kfac.adapt_rate ? 1 : 0.1;
+    case Optimizer::kLbfgs:
+      return 1;
     case Optimizer::kSgd:
     case Optimizer::kAdagrad:
       break;
@@ -186,8 +188,9 @@ double Trainer::Step(double rate_factor) {
       throw;
     }
   }
+  const double loss = NumberIn(s.workspace.Get(s.options.loss));
   s.rule->AfterStep(step);
-  return NumberIn(s.workspace.Get(s.options.loss));
+  return loss;
 }
 
 int64_t Trainer::steps() const { return state_->Count(kStepBlob); }
