@@ -49,5 +49,31 @@ TEST_F(ConvertCommand, OnlyAnOnnxModelHasWeightsToWrite) {
   EXPECT_FALSE(std::filesystem::exists(folder_ / "net.pb"));
 }
 
+TEST_F(ConvertCommand, ExportsANetWithItsWeights) {
+  Doppio("convert net.pbtxt --params w.npz --shape 'x=?x2' --output open.onnx");
+  EXPECT_THAT(Result("run open.onnx --input x.csv"), ElementsAre(21, 43));
+  Doppio("convert net.pbtxt --params w.npz --input x.csv --output fixed.onnx");
+  EXPECT_THAT(Result("run fixed.onnx --input x.csv"), ElementsAre(21, 43));
+  // A model's own declarations serve, and it may be replaced.
+  Doppio("convert open.onnx --output open.onnx");
+  folder_.Put("x.csv", "1,1\n2,2\n3,3\n");
+  EXPECT_THAT(Result("run open.onnx --input x.csv"), ElementsAre(11, 22, 33));
+}
+
+TEST_F(ConvertCommand, SaysWhatAnExportLacks) {
+  const std::string command = "convert net.pbtxt --output net.onnx ";
+  EXPECT_THAT(Doppio(command + "--params w.npz", 1),
+              HasSubstr("reads \"x\", which is neither"));
+  EXPECT_THAT(Doppio(command + "--params w.npz --shape 'x=?x3'", 1),
+              AllOf(HasSubstr("op 0 Dense"), HasSubstr("3 features")));
+  EXPECT_THAT(Doppio(command + "--params w.npz --shape x=Nx2", 1),
+              HasSubstr("x=Nx2"));
+  EXPECT_THAT(Doppio(command + "--output-params p.npz", 1),
+              HasSubstr("holds its weights"));
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "net.onnx"));
+  EXPECT_THAT(Doppio("convert net.pbtxt --output net.pb --params w.npz", 1),
+              HasSubstr("--params is for an --output that is an .onnx"));
+}
+
 }  // namespace
 }  // namespace doppio
