@@ -9,6 +9,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/io/table_path.h"
 #include "doppio/workspace/io/tensor_text.h"
 
 DEFINE_string(input, "", "Blobs to feed: a.npz,X=x.npy.");
@@ -19,6 +20,7 @@ DEFINE_string(output, "", "An .npz for the outputs, or an .npy for one.");
 DEFINE_string(output_params, "", "An archive for the new net's parameters.");
 DEFINE_string(device, "", "One that `doppio devices` lists.");
 DEFINE_string(loss, "", "The blob to minimise.");
+DEFINE_string(id, "", "Columns that are no features; by default \"id\".");
 DEFINE_int32(
     threads, 0,
     "By default the cores allowed, by a CPU quota and OMP_NUM_THREADS too.");
@@ -33,6 +35,25 @@ namespace {
 std::vector<Command>& MutableCommands() {
   static auto& commands = *new std::vector<Command>;
   return commands;
+}
+
+// As SplitList, but commas in square brackets or quotes do not count.
+std::vector<std::string> ItemsOf(std::string_view list) {
+  if (list.empty()) return {};
+  std::vector<std::string> items = io::SplitOutsideBrackets(list, ',');
+  if (items.back().empty()) items.pop_back();
+  DOPPIO_ENFORCE(std::ranges::count(items, "") == 0,
+                 "the list \"{}\" has an empty item", list);
+  return items;
+}
+
+// The place of the = in NAME=FILE. A file's own name may hold one, and so may
+// the name of a column.
+size_t EndOfBlobName(const std::string& item) {
+  std::error_code unknown;
+  return std::filesystem::exists(io::ParseTablePath(item).file, unknown)
+             ? std::string::npos
+             : item.find('=');
 }
 
 }  // namespace
@@ -61,11 +82,8 @@ std::vector<std::string> SplitList(std::string_view list) {
 
 std::vector<TensorFile> ListedFiles(std::string_view list) {
   std::vector<TensorFile> files;
-  for (const std::string& item : SplitList(list)) {
-    std::error_code unknown;
-    const size_t equals = std::filesystem::exists(item, unknown)
-                              ? std::string::npos
-                              : item.find('=');
+  for (const std::string& item : ItemsOf(list)) {
+    const size_t equals = EndOfBlobName(item);
     if (equals == std::string::npos) {
       files.push_back({.path = item});
       continue;
@@ -80,6 +98,23 @@ std::vector<TensorFile> ListedFiles(std::string_view list) {
     files.push_back({name, path});
   }
   return files;
+}
+
+std::vector<std::string> ListedColumns(std::string_view list) {
+  std::vector<std::string> names = ItemsOf(list);
+  for (std::string& name : names) name = io::Unquoted(name);
+  return names;
+}
+
+std::string FlagOfOption(std::string_view option) {
+  if (option == "batch_size") return "--batch";
+  if (option == "report_period") return "--report";
+  if (option == "outputs") return "--fetch";
+  if (option == "weights") return "--params";
+  if (option == "ids") return "--id";
+  std::string flag = fmt::format("--{}", option);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
 }
 
 NetOptions OptionsFromFlags() {

@@ -25,6 +25,7 @@ DECLARE_string(output);
 DECLARE_string(output_params);
 DECLARE_string(device);
 DECLARE_string(loss);
+DECLARE_string(id);
 DECLARE_int32(threads);
 DECLARE_int64(iters);
 DECLARE_int64(seed);
@@ -65,8 +66,13 @@ bool WasGiven(const char* flag);
 // The items of "a,b", of which "" has none.
 std::vector<std::string> SplitList(std::string_view list);
 
-// The items of a list such as "a.npz,X=x.npy".
+// The items of a list such as "a.npz,X=x.npy,y=t.csv[a,b]".
 std::vector<TensorFile> ListedFiles(std::string_view list);
+// The names in a list such as `id,"Name, first"`.
+std::vector<std::string> ListedColumns(std::string_view list);
+
+// The flag for an option of Fit or Predict.
+std::string FlagOfOption(std::string_view option);
 
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();

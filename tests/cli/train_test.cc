@@ -215,7 +215,13 @@ TEST_F(Train, ShowsABarOnATerminalAlone) {
               R"sh(script -qec "${*@Q}" /dev/null </dev/null)sh");
   launcher_ = "bash terminal.sh";
   EXPECT_THAT(Run("--steps 2"),
-              HasSubstr("[===============               ] step 1 of 2"));
+              HasSubstr("[==========          ] step 1 of 2"));
+  launcher_ = "bash terminal.sh sh -c 'echo $$ >pid; exec \"$@\"' sh";
+  const pid_t process = Start(Command("--steps 100000000 --report 100000000"));
+  WaitUntilItPrints(" left");
+  kill(std::stoi(Read("pid")), SIGINT);
+  EXPECT_THAT(Finish(process, 1),
+              testing::ContainsRegex("[0-9] steps/s  [0-9:]+:[0-5][0-9] left"));
 }
 
 TEST_F(Train, LogsAndDraws) {
@@ -226,6 +232,15 @@ TEST_F(Train, LogsAndDraws) {
   EXPECT_THAT(Read("loss.svg"),
               StartsWith("<svg xmlns=\"http://www.w3.org/2000/svg\""));
   EXPECT_THAT(Read("loss.svg"), HasSubstr(">validation &#60;loss&#62;<"));
+}
+
+TEST_F(Train, DrawsFetchedNumbersAndAFallingLossLogarithmically) {
+  folder_.Put("net.pbtxt", Read("net.pbtxt") + R"(
+    op { type: "Formula" input: "<loss>" output: "gain"
+         arg { name: "formula" s: "x -> -x" } })");
+  Run("--epochs 150 --lr 0.03 --fetch gain --plot loss.svg");
+  EXPECT_THAT(Read("loss.svg"), AllOf(HasSubstr(">0.1<"), HasSubstr(">1<"),
+                                      HasSubstr(">gain<"), HasSubstr(">-4<")));
 }
 
 }  // namespace

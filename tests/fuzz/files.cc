@@ -15,6 +15,7 @@
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/io/argument_text.h"
+#include "doppio/workspace/io/column_values.h"
 #include "doppio/workspace/io/formats.h"
 #include "doppio/workspace/io/minidb.h"
 #include "doppio/workspace/train/batches.h"
@@ -103,7 +104,18 @@ Inputs TensorFiles() {
   return seeds;
 }
 
+void ReadColumns(std::string_view text) try {
+  const io::NamedTable table{std::string(text)};
+  std::vector<std::string> classes;
+  io::ColumnClasses(table, 0, classes, {.may_add = true});
+  Require(std::ssize(classes) <= table.rows(), "each class is in some row");
+  io::ColumnNumbers(table, table.Choose(":"), DType::kInt32, false);
+} catch (const Error&) {
+  // It may still be a table of numbers.
+}
+
 void ReadTable(std::string_view text, bool says_commas) {
+  ReadColumns(text);
   const Tensor table = io::ParseTable(AsText(text), says_commas);
   Require(table.size() > 0 && table.size() <= std::ssize(text),
           "each cell takes at least a byte");

@@ -38,6 +38,12 @@ void WriteSafetensors(const std::string& temporary,
 
 Tensor ReadIdx(ByteStream& stream);
 
+// Its bytes, inflated if need be. This one's errors do name the file.
+std::string ReadTableFile(const std::string& file);
+
+// The shortest text that gives the element back. The tensor is on the host.
+std::string ElementAsText(const Tensor& tensor, int64_t i);
+
 // `says_commas` is whether the file's name promises commas between cells.
 Tensor ParseTable(std::string_view text, bool says_commas);
 

@@ -84,6 +84,8 @@ void MappedNpy::CopyRows(std::span<const int64_t> rows, char* to) const {
   }
 }
 
+void MappedNpy::ReleasePages() const { madvise(bytes_, size_, MADV_DONTNEED); }
+
 void MappedNpy::ReadRows(std::span<const int64_t> rows, Tensor& batch) const {
   // A page past the file's new end would be a signal.
   struct stat status = {};

@@ -23,6 +23,8 @@ class MappedNpy {
 
   // Makes `batch` those rows, which must exist.
   void ReadRows(std::span<const int64_t> rows, Tensor& batch) const;
+  // Stops the pages read so far from counting as the process's memory.
+  void ReleasePages() const;
 
  private:
   MappedNpy() = default;

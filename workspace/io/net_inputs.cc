@@ -5,19 +5,9 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/io/table_cells.h"
 
 namespace doppio::io {
-namespace {
-
-std::string FirstFew(std::vector<std::string> names) {
-  constexpr size_t kMostShown = 6;
-  if (names.size() <= kMostShown) return names.empty() ? "none" : Join(names);
-  const size_t others = names.size() - kMostShown;
-  names.resize(kMostShown);
-  return fmt::format("{} and {} more", Join(names), others);
-}
-
-}  // namespace
 
 void NetInputs::Add(const NetDef& net,
                     const std::vector<std::string>& fetched) {

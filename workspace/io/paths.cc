@@ -4,6 +4,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/workspace/io/table_path.h"
 
 namespace doppio::io {
 namespace {
@@ -50,7 +51,8 @@ void EnforceSafeOutputs(
     };
     for (size_t j = 0; j < inputs.size(); ++j) {
       std::error_code unknown;
-      if (fs::equivalent(output.path, inputs[j].path, unknown) &&
+      if (fs::equivalent(output.path, ParseTablePath(inputs[j].path).file,
+                         unknown) &&
           !(may_replace && may_replace(i, j)))
         refuse(inputs[j]);
     }

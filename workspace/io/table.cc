@@ -23,23 +23,18 @@ bool IsValue(std::string_view cell) {
 
 // Whether a cell is more likely a value, invalid or missing, than a name.
 bool ResemblesValue(std::string_view cell) {
-  for (const char* missing : {"NA", "N/A", "n/a", "null", "NULL", "None"}) {
-    if (cell == missing) return true;
-  }
+  if (!cell.empty() && (IsMissing(cell) || cell == "None")) return true;
   const auto is_letter = [](char c) {
     return std::isalpha(c, std::locale::classic()) ||
            static_cast<uint8_t>(c) >= 128;
   };
-  const bool is_spreadsheet_error =
-      cell == "#N/A" || (cell.starts_with('#') && cell.ends_with('!'));
   const size_t digits =
       std::ranges::count_if(cell, [](char c) { return '0' <= c && c <= '9'; });
   // The digits from U+FF10 on, which East Asian keyboards give.
   const bool is_wide_number =
       cell.size() >= 3 && cell.substr(cell.size() - 3) >= "０" &&
       cell.substr(cell.size() - 3) <= "９" && cell.starts_with("\xEF\xBC");
-  return IsNumber(cell) || is_spreadsheet_error || is_wide_number ||
-         cell == "-" || cell == "?" ||
+  return IsNumber(cell) || is_wide_number || cell == "-" || cell == "?" ||
          (digits > 0 && !is_letter(cell[0]) && 2 * digits >= cell.size());
 }
 
@@ -122,58 +117,6 @@ Layout FindLayout(const std::vector<Line>& lines) {
   }
   Fail("the table has no row of numbers");
 }
-
-// Tells a decimal mark from one that groups thousands, by the whole table.
-class Marks {
- public:
-  void See(const Line& line, size_t column, std::string_view cell) {
-    const auto at =
-        std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
-    if (forms_.size() <= column) forms_.resize(column + 1);
-    forms_[column] |= at == cell.end() ? kPlain : kMarked;
-    if (at == cell.end()) return;
-    if (mark_ == 0) {
-      mark_ = *at;
-      line_ = line;
-      column_ = column;
-      cell_ = cell;
-    }
-    if (*at != mark_) {
-      Refuse(line, column, cell,
-             fmt::format("has another decimal mark than \"{:.40}\" in row {}",
-                         cell_, line_.row));
-    }
-    if (proved_) return;
-    std::string_view whole(cell.begin(), at), fraction(at + 1, cell.end());
-    whole.remove_prefix(
-        std::min(whole.find_first_of("0123456789"), whole.size()));
-    proved_ = !(IsDigits(whole) && whole.size() <= 3 && whole[0] != '0' &&
-                IsDigits(fraction) && fraction.size() == 3);
-  }
-
-  // Semicolons go with decimal commas, and all else with points. But 2.000
-  // above 4 looks like grouping, unless commas between cells rule that out.
-  void EnforceClear(char separator) const {
-    if (mark_ == 0 || proved_) return;
-    const bool mixed = std::ranges::count(forms_, kPlain | kMarked) > 0;
-    if (mark_ == (separator == ';' ? ',' : '.') && (separator == ',' || !mixed))
-      return;
-    Refuse(line_, column_, cell_,
-           "may have a decimal mark or a thousands separator; save the table "
-           "without grouping, or give this number a fourth decimal");
-  }
-
- private:
-  static constexpr int kPlain = 1, kMarked = 2;
-
-  std::vector<int> forms_;  // By column.
-  char mark_ = 0;
-  bool proved_ = false;
-  // The first cell with a mark.
-  Line line_ = {};
-  size_t column_ = 0;
-  std::string_view cell_;
-};
 
 // "1,5" is two cells, or one with a decimal comma.
 void EnforceNotOneColumn(std::span<const Line> rows, const Cells& header,

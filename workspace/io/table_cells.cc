@@ -6,6 +6,7 @@
 #include <string>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 
 namespace doppio::io {
 namespace {
@@ -70,6 +71,13 @@ std::vector<Line> SplitLines(std::string_view text, std::vector<Line>& quoted) {
   return lines;
 }
 
+size_t ClosingQuote(std::string_view text, size_t open) {
+  size_t at = text.find('"', open + 1);
+  while (at != kNone && text.substr(at).starts_with("\"\""))
+    at = text.find('"', at + 2);
+  return at;
+}
+
 Cells Split(std::string_view line, char separator) {
   Cells cells;
   for (bool more = true; more;) {
@@ -120,6 +128,14 @@ bool IsDigits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == kNone;
 }
 
+bool IsMissing(std::string_view cell) {
+  for (const char* missing :
+       {"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "nan", "NaN"}) {
+    if (cell == missing) return true;
+  }
+  return cell.starts_with('#') && cell.ends_with('!');
+}
+
 std::optional<bool> ToBoolean(std::string_view cell) {
   if (cell == "True" || cell == "TRUE" || cell == "true") return true;
   if (cell == "False" || cell == "FALSE" || cell == "false") return false;
@@ -148,8 +164,68 @@ float ToFloat32(const Line& line, size_t column, std::string_view cell) {
 
 void Refuse(const Line& line, size_t column, std::string_view cell,
             std::string_view reason) {
-  Fail("row {}, column {}: {} {}", line.row, column + 1,
+  const bool is_named =
+      column < line.names.size() && !line.names[column].empty();
+  Fail("row {}, column {}{}: {} {}", line.row, column + 1,
+       is_named ? " (" + line.names[column] + ")" : "",
        cell.empty() ? "the cell" : fmt::format("\"{:.40}\"", cell), reason);
+}
+
+void Marks::See(const Line& line, size_t column, std::string_view cell) {
+  const auto at =
+      std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
+  if (forms_.size() <= column) forms_.resize(column + 1);
+  forms_[column] |= at == cell.end() ? kPlain : kMarked;
+  if (at == cell.end()) return;
+  if (mark_ == 0) {
+    mark_ = *at;
+    line_ = line;
+    column_ = column;
+    cell_ = cell;
+  }
+  if (*at != mark_) {
+    Refuse(line, column, cell,
+           fmt::format("has another decimal mark than \"{:.40}\" in row {}",
+                       cell_, line_.row));
+  }
+  if (proved_) return;
+  std::string_view whole(cell.begin(), at), fraction(at + 1, cell.end());
+  whole.remove_prefix(
+      std::min(whole.find_first_of("0123456789"), whole.size()));
+  proved_ = !(IsDigits(whole) && whole.size() <= 3 && whole[0] != '0' &&
+              IsDigits(fraction) && fraction.size() == 3);
+}
+
+// Semicolons go with decimal commas, and all else with points. But 2.000
+// above 4 looks like grouping, unless commas between cells rule that out.
+void Marks::EnforceClear(char separator) const {
+  if (mark_ == 0 || proved_) return;
+  const bool mixed = std::ranges::count(forms_, kPlain | kMarked) > 0;
+  if (mark_ == (separator == ';' ? ',' : '.') && (separator == ',' || !mixed))
+    return;
+  Refuse(line_, column_, cell_,
+         "may have a decimal mark or a thousands separator; save the table "
+         "without grouping, or give this number a fourth decimal");
+}
+
+std::string FirstFew(std::vector<std::string> names) {
+  constexpr size_t kMostShown = 6;
+  if (names.size() <= kMostShown) return names.empty() ? "none" : Join(names);
+  const size_t others = names.size() - kMostShown;
+  names.resize(kMostShown);
+  return fmt::format("{} and {} more", Join(names), others);
+}
+
+std::string CsvCell(std::string_view text) {
+  const std::optional<double> number = ToNumber(text);
+  const bool is_formula = text.find_first_of("=+-@\t\r") == 0 &&
+                          !(number && std::isfinite(*number));
+  std::string cell = is_formula ? "'" : "";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  // Another locale would start a cell, and so a formula, at a semicolon.
+  const bool is_plain =
+      text.find_first_of(",;\t\"\r\n") == kNone && Trim(text) == text;
+  return is_plain ? cell : '"' + cell + '"';
 }
 
 }  // namespace doppio::io

@@ -4,28 +4,44 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/workspace/io/column_values.h"
 #include "doppio/workspace/io/formats.h"
+#include "doppio/workspace/io/table_path.h"
 
 namespace doppio {
 namespace {
 
-bool IsTableExtension(std::string_view extension) {
-  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
-}
-
-// "x.csv" for "x.csv.gz". IDX goes by any name, so its .gz stays.
-std::string WithoutGzip(const std::string& path) {
-  if (Extension(path) != ".gz") return path;
-  const std::string inner = std::filesystem::path(path).replace_extension();
-  const std::string extension = Extension(inner);
-  return IsTableExtension(extension) || extension == ".npy" ? inner : path;
+// With no net to ask, they get the type that keeps all their digits.
+Tensor ReadColumns(const io::TablePath& path, std::string bytes) {
+  const io::NamedTable table(std::move(bytes));
+  const io::NamedTable::Columns columns = table.Choose(*path.columns);
+  const std::optional<DType> stated = io::StatedType(path.type);
+  const auto kind = io::ContentOf(table, columns).kind;
+  DOPPIO_ENFORCE(kind != io::ColumnContent::kText && path.type != "text",
+                 "\"{}\" is text, which has classes only in the data that a "
+                 "model is trained on or predicts from",
+                 *path.columns);
+  const DType exact =
+      kind == io::ColumnContent::kIntegers ? DType::kInt64 : DType::kFloat64;
+  Tensor tensor = io::ColumnNumbers(table, columns, stated.value_or(exact),
+                                    /*may_round=*/stated.has_value());
+  if (table.Has(io::Unquoted(*path.columns))) tensor.Reshape({table.rows()});
+  return tensor;
 }
 
 }  // namespace
 
+std::string io::ReadTableFile(const std::string& file) {
+  constexpr int64_t kLargestTable = int64_t{16} << 30;
+  if (Extension(file) != ".gz") return ReadFile(file, kLargestTable);
+  const int64_t size = FileSize(file);
+  return InContext(file, [&] { return Inflate(file, size, kLargestTable); });
+}
+
 std::string TensorFile::BlobName() const {
   if (!name.empty()) return name;
-  return std::filesystem::path(WithoutGzip(path)).stem();
+  return std::filesystem::path(io::WithoutGzip(io::ParseTablePath(path).file))
+      .stem();
 }
 
 bool IsArchive(const std::string& path) {
@@ -33,21 +49,19 @@ bool IsArchive(const std::string& path) {
 }
 
 Tensor ReadTensor(const std::string& path) {
+  const io::TablePath table = io::ParseTablePath(path);
+  const std::string extension = Extension(io::WithoutGzip(table.file));
+  if (io::IsTable(table.file)) {
+    std::string bytes = io::ReadTableFile(table.file);
+    return InContext(table.file, [&] {
+      return table.columns ? ReadColumns(table, std::move(bytes))
+                           : io::ParseTable(AsText(bytes), extension == ".csv");
+    });
+  }
   const int64_t size = FileSize(path);
   DOPPIO_ENFORCE(!IsArchive(path),
                  "{}: this is an archive of named tensors, not one tensor",
                  path);
-  const std::string extension = Extension(WithoutGzip(path));
-  if (IsTableExtension(extension)) {
-    constexpr int64_t kLargestTable = int64_t{16} << 30;
-    const auto inflate = [&] { return io::Inflate(path, size, kLargestTable); };
-    const std::string bytes = Extension(path) == ".gz"
-                                  ? InContext(path, inflate)
-                                  : ReadFile(path, kLargestTable);
-    return InContext(path, [&] {
-      return io::ParseTable(AsText(bytes), extension == ".csv");
-    });
-  }
   return InContext(path, [&] {
     io::ByteStream stream = io::ByteStream::Open(path, size);
     return extension == ".npy" ? io::ReadNpy(stream) : io::ReadIdx(stream);

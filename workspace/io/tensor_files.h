@@ -30,7 +30,9 @@ struct DOPPIO_EXPORT TensorFile {
 };
 
 // From .npy or a text table (.csv, .tsv, .txt), either of which may have .gz
-// appended, or from IDX, plain or gzip, under any other name.
+// appended, or from IDX, plain or gzip, under any other name. A table is
+// float32. "t.csv[a,c:f]" gives those columns as int64 or float64, and
+// "t.csv[a]:int32" in that type: see docs/tables.md.
 DOPPIO_EXPORT Tensor ReadTensor(const std::string& path);
 
 // From an archive, in its order.

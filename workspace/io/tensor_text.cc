@@ -1,9 +1,10 @@
 #include "doppio/workspace/io/tensor_text.h"
 
-namespace doppio {
-namespace {
+#include "doppio/workspace/io/formats.h"
 
-std::string Element(const Tensor& tensor, int64_t i) {
+namespace doppio {
+
+std::string io::ElementAsText(const Tensor& tensor, int64_t i) {
   return VisitDType(tensor.dtype(), [&]<class T>(T) {
     const T x = tensor.data<T>()[i];
     if constexpr (kIsComplex<T>) {
@@ -16,10 +17,12 @@ std::string Element(const Tensor& tensor, int64_t i) {
   });
 }
 
+namespace {
+
 void Append(const Tensor& tensor, int axis, int64_t index, std::string& text) {
   const Shape& shape = tensor.shape();
   if (axis == shape.rank()) {
-    text += Element(tensor, index);
+    text += io::ElementAsText(tensor, index);
     return;
   }
   const int64_t length = shape[axis], edge = shape.rank() > 4 ? 1 : 3;

@@ -1,6 +1,7 @@
 #include "doppio/workspace/train/batches.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -12,6 +13,14 @@
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio {
+namespace {
+
+void ShuffleRows(std::vector<int64_t>& rows, const Random& random) {
+  for (int64_t i = 1; i < std::ssize(rows); ++i)
+    std::swap(rows[i], rows[random.Below(i, i + 1)]);
+}
+
+}  // namespace
 
 struct Batches::Source {
   std::string name;
@@ -87,23 +96,54 @@ std::vector<std::string> Batches::names() const {
   return names;
 }
 
+void Batches::ListRows(int64_t first, int64_t count) {
+  if (count > std::ssize(order_))
+    EnforceFitsInMemory(count * int64_t{sizeof(int64_t)});
+  order_.resize(count);
+  std::iota(order_.begin(), order_.end(), first);
+  if (subset_.empty()) return;
+  for (int64_t& row : order_) row = subset_[row];
+}
+
+Batches Batches::Split(double fraction, int64_t seed) {
+  const double wanted = std::round(fraction * rows_);
+  DOPPIO_ENFORCE(wanted >= 1 && wanted < rows_,
+                 "{} of {} rows leaves none on one side", fraction, rows_);
+  ListRows(0, rows_);
+  // No epoch has this number.
+  ShuffleRows(order_, Random(~seed).Fork(-1));
+  const std::vector<int64_t> rows = std::exchange(order_, {});
+  const auto cut = rows.begin() + static_cast<int64_t>(wanted);
+  epoch_ = -1;
+  Batches held_out = *this;
+  held_out.seed_.reset();
+  held_out.subset_.assign(rows.begin(), cut);
+  subset_.assign(cut, rows.end());
+  for (Batches* part : {this, &held_out}) {
+    std::ranges::sort(part->subset_);
+    part->rows_ = std::ssize(part->subset_);
+  }
+  return held_out;
+}
+
+void Batches::ReleasePages() const {
+  for (const auto& source : sources_) {
+    if (source->file) source->file->ReleasePages();
+  }
+}
+
 std::span<const int64_t> Batches::Choose(int64_t n) {
   DOPPIO_ENFORCE(n >= 0, "there is no batch {}", n);
   const int64_t epoch = n / per_epoch(), first = n % per_epoch() * batch_size_,
                 count = std::min(batch_size_, rows_ - first);
   if (!seed_) {
-    order_.resize(count);
-    std::iota(order_.begin(), order_.end(), first);
+    ListRows(first, count);
     return order_;
   }
   if (epoch != epoch_) {
-    EnforceFitsInMemory(rows_ * int64_t{sizeof(int64_t)});
-    order_.resize(rows_);
-    std::iota(order_.begin(), order_.end(), 0);
+    ListRows(0, rows_);
     // The complement keeps these apart from the numbers that nets draw.
-    const Random random = Random(~*seed_).Fork(epoch);
-    for (int64_t i = 1; i < rows_; ++i)
-      std::swap(order_[i], order_[random.Below(i, i + 1)]);
+    ShuffleRows(order_, Random(~*seed_).Fork(epoch));
     epoch_ = epoch;
   }
   return std::span(order_).subspan(first, count);
@@ -136,13 +176,14 @@ Settings Batches::Fingerprints() const {
   Settings settings;
   for (const auto& source : sources_) {
     const TensorType type = source->type();
-    const int64_t piece = CeilDiv(kPieceBytes, type.bytes() / rows_),
+    const int64_t all = type.shape[0],
+                  piece = CeilDiv(kPieceBytes, type.bytes() / all),
                   stride = piece * CeilDiv(type.bytes(), kMostBytes);
     std::string pieces;
     std::vector<int64_t> rows;
     Tensor part;
-    for (int64_t first = 0; first < rows_; first += stride) {
-      rows.resize(std::min(piece, rows_ - first));
+    for (int64_t first = 0; first < all; first += stride) {
+      rows.resize(std::min(piece, all - first));
       std::iota(rows.begin(), rows.end(), first);
       source->ReadRows(rows, part);
       pieces += Fingerprint(part);

@@ -38,6 +38,16 @@ class DOPPIO_EXPORT Batches {
   // agree, each throws: they would wait for each other in different steps.
   void EnforceSameOnAllRanks();
 
+  // Takes that fraction of the rows away, and returns them as batches in a
+  // fixed order. The seed alone decides which they are.
+  Batches Split(double fraction, int64_t seed);
+
+  // Feeds these rows of the data as it was given, which must exist.
+  void FeedRows(std::span<const int64_t> rows, Workspace& workspace) const;
+  // Stops the pages that have been read from mapped files from counting as the
+  // process's memory.
+  void ReleasePages() const;
+
   // The type and a checksum of each blob, to tell whether the data has changed.
   // Of more than 256 MiB, it covers evenly spaced rows of that size in all.
   std::map<std::string, std::string> Fingerprints() const;
@@ -53,10 +63,12 @@ class DOPPIO_EXPORT Batches {
   void Add(Source source);
   // The rows of batch n.
   std::span<const int64_t> Choose(int64_t n);
-  void FeedRows(std::span<const int64_t> rows, Workspace& workspace) const;
+  // Makes `order_` that many of its rows, from this one on.
+  void ListRows(int64_t first, int64_t count);
 
   std::vector<std::shared_ptr<const Source>> sources_;
   int64_t rows_ = 0, batch_size_;
+  std::vector<int64_t> subset_;  // After a split, the rows that it has.
   std::optional<int64_t> seed_;
   int64_t epoch_ = -1;  // Which `order_` is for.
   std::vector<int64_t> order_;

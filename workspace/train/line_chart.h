@@ -12,8 +12,10 @@ struct Curve {
   std::vector<std::array<double, 2>> points;
 };
 
-// An SVG. Points that are not finite are left out.
-std::string LineChart(const std::vector<Curve>& curves,
+// An SVG with one or more panels above each other, each with one or two curves.
+// A panel of positive values that span more than a factor of 20 has a
+// logarithmic axis. Points that are not finite are left out.
+std::string LineChart(const std::vector<std::vector<Curve>>& panels,
                       const std::string& x_name);
 
 }  // namespace doppio::train

@@ -6,6 +6,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/io/table_cells.h"
 #include "doppio/workspace/train/line_chart.h"
 
 namespace doppio::train {
@@ -13,14 +14,6 @@ namespace {
 
 constexpr char kLogBlob[] = "doppio/log";
 constexpr size_t kFirstMeasure = 3;
-
-std::string CsvCell(const std::string& text) {
-  // A spreadsheet would run a cell that starts like a formula.
-  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "'" : "";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell.find_first_of(",\"\r\n") == std::string::npos ? cell
-                                                            : '"' + cell + '"';
-}
 
 }  // namespace
 
@@ -82,23 +75,26 @@ std::string TrainingLog::Csv() const {
     return (i + 1) % columns_.size() == 0 ? '\n' : ',';
   };
   for (size_t i = 0; i < columns_.size(); ++i)
-    text += CsvCell(columns_[i]) + end_of(i);
+    text += io::CsvCell(columns_[i]) + end_of(i);
   for (size_t i = 0; i < cells_.size(); ++i)
     text += fmt::format("{:.10g}{}", cells_[i], end_of(i));
   return text;
 }
 
 std::string TrainingLog::Svg(const std::string& loss) const {
-  std::vector<Curve> curves;
+  std::vector<std::vector<Curve>> panels;
   for (size_t column = kFirstMeasure; column < columns_.size(); ++column) {
-    if (columns_[column] != loss && columns_[column] != "validation " + loss)
-      continue;
-    Curve& curve = curves.emplace_back(Curve{columns_[column], {}});
-    for (size_t row = 0; row < cells_.size(); row += columns_.size()) {
+    Curve curve = {columns_[column], {}};
+    for (size_t row = 0; row < cells_.size(); row += columns_.size())
       curve.points.push_back({cells_[row], cells_[row + column]});
-    }
+    auto panel = std::ranges::find_if(panels, [&](const auto& curves) {
+      return curve.name == "validation " + curves[0].name;
+    });
+    if (panel == panels.end())
+      panel = panels.emplace(curve.name == loss ? panels.begin() : panel);
+    panel->push_back(std::move(curve));
   }
-  return LineChart(curves, "step");
+  return LineChart(panels, "step");
 }
 
 }  // namespace doppio::train

@@ -26,7 +26,7 @@ class TrainingLog {
 
   std::vector<FitReport> Reports() const;
   std::string Csv() const;
-  // The loss, in training and on held-out data, against the step.
+  // Each measure, in training and on held-out data, against the step.
   std::string Svg(const std::string& loss) const;
 
  private:
