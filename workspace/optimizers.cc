@@ -2,6 +2,7 @@
 
 #include "doppio/workspace/kfac/kfac.h"
 #include "doppio/workspace/train/first_order.h"
+#include "doppio/workspace/train/lbfgs.h"
 #include "doppio/workspace/train/update_rule.h"
 
 namespace doppio::train {
@@ -14,6 +15,8 @@ std::unique_ptr<UpdateRule> MakeUpdateRule(
     return std::make_unique<kfac::Kfac>(workspace, net, parameters, prefix,
                                         options);
   }
+  if (options.optimizer == Optimizer::kLbfgs)
+    return std::make_unique<Lbfgs>(workspace, net, parameters, prefix, options);
   return std::make_unique<FirstOrderRule>(net, parameters, prefix, options);
 }
 

@@ -1,5 +1,5 @@
-// Fits a Gaussian process to noisy samples of sin(2 x) by gradient descent on
-// its marginal likelihood, then predicts. Run it in this folder. It fails
+// Fits a Gaussian process to noisy samples of sin(2 x) by L-BFGS on its
+// marginal likelihood, then predicts. Run it in this folder. It fails
 // unless it finds the noise, and the truth lies within its error bars.
 
 #include <fmt/core.h>
@@ -10,16 +10,14 @@
 #include <vector>
 
 #include "doppio/core/error.h"
-#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
-#include "doppio/workspace/backward.h"
-#include "doppio/workspace/net.h"
+#include "doppio/workspace/train/trainer.h"
 
 namespace {
 
 using doppio::Tensor;
 
-constexpr int kPoints = 200, kSteps = 300;
+constexpr int kPoints = 200, kSteps = 20;
 constexpr double kNoise = 0.1;
 
 double Truth(double x) { return std::sin(2 * x); }
@@ -40,25 +38,17 @@ void FeedData(doppio::Workspace& workspace) {
   workspace.Feed("y", Tensor::Of({kPoints, 1}, y));
 }
 
-// One net holds the loss, its backward pass and the updates.
 void Fit(doppio::Workspace& workspace, const doppio::NetDef& model) {
-  const std::vector<doppio::GradientName> unknowns = {
-      {"log_length"}, {"log_signal"}, {"log_noise"}};
-  doppio::NetDef step = doppio::WithBackwardPass(model, {{"loss"}}, unknowns);
-  for (const doppio::GradientName& unknown : unknowns) {
-    const std::string& name = unknown.blob;
-    workspace.Feed(name, Tensor::Scalar(0.0));
-    *step.add_op() = doppio::MakeOperator(
-        "Formula", {name, name + "_grad"}, {name},
-        {{"formula", fmt::format("p, g -> p - {} * g", 0.3 / kPoints)}});
-  }
-  doppio::Net net(workspace, step, {.outputs = {"loss"}});
+  for (const char* name : {"log_length", "log_signal", "log_noise"})
+    workspace.FeedParameter(name, Tensor::Scalar(0.0));
+  doppio::Trainer trainer(
+      workspace, model,
+      {.loss = "loss", .optimizer = doppio::Optimizer::kLbfgs});
   fmt::print("step      loss  length  signal   noise\n");
   for (int i = 0; i <= kSteps; ++i) {
-    net.Run();
-    if (i % 50 != 0) continue;
-    fmt::print("{:4}{:10.2f}{:8.3f}{:8.3f}{:8.3f}\n", i,
-               Number(workspace, "loss"),
+    const double loss = trainer.Step();
+    if (i % 4 != 0) continue;
+    fmt::print("{:4}{:10.2f}{:8.3f}{:8.3f}{:8.3f}\n", i, loss,
                std::exp(Number(workspace, "log_length")),
                std::exp(Number(workspace, "log_signal")),
                std::exp(Number(workspace, "log_noise")));

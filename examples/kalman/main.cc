@@ -66,12 +66,12 @@ void Learn(doppio::Workspace& workspace, const doppio::NetDef& step) {
   workspace.Feed("track", Tensor::Of({kSteps, 1, 1}, Track(1).seen));
   doppio::Trainer trainer(workspace, likelihood,
                           {.loss = "loss",
-                           .learning_rate = 0.1,
+                           .optimizer = doppio::Optimizer::kLbfgs,
                            .frozen = {"F", "H", "G", "mean", "covariance"}});
   fmt::print("step    loss   push  noise\n");
-  for (int i = 0; i <= 200; ++i) {
+  for (int i = 0; i <= 15; ++i) {
     const double loss = trainer.Step();
-    if (i % 40 != 0) continue;
+    if (i % 3 != 0) continue;
     fmt::print("{:4}{:8.3f}{:7.3f}{:7.3f}\n", i, loss,
                Learnt(workspace, "log_push"), Learnt(workspace, "log_noise"));
   }

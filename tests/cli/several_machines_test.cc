@@ -224,6 +224,12 @@ TEST_F(Job, RefusesWhatIsNoSumOrMeanOfRows) {
               HasSubstr("pairs: it pairs the batch's rows"));
 }
 
+TEST_F(Job, RefusesLbfgs) {
+  UseRanks(2);
+  EXPECT_THAT(Doppio(Train("--optimizer lbfgs"), 1),
+              HasSubstr("L-BFGS runs on one machine"));
+}
+
 TEST_F(Job, SaysWhenRowsDependOnOneAnother) {
   SetLoss(R"(
     op { type: "Transpose" input: "z" output: "columns" }

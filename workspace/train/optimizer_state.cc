@@ -11,9 +11,11 @@
 namespace doppio::train {
 namespace {
 
-// By Optimizer: one of the blobs that it keeps for each parameter.
-constexpr const char* kStatePerParameter[] = {"velocity/", "mean/", "squares/",
-                                              "velocity/"};
+// One of the blobs that version 0.1 keeps for each parameter.
+const char* StatePerParameter(Optimizer optimizer) {
+  if (optimizer == Optimizer::kAdam) return "mean/";
+  return optimizer == Optimizer::kAdagrad ? "squares/" : "velocity/";
+}
 
 Tensor OwnerOfState(const Workspace& workspace,
                     std::vector<std::string> parameters,
@@ -77,8 +79,7 @@ std::string ClaimOptimizerState(Workspace& workspace,
   const Tensor owner = OwnerOfState(workspace, parameters, options.loss);
   const std::string optimizer = NameOf(options.optimizer);
   const std::string first = fmt::format("doppio/{}/", optimizer);
-  const std::string marker =
-      first + kStatePerParameter[static_cast<int>(options.optimizer)];
+  const std::string marker = first + StatePerParameter(options.optimizer);
   const std::vector<std::string> names = workspace.Names();
   // Version 0.1 names no owner, and keeps all trainers' state in one place.
   const bool inherits =

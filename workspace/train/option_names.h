@@ -26,7 +26,7 @@ Enum Named(std::string_view what, std::string_view name,
 }
 
 inline std::vector<std::string> OptimizerNames() {
-  return {"sgd", "adam", "adagrad", "kfac"};
+  return {"sgd", "adam", "adagrad", "kfac", "lbfgs"};
 }
 inline Optimizer OptimizerNamed(std::string_view name) {
   return Named<Optimizer>("optimizer", name, OptimizerNames());
