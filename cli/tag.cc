@@ -22,6 +22,7 @@ void PrintJson(const TaggedNet& tagged) {
                      .Set("parameters", Json::ListOf(block.parameters));
     if (!block.factors.empty())
       layer.Set("factors", Json::ListOf(block.factors));
+    if (block.pieces > 1) layer.Set("pieces", block.pieces);
     if (!block.reason.empty()) layer.Set("reason", block.reason);
     layers.Add(layer);
   }
@@ -31,17 +32,24 @@ void PrintJson(const TaggedNet& tagged) {
                        .ToString());
 }
 
+std::string FormOf(const CurvatureBlock& block) {
+  if (!block.reason.empty()) return "diagonal, since " + block.reason;
+  if (block.factors.empty()) return "diagonal";
+  const auto factor = [&](int side) {
+    return fmt::format("{}{}", block.factors[side],
+                       block.is_diagonal[side] ? " (diagonal)" : "");
+  };
+  return fmt::format("factors {} and {}", factor(0), factor(1));
+}
+
 void PrintTable(const TaggedNet& tagged) {
   size_t width = 0;
   for (const CurvatureBlock& block : tagged.blocks)
     width = std::max(width, Join(block.parameters).size());
   for (const CurvatureBlock& block : tagged.blocks) {
-    Print(
-        "{:{}}  {:15}  {}\n", Join(block.parameters), width, block.kind_name(),
-        !block.factors.empty() ? fmt::format("factors {} and {}",
-                                             block.factors[0], block.factors[1])
-        : block.reason.empty() ? "diagonal"
-                               : "diagonal, since " + block.reason);
+    Print("{:{}}  {:15}  {}{}\n", Join(block.parameters), width,
+          block.kind_name(), FormOf(block),
+          block.pieces > 1 ? fmt::format(", in {} pieces", block.pieces) : "");
   }
   for (const OperatorDef& def : tagged.net.op()) {
     if (def.type() != "LossTag") continue;

@@ -40,23 +40,28 @@ struct LayerTag : Tag {
 };
 
 struct DenseTag : LayerTag {
-  bool transposed = false;
+  bool transposed = false, one_hot = false;
 
   void Describe(Schema& s) {
     DescribePorts(
         s.Doc("Marks Y = X W + b, over the last axis of Y, as a dense layer."),
         "W", "b")
         .Arg("transposed", &transposed,
-             "W is [out, in], as in FC, not [in, out].");
+             "W is [out, in], as in FC, not [in, out].")
+        .Arg("one_hot", &one_hot,
+             "X holds indices, which stand for one-hot rows, as when Gather "
+             "reads the table W.");
   }
 
   void Prepare(Shapes& s) const {
     const int64_t out = s.input(0)[-1], weights = s.input(2).size();
-    DOPPIO_ENFORCE(out > 0 && weights % out == 0 &&
-                       CheckedMul(s.input(0).size() / out, weights / out) ==
-                           s.input(1).size(),
-                   "X {} times W {} cannot give Y {}", s.input(1), s.input(2),
-                   s.input(0));
+    DOPPIO_ENFORCE(!one_hot || (!transposed && !s.has_input(3)),
+                   "a table is not transposed, and has no bias");
+    DOPPIO_ENFORCE(
+        out > 0 && weights % out == 0 &&
+            CheckedMul(s.input(0).size() / out, one_hot ? 1 : weights / out) ==
+                s.input(1).size(),
+        "X {} times W {} cannot give Y {}", s.input(1), s.input(2), s.input(0));
     s.ExpectSize(3, out);
     Pass(s);
   }
@@ -65,6 +70,8 @@ struct DenseTag : LayerTag {
     const int64_t m = s.Size(0, 4);
     s.Add("layer",
           {Normal({m, 3}), Normal({m, 2}), Normal({2, 3}), Normal({3})});
+    s.Add("table", {Normal({m, 3}), Integers({m}, 0, 5), Normal({5, 3})},
+          {{"one_hot", 1}});
     s.Add("wrong shape", {Normal({1, 3}), Normal({1, 4}), Normal({2, 3})})
         .Fails("cannot give");
   }

@@ -22,9 +22,26 @@ Value Matrix(StepWriter& w, Value x, int64_t columns) {
   return w.Op("Reshape", {x}, {{"shape", {-1, columns}}});
 }
 
+// The sum of x x' over the rows, or its diagonal.
+Value Moments(StepWriter& w, Value rows, bool is_diagonal) {
+  if (!is_diagonal) return w.Op("Gram", {rows});
+  return w.Op("ReduceSum", {w.Op("Sqr", {rows})},
+              {{"axes", {0}}, {"keepdims", 0}});
+}
+
 Average InputMoments(StepWriter& w, const Block& block) {
   Average average;
   for (const Node& use : block.uses) {
+    if (HasFlag(use, "one_hot")) {
+      const Value indices = use.inputs[1];
+      const Value ones =
+          w.Op("FillLike", {w.As(indices, block.dtype())}, {{"value", 1.0}});
+      average.terms.push_back(w.Op("SparseToDense", {indices, ones},
+                                   {{"output_first_dim", block.factors[0]}}));
+      average.counts.push_back(
+          w.As(w.Op("FlattenToVec", {w.Op("Size", {ones})}), DType::kFloat64));
+      continue;
+    }
     Value x =
         block.kind == Kind::kConv
             ? w.Op("ImagePatches", {use.inputs[1], use.inputs[2]}, use.args)
@@ -36,7 +53,7 @@ Average InputMoments(StepWriter& w, const Block& block) {
                {{"input_as_shape", 1}, {"extra_shape", {1}}, {"value", 1.0}});
       x = w.Op("Concat", {x, w.Op("CastLike", {ones, x})}, {{"axis", 1}});
     }
-    average.terms.push_back(w.Op("Gram", {x}));
+    average.terms.push_back(Moments(w, x, block.is_diagonal[0]));
     average.counts.push_back(w.As(rows, DType::kFloat64));
   }
   return average;
@@ -44,13 +61,11 @@ Average InputMoments(StepWriter& w, const Block& block) {
 
 Value OutputMoments(StepWriter& w, const Block& block, const Node& use,
                     Value dy) {
-  if (block.kind != Kind::kConv || use.Text("order") == "NHWC") {
-    return w.Op("Gram", {Matrix(w, dy, block.factors[1])});
+  if (block.kind == Kind::kConv && use.Text("order") != "NHWC") {
+    const Value planes = w.Op("Reshape", {dy}, {{"shape", {0, 0, -1}}});
+    dy = w.Op("Transpose", {planes}, {{"axes", {0, 2, 1}}});
   }
-  const Value planes = w.Op("Reshape", {dy}, {{"shape", {0, 0, -1}}});
-  return w.Op("Gram",
-              {Matrix(w, w.Op("Transpose", {planes}, {{"axes", {0, 2, 1}}}),
-                      block.factors[1])});
+  return Moments(w, Matrix(w, dy, block.factors[1]), block.is_diagonal[1]);
 }
 
 // A row for each example: its gradient of the scale (port 2) or the shift (3).
@@ -72,7 +87,11 @@ Value ExampleGradients(StepWriter& w, const Node& use, const Shape& y,
 
 std::string Kfac::FactorName(const Block& block, int side, bool inverse) const {
   return fmt::format("{}{}{}/{}", prefix_, side == 0 ? "input" : "output",
-                     inverse ? "_inverse" : "", block.parameters[0]);
+                     inverse ? "_inverse" : "", block.pieces[0].name);
+}
+
+std::string Kfac::DiagonalName(const Piece& piece) const {
+  return prefix_ + "diagonal/" + piece.name;
 }
 
 Value Kfac::Factor(StepWriter& w, const Block& block, int side,
@@ -80,19 +99,20 @@ Value Kfac::Factor(StepWriter& w, const Block& block, int side,
   const int64_t order = block.factors[side];
   return w.State(
       FactorName(block, side, inverse),
-      TensorType{w.TypeOf(block.parameters[0]).dtype, {order, order}});
+      TensorType{block.dtype(),
+                 block.is_diagonal[side] ? Shape{order} : Shape{order, order}});
 }
 
 NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
-  StepWriter w = SideWriter(sharding);
-  w.Op("EnforceFinite", {analysis_.loss}, {{"size", 1}}, 0);
-  LossModel model(w, analysis_, blocks_);
+  StepWriter w = SideWriter(sharding, layers_.opened);
+  w.Op("EnforceFinite", {layers_.net.loss}, {{"size", 1}}, 0);
+  LossModel model(w, layers_.net);
   std::map<std::string, Average> averages;
   Values watched;
-  for (const Block& block : blocks_) {
+  for (const Block& block : layers_.blocks) {
     for (const Node& use : block.uses) watched.push_back(use.outputs[0]);
     if (block.kind == Kind::kGeneric)
-      watched.push_back(w.graph.Fed(block.parameters[0]));
+      watched.push_back(w.graph.Fed(block.pieces[0].parameter));
     if (!block.is_kronecker()) continue;
     averages[FactorName(block, 0)] = InputMoments(w, block);
     for (const int side : {0, 1}) Factor(w, block, side);
@@ -106,20 +126,18 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
       const size_t i = next++;
       return arrived[i] ? arrived[i] : w.Op("FillLike", {watched[i]});
     };
-    const auto add_squares = [&](const std::string& name, Value rows) {
-      const Value squares =
-          w.Op("ReduceSum", {w.Op("Sqr", {rows})}, {{"axes", {0}}});
-      const Value diagonal =
-          w.State(prefix_ + "diagonal/" + name, w.TypeOf(name));
-      averages[prefix_ + "diagonal/" + name].terms.push_back(
-          w.Op("ResizeLike", {squares, diagonal}));
+    const auto add_squares = [&](const Piece& piece, Value rows) {
+      const Value diagonal = w.State(DiagonalName(piece), piece.type);
+      averages[DiagonalName(piece)].terms.push_back(
+          w.Op("ResizeLike", {Moments(w, rows, true), diagonal}));
     };
-    std::vector<std::string> generic;
+    std::vector<Piece> generic;
     Values gradients;
-    for (const Block& block : blocks_) {
+    for (const Block& block : layers_.blocks) {
       if (block.kind == Kind::kGeneric) {
-        generic.push_back(block.parameters[0]);
-        gradients.push_back(w.Op("Flatten", {take()}, {{"axis", 0}}));
+        generic.push_back(block.pieces[0]);
+        gradients.push_back(w.Op(
+            "Flatten", {ElementsOf(w, generic.back(), take())}, {{"axis", 0}}));
       }
       for (const Node& use : block.uses) {
         const Value dy = take();
@@ -130,14 +148,15 @@ NetDef Kfac::StatisticsNet(const train::Sharding& sharding) const {
         }
         for (size_t port = 2, i = 0; port < use.inputs.size(); ++port) {
           if (use.inputs[port])
-            add_squares(block.parameters[i++],
-                        ExampleGradients(w, use, analysis_.shape(use.inputs[0]),
-                                         port, dy));
+            add_squares(
+                block.pieces[i++],
+                ExampleGradients(w, use, layers_.opened.shape(use.inputs[0]),
+                                 port, dy));
         }
       }
     }
     for (size_t i = 0; const Value gradient : w.SumsOfBatch(gradients)) {
-      averages[prefix_ + "diagonal/" + generic[i]].covers_batch = true;
+      averages[DiagonalName(generic[i])].covers_batch = true;
       add_squares(generic[i++], gradient);
     }
   });

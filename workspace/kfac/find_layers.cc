@@ -60,6 +60,7 @@ class LayerFinder {
     Scan(shifted(scaled), &LayerFinder::ScaleAndShift);
     Scan(scaled, &LayerFinder::ScaleAndShift);
     Scan(shifted(x), &LayerFinder::ScaleAndShift);
+    Scan(Made("product", {"Gather"}, {w, x}), &LayerFinder::Lookup);
     return tags_;
   }
 
@@ -162,6 +163,20 @@ class LayerFinder {
     NewTag tag = {"DenseTag", {y, product.inputs[0], m.at("w").value, b}};
     if (transposed) tag.args.Set({"transposed", 1});
     return tag;
+  }
+
+  // A table that is also an output layer's weight keeps that layer's block.
+  std::optional<NewTag> Lookup(const Match& m, Value y) const {
+    const Node& gather = NodeOf(m, "product");
+    const Value table = m.at("w").value;
+    const auto multiplies = [&](const NewTag& tag) {
+      return tag.inputs[2] == table && !tag.args.Find("one_hot");
+    };
+    if (net_.shape(gather.inputs[0]).rank() != 2 || gather.Int("axis") != 0 ||
+        std::ranges::any_of(tags_, multiplies)) {
+      return std::nullopt;
+    }
+    return NewTag{"DenseTag", {y, gather.inputs[1], table}, {{"one_hot", 1}}};
   }
 
   std::optional<NewTag> Convolution(const Match& m, Value y) const {

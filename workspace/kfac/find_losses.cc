@@ -5,9 +5,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "doppio/core/error.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/kfac/find_tags.h"
-#include "doppio/workspace/train/probe.h"
 
 namespace doppio::kfac {
 namespace {
@@ -21,28 +21,18 @@ struct LossTerm {
   bool averaged = false;
 };
 
-// For an operator that may square its first input: whether it does.
-bool IsSquare(const Node& node) {
-  if (node.type() == "Pow")
-    return node.FindArg("exponent") && node.Float("exponent") == 2;
-  return node.type() != "Mul" || node.inputs[0] == node.inputs[1];
-}
-
+// Those that have an operator of their own.
 std::vector<LossTerm> FindTerms(const NetAnalysis& net) {
   const Pattern p = Any("p", [&](Value v) { return net.IsActivation(v); });
   const Pattern t =
       Any("t", [&](Value v) { return !net.depends_on_parameters[v.id]; });
   const Pattern softmax = Made("softmax", {"Softmax"}, {p});
-  const std::vector<std::string> squares = {"Sqr", "Pow", "SumSqrElements",
-                                            "Mul"};
   const Pattern patterns[] = {
       Made("loss",
            {"SquaredL2Distance", "SoftmaxWithLoss",
             "SigmoidCrossEntropyWithLogits"},
            {p, t}),
-      Made("loss", {"LabelCrossEntropy", "CrossEntropy"}, {softmax, t}),
-      Made("loss", squares, {Made("error", {"Sub"}, {p, t})}),
-      Made("loss", squares, {Made("error", {"Sub"}, {t, p})})};
+      Made("loss", {"LabelCrossEntropy", "CrossEntropy"}, {softmax, t})};
 
   std::vector<LossTerm> terms;
   for (const Node& node : net.graph.nodes) {
@@ -56,12 +46,7 @@ std::vector<LossTerm> FindTerms(const NetAnalysis& net) {
       LossTerm term = {node.outputs[port], match->at("p").operand, "normal"};
       const Shape& shape = net.shape(term.prediction);
       if (shape.rank() == 0 || shape.size() == 0) continue;
-      if (match->contains("error")) {
-        if (!IsSquare(node)) continue;
-        term.averaged = HasFlag(node, "average");
-        term.factor = 2.0 * net.shape(node.inputs[0]).size() / shape.size() /
-                      (term.averaged ? net.shape(node.inputs[0]).size() : 1);
-      } else if (match->contains("softmax")) {
+      if (match->contains("softmax")) {
         term.distribution = "categorical";
         term.axis = net.graph.nodes[match->at("softmax").node].Int("axis");
       } else if (node.type() == "SoftmaxWithLoss") {
@@ -78,28 +63,6 @@ std::vector<LossTerm> FindTerms(const NetAnalysis& net) {
     }
   }
   return terms;
-}
-
-// The loss's derivative by each term, or 0 where it varies within the term.
-std::vector<double> Slopes(const NetAnalysis& net,
-                           const std::vector<LossTerm>& terms) {
-  Graph graph = net.graph;
-  Values values;
-  for (const LossTerm& term : terms) values.push_back(term.value);
-  Values gradients = Differentiate(graph, {net.loss}, {}, values);
-  for (size_t i = 0; i < terms.size(); ++i) {
-    if (!gradients[i]) gradients[i] = graph.Op("FillLike", {values[i]});
-  }
-  std::vector<double> slopes;
-  for (const Tensor& gradient :
-       train::Evaluate(std::move(graph), net.workspace, gradients)) {
-    const std::vector<double> all =
-        gradient.Cast(DType::kFloat64).ToVector<double>();
-    const bool uniform = std::ranges::all_of(
-        all, [&](double x) { return std::abs(x - all[0]) <= 1e-5 * all[0]; });
-    slopes.push_back(uniform ? all[0] : 0);
-  }
-  return slopes;
 }
 
 // Float32 leaves 0.1 / 11 * 11 a little off.
@@ -133,18 +96,20 @@ bool BypassesTerms(const NetAnalysis& net, const Values& terms) {
 }  // namespace
 
 std::vector<NewTag> FindLosses(const NetAnalysis& net, std::string& why_not) {
-  const std::vector<LossTerm> terms = FindTerms(net);
-  const std::vector<double> slopes =
-      terms.empty() ? std::vector<double>() : Slopes(net, terms);
+  std::vector<LossTerm> terms = FindTerms(net);
+  Values known;
+  for (const LossTerm& term : terms) known.push_back(term.value);
+  for (size_t i = 0; const double slope : net.Slopes(known))
+    terms[i++].factor *= slope;
+  for (const auto& [p, curvature] : FindSquares(net, known))
+    terms.push_back({p, p, "normal", curvature});
   std::vector<NewTag> tags;
   Values tagged;
-  for (size_t i = 0; i < terms.size(); ++i) {
-    const LossTerm& term = terms[i];
-    if (!(slopes[i] * term.factor > 0)) continue;
+  for (const LossTerm& term : terms) {
+    if (!(term.factor > 0)) continue;
     const bool averaged = term.averaged || net.IsAveraged(term.value);
     const double weight =
-        Rounded(slopes[i] * term.factor *
-                (averaged ? net.shape(term.prediction)[0] : 1));
+        Rounded(term.factor * (averaged ? net.shape(term.prediction)[0] : 1));
     NewTag& tag = tags.emplace_back(NewTag{
         "LossTag", {term.prediction}, {{"distribution", term.distribution}}});
     if (weight != 1) tag.args.Set({"weight", weight});

@@ -36,8 +36,7 @@ FactorDamping ShareDamping(StepWriter& w, const Block& block, Value damping,
       w.Formula("damping, pi -> sqrt(damping) * pi", {damping, pi}),
       w.Formula("damping, pi -> sqrt(damping) / pi", {damping, pi})};
   // Below a few roundings of the trace, an eigenvalue means nothing.
-  const double rounding =
-      w.TypeOf(block.parameters[0]).dtype == DType::kFloat32 ? 1e-6 : 1e-14;
+  const double rounding = block.dtype() == DType::kFloat32 ? 1e-6 : 1e-14;
   std::array<Value, 2> added;
   for (const int side : {0, 1}) {
     added[side] = w.Formula(
@@ -68,12 +67,14 @@ FactorInverse Invert(StepWriter& w, Value matrix) {
 NetDef Kfac::InversesNet() const {
   StepWriter w(workspace_, NetDef());
   Values reasons = {w.Number(0)};  // Concat needs at least one.
-  for (const Block& block : blocks_) {
+  for (const Block& block : layers_.blocks) {
     if (!block.is_kronecker()) continue;
-    const DType dtype = w.TypeOf(block.parameters[0]).dtype;
+    const DType dtype = block.dtype();
     std::array<Value, 2> diagonals, traces;
     for (const int side : {0, 1}) {
-      diagonals[side] = w.Op("MatrixDiagPart", {Factor(w, block, side)});
+      diagonals[side] = Factor(w, block, side);
+      if (!block.is_diagonal[side])
+        diagonals[side] = w.Op("MatrixDiagPart", {diagonals[side]});
       traces[side] =
           w.As(w.Op("SumElements", {diagonals[side]}), DType::kFloat64);
     }
@@ -87,6 +88,14 @@ NetDef Kfac::InversesNet() const {
       const Value diagonal = w.Formula(
           "d, alive, added -> d * alive + added",
           {diagonals[side], is_alive, w.As(damping.added[side], dtype)});
+      if (block.is_diagonal[side]) {
+        // A token that the statistics have not met is taken to be a usual one.
+        w.Store(FactorName(block, side, true),
+                w.Formula("d, mean, alive -> 1 / (d + mean * alive)",
+                          {diagonal, w.Op("AveragedLoss", {diagonals[side]}),
+                           is_alive}));
+        continue;
+      }
       const auto [inverse, jitter] = Invert(
           w, w.Op("MatrixSetDiag",
                   {w.Op("Mul", {Factor(w, block, side), is_alive}), diagonal}));
@@ -105,15 +114,15 @@ NetDef Kfac::InversesNet() const {
 
 void Kfac::ReportRaisedDamping() {
   const Tensor reasons = workspace_.Fetch(prefix_ + kRaisedBlob);
-  for (size_t i = 0, next = 1; i < blocks_.size(); ++i) {
-    if (!blocks_[i].is_kronecker()) continue;
+  for (size_t i = 0, next = 1; i < layers_.blocks.size(); ++i) {
+    if (!layers_.blocks[i].is_kronecker()) continue;
     const double reason = reasons.data<double>()[next++];
     if (reason == 0 || reported_[i]) continue;
     reported_[i] = true;
-    Notice(
-        fmt::format("raised the damping of {}: {}", Join(blocks_[i].parameters),
-                    reason == kAllZero ? "its inputs or gradients are all zero"
-                                       : "a factor is too nearly singular"));
+    Notice(fmt::format(
+        "raised the damping of {}: {}", Join(layers_.blocks[i].names()),
+        reason == kAllZero ? "its inputs or gradients are all zero"
+                           : "a factor is too nearly singular"));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -21,11 +22,6 @@ constexpr char kLossBlob[] = "loss", kSlopeBlob[] = "slope";
 
 const TensorType kNumber = {DType::kFloat64, {}};
 
-Value NormalisedLoss(StepWriter& w, Value loss, const LossModel& model) {
-  return w.Op("Div", {w.As(w.Op("AlignAt", {loss}), DType::kFloat64),
-                      model.multiple()});
-}
-
 }  // namespace
 
 Kfac::Kfac(Workspace& workspace, const NetDef& net,
@@ -34,11 +30,9 @@ Kfac::Kfac(Workspace& workspace, const NetDef& net,
     : workspace_(workspace),
       prefix_(std::move(prefix)),
       options_(options),
-      tagged_(TagNet(net, workspace, options.loss, options.frozen)),
-      analysis_(ToGraph(tagged_.net, workspace.registry()), workspace,
-                options.loss, parameters),
-      blocks_(BlocksOf(analysis_, parameters)),
-      reported_(blocks_.size()) {
+      tagged_(WithTags(net, workspace, options.loss, parameters)),
+      layers_(tagged_.net, workspace, options.loss, parameters),
+      reported_(layers_.blocks.size()) {
   KfacOptions& k = options_.kfac;
   DOPPIO_ENFORCE(k.damping >= 0 && k.damping <= kMostDamping,
                  "the damping must be in [0, {}], got {}", kMostDamping,
@@ -51,15 +45,16 @@ Kfac::Kfac(Workspace& workspace, const NetDef& net,
   DOPPIO_ENFORCE(k.statistics_period > 0 && k.inverse_period > 0,
                  "periods must be at least 1, got {} and {}",
                  k.statistics_period, k.inverse_period);
-  for (const Block& block : blocks_) {
-    for (const std::string& name : block.parameters) {
-      DOPPIO_ENFORCE(!IsComplex(workspace.Get(name).dtype()),
-                     "K-FAC cannot train the complex parameter \"{}\"", name);
-      parameters_.push_back(name);
+  for (const Block& block : layers_.blocks) {
+    for (const Piece& piece : block.pieces) {
+      DOPPIO_ENFORCE(!IsComplex(piece.type.dtype),
+                     "K-FAC cannot train the complex parameter \"{}\"",
+                     piece.parameter);
+      if (piece.begin == 0) parameters_.push_back(piece.parameter);
     }
     if (!block.reason.empty())
       Notice(fmt::format("{} has a diagonal block, since {}",
-                         block.parameters[0], block.reason));
+                         block.pieces[0].name, block.reason));
   }
   if (!tagged_.untagged_loss.empty()) {
     DOPPIO_ENFORCE(!k.adapt_damping && !k.adapt_rate,
@@ -100,8 +95,11 @@ void Kfac::Notice(const std::string& text) const {
   if (options_.on_notice) options_.on_notice("K-FAC: " + text);
 }
 
-StepWriter Kfac::SideWriter(const train::Sharding& sharding) const {
+StepWriter Kfac::SideWriter(const train::Sharding& sharding,
+                            const NetAnalysis& analysis) const {
   StepWriter w(workspace_, tagged_.net, sharding);
+  w.graph = analysis.graph;
+  sharding.ShareTotals(w.graph);
   for (int id = 0; id < w.graph.num_values(); ++id) {
     std::string& name = w.graph.names[id];
     const Value fed = w.graph.Fed(name);
@@ -122,7 +120,7 @@ Value Kfac::Damping(StepWriter& w) const {
 Values Kfac::Parameters() const {
   Values values;
   for (const std::string& name : parameters_)
-    values.push_back(analysis_.graph.Fed(name));
+    values.push_back(layers_.net.graph.Fed(name));
   return values;
 }
 
@@ -138,15 +136,14 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   Values results;
   if (!block.is_kronecker()) {
     for (size_t i = 0; i < gradients.size(); ++i) {
-      const std::string& name = block.parameters[i];
+      const Piece& piece = block.pieces[i];
       // A single element's estimate is often near 0 by chance; their mean is
       // not.
-      const Value diagonal =
-          w.State(prefix_ + "diagonal/" + name, w.TypeOf(name));
+      const Value diagonal = w.State(DiagonalName(piece), piece.type);
       results.push_back(
           w.Formula("g, d, mean, damping -> g / (d + (mean + damping))",
                     {gradients[i], diagonal, w.Op("AveragedLoss", {diagonal}),
-                     w.As(Damping(w), w.TypeOf(name).dtype)}));
+                     w.As(Damping(w), piece.type.dtype)}));
     }
     return results;
   }
@@ -161,13 +158,57 @@ Values Kfac::Preconditioned(StepWriter& w, const Block& block,
   Value matrix = block.has_bias()
                      ? w.Op("Concat", results, {{"axis", input_axis}})
                      : results[0];
-  matrix = w.Op("MatMul", {Factor(w, block, input_axis, true), matrix});
-  results = {w.Op("MatMul", {matrix, Factor(w, block, 1 - input_axis, true)})};
+  for (const int axis : {0, 1}) {
+    const int side = axis != input_axis;
+    const Value inverse = Factor(w, block, side, true);
+    if (block.is_diagonal[side]) {
+      const Value along = w.Op("ExpandDims", {inverse}, {{"dims", {1 - axis}}});
+      matrix = w.Op("Mul", {matrix, along});
+    } else {
+      matrix = w.Op("MatMul", axis == 0 ? Values{inverse, matrix}
+                                        : Values{matrix, inverse});
+    }
+  }
+  results = {matrix};
   if (block.has_bias())
     results =
         w.Op("Split", results, {{"axis", input_axis}, {"split", split}}, 2);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = w.Op("ResizeLike", {results[i], gradients[i]});
+  return results;
+}
+
+Value ElementsOf(StepWriter& w, const Piece& piece, Value whole) {
+  if (piece.name == piece.parameter) return whole;
+  return w.Op("Slice", {w.Op("FlattenToVec", {whole})},
+              {{"starts", {piece.begin}},
+               {"ends", {piece.begin + piece.type.shape.size()}}});
+}
+
+Values Kfac::Preconditioned(StepWriter& w, const Values& gradients) const {
+  std::map<std::string, Value> gradient_of;
+  for (size_t i = 0; i < gradients.size(); ++i)
+    gradient_of[parameters_[i]] = gradients[i];
+  // By parameter, and then by the first element.
+  std::map<std::string, std::map<int64_t, Value>> done;
+  for (const Block& block : layers_.blocks) {
+    Values own;
+    for (const Piece& piece : block.pieces)
+      own.push_back(ElementsOf(w, piece, gradient_of[piece.parameter]));
+    own = Preconditioned(w, block, own);
+    for (size_t i = 0; const Piece& piece : block.pieces)
+      done[piece.parameter][piece.begin] = own[i++];
+  }
+  Values results;
+  for (const std::string& name : parameters_) {
+    Values pieces;
+    for (const auto& [begin, value] : done[name]) pieces.push_back(value);
+    results.push_back(
+        pieces.size() == 1
+            ? pieces[0]
+            : w.Op("ResizeLike",
+                   {w.Op("Concat", pieces, {{"axis", 0}}), gradient_of[name]}));
+  }
   return results;
 }
 
@@ -202,10 +243,12 @@ Kfac::Coefficients Kfac::AdaptedCoefficients(StepWriter& w, LossModel& model,
 }
 
 Kfac::Coefficients Kfac::ConstrainedCoefficients(StepWriter& w,
-                                                 const LossModel& model,
+                                                 LossModel& model,
                                                  Value ug) const {
-  const Value limit =
-      w.Op("Mul", {w.Number(options_.kfac.norm_constraint), model.outputs()});
+  // Errors of 100 would take forever to mend in steps that suit errors of 1.
+  const Value limit = w.Formula("c, n, variance -> c * n * variance",
+                                {w.Number(options_.kfac.norm_constraint),
+                                 model.outputs(), model.Variance()});
   return {
       w.Formula(
           "rate, ug, c -> c && rate * rate * ug > c ? -sqrt(c / ug) : -rate",
@@ -215,19 +258,14 @@ Kfac::Coefficients Kfac::ConstrainedCoefficients(StepWriter& w,
 
 void Kfac::WriteUpdate(StepWriter& w) const {
   const KfacOptions& k = options_.kfac;
-  LossModel model(w, analysis_, blocks_);
+  LossModel model(w, layers_.net);
   const Value seed = w.Op(
-      "CastLike", {w.Op("Reciprocal", {model.multiple()}), analysis_.loss});
-  Values g = w.MeansOfBatch(w.Gradients(
-      analysis_.loss, parameters_, w.Op("ResizeLike", {seed, analysis_.loss})));
+      "CastLike", {w.Op("Reciprocal", {model.multiple()}), layers_.net.loss});
+  Values g =
+      w.MeansOfBatch(w.Gradients(layers_.net.loss, parameters_,
+                                 w.Op("ResizeLike", {seed, layers_.net.loss})));
   if (options_.clip > 0) w.Clip(g, options_.clip);
-  Values u;
-  for (const Block& block : blocks_) {
-    const auto first = g.begin() + std::ssize(u);
-    for (const Value part : Preconditioned(
-             w, block, Values(first, first + std::ssize(block.parameters))))
-      u.push_back(part);
-  }
+  const Values u = Preconditioned(w, g);
   const Values v = Velocities(w);
   const Value ug = Dot(w, u, g);
   // Any NaN in a gradient reaches this.
@@ -237,7 +275,7 @@ void Kfac::WriteUpdate(StepWriter& w) const {
                                    : ConstrainedCoefficients(w, model, ug);
   w.Op("EnforceFinite", {w.Op("Sum", {a, b})}, {}, 0);
   if (k.adapt_damping) {
-    w.Store(prefix_ + kLossBlob, NormalisedLoss(w, analysis_.loss, model));
+    w.Store(prefix_ + kLossBlob, model.Normalised());
     w.Store(prefix_ + kSlopeBlob, w.Formula("a, ug, b, vg -> a * ug + b * vg",
                                             {a, ug, b, Dot(w, v, g)}));
   }
@@ -256,11 +294,11 @@ void Kfac::WriteUpdate(StepWriter& w) const {
 }
 
 NetDef Kfac::DampingNet(const train::Sharding& sharding) const {
-  StepWriter w = SideWriter(sharding);
-  LossModel model(w, analysis_, blocks_);
+  StepWriter w = SideWriter(sharding, layers_.net);
+  LossModel model(w, layers_.net);
   const Values jv = model.Whitened(Parameters(), Velocities(w));
-  const Value actual = w.Op("Sub", {NormalisedLoss(w, analysis_.loss, model),
-                                    w.State(prefix_ + kLossBlob, kNumber)});
+  const Value actual =
+      w.Op("Sub", {model.Normalised(), w.State(prefix_ + kLossBlob, kNumber)});
   const Value predicted =
       w.Formula("slope, curvature -> slope + 0.5 * curvature",
                 {w.State(prefix_ + kSlopeBlob, kNumber),

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "doppio/workspace/kfac/blocks.h"
 #include "doppio/workspace/kfac/loss_model.h"
 #include "doppio/workspace/train/update_rule.h"
 
@@ -38,16 +39,22 @@ class Kfac final : public train::UpdateRule {
   void ReportRaisedDamping();
 
   // One that leaves the net's own state, such as running means, and
-  // the step's outputs alone.
-  train::StepWriter SideWriter(const train::Sharding& sharding) const;
+  // the step's outputs alone. It starts from the graph of `analysis`.
+  train::StepWriter SideWriter(const train::Sharding& sharding,
+                               const NetAnalysis& analysis) const;
   Value Damping(train::StepWriter& w) const;
   // Side 0 is the input's factor, and 1 the output's.
   std::string FactorName(const Block& block, int side,
                          bool inverse = false) const;
   Value Factor(train::StepWriter& w, const Block& block, int side,
                bool inverse = false) const;
+  // Of a block that has no factors.
+  std::string DiagonalName(const Piece& piece) const;
+  // Given and giving a value for each of the block's pieces,
   Values Preconditioned(train::StepWriter& w, const Block& block,
                         const Values& gradients) const;
+  // or for each parameter.
+  Values Preconditioned(train::StepWriter& w, const Values& gradients) const;
   // The change of the parameters is step * u + momentum * v, where u is the
   // preconditioned gradient and v the last change.
   struct Coefficients {
@@ -58,8 +65,8 @@ class Kfac final : public train::UpdateRule {
                                    const Values& g, const Values& u,
                                    const Values& v, Value ug) const;
   // Those of the options, with the step cut to the norm constraint.
-  Coefficients ConstrainedCoefficients(train::StepWriter& w,
-                                       const LossModel& model, Value ug) const;
+  Coefficients ConstrainedCoefficients(train::StepWriter& w, LossModel& model,
+                                       Value ug) const;
   Values Velocities(train::StepWriter& w) const;
   Values Parameters() const;
   void Notice(const std::string& text) const;
@@ -68,11 +75,13 @@ class Kfac final : public train::UpdateRule {
   std::string prefix_;
   TrainingOptions options_;
   TaggedNet tagged_;
-  NetAnalysis analysis_;
-  std::vector<Block> blocks_;
+  Layers layers_;
   std::vector<std::string> parameters_;  // In the order of the blocks.
   std::vector<bool> reported_;
 };
+
+// The piece's elements of a value that is shaped like its parameter.
+Value ElementsOf(train::StepWriter& w, const Piece& piece, Value whole);
 
 }  // namespace doppio::kfac
 

@@ -12,11 +12,12 @@ bool Is(const Node& tag, std::string_view distribution) {
 }
 
 // A value whose first axis counts the examples.
-Value BatchOf(const NetAnalysis& net, const std::vector<Block>& blocks) {
+Value BatchOf(const NetAnalysis& net) {
   const auto tag = std::ranges::find(net.graph.nodes, "LossTag", &Node::type);
   if (tag != net.graph.nodes.end()) return tag->inputs[0];
-  for (const Block& block : blocks) {
-    if (!block.uses.empty()) return block.uses[0].inputs[0];
+  for (const Node& node : net.graph.nodes) {
+    if (IsLayerTag(node) && net.depends_on_data[node.inputs[0].id])
+      return node.inputs[0];
   }
   for (int id = 0; id < net.graph.num_values(); ++id) {
     if (net.depends_on_data[id] && net.reaches_loss[id] &&
@@ -28,10 +29,9 @@ Value BatchOf(const NetAnalysis& net, const std::vector<Block>& blocks) {
 
 }  // namespace
 
-LossModel::LossModel(train::StepWriter& w, const NetAnalysis& analysis,
-                     const std::vector<Block>& blocks)
+LossModel::LossModel(train::StepWriter& w, const NetAnalysis& analysis)
     : w_(w), analysis_(analysis) {
-  const Value batch = BatchOf(analysis, blocks);
+  const Value batch = BatchOf(analysis);
   examples_ =
       batch ? w.Op("AlignAt", {w.As(w.Op("Shape", {batch}, {{"axes", {0}}}),
                                     DType::kFloat64)})
@@ -68,6 +68,22 @@ LossModel::LossModel(train::StepWriter& w, const NetAnalysis& analysis,
              {w.Formula("w, most -> sqrt(w / most)", {weights[i], multiple_}),
               terms_[i].tag.inputs[0]});
   }
+}
+
+Value LossModel::Normalised() {
+  return w_.Op(
+      "Div",
+      {w_.As(w_.Op("AlignAt", {analysis_.loss}), DType::kFloat64), multiple_});
+}
+
+Value LossModel::Variance() {
+  const auto is_normal = [](const TaggedLoss& t) {
+    return Is(t.tag, "normal");
+  };
+  if (terms_.empty() || !std::ranges::all_of(terms_, is_normal))
+    return w_.Number(1);
+  return w_.Formula("loss, n -> max(1, 2 * loss / n)",
+                    {Normalised(), outputs_});
 }
 
 Value LossModel::Rows(const TaggedLoss& term, Value x) {

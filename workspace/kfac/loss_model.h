@@ -8,7 +8,7 @@
 #include <functional>
 #include <vector>
 
-#include "doppio/workspace/kfac/blocks.h"
+#include "doppio/workspace/kfac/net_analysis.h"
 #include "doppio/workspace/train/options.h"
 #include "doppio/workspace/train/step_writer.h"
 
@@ -17,14 +17,17 @@ namespace doppio::kfac {
 class LossModel {
  public:
   // The writer's graph must start as that of `analysis`.
-  LossModel(train::StepWriter& w, const NetAnalysis& analysis,
-            const std::vector<Block>& blocks);
+  LossModel(train::StepWriter& w, const NetAnalysis& analysis);
 
   // These are float64 scalars, and concern the whole batch, not a shard.
   Value examples() const { return batch_examples_; }
   Value multiple() const { return multiple_; }
   // The numbers predicted for an example; with no tag, by the last layer.
   Value outputs() const { return outputs_; }
+  // The loss over its multiple.
+  Value Normalised();
+  // For squared errors, their mean if that is above 1. Otherwise 1.
+  Value Variance();
 
   // Calls pass(of, seeds) for each backward pass of an estimate. The squares of
   // what reaches an example, summed over passes, estimate its curvature.

@@ -1,7 +1,6 @@
 #include "doppio/workspace/kfac/tags.h"
 
 #include <algorithm>
-#include <locale>
 #include <map>
 #include <utility>
 
@@ -10,89 +9,30 @@
 #include "doppio/workspace/train/parameters.h"
 
 namespace doppio {
-namespace kfac {
 namespace {
 
-// Rebuilds a graph node by node, letting new operators take over a value.
-class Inserter {
- public:
-  explicit Inserter(Graph& graph)
-      : graph_(graph),
-        nodes_(std::exchange(graph.nodes, {})),
-        latest_(graph.num_values()) {}
-
-  template <class After>
-  void Rebuild(const After& after) {
-    for (Node& node : nodes_) {
-      Node current = node;
-      current.inputs = Latest(node.inputs);
-      graph_.nodes.push_back(std::move(current));
-      after(node);
+// A parameter that is cut into pieces is told of once, with its first block.
+std::vector<CurvatureBlock> ByParameter(
+    const std::vector<kfac::Block>& blocks) {
+  std::vector<CurvatureBlock> told;
+  std::map<std::string, size_t> places;
+  for (const kfac::Block& block : blocks) {
+    if (const auto place = places.find(block.pieces[0].parameter);
+        place != places.end()) {
+      ++told[place->second].pieces;
+      continue;
+    }
+    told.push_back(
+        {block.kind, {}, block.factors, block.reason, block.is_diagonal});
+    for (const kfac::Piece& piece : block.pieces) {
+      if (places.emplace(piece.parameter, told.size() - 1).second)
+        told.back().parameters.push_back(piece.parameter);
     }
   }
-
-  Values Latest(Values values) const {
-    for (Value& value : values) {
-      if (value && value.id < std::ssize(latest_) && latest_[value.id])
-        value = latest_[value.id];
-    }
-    return values;
-  }
-
-  // Appends an operator that works in place on its first input.
-  void Follow(std::string_view type, const Values& inputs,
-              const Arguments& args) {
-    const Value old = inputs[0], next = graph_.Op(type, Latest(inputs), args);
-    const std::string name = graph_.names[next.id] = graph_.names[old.id];
-    if (graph_.Last(name) == Latest({old})[0]) graph_.last[name] = next;
-    latest_[old.id] = next;
-  }
-
- private:
-  Graph& graph_;
-  std::vector<Node> nodes_;
-  Values latest_;
-};
-
-// A layer's tag must come before its activation.
-void SeparateActivations(Graph& graph) {
-  Inserter inserter(graph);
-  inserter.Rebuild([&](const Node& node) {
-    std::string activation(node.Text("activation"));
-    if (activation.empty() || activation == "none") return;
-    graph.nodes.back().args = node.args.Without("activation");
-    graph.nodes.back().is_original = false;
-    activation[0] = std::toupper(activation[0], std::locale::classic());
-    inserter.Follow(activation, {node.outputs[0]}, {});
-  });
-}
-
-void Insert(Graph& graph, const std::vector<NewTag>& tags) {
-  std::multimap<int, const NewTag*> by_value;
-  for (const NewTag& tag : tags) by_value.emplace(tag.inputs[0].id, &tag);
-  Inserter inserter(graph);
-  inserter.Rebuild([&](const Node& node) {
-    for (const Value output : node.outputs) {
-      for (auto [entry, end] = by_value.equal_range(output.id); entry != end;
-           ++entry) {
-        NewTag tag = *entry->second;
-        if (tag.needs_bare_result) {
-          Values inputs = inserter.Latest(node.inputs);
-          for (size_t i = 1; i < std::min<size_t>(3, inputs.size()); ++i) {
-            if (inputs[i])
-              inputs[i] = graph.Op("FillLike", {inputs[i]},
-                                   {{"value", i == 1 ? 1.0 : 0.0}});
-          }
-          tag.inputs[1] = graph.Op(node.type(), inputs, node.args);
-        }
-        inserter.Follow(tag.type, tag.inputs, tag.args);
-      }
-    }
-  });
+  return told;
 }
 
 }  // namespace
-}  // namespace kfac
 
 std::string_view CurvatureBlock::kind_name() const {
   constexpr std::string_view kNames[] = {"dense", "conv2d", "scale_and_shift",
@@ -100,26 +40,32 @@ std::string_view CurvatureBlock::kind_name() const {
   return kNames[static_cast<int>(kind)];
 }
 
+TaggedNet kfac::WithTags(const NetDef& net, const Workspace& workspace,
+                         const std::string& loss,
+                         const std::vector<std::string>& parameters) {
+  Graph graph = ToGraph(net, workspace.registry());
+  Values results = {graph.Last(loss)};
+  SeparateActivations(graph, results);
+  TaggedNet tagged;
+  const NetAnalysis before(graph, workspace, results, parameters);
+  std::vector<NewTag> tags = FindLayers(before);
+  if (std::ranges::count(graph.nodes, "LossTag", &Node::type) == 0) {
+    std::ranges::move(FindLosses(before, tagged.untagged_loss),
+                      std::back_inserter(tags));
+  }
+  InsertTags(graph, tags, results);
+  tagged.net = ToNetDef(graph);
+  return tagged;
+}
+
 TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
                  const std::string& loss,
                  const std::vector<std::string>& frozen) {
-  Graph graph = ToGraph(net, workspace.registry());
-  const std::vector<std::string> parameters =
-      train::TrainableParameters(graph, workspace, loss, frozen);
-  kfac::SeparateActivations(graph);
-
-  TaggedNet tagged;
-  const kfac::NetAnalysis before(graph, workspace, loss, parameters);
-  std::vector<kfac::NewTag> tags = kfac::FindLayers(before);
-  if (std::ranges::count(graph.nodes, "LossTag", &Node::type) == 0) {
-    std::ranges::move(kfac::FindLosses(before, tagged.untagged_loss),
-                      std::back_inserter(tags));
-  }
-  kfac::Insert(graph, tags);
-  tagged.net = ToNetDef(graph);
-  const std::vector<kfac::Block> blocks = kfac::BlocksOf(
-      {std::move(graph), workspace, loss, parameters}, parameters);
-  tagged.blocks.assign(blocks.begin(), blocks.end());
+  const std::vector<std::string> parameters = train::TrainableParameters(
+      ToGraph(net, workspace.registry()), workspace, loss, frozen);
+  TaggedNet tagged = kfac::WithTags(net, workspace, loss, parameters);
+  tagged.blocks =
+      ByParameter(kfac::Layers(tagged.net, workspace, loss, parameters).blocks);
   return tagged;
 }
 

@@ -3,6 +3,7 @@
 #ifndef DOPPIO_WORKSPACE_KFAC_TAGS_H_
 #define DOPPIO_WORKSPACE_KFAC_TAGS_H_
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -26,6 +27,11 @@ struct DOPPIO_EXPORT CurvatureBlock {
   // The orders of the Kronecker factors: the input's side, then the output's.
   std::vector<int64_t> factors = {};
   std::string reason = {};  // Why it is generic.
+  // Whether just a factor's diagonal is kept.
+  std::array<bool, 2> is_diagonal = {};
+  // A weight that holds several layers, such as a GRU's, has a block for each.
+  // The members above are the first one's.
+  int pieces = 1;
 };
 
 struct TaggedNet {

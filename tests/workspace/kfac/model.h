@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "doppio/core/internal/text.h"
 #include "doppio/core/random.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/kfac/tags.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
@@ -22,8 +24,9 @@ struct TestModel {
     workspace.Feed(name, Draw(shape, 1));
     return name;
   }
-  std::string Weight(const std::string& name, const Shape& shape) {
-    workspace.FeedParameter(name, Draw(shape, 0.3));
+  std::string Weight(const std::string& name, const Shape& shape,
+                     double scale = 0.3) {
+    workspace.FeedParameter(name, Draw(shape, scale));
     return name;
   }
   // By default the output gets a new name.
@@ -47,6 +50,21 @@ struct TestModel {
   NetDef net;
   uint64_t draws = 0;
 };
+
+// A line for each: its kind, parameters, factors, pieces and reason.
+inline std::vector<std::string> Blocks(const TestModel& m) {
+  std::vector<std::string> lines;
+  for (const CurvatureBlock& block :
+       TagNet(m.net, m.workspace, "loss").blocks) {
+    lines.push_back(
+        fmt::format("{} {}", block.kind_name(), Join(block.parameters)));
+    for (const int64_t order : block.factors)
+      lines.back() += fmt::format(" {}", order);
+    if (block.pieces > 1) lines.back() += fmt::format(" x{}", block.pieces);
+    if (!block.reason.empty()) lines.back() += ": " + block.reason;
+  }
+  return lines;
+}
 
 }  // namespace doppio
 

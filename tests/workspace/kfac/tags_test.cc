@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "doppio/core/internal/text.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/tests/workspace/kfac/model.h"
 #include "doppio/workspace/graph/graph.h"
@@ -17,19 +16,6 @@ using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Pointwise;
-
-std::vector<std::string> Blocks(const TestModel& m) {
-  std::vector<std::string> lines;
-  for (const CurvatureBlock& block :
-       TagNet(m.net, m.workspace, "loss").blocks) {
-    lines.push_back(
-        fmt::format("{} {}", block.kind_name(), Join(block.parameters)));
-    for (const int64_t order : block.factors)
-      lines.back() += fmt::format(" {}", order);
-    if (!block.reason.empty()) lines.back() += ": " + block.reason;
-  }
-  return lines;
-}
 
 void AddAutoencoder(TestModel& m, bool by_hand) {
   const int64_t widths[] = {784, 1000, 500, 250, 30, 250, 500, 1000, 784};
