@@ -1,24 +1,48 @@
 #include "doppio/workspace/check/check.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <limits>
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/sys/file.h"
 
 DEFINE_int64(seeds, 1, "How many seeds to try, from --seed on.");
+DEFINE_string(
+    checks, "",
+    "Only these, of complete,contract,reference,device,gradient,second.");
+DEFINE_int64(
+    projections, 0,
+    "For a large net: check derivatives along only so many directions.");
 
 namespace doppio::cli {
 namespace {
+
+std::vector<Check> ChecksFromFlags() {
+  std::vector<std::string> names;
+  for (const Check check : kAllChecks) names.emplace_back(Name(check));
+  std::vector<Check> checks;
+  for (const std::string& name : SplitList(FLAGS_checks)) {
+    const auto found = std::ranges::find(names, name);
+    DOPPIO_ENFORCE(found != names.end(),
+                   "--checks must be among {}, got \"{}\"", Join(names), name);
+    checks.push_back(kAllChecks[found - names.begin()]);
+  }
+  DOPPIO_ENFORCE(!checks.empty(), "--checks names no check");
+  return checks;
+}
 
 CheckOptions CheckOptionsFromFlags() {
   CheckOptions options = {.first_seed = FLAGS_seed,
                           .seeds = FLAGS_seeds,
                           .failure_folder = FLAGS_output.empty()
                                                 ? TemporaryFailureFolder()
-                                                : FLAGS_output};
+                                                : FLAGS_output,
+                          .projections = FLAGS_projections};
+  if (WasGiven("checks")) options.checks = ChecksFromFlags();
   const NetOptions net_options = OptionsFromFlags();
   if (net_options.threads > 0) options.threads = net_options.threads;
   if (WasGiven("device")) {
@@ -50,7 +74,7 @@ std::vector<CheckReport> Reports(const Operands& operands) {
         LoadModel(workspace, operands[0], LoadOptionsFromFlags());
     return {CheckNet(net, workspace, OutputNames(net), options)};
   }
-  for (const char* flag : {"input", "params", "init", "fetch"}) {
+  for (const char* flag : {"input", "params", "init", "fetch", "projections"}) {
     DOPPIO_ENFORCE(!WasGiven(flag), "--{} is for checking a net", flag);
   }
   if (is_folder) return {ReplayCheck(operands[0], options)};
@@ -78,11 +102,11 @@ const Registration kCheck({
     .most_operands = std::numeric_limits<size_t>::max(),
     .summary = "Tests operators or a net, or replays a failure.",
     .example = "doppio check Cholesky TTContraction --seeds 20",
-    .flags = {"seed: The first seed for sizes and values.", "seeds", "json",
-              "output: For failures' files, if not a temporary folder.",
+    .flags = {"seed: The first seed for sizes and values.", "seeds", "checks",
+              "json", "output: For failures' files, if not a temporary folder.",
               "device: Compare the CPU with this device alone.",
               "threads: The number to compare with one thread; by default 3.",
-              "input", "params", "init", "fetch"},
+              "input", "params", "init", "fetch", "projections"},
     .run = RunCheck,
 });
 

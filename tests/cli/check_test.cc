@@ -24,6 +24,16 @@ TEST_F(CheckCommand, ChecksANetOnWhatIsFed) {
   EXPECT_GT(json["reports"][0]["checks"]["gradient"]["cases"], 0);
 }
 
+TEST_F(CheckCommand, RunsOnlyTheChecksThatAreChosen) {
+  const auto checks = nlohmann::json::parse(
+      Doppio("check net.pbtxt --input x.csv --params w.npz --json "
+             "--checks gradient --projections 2"))["reports"][0]["checks"];
+  EXPECT_EQ(checks["device"]["status"], "skipped");
+  EXPECT_LT(checks["gradient"].at("error"), 1e-6);
+  EXPECT_THAT(Doppio("check Exp --checks slope", 1),
+              HasSubstr("--checks must be among complete, "));
+}
+
 TEST_F(CheckCommand, RefusesAnUnknownOperatorAndFlagsThatAreForNets) {
   EXPECT_THAT(Doppio("check Negativ", 1),
               HasSubstr("did you mean \"Negative\""));

@@ -58,6 +58,9 @@ class Examination {
                    options.seeds);
     DOPPIO_ENFORCE(options.threads > 0, "the threads must be 1 or more, got {}",
                    options.threads);
+    DOPPIO_ENFORCE(options.projections >= 0,
+                   "the projections must not be negative, got {}",
+                   options.projections);
     CheckedAdd(options.first_seed, options.seeds);
     if (options_.devices.empty()) {
       options_.devices = Devices();
@@ -79,6 +82,8 @@ class Examination {
   void Settle(Check check, Verdict verdict, std::string detail = "") {
     if (!std::exchange(open_[static_cast<size_t>(check)], false)) return;
     report_[check] = {verdict, TallyOf(check).cases, std::move(detail)};
+    if (verdict == Verdict::kPassed)
+      report_[check].error = TallyOf(check).error;
   }
   void SkipTheRest(const std::string& reason) {
     for (const Check check : kAllChecks) {
@@ -327,7 +332,7 @@ CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
                      const CheckOptions& options) {
   check::Subject subject = {
       &workspace.registry(),
-      std::make_shared<NetDef>(check::WithoutNarrowFloats(net))};
+      std::make_shared<NetDef>(check::WithFloatsOf(DType::kFloat32, net))};
   subject.output_names = outputs;
   const Graph graph = ToGraph(net, workspace.registry());
   for (const std::string& name : workspace.Names()) {
@@ -346,7 +351,9 @@ CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
        {Check::kComplete, Check::kContract, Check::kReference}) {
     examination.Settle(check, Verdict::kSkipped, "it is a net");
   }
-  examination.TryEachSeed({std::move(subject)});
+  check::Trial trial = {std::move(subject)};
+  trial.projections = options.projections;
+  examination.TryEachSeed(std::move(trial));
   return examination.Finish();
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -55,6 +56,9 @@ struct CheckOptions {
   std::string failure_folder;
   // Added to the command that replays a failure, such as "--plugin lib.so".
   std::string replay_flags;
+  // For a large net. If positive, its derivatives are held to differences along
+  // just so many random directions, which between them move every input.
+  int64_t projections = 0;
 };
 
 enum class Verdict { kSkipped, kPassed, kFailed };
@@ -64,6 +68,8 @@ struct CheckResult {
   int64_t cases = 0;   // Those in which something was compared.
   std::string detail;  // What failed, or what was skipped and why.
   std::string replay;  // The command that repeats a failure.
+  // With projections, the largest relative distance of one from differences.
+  std::optional<double> error;
 };
 
 struct DOPPIO_EXPORT CheckReport {

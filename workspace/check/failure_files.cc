@@ -100,6 +100,7 @@ FailedTrial FromNotes(const std::string& folder, const nlohmann::json& notes,
     }
   }
   notes.at("seed").get_to(trial.seed);
+  trial.projections = notes.value("projections", 0);
   return {std::move(trial), *check};
 }
 
@@ -116,6 +117,7 @@ void WriteFailure(const std::string& folder, const FailedTrial& failure) {
   Write(folder + "/inputs.npz", subject.input_names, subject.inputs);
   nlohmann::json notes = {{"check", Name(failure.check)},
                           {"seed", trial.seed},
+                          {"projections", trial.projections},
                           {"outputs", subject.output_names}};
   if (trial.kind) {
     notes.update({{"example", trial.example},

@@ -157,6 +157,9 @@ void CheckDerivative(const Trial& trial, const Subject& subject,
 
 void CheckGradient(const Trial& trial, const CheckOptions&, Tally& tally) {
   const Subject& subject = trial.subject;
+  if (trial.projections > 0)
+    return CheckProjections(subject, trial.projections, Random(trial.seed),
+                            tally);
   const int64_t before = tally.cases;
   CheckDerivative(trial, subject, DerivativeOf(subject, Run(subject)), true,
                   Random(trial.seed), tally);
@@ -171,6 +174,9 @@ void CheckSecond(const Trial& trial, const CheckOptions&, Tally& tally) {
   const auto backward =
       TryBackward(subject, outputs, first, random, tally.note);
   if (!backward) return;
+  if (trial.projections > 0)
+    return CheckProjections(*backward, trial.projections, random.Fork(2),
+                            tally);
   Derivative second = {{}, first.wrt};
   for (size_t k = 0; k < first.wrt.size(); ++k) second.of.push_back(k);
   // A gradient that is zero does not read its seed.

@@ -29,16 +29,6 @@ double Dot(const std::vector<Reals>& gradients, const Moves& moves) {
   return sum;
 }
 
-// Mirrors the lower triangles, which alone count.
-void MakeHermitian(const TensorType& type, Reals& a) {
-  const int64_t n = type.shape[-1], parts = PartsOf(type.dtype);
-  for (int64_t k = 0; k < type.shape.size(); ++k) {
-    const int64_t i = k / n % n, j = k % n, mirror = k + (j - i) * (n - 1);
-    if (j > i) a[k * parts] = a[mirror * parts];
-    if (j >= i && parts == 2) a[2 * k + 1] = j > i ? -a[2 * mirror + 1] : 0;
-  }
-}
-
 // The finite values that occur more than once, in ascending order.
 Reals Repeated(Reals all) {
   std::erase_if(all, [](double x) { return !std::isfinite(x); });

@@ -86,6 +86,15 @@ Reals RandomWeights(int64_t count, Random random) {
   return weights;
 }
 
+void MakeHermitian(const TensorType& type, Reals& a) {
+  const int64_t n = type.shape[-1], parts = PartsOf(type.dtype);
+  for (int64_t k = 0; k < type.shape.size(); ++k) {
+    const int64_t i = k / n % n, j = k % n, mirror = k + (j - i) * (n - 1);
+    if (j > i) a[k * parts] = a[mirror * parts];
+    if (j >= i && parts == 2) a[2 * k + 1] = j > i ? -a[2 * mirror + 1] : 0;
+  }
+}
+
 std::string ElementName(const std::string& name, const TensorType& type,
                         int64_t i) {
   const char* part = !IsComplex(type.dtype) ? "" : i % 2 ? "imag " : "real ";

@@ -41,6 +41,9 @@ double TypicalSize(const Tensors& tensors);
 // little.
 Reals RandomWeights(int64_t count, Random random);
 
+// Mirrors the lower triangles, which alone count.
+void MakeHermitian(const TensorType& type, Reals& a);
+
 // The element that holds the i-th real: "X[2, 0]", or "imag X[2, 0]".
 std::string ElementName(const std::string& name, const TensorType& type,
                         int64_t i);

@@ -62,7 +62,7 @@ std::string ReportsAsText(const std::vector<CheckReport>& reports) {
   for (const CheckReport& report : reports) {
     width = std::max(width, report.name.size());
   }
-  std::string table(width, ' '), omissions, failures;
+  std::string table(width, ' '), remarks, failures;
   for (const Check check : kAllChecks) {
     table += fmt::format("  {:9}", Name(check));
   }
@@ -76,19 +76,24 @@ std::string ReportsAsText(const std::vector<CheckReport>& reports) {
       const bool failed = result.verdict == Verdict::kFailed;
       table += fmt::format("  {:9}", failed ? "FAILED" : Name(result.verdict));
       cases = std::max(cases, result.cases);
+      if (result.error) {
+        remarks +=
+            fmt::format("{}: {} projections are within {:.1e} of differences\n",
+                        report.name, Name(check), *result.error);
+      }
       if (!failed) continue;
       failures += fmt::format("\n{} failed the {} check: {}\n", report.name,
                               Name(check), result.detail);
       if (!result.replay.empty()) failures += "  " + result.replay + "\n";
     }
     table += fmt::format("  {:5}\n", cases);
-    omissions += Omissions(report);
+    remarks += Omissions(report);
     seconds += report.seconds;
   }
   const int64_t failed = Count(reports, Verdict::kFailed);
   return fmt::format(
       "{}{}{}{}\n{} passed, {} failed, {} skipped in {:.2f} s{}\n", table,
-      omissions.empty() ? "" : "\n", omissions, failures,
+      remarks.empty() ? "" : "\n", remarks, failures,
       Count(reports, Verdict::kPassed), failed,
       Count(reports, Verdict::kSkipped), seconds,
       failed == 0 && !Passed(reports) ? "; nothing ran" : "");
@@ -104,6 +109,7 @@ std::string ReportsAsJson(const std::vector<CheckReport>& reports) {
       Json& entry = checks[std::string(Name(check))];
       entry = {{"status", Name(result.verdict)}, {"cases", result.cases}};
       if (!result.detail.empty()) entry["detail"] = result.detail;
+      if (result.error) entry["error"] = *result.error;
       if (!result.replay.empty()) entry["replay"] = result.replay;
     }
     list.push_back({{"name", report.name},

@@ -66,15 +66,18 @@ Tensor WithoutNarrowFloats(Tensor tensor) {
   return tensor;
 }
 
-NetDef WithoutNarrowFloats(NetDef net) {
+NetDef WithFloatsOf(DType least, NetDef net) {
   for (OperatorDef& op : *net.mutable_op()) {
     for (ArgumentDef& arg : *op.mutable_arg()) {
-      if (arg.has_n()) *arg.mutable_n() = WithoutNarrowFloats(arg.n());
-      if (op.type() != "Cast" || arg.name() != "to") continue;
-      for (const DType narrow : {DType::kFloat16, DType::kBFloat16}) {
-        if (arg.i() != ToDataType(narrow) && arg.s() != Name(narrow)) continue;
+      if (arg.has_n()) *arg.mutable_n() = WithFloatsOf(least, arg.n());
+      if (arg.name() != "to" && arg.name() != "dtype") continue;
+      for (const DType given : {DType::kFloat16, DType::kBFloat16,
+                                DType::kFloat32, DType::kComplex64}) {
+        if (arg.i() != ToDataType(given) && arg.s() != Name(given)) continue;
+        const DType wide = least == DType::kFloat64 ? InDoublePrecision(given)
+                                                    : Widened(given);
         arg.clear_s();
-        arg.set_i(ToDataType(DType::kFloat32));
+        arg.set_i(ToDataType(wide));
       }
     }
   }

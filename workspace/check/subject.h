@@ -28,7 +28,8 @@ struct Subject {
 // With float32 in place of float16 and bfloat16, in which they are computed.
 // Their rounding would drown a finite difference.
 Tensor WithoutNarrowFloats(Tensor tensor);
-NetDef WithoutNarrowFloats(NetDef net);
+// With this float type wherever an operator is asked for a narrower one.
+NetDef WithFloatsOf(DType least, NetDef net);
 
 // One way to run a subject. The default is the plainest.
 struct Setting {

@@ -22,6 +22,7 @@ struct Trial {
 
   Subject subject;
   int64_t seed = 0;
+  int64_t projections = 0;  // As in CheckOptions.
 
   // The rest is for a subject of one operator. `kind` is null otherwise.
   const OperatorKind* kind = nullptr;
@@ -55,6 +56,7 @@ struct Tally {
   std::string note;  // Why something was left out.
   // By input: the derivatives compared where the function was smooth.
   std::map<std::string, int64_t> smooth;
+  std::optional<double> error;  // As in CheckResult.
 };
 
 void CheckContract(const Trial& trial, const CheckOptions& options, Tally&);
@@ -63,6 +65,9 @@ void CheckTraits(const Trial& trial, const Tensors& outputs);
 void CheckReference(const Trial& trial, const CheckOptions& options, Tally&);
 void CheckDevices(const Trial& trial, const CheckOptions& options, Tally&);
 void CheckGradient(const Trial& trial, const CheckOptions& options, Tally&);
+// What that and the next do for a trial that has projections.
+void CheckProjections(const Subject& subject, int64_t count, Random random,
+                      Tally& tally);
 void CheckSecond(const Trial& trial, const CheckOptions& options, Tally&);
 
 }  // namespace doppio::check

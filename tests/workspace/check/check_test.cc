@@ -9,119 +9,15 @@
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/operator.h"
 #include "doppio/tests/temporary_folder.h"
+#include "doppio/tests/workspace/check/planted_cube.h"
 #include "doppio/workspace/check/assertions.h"
-#include "doppio/workspace/check/test_device.h"
-#include "doppio/workspace/net.h"
+#include "doppio/workspace/workspace.h"
 
 namespace doppio {
 namespace {
 
 using testing::ContainsRegex;
 using testing::HasSubstr;
-
-enum class Fault {
-  kNone,
-  kOneWrongValue,
-  kOneWrongSlope,
-  kWrongFromSize,
-  kWrongInFloat32,
-  kSlopeWrongInFloat32,
-  kWrongCurvature,
-  kSwallowsNan,
-  kUnwritten,
-  kOverrun,
-  kUnderrun,
-  kChangesInput,
-  kWrongShape,
-  kNotInPlace,
-  kDoesNotAppend,
-  kAcceptsAll,
-  kDependsOnThreads,
-  kSharesBadly,
-  kReadsDeviceMemory,
-  kWrongWithWeights,
-};
-constexpr int64_t kLarge = 10000, kOddOne = 7321;
-
-// The `order`-th derivative of X^3, times W.
-struct Cube {
-  Fault fault = Fault::kNone;
-  int64_t order = 0;
-  bool weights = false;
-
-  void Describe(Schema& s) {
-    s.Doc("X^3.")
-        .Input("X")
-        .Input("W", "", kOptional)
-        .Output("Y")
-        .Arg("order", &order, "");
-    if (fault == Fault::kReadsDeviceMemory) s.OnDevice();
-  }
-
-  void Prepare(Shapes& s) {
-    if (fault != Fault::kAcceptsAll) s.ExpectRank(0, 1);
-    weights = s.is_constant(0);
-    s.SetOutput(
-        0, fault == Fault::kWrongShape ? s.input(0).Append(1) : s.input(0));
-    s.AllowInPlace(0, 0);
-    if (fault == Fault::kDoesNotAppend) s.AllowAppend(0, 0);
-  }
-
-  template <class T>
-  double Error(const Context& ctx, int64_t i) const {
-    const bool narrow = sizeof(T) == 4;
-    const bool wrong =
-        (fault == Fault::kOneWrongValue && order == 0 && i == kOddOne) ||
-        (fault == Fault::kOneWrongSlope && order == 1 && i == kOddOne) ||
-        (fault == Fault::kWrongFromSize && i >= 17) ||
-        (fault == Fault::kWrongInFloat32 && narrow) ||
-        (fault == Fault::kSlopeWrongInFloat32 && narrow && order == 1) ||
-        (fault == Fault::kWrongCurvature && order == 2) ||
-        (fault == Fault::kDependsOnThreads && ctx.threads > 1) ||
-        (fault == Fault::kWrongWithWeights && weights);
-    return wrong ? 1.01 : 1;
-  }
-
-  template <class T>
-  void Run(const Context& ctx, In<T> x, In<T> w, Out<T> y) const {
-    const int64_t n = x.size();
-    for (int64_t i = 0; i < n - (fault == Fault::kUnwritten); ++i) {
-      if (fault == Fault::kNotInPlace) y[i] = 0;
-      const T v = fault == Fault::kSwallowsNan && std::isnan(x[i]) ? 0 : x[i];
-      const T power = order == 0 ? v * v * v : order == 1 ? 3 * v * v : 6 * v;
-      y[i] = power * (w.present() ? w[i] : 1) * Error<T>(ctx, i);
-    }
-    if (fault == Fault::kSharesBadly) {
-      ParallelFor(ctx, n, 1, [&](int64_t begin, int64_t /*end*/) {
-        if (begin > 0) y[begin] = 0;
-      });
-    }
-    if (fault == Fault::kOverrun) y[n] = 0;
-    if (fault == Fault::kUnderrun) y[-1] = 0;
-    if (fault == Fault::kChangesInput && n > 0) const_cast<T&>(x[n - 1]) = 0;
-  }
-
-  void Gradient(GradientBuilder& g) const {
-    const Value x = g.input(0), w = g.input(1), dy = g.output_grad(0);
-    const Value factor = w ? g.Op("Mul", {dy, w}) : dy;
-    g.SetInputGrad(0, g.Op("Planted", {x, factor}, {{"order", order + 1}}));
-    g.SetInputGrad(1, g.Op("Planted", {x, dy}, {{"order", order}}));
-  }
-
-  void Reference(In<double> x, In<double> /*w*/, Result<double> y) const {
-    y.Resize(x.shape());
-    for (int64_t i = 0; i < x.size(); ++i) y[i] = std::pow(x[i], 3);
-  }
-
-  void Examples(Samples& s) const {
-    s.Add("vector", {Normal({s.Size(0, 100)})});
-    s.Add("matrix", {Normal({2, 2})}).Fails("rank 1");
-    if (fault == Fault::kOneWrongValue || fault == Fault::kOneWrongSlope ||
-        fault == Fault::kNone) {
-      s.Add("large", {Uniform({kLarge}, 0.5, 1.5)});
-    }
-  }
-};
 
 class Checker : public testing::Test {
  protected:
@@ -369,62 +265,6 @@ TEST_F(Checker, CatchesTiesThatEachGetTheWholeGradient) {
       HasSubstr("A[1] and the elements that tie with it"));
 }
 
-// A copy that counts its runs, and whose gradient is `slope` times too large.
-struct Counted {
-  static inline int64_t runs = 0;
-  double slope = 1;
-
-  void Describe(Schema& s) {
-    s.Input("X").Output("Y").Arg("slope", &slope, "");
-  }
-  void Prepare(Shapes& s) { s.SetOutput(0, s.input(0)); }
-  template <class T>
-  void Run(In<T> x, Out<T> y) const {
-    ++runs;
-    std::copy_n(x.data(), x.size(), y.data());
-  }
-  void Gradient(GradientBuilder& g) const {
-    g.SetInputGrad(0, g.Op("Scale", {g.output_grad(0)}, {{"scale", slope}}));
-  }
-};
-
-// Each layer has a weight, and the middle one's passes through Counted.
-CheckReport CheckChain(int layers, double slope, const CheckOptions& options) {
-  Workspace workspace(*options.registry);
-  std::vector<OperatorDef> ops;
-  for (int i = 0; i <= layers; ++i) {
-    const std::string weight = fmt::format("w{}", i);
-    workspace.Feed(weight,
-                   Draw({Uniform({50}, 0.9, 1.1)}, DType::kFloat64, i)[0]);
-    if (i == layers / 2) {
-      ops.push_back(MakeOperator("Counted", {weight}, {weight + "'"},
-                                 {{"slope", slope}}));
-    }
-    if (i == 0) continue;
-    ops.push_back(MakeOperator(
-        "Mul", {i == 1 ? "w0" : "h", i == layers / 2 ? weight + "'" : weight},
-        {"h"}));
-  }
-  return CheckNet(MakeNet(ops), workspace, {"h"}, options);
-}
-
-TEST_F(Checker, RunsADeepNetNoMoreOftenThanAShallowOne) {
-  registry_.AddReal<Counted>("Counted");
-  const auto runs = [&](int layers) {
-    Counted::runs = 0;
-    const CheckReport report = CheckChain(layers, 1, options_);
-    EXPECT_TRUE(Passed({report})) << ReportsAsText({report});
-    return Counted::runs;
-  };
-  EXPECT_LT(runs(160), 1.25 * runs(20));
-}
-
-TEST_F(Checker, NamesTheOneWrongWeightOfADeepNet) {
-  registry_.AddReal<Counted>("Counted");
-  EXPECT_THAT(CheckChain(160, 1.001, options_)[Check::kGradient].detail,
-              HasSubstr("the gradient of w80["));
-}
-
 TEST_F(Checker, AssertionsFailOnAWrongReferenceAndOnASkip) {
   const TemporaryFolder folder;
   options_.failure_folder = folder.path();
@@ -433,71 +273,6 @@ TEST_F(Checker, AssertionsFailOnAWrongReferenceAndOnASkip) {
   EXPECT_TRUE(PassesChecks(op, Draw({Normal({3})}), same, options_));
   EXPECT_FALSE(MatchesReference(op, Draw({Normal({3, 3})}), same, options_));
   EXPECT_FALSE(HasRightGradients(op, Draw({Booleans({3})}), options_));
-}
-
-TEST_F(Checker, ChecksANetThatFeedsAHermitianOperand) {
-  Planted(Fault::kOneWrongValue);
-  Workspace workspace(registry_);
-  const auto inputs = Draw({PositiveDefinite({3, 3}), Normal({3, 3})});
-  workspace.Feed("A", inputs[0]);
-  workspace.Feed("W", inputs[1]);
-  const NetDef net = MakeNet({MakeOperator("Copy", {"A"}, {"B"}),
-                              MakeOperator("Cholesky", {"B"}, {"L"}),
-                              MakeOperator("MatMul", {"L", "W"}, {"P"}),
-                              MakeOperator("FlattenToVec", {"P"}, {"V"}),
-                              MakeOperator("Planted", {"V"}, {"Y"})});
-  const CheckReport report = CheckNet(net, workspace, {"Y"}, options_);
-  for (const Check check : {Check::kDevice, Check::kGradient, Check::kSecond}) {
-    EXPECT_EQ(report[check].verdict, Verdict::kPassed) << report[check].detail;
-  }
-  registry_ = DefaultRegistry();
-  registry_.AddReal<Cube>("Planted", {Fault::kWrongCurvature});
-  EXPECT_EQ(CheckNet(net, workspace, {"Y"}, options_)[Check::kSecond].verdict,
-            Verdict::kFailed);
-}
-
-TEST(TestDevice, GetsCopiesWhereValuesCross) {
-  Workspace workspace;
-  workspace.Feed("X", Tensor::Of<float>({2, 2}, {1, 2, 3, 4}));
-  workspace.Feed("lengths", Tensor::Of<int32_t>({2}, {0, 2}));
-  // Transpose runs on any device, and SumSegments on the host alone.
-  Net net(workspace,
-          MakeNet({MakeOperator("Transpose", {"X"}, {"A"}),
-                   MakeOperator("SumSegments", {"A", "lengths"}, {"B"}),
-                   MakeOperator("Transpose", {"B"}, {"Y"})}),
-          {.outputs = {"Y"}, .device = &TestDevice()});
-  std::vector<std::string> steps;
-  for (const StepProfile& step : net.Profile()) steps.push_back(step.type);
-  EXPECT_THAT(steps, testing::ElementsAre("Copy", "Transpose", "Copy",
-                                          "SumSegments", "Copy", "Transpose"));
-  EXPECT_EQ(&workspace.Get("Y").memory(), &TestDevice().memory());
-  EXPECT_EQ(workspace.Fetch("Y"), Tensor::Of<float>({2, 2}, {0, 3, 0, 7}));
-}
-
-TEST(TestDevice, GivesAForkedChildItsOwnCopy) {
-  const Tensor before = Tensor::Of<float>({2}, {1, 2}),
-               after = Tensor::Of<float>({2}, {3, 4});
-  const Memory& memory = TestDevice().memory();
-  Tensor hidden = before.To(memory);
-  const auto overwrite = [&] {
-    const bool inherited = hidden.To(HostMemory()) == before;
-    memory.Copy(after.raw(), hidden.raw(), after.bytes());
-    _exit(inherited && hidden.To(HostMemory()) == after ? 0 : 1);
-  };
-  EXPECT_EXIT(overwrite(), testing::ExitedWithCode(0), "");
-  EXPECT_EQ(hidden.To(HostMemory()), before);
-}
-
-TEST(CheckNetOnDevices, WeightsLargeEnoughToBeCompactAgree) {
-  const std::vector<Tensor> drawn =
-      Draw({Normal({20, 384}), Normal({384, 384})}, DType::kFloat32, 1);
-  Workspace workspace;
-  workspace.Feed("x", drawn[0]);
-  workspace.FeedParameter("w", drawn[1]);
-  const CheckResult result =
-      CheckNet(MakeNet({MakeOperator("MatMul", {"x", "w"}, {"y"})}), workspace,
-               {"y"}, {.checks = {Check::kDevice}})[Check::kDevice];
-  EXPECT_EQ(result.verdict, Verdict::kPassed) << result.detail;
 }
 
 }  // namespace
