@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
+#include <map>
+#include <sstream>
 #include <utility>
 
 #include "doppio/cli/command.h"
@@ -7,13 +10,16 @@
 #include "doppio/cli/progress.h"
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
 #include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/train/fit.h"
+#include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/option_names.h"
+#include "doppio/workspace/transform/fine_tuning.h"
 
 DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");
 DEFINE_string(validation, "", "Held-out data, measured with each report.");
-DEFINE_string(optimizer, "adam", "sgd, adam, adagrad or kfac.");
+DEFINE_string(optimizer, "adam", "sgd, adam, adagrad, kfac or lbfgs.");
 DEFINE_double(lr, 0, "The learning rate, if not the optimizer's own.");
 DEFINE_double(momentum, 0, "If not the optimizer's own.");
 DEFINE_double(weight_decay, 0, "Shrinks parameters by this times the rate.");
@@ -27,10 +33,17 @@ DEFINE_string(curvature, "propagated",
 DEFINE_string(adapt, "", "K-FAC: what to adapt, of damping,rate.");
 DEFINE_string(schedule, "constant", "Of the rate: constant, linear or cosine.");
 DEFINE_int64(warmup, 0, "Steps over which the rate first rises.");
-DEFINE_int64(batch, 64, "Rows in a batch.");
+DEFINE_int64(batch, 64, "Rows in a batch; for lbfgs, all by default.");
+DEFINE_int64(micro_batch, 0, "Sums a batch over passes of so many rows.");
+DEFINE_string(memory, "", "Recomputes to fit a step in, say, 500MB or 2GB.");
 DEFINE_int64(epochs, 1, "Passes over the data, in all.");
 DEFINE_int64(steps, 0, "Steps in all, in place of --epochs.");
-DEFINE_string(freeze, "", "Parameters to leave as they are: a,b.");
+DEFINE_string(train, "", "The only parameters to train: a,*.bias.");
+DEFINE_string(freeze, "", "Parameters to leave as they are: a,*.bias.");
+DEFINE_int64(classes, 0, "Gives the model a new output layer for so many.");
+DEFINE_int64(lora, 0, "Trains adapters of this rank on the dense layers.");
+DEFINE_string(lora_layers, "", "The weights to adapt, if not all: *query*.");
+DEFINE_string(adapters, "", "An archive for the adapters alone.");
 DEFINE_int64(report, 0, "Steps between reports; by default an epoch.");
 DEFINE_string(checkpoint, "",
               "An .npz, saved with each report and each minute.");
@@ -58,6 +71,25 @@ std::string FlagFor(std::string_view option) {
   return fmt::format("--{}", option);
 }
 
+int64_t MemoryFromFlag() {
+  if (FLAGS_memory.empty()) return 0;
+  const std::map<std::string, double> units = {
+      {"kb", 1e3}, {"mb", 1e6},     {"gb", 1e9},     {"k", 1e3},     {"m", 1e6},
+      {"g", 1e9},  {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+  std::istringstream text(FLAGS_memory);
+  double number = 0;
+  std::string unit;
+  text >> number >> unit;
+  for (char& c : unit)
+    c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const double bytes = units.contains(unit) ? number * units.at(unit) : 0;
+  DOPPIO_ENFORCE(bytes >= 1 && bytes < 1e18 && text.eof(),
+                 "--memory must be a size with its unit, such as 500MB or 2GB, "
+                 "got \"{}\"",
+                 FLAGS_memory);
+  return static_cast<int64_t>(bytes);
+}
+
 TrainingOptions TrainingOptionsFromFlags() {
   TrainingOptions options = {
       .loss = FLAGS_loss,
@@ -66,6 +98,9 @@ TrainingOptions TrainingOptionsFromFlags() {
       .weight_decay = FLAGS_weight_decay,
       .clip = FLAGS_clip,
       .frozen = SplitList(FLAGS_freeze),
+      .trained = SplitList(FLAGS_train),
+      .micro_batch = FLAGS_micro_batch,
+      .memory = MemoryFromFlag(),
       .net = OptionsFromFlags()};
   if (WasGiven("lr")) options.learning_rate = FLAGS_lr;
   if (WasGiven("momentum")) options.momentum = FLAGS_momentum;
@@ -99,6 +134,7 @@ FitOptions FitOptionsFromFlags() {
                         .warmup = FLAGS_warmup,
                         .report_period = FLAGS_report,
                         .output = FLAGS_output,
+                        .adapters = FLAGS_adapters,
                         .log = FLAGS_log,
                         .plot = FLAGS_plot,
                         .checkpoint = FLAGS_checkpoint,
@@ -106,22 +142,57 @@ FitOptions FitOptionsFromFlags() {
                         .stop_on_signals = true,
                         .option_name = FlagFor};
   if (WasGiven("seed")) options.seed = FLAGS_seed;
+  if (options.training.optimizer == Optimizer::kLbfgs && !WasGiven("batch"))
+    options.batch_size = FitOptions::kAllRows;
   if (WasGiven("epochs")) options.epochs = FLAGS_epochs;
   if (WasGiven("steps")) options.steps = FLAGS_steps;
   return options;
 }
 
-void ListParameters(const Workspace& workspace, const Trainer& trainer) {
+// With --classes and --lora.
+NetDef Adapted(Workspace& workspace, NetDef net,
+               const TrainingOptions& options) {
+  if (WasGiven("classes")) {
+    const NetWithLoss loss = AddLoss(workspace, net, options.loss);
+    net = ReplaceOutputLayer(workspace, net,
+                             loss.scores.empty() ? loss.loss : loss.scores,
+                             FLAGS_classes, FLAGS_seed);
+  }
+  DOPPIO_ENFORCE(WasGiven("lora") || FLAGS_lora_layers.empty(),
+                 "--lora-layers needs --lora");
+  if (!WasGiven("lora")) return net;
+  LoraOptions lora = {FLAGS_lora, SplitList(FLAGS_lora_layers), options.frozen,
+                      FLAGS_seed};
+  lora.except.insert(lora.except.end(), options.trained.begin(),
+                     options.trained.end());
+  return AddLora(workspace, net, lora);
+}
+
+void ListWeights(const Workspace& workspace, const NetDef& net,
+                 const std::vector<std::string>& names) {
+  std::map<std::string_view, std::string> aliases;
+  for (const WeightDef& weight : net.weight()) {
+    if (weight.has_alias()) aliases[weight.name()] = "  " + weight.alias();
+  }
   size_t width = 0;
+  for (const std::string& name : names) width = std::max(width, name.size());
+  for (const std::string& name : names) {
+    Print("  {:{}}  {}{}\n", name, width,
+          workspace.GetBlob(name).type().ToString(), aliases[name]);
+  }
+}
+
+void ListParameters(const Workspace& workspace, const NetDef& net,
+                    const Trainer& trainer) {
   int64_t count = 0;
-  for (const std::string& name : trainer.parameters()) {
-    width = std::max(width, name.size());
+  for (const std::string& name : trainer.parameters())
     count += workspace.Get(name).size();
-  }
   fmt::print("Training {} numbers with {}:\n", count, FLAGS_optimizer);
-  for (const std::string& name : trainer.parameters()) {
-    Print("  {:{}}  {}\n", name, width, workspace.Get(name).type().ToString());
-  }
+  ListWeights(workspace, net, trainer.parameters());
+  if (!trainer.fixed().empty())
+    fmt::print(
+        "Left fixed, since they are no layer's weights (see --train):\n");
+  ListWeights(workspace, net, trainer.fixed());
   std::fflush(stdout);
 }
 
@@ -129,17 +200,22 @@ int Train(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_loss.empty() && !FLAGS_data.empty(),
                  "--loss and --data are needed");
   const bool leads = JobRank() == 0;
-  if (leads) CheckOutputs(operands[0], Content::kWeights);
+  const bool is_model = Extension(FLAGS_output) == ".onnx";
+  if (leads)
+    CheckOutputs(operands[0], is_model ? Content::kModel : Content::kWeights);
   FitOptions options = FitOptionsFromFlags();
+  options.source = operands[0];
   Workspace workspace;
-  const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
+  const NetDef net = Adapted(
+      workspace, LoadModel(workspace, operands[0], LoadOptionsFromFlags()),
+      options.training);
 
   ProgressDisplay display;
   options.training.on_notice = [&](const std::string& notice) {
     display.Say(notice);
   };
   options.on_start = [&](const Trainer& trainer) {
-    ListParameters(workspace, trainer);
+    ListParameters(workspace, net, trainer);
     if (trainer.steps() > 0)
       display.Say(fmt::format("Going on after step {}", trainer.steps()));
   };
@@ -164,14 +240,15 @@ const Registration kTrain({
     .least_operands = 1,
     .most_operands = 1,
     .summary = "Trains the parameters that a loss depends on.",
-    .example = "doppio train mlp.pbtxt --init init.pbtxt --data train.npz "
-               "--loss loss --output w.npz",
-    .flags = {"loss",
+    .example = "doppio train model.onnx --data train.npz --loss "
+               "'cross_entropy(logits, labels)' --lora 8 --output tuned.onnx",
+    .flags = {"loss: A blob, or cross_entropy, binary_cross_entropy, mse or "
+              "l1 of two.",
               "data",
               "init",
               "params",
               "input: Blobs that are the same for all batches.",
-              "output: An .npz or a .safetensors for all parameters.",
+              "output: An .onnx, or an archive for all parameters.",
               "optimizer",
               "lr",
               "momentum",
@@ -186,7 +263,14 @@ const Registration kTrain({
               "batch",
               "epochs",
               "steps",
+              "micro_batch",
+              "memory",
+              "train",
               "freeze",
+              "classes",
+              "lora",
+              "lora_layers",
+              "adapters",
               "seed",
               "validation",
               "fetch: Numbers to report beside the loss: a,b.",

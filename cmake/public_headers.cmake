@@ -18,4 +18,5 @@ set(public_headers
   workspace/inspect/benchmark.h workspace/inspect/manual.h
   workspace/transform/compress.h workspace/transform/convert.h workspace/transform/quantize.h
   workspace/policy/slot_policy.h workspace/policy/tensor_spec.h workspace/train/batches.h
+  workspace/train/loss.h workspace/transform/fine_tuning.h
   workspace/train/checkpoint.h workspace/train/options.h workspace/train/predict.h workspace/train/trainer.h)

@@ -44,6 +44,7 @@ class LockedTrainer {
     return workspace_.Read([&](const Workspace&) { return trainer_->steps(); });
   }
   const Names& parameters() const { return trainer_->parameters(); }
+  const Names& fixed() const { return trainer_->fixed(); }
 
  private:
   void Locked(const std::function<void(Workspace&)>& body) {
@@ -97,6 +98,7 @@ TrainingOptions ToTrainingOptions(
     const std::string& loss, const OptimizerChoice& optimizer,
     std::optional<double> learning_rate, std::optional<double> momentum,
     double weight_decay, double clip, const NameOrNames& frozen,
+    const NameOrNames& trained, int64_t micro_batch, int64_t memory,
     const NameOrNames& outputs, const DeviceName& device, int threads) {
   const auto* kfac = std::get_if<KfacOptions>(&optimizer);
   return {.loss = loss,
@@ -107,6 +109,9 @@ TrainingOptions ToTrainingOptions(
           .weight_decay = weight_decay,
           .clip = clip,
           .frozen = Listed(frozen),
+          .trained = Listed(trained),
+          .micro_batch = micro_batch,
+          .memory = memory,
           .kfac = kfac ? *kfac : KfacOptions(),
           .net = {Listed(outputs), DeviceOrDefault(device), threads}};
 }
@@ -116,12 +121,14 @@ void InitTrainer(LockedTrainer* self, LockedWorkspace& workspace, NetDef net,
                  std::optional<double> learning_rate,
                  std::optional<double> momentum, double weight_decay,
                  double clip, const NameOrNames& frozen,
-                 const NameOrNames& outputs, const DeviceName& device,
-                 int threads) {
+                 const NameOrNames& trained, int64_t micro_batch,
+                 int64_t memory, const NameOrNames& outputs,
+                 const DeviceName& device, int threads) {
   new (self) LockedTrainer(
       workspace, net,
       ToTrainingOptions(loss, optimizer, learning_rate, momentum, weight_decay,
-                        clip, frozen, outputs, device, threads));
+                        clip, frozen, trained, micro_batch, memory, outputs,
+                        device, threads));
 }
 
 using Data =
@@ -159,13 +166,15 @@ Dataset ToDataset(const Data& data) {
 FitResult FitWithCallbacks(
     LockedWorkspace& workspace, NetDef net, const std::string& loss,
     const Data& data, const OptimizerChoice& optimizer,
-    const std::optional<Data>& validation, int64_t batch_size,
+    const std::optional<Data>& validation, std::optional<int64_t> batch_size,
     std::optional<int64_t> seed, std::optional<int64_t> epochs,
     std::optional<int64_t> steps, std::optional<double> learning_rate,
     const std::string& schedule, int64_t warmup, std::optional<double> momentum,
     double weight_decay, double clip, const NameOrNames& frozen,
+    const NameOrNames& trained, int64_t micro_batch, int64_t memory,
     const NameOrNames& outputs, int64_t report_period,
-    const std::optional<Path>& output, const std::optional<Path>& log,
+    const std::optional<Path>& output, const std::optional<Path>& source,
+    const std::optional<Path>& adapters, const std::optional<Path>& log,
     const std::optional<Path>& plot, const std::optional<Path>& checkpoint,
     bool resume, const Callback<nb::object(Names, int64_t)>& on_start,
     const Callback<nb::object(FitProgress)>& on_step,
@@ -173,12 +182,11 @@ FitResult FitWithCallbacks(
     const Callback<bool()>& should_stop, bool stop_on_signals,
     const DeviceName& device, int threads) {
   FitOptions options = {
-      .training = ToTrainingOptions(loss, optimizer, learning_rate, momentum,
-                                    weight_decay, clip, frozen, outputs, device,
-                                    threads),
+      .training = ToTrainingOptions(
+          loss, optimizer, learning_rate, momentum, weight_decay, clip, frozen,
+          trained, micro_batch, memory, outputs, device, threads),
       .data = ToDataset(data),
       .validation = validation ? ToDataset(*validation) : Dataset(),
-      .batch_size = batch_size,
       .seed = seed,
       .epochs = epochs,
       .steps = steps,
@@ -186,11 +194,16 @@ FitResult FitWithCallbacks(
       .warmup = warmup,
       .report_period = report_period,
       .output = output.value_or(""),
+      .source = source.value_or(""),
+      .adapters = adapters.value_or(""),
       .log = log.value_or(""),
       .plot = plot.value_or(""),
       .checkpoint = checkpoint.value_or(""),
       .resume = resume,
       .stop_on_signals = stop_on_signals};
+  if (options.training.optimizer == Optimizer::kLbfgs)
+    options.batch_size = FitOptions::kAllRows;
+  if (batch_size) options.batch_size = *batch_size;
   return workspace.WriteWithCallbacks([&](Workspace& w, ReleasedGil& gil) {
     const auto in_python = [&gil](const auto& call) {
       // A thread that forks holds the GIL while it waits for the guards.
@@ -251,23 +264,26 @@ void BindFit(nb::module_& m) {
       .def_prop_ro("finished", &FitResult::finished)
       .def_ro("reports", &FitResult::reports,
               "With those of the runs that this one resumes.");
-  const FitOptions preset;
   m.def(
       "fit", FitWithCallbacks, "workspace"_a, "net"_a, "loss"_a, "data"_a,
       "optimizer"_a = "adam", nb::kw_only(), "validation"_a = nb::none(),
-      "batch_size"_a = preset.batch_size, "seed"_a = nb::none(),
+      "batch_size"_a = nb::none(), "seed"_a = nb::none(),
       "epochs"_a = nb::none(), "steps"_a = nb::none(),
       "learning_rate"_a = nb::none(), "schedule"_a = "constant", "warmup"_a = 0,
       "momentum"_a = nb::none(), "weight_decay"_a = 0.0, "clip"_a = 0.0,
-      "frozen"_a = nb::tuple(), "outputs"_a = nb::tuple(),
-      "report_period"_a = 0, "output"_a = nb::none(), "log"_a = nb::none(),
-      "plot"_a = nb::none(), "checkpoint"_a = nb::none(), "resume"_a = false,
+      "frozen"_a = nb::tuple(), "trained"_a = nb::tuple(), "micro_batch"_a = 0,
+      "memory"_a = 0, "outputs"_a = nb::tuple(), "report_period"_a = 0,
+      "output"_a = nb::none(), "source"_a = nb::none(),
+      "adapters"_a = nb::none(), "log"_a = nb::none(), "plot"_a = nb::none(),
+      "checkpoint"_a = nb::none(), "resume"_a = false,
       "on_start"_a = nb::none(), "on_step"_a = nb::none(),
       "on_report"_a = nb::none(), "should_stop"_a = nb::none(),
       "stop_on_signals"_a = false, "device"_a = nb::none(), "threads"_a = 0,
       "Trains the workspace's parameters as `doppio train` does. `data` and "
       "`validation` are a file, a list of files, or a dict from a blob to an "
-      "array or a file. Callbacks may read the workspace. Ctrl-C, or an "
+      "array or a file. A batch has 64 rows, and for 'lbfgs' all. `source` is "
+      "the .onnx that an `output` of that kind is made from. Callbacks may "
+      "read the workspace. Ctrl-C, or an "
       "exception from a callback, is raised once the files have been written.");
 }
 
@@ -299,27 +315,35 @@ void BindBatches(nb::module_& m) {
 
 }  // namespace
 
+void BindFineTuning(nb::module_& m);
+
 void BindTraining(nb::module_& m) {
+  BindFineTuning(m);
   BindBatches(m);
   BindKfacOptions(m);
   BindFit(m);
   nb::class_<LockedTrainer>(
       m, "Trainer", "Minimises a net's loss over a workspace's parameters.")
-      .def("__init__", InitTrainer, "workspace"_a, "net"_a, "loss"_a,
-           "optimizer"_a = "adam", nb::kw_only(),
-           "learning_rate"_a = nb::none(), "momentum"_a = nb::none(),
-           "weight_decay"_a = 0.0, "clip"_a = 0.0, "frozen"_a = nb::tuple(),
-           "outputs"_a = nb::tuple(), "device"_a = nb::none(), "threads"_a = 0,
-           nb::keep_alive<1, 2>(),
-           "The optimizer is 'sgd', 'adam', 'adagrad' or 'kfac', for which a "
-           "batch must have been fed. `outputs` are kept beside the loss.")
+      .def(
+          "__init__", InitTrainer, "workspace"_a, "net"_a, "loss"_a,
+          "optimizer"_a = "adam", nb::kw_only(), "learning_rate"_a = nb::none(),
+          "momentum"_a = nb::none(), "weight_decay"_a = 0.0, "clip"_a = 0.0,
+          "frozen"_a = nb::tuple(), "trained"_a = nb::tuple(),
+          "micro_batch"_a = 0, "memory"_a = 0, "outputs"_a = nb::tuple(),
+          "device"_a = nb::none(), "threads"_a = 0, nb::keep_alive<1, 2>(),
+          "The loss is a blob, or such as 'cross_entropy(logits, labels)'. The "
+          "optimizer is 'sgd', 'adam', 'adagrad', 'lbfgs' or 'kfac'. For that, "
+          "for `micro_batch` rows and for a `memory` in bytes, a batch must "
+          "have been fed. `outputs` are kept beside the loss.")
       .def("step", &LockedTrainer::Step, "rate_factor"_a = 1.0,
            "Trains on the batch that has been fed, and returns the loss before "
            "the update.")
       .def_prop_ro("steps", &LockedTrainer::steps,
                    "With those of all other trainers in this workspace.")
       .def_prop_ro("parameters", &LockedTrainer::parameters,
-                   "The names of the blobs that it trains.");
+                   "The names of the blobs that it trains.")
+      .def_prop_ro("fixed", &LockedTrainer::fixed,
+                   "Those that it leaves because they are no layer's weights.");
 }
 
 }  // namespace doppio::python

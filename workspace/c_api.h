@@ -107,11 +107,32 @@ DOPPIO_EXPORT int doppio_predict(doppio_model* model,
                                  const doppio_tensor* inputs, size_t num_inputs,
                                  doppio_tensor* outputs, size_t num_outputs);
 
-/* Chooses the blob that later steps minimise, and starts the optimizer afresh:
- * "sgd", "adam", "adagrad" or "kfac". A learning rate of 0 is its default. */
+/* Chooses what later steps minimise: a blob, or a standard loss such as
+ * "cross_entropy(logits, labels)". It starts the optimizer afresh: "sgd",
+ * "adam", "adagrad", "kfac" or "lbfgs". A learning rate of 0 is its default. */
 DOPPIO_EXPORT int doppio_start_training(doppio_model* model, const char* loss,
                                         const char* optimizer,
                                         double learning_rate);
+
+/* Each field that is 0 or NULL has its default. docs/fine-tuning.md describes
+ * them, as flags of the same names. */
+typedef struct doppio_training {
+  const char* loss;
+  const char* optimizer; /* By default "adam". */
+  double learning_rate, weight_decay, clip;
+  /* Patterns of parameters, with commas between them. */
+  const char *train, *freeze;
+  int64_t classes; /* For a new output layer. */
+  int64_t lora;    /* The rank of the adapters. */
+  int64_t micro_batch;
+  int64_t memory; /* In bytes. */
+} doppio_training;
+
+/* The same with more options. The new output layer and the adapters stay part
+ * of the model, and predictions use them. */
+DOPPIO_EXPORT int doppio_start_training_with(doppio_model* model,
+                                             const doppio_training* options);
+
 /* Trains on one batch. `loss`, unless it is NULL, gets the loss before the
  * update. If that or a gradient is not finite, it fails and no weight changes.
  */
@@ -119,8 +140,14 @@ DOPPIO_EXPORT int doppio_train_step(doppio_model* model,
                                     const doppio_tensor* batch,
                                     size_t num_tensors, double* loss);
 
-/* Writes the weights to an .npz or a .safetensors, whole or not at all. */
+/* Writes the weights to an .npz or a .safetensors, or the model to an .onnx,
+ * whole or not at all and with adapters merged in. A model that was loaded from
+ * an .onnx is written as that file with new weights, so the file must still be
+ * there. Any other is exported, for inputs like the last batch. */
 DOPPIO_EXPORT int doppio_save(doppio_model* model, const char* path);
+/* Writes the adapters and a new output layer alone, to an archive that
+ * doppio_load takes as weights. */
+DOPPIO_EXPORT int doppio_save_adapters(doppio_model* model, const char* path);
 
 /* A session runs a model and keeps state from one call to the next. It is
  * doppio::Session, and workspace/session.h has the details. It is for one

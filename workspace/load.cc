@@ -18,10 +18,13 @@
 #include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/formats.h"
+#include "doppio/workspace/io/model_notes.h"
 #include "doppio/workspace/io/net_inputs.h"
 #include "doppio/workspace/onnx/import.h"
 #include "doppio/workspace/predictor.h"
 #include "doppio/workspace/session.h"
+#include "doppio/workspace/transform/adapters.h"
+#include "doppio/workspace/transform/weight_defs.h"
 
 namespace doppio {
 namespace {
@@ -151,17 +154,53 @@ void CheckMisspelt(const Sources& sources, const Workspace& made,
   }
 }
 
+// Takes out of the files the adapters that the net does not read as it is.
+NamedTensors TakeAdapters(Sources& sources, const io::NetInputs& taken) {
+  NamedTensors adapters;
+  for (Sources::File& file : sources.files) {
+    if (!file.holds_weights) continue;
+    const auto rest =
+        std::ranges::stable_partition(file.tensors, [&](const auto& entry) {
+          const std::string& name = entry.first;
+          return taken.Takes(name) || IsState(name) ||
+                 !(name.ends_with(transform::kLoraA) ||
+                   name.ends_with(transform::kLoraB));
+        });
+    std::ranges::move(rest, std::back_inserter(adapters));
+    file.tensors.erase(rest.begin(), rest.end());
+  }
+  return adapters;
+}
+
+void AttachAdapters(NamedTensors adapters, NetDef& net, Workspace& workspace) {
+  std::set<std::string> weights, seen;
+  for (auto& [name, tensor] : adapters) {
+    DOPPIO_ENFORCE(seen.insert(name).second, "the blob \"{}\" is fed twice",
+                   name);
+    weights.insert(name.substr(0, name.rfind('.')));
+    workspace.FeedParameter(name, std::move(tensor));
+  }
+  if (weights.empty()) return;
+  net =
+      transform::WithAdapters(workspace, net, {weights.begin(), weights.end()});
+}
+
 // Every loader ends here. `taken` are the blobs that the net or plan takes.
 void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
           const LoadOptions& options, Workspace& workspace) {
   if (sources.init) sources.init->clear_external_output();
+  NamedTensors adapters = TakeAdapters(sources, taken);
   CheckFiles(sources, model, taken);
 
   // The workspace changes only once nothing can fail.
   Workspace staged(&workspace);
   if (options.seed) staged.Seed(*options.seed);
-  for (auto& [name, tensor] : model.weights)
-    staged.FeedParameter(name, std::move(tensor));
+  const auto feed = [&](const std::string& name, Tensor& tensor,
+                        bool is_weight) {
+    staged.Feed(name, std::move(tensor));
+    staged.MutableBlob(name).set_is_parameter(is_weight && !io::IsNote(name));
+  };
+  for (auto& [name, tensor] : model.weights) feed(name, tensor, true);
   if (sources.init) {
     const std::vector<std::string> names = BlobsRead(*sources.init);
     const std::set<std::string_view> read(names.begin(), names.end());
@@ -181,13 +220,18 @@ void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
       blob.set_is_parameter(blob.is_tensor() && !IsState(name));
     }
   }
+  std::set<std::string> given;
   for (Sources::File& file : sources.files) {
     for (auto& [name, tensor] : file.tensors) {
-      if (IsState(name) && file.holds_weights && !taken.Takes(name)) continue;
-      staged.Feed(name, std::move(tensor));
-      staged.MutableBlob(name).set_is_parameter(file.holds_weights);
+      if (IsState(name) && file.holds_weights && !taken.Takes(name) &&
+          !io::IsNote(name))
+        continue;
+      feed(name, tensor, file.holds_weights);
+      if (file.holds_weights) given.insert(name);
     }
   }
+  transform::FeedMergedWeights(model.net, std::move(given), staged);
+  AttachAdapters(std::move(adapters), model.net, staged);
 
   for (const std::string& name : OwnNames(staged, workspace)) {
     Blob& from = staged.MutableBlob(name);

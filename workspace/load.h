@@ -22,7 +22,8 @@ namespace doppio {
 struct LoadOptions {
   // Fed as parameters, in place of an ONNX model's own and of what `init`
   // makes. Of a checkpoint, only the weights count, unless the net reads more.
-  // A net among them is taken as `init`.
+  // A net among them is taken as `init`. LoRA's adapters among them are added
+  // to the net.
   std::vector<TensorFile> weights = {};
   // A net that is run once. What it makes counts as weights. It may read the
   // workspace, `weights` and `inputs`.

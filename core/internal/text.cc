@@ -116,6 +116,21 @@ std::string Suggestion(std::string_view misspelt,
   return nearest ? fmt::format("; did you mean \"{}\"?", *nearest) : "";
 }
 
+bool FitsPattern(std::string_view name, std::string_view pattern) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return name == pattern;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  for (size_t at = star;;) {
+    pattern.remove_prefix(star + 1);
+    star = pattern.find('*');
+    if (star == std::string_view::npos)
+      return name.substr(at).ends_with(pattern);
+    at = name.find(pattern.substr(0, star), at);
+    if (at == std::string_view::npos) return false;
+    at += star;
+  }
+}
+
 void Mistakes::Add(Error error) {
   if (!full()) shown_.push_back(std::move(error));
   ++count_;

@@ -32,6 +32,9 @@ DOPPIO_EXPORT std::string PrintableLines(std::string_view text);
 DOPPIO_EXPORT std::string Suggestion(std::string_view misspelt,
                                      const std::vector<std::string>& names);
 
+// Whether the name fits the pattern, in which * stands for any text.
+DOPPIO_EXPORT bool FitsPattern(std::string_view name, std::string_view pattern);
+
 // Gathers mistakes, so that one Error reports them all.
 class DOPPIO_EXPORT Mistakes {
  public:

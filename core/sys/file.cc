@@ -260,14 +260,14 @@ void ReplaceFile(const std::string& path,
 }
 
 void WriteFile(const std::string& path,
-               std::initializer_list<std::string_view> pieces) {
+               const std::vector<std::string_view>& pieces) {
   ReplaceFile(path, [&](const std::string& temporary) {
     FillTemporary(temporary, pieces);
   });
 }
 
 void FillTemporary(const std::string& temporary,
-                   std::initializer_list<std::string_view> pieces) {
+                   const std::vector<std::string_view>& pieces) {
   Descriptor file(temporary, O_WRONLY | O_TRUNC);
   EnforceSuccess(file.is_open(), "write");
   for (std::string_view piece : pieces) {

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <ctime>
 #include <functional>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "doppio/core/export.h"
 
@@ -66,12 +66,11 @@ DOPPIO_EXPORT void ReplaceFile(
 
 // ReplaceFile with the pieces, one after another.
 DOPPIO_EXPORT void WriteFile(const std::string& path,
-                             std::initializer_list<std::string_view> pieces);
+                             const std::vector<std::string_view>& pieces);
 
 // The plain write that a callback of ReplaceFile may use.
-DOPPIO_EXPORT void FillTemporary(
-    const std::string& temporary,
-    std::initializer_list<std::string_view> pieces);
+DOPPIO_EXPORT void FillTemporary(const std::string& temporary,
+                                 const std::vector<std::string_view>& pieces);
 
 }  // namespace doppio
 

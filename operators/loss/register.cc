@@ -6,6 +6,7 @@ void RegisterDistances(Registry& r);
 void RegisterLabels(Registry& r);
 void RegisterSoftmax(Registry& r);
 void RegisterSoftmaxWithLoss(Registry& r);
+void RegisterTargets(Registry& r);
 }  // namespace loss
 
 void RegisterLoss(Registry& r) {
@@ -13,6 +14,7 @@ void RegisterLoss(Registry& r) {
   loss::RegisterLabels(r);
   loss::RegisterSoftmax(r);
   loss::RegisterSoftmaxWithLoss(r);
+  loss::RegisterTargets(r);
 }
 
 }  // namespace doppio

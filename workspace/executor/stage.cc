@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "doppio/workspace/graph/analysis.h"
@@ -165,6 +166,10 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results,
   std::vector<Stage> stages(numbers.empty() ? 0 : numbers.back() + 1,
                             Stage{Graph(*graph.registry, graph.source)});
   if (stages.size() == 1) stages[0].graph.names.reserve(graph.names.size());
+  std::unordered_set<std::string_view> plain;
+  for (const WeightDef& weight : graph.source->weight()) {
+    if (weight.is_plain()) plain.insert(weight.name());
+  }
   // By value: the last stage that has met it, and its number there.
   std::vector<std::pair<int, Value>> local(graph.num_values(), {-1, {}});
   for (size_t n = 0; n < numbers.size(); ++n) {
@@ -177,10 +182,11 @@ std::vector<Stage> CutIntoStages(Graph& graph, const Values& results,
       if (std::exchange(met_in, number) != number) {
         const std::string& name = graph.names[input.id];
         here = stage.graph.NewValue(name);
-        stage.inputs.push_back(
-            {here, passages[input.id].own_blob,
-             producers[input.id] < 0 && graph.Last(name) == input, false,
-             is_steady[input.id]});
+        stage.inputs.push_back({here, passages[input.id].own_blob,
+                                producers[input.id] < 0 &&
+                                    graph.Last(name) == input &&
+                                    !plain.contains(name),
+                                false, is_steady[input.id]});
       }
       input = here;
     }

@@ -18,7 +18,8 @@ struct Stage {
     Value value;
     // Which of the session's own blobs holds it, unless the workspace does.
     int own_blob = kByName;
-    // Whether the net leaves it alone, so that it is a weight if its blob is.
+    // Whether the net leaves it alone and lets it be packed, so that it is a
+    // weight if its blob is.
     bool is_read_only = false;
     // Whether a shape rule reads its elements.
     bool decides_shapes = false;

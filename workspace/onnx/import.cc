@@ -10,7 +10,9 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/page_heap.h"
 #include "doppio/core/sys/thread_pool.h"
+#include "doppio/workspace/io/model_notes.h"
 #include "doppio/workspace/onnx/functions.h"
+#include "doppio/workspace/onnx/imported_weights.h"
 #include "doppio/workspace/onnx/model_file.h"
 #include "doppio/workspace/onnx/tensors.h"
 #include "doppio/workspace/onnx/translate_node.h"
@@ -47,7 +49,8 @@ class Importer {
       : model_(model),
         graph_(*model.mutable_graph()),
         functions_(model),
-        context_{OpsetOf(model.opset_import()), tensors} {
+        context_{OpsetOf(model.opset_import()), tensors},
+        weights_(model, functions_, tensors, context_.graph) {
     context_.translate = std::bind_front(&Importer::TranslateSubgraph, this);
   }
 
@@ -69,6 +72,14 @@ class Importer {
     for (const auto& [name, tensor] : result.weights)
       result.net.add_external_input(name);
     Declare(result.net);
+    weights_.Describe(result);
+    for (const file::Entry& entry : model_.metadata_props()) {
+      if (!io::IsNote(entry.key())) continue;
+      const std::string& text = entry.value();
+      result.weights.emplace_back(
+          entry.key(),
+          Tensor::Of<uint8_t>({std::ssize(text)}, {text.begin(), text.end()}));
+    }
     return result;
   }
 
@@ -113,6 +124,14 @@ class Importer {
     if (outer_place_.empty() || value->is_weight ||
         (calls_ == 0 && names_.insert(name).second))
       value->name = name;
+  }
+
+  // All weights are the whole net's, and two subgraphs may share a name.
+  void NameWeight(RankedValue weight, const std::string& name) {
+    int& number = suffixes_.try_emplace(name, 1).first->second;
+    weight->name = name;
+    while (!names_.insert(weight->name).second)
+      weight->name = fmt::format("{}/{}", name, ++number);
   }
 
   RankedValue Lookup(const std::string& name) const {
@@ -163,13 +182,7 @@ class Importer {
   void ReadInitializer(const file::Tensor& proto, bool is_default) {
     const std::string& name = proto.name();
     Try(fmt::format("initializer \"{}\"", name), [&] {
-      Tensor tensor = context_.tensors.Read(proto);
-      const bool is_weight =
-          is_default ||
-          (IsFloat(tensor.dtype()) ? tensor.shape().rank() > 0
-                                   : tensor.size() > ImportedGraph::kSmall);
-      Define(name, is_weight ? context_.graph.Weight(std::move(tensor))
-                             : context_.graph.Constant(std::move(tensor)));
+      Define(name, weights_.Initializer(proto, is_default));
       values_[name]->is_input = is_default;
     });
     values_.emplace(name, nullptr);
@@ -263,11 +276,8 @@ class Importer {
       Define(graph.input(i).name(), inputs[i]);
     for (const file::Tensor& proto : graph.initializer()) {
       ReadInitializer(proto, false);
-      // All weights are the whole net's, and two subgraphs may share a name.
       const RankedValue value = values_[proto.name()];
-      for (int i = 2;
-           value && value->is_weight && !names_.insert(value->name).second; ++i)
-        value->name = fmt::format("{}/{}", proto.name(), i);
+      if (value && value->is_weight) NameWeight(value, proto.name());
     }
     TranslateNodes(graph);
     place_ = place;
@@ -316,8 +326,16 @@ class Importer {
     Try(place, [&] {
       DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
       RankedValues inputs;
-      for (const std::string& name : node.input())
-        inputs.push_back(name.empty() ? nullptr : Lookup(name));
+      for (const std::string& name : node.input()) {
+        const RankedValue own = weights_.ShareOf(node, inputs.size());
+        if (own && own->name.empty()) NameWeight(own, name);
+        inputs.push_back(own || name.empty() ? own : Lookup(name));
+      }
+      if (const RankedValue weight = weights_.OutputOf(node)) {
+        Define(node.output(0), weight);
+        if (!outer_place_.empty()) NameWeight(weight, node.output(0));
+        return;
+      }
       if (calls_ == 0 && node.output(0).size() <= kLongestRepeatedName)
         context_.graph.SetStem(node.output(0));
       const file::Function* const function = functions_.Find(node);
@@ -395,10 +413,12 @@ class Importer {
   file::Graph& graph_;
   Functions functions_;
   ImportContext context_;
+  ImportedWeights weights_;
   // Null for what depends on a mistake that has been reported.
   std::unordered_map<std::string, RankedValue> values_;
   // Those that values have, or that the outermost graph's will have.
   std::set<std::string> names_;
+  std::map<std::string, int> suffixes_;  // The last that each name has had.
   // For messages: the node under way, and those whose subgraphs it is in.
   std::string place_, outer_place_;
   int calls_ = 0;  // The functions that it is in.

@@ -14,7 +14,8 @@ namespace doppio {
 
 struct NetAndWeights {
   NetDef net;
-  NamedTensors weights;  // For Workspace::FeedParameter.
+  // For Workspace::FeedParameter, but for the notes (io/model_notes.h).
+  NamedTensors weights;
 };
 
 // Throws one Error with all that cannot be translated. External data must lie

@@ -182,6 +182,12 @@ void TensorReader::Preload(const file::Graph& graph, int threads) {
   for (const auto& [path, list] : pieces) ReadFrom(path, list, threads);
 }
 
+const Tensor& TensorReader::Peek(const file::Tensor& proto) {
+  const auto ready = preloaded_.find(&proto);
+  if (ready != preloaded_.end()) return ready->second;
+  return preloaded_.emplace(&proto, Read(proto)).first->second;
+}
+
 Tensor TensorReader::Read(const file::Tensor& proto) {
   if (const auto ready = preloaded_.extract(&proto))
     return std::move(ready.mapped());

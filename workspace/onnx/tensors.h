@@ -51,6 +51,8 @@ class TensorReader {
 
   // Allocates only after it has seen the data's size.
   Tensor Read(const file::Tensor& proto);
+  // The same, but keeps the tensor for the next Read.
+  const Tensor& Peek(const file::Tensor& proto);
   // Whether the message lacks the tensor's elements.
   bool IsOnDisk(const file::Tensor& proto) const {
     return proto.data_location() == 1 || places_.contains(&proto);

@@ -1,6 +1,7 @@
 #include "doppio/workspace/c_api.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,8 +14,6 @@
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/operators/files.h"
 #include "doppio/workspace/serving/c_support.h"
-#include "doppio/workspace/train/checkpoint.h"
-#include "doppio/workspace/train/option_names.h"
 
 namespace doppio::serving {
 namespace {
@@ -44,7 +43,7 @@ doppio_model* NewModel(int threads, FileOperators files, const Load& load) {
                   "load it with doppio_load_with_file_operators or "
                   "doppio_load_bytes_with_file_operators");
     model->threads = threads;
-    model->net = load(model->workspace);
+    model->net = load(*model);
     for (const std::string& name : BlobsRead(model->net)) {
       if (!model->workspace.Has(name)) model->data.push_back(name);
     }
@@ -62,8 +61,11 @@ std::string_view BytesAt(const void* data, size_t size, std::string_view name) {
 
 doppio_model* ModelFromFiles(const char* net_path, const char* weights_path,
                              int threads, FileOperators files) {
-  return NewModel(threads, files, [&](Workspace& workspace) {
-    return LoadModel(workspace, NotNull(net_path, "net_path"),
+  return NewModel(threads, files, [&](doppio_model& model) {
+    std::error_code ignored;  // LoadModel says what is wrong with the path.
+    model.source =
+        std::filesystem::absolute(NotNull(net_path, "net_path"), ignored);
+    return LoadModel(model.workspace, net_path,
                      weights_path ? weights_path : "");
   });
 }
@@ -71,8 +73,8 @@ doppio_model* ModelFromFiles(const char* net_path, const char* weights_path,
 doppio_model* ModelFromBytes(const void* net, size_t net_size,
                              const void* weights, size_t weights_size,
                              int threads, FileOperators files) {
-  return NewModel(threads, files, [&](Workspace& workspace) {
-    return LoadModelFromBytes(workspace, BytesAt(net, net_size, "net"),
+  return NewModel(threads, files, [&](doppio_model& model) {
+    return LoadModelFromBytes(model.workspace, BytesAt(net, net_size, "net"),
                               BytesAt(weights, weights_size, "weights"));
   });
 }
@@ -157,47 +159,6 @@ void Predict(doppio_model* model, Descriptions inputs,
     DeliverOrDescribe(results[i], outputs[i]);
 }
 
-// Sessions read the weights without a lock.
-void EnforceNoSessions(const doppio_model& model) {
-  DOPPIO_ENFORCE(model.owners == 1,
-                 "a model cannot be trained while it has sessions; free them "
-                 "first");
-}
-
-void StartTraining(doppio_model& model, TrainingOptions options) {
-  EnforceNoSessions(model);
-  model.trainer.reset();
-  model.training.reset();
-  for (const std::string& name : model.workspace.Names()) {
-    if (name.starts_with("doppio/")) model.workspace.MutableBlob(name).Clear();
-  }
-  // K-FAC must see a batch first.
-  if (options.optimizer != Optimizer::kKfac)
-    model.trainer.emplace(model.workspace, model.net, options);
-  model.training = std::move(options);
-}
-
-double TrainStep(doppio_model& model, Descriptions batch) {
-  DOPPIO_ENFORCE(model.training, "call doppio_start_training first");
-  EnforceNoSessions(model);
-  // A blob that this batch lacks must not be read from the last one.
-  for (const std::string& name : model.data) {
-    if (std::ranges::none_of(batch, [&](auto& t) { return name == t.name; }))
-      model.workspace.MutableBlob(name).Clear();
-  }
-  for (const doppio_tensor& description : batch) {
-    const std::string_view name = description.name;
-    DOPPIO_ENFORCE(std::ranges::count(model.data, name) > 0,
-                   ErrorCode::kNotFound, "the net has no input \"{}\"{}", name,
-                   Suggestion(name, model.data));
-    const Tensor tensor = Borrowed(description);
-    model.workspace.Feed(name, tensor);
-  }
-  if (!model.trainer)
-    model.trainer.emplace(model.workspace, model.net, *model.training);
-  return model.trainer->Step();
-}
-
 }  // namespace
 }  // namespace doppio::serving
 
@@ -250,37 +211,5 @@ int doppio_predict(doppio_model* model, const doppio_tensor* inputs,
   return serving::Guarded([&] {
     serving::Predict(model, serving::Listed(inputs, num_inputs),
                      {outputs, serving::Listed(outputs, num_outputs).size()});
-  });
-}
-
-int doppio_start_training(doppio_model* model, const char* loss,
-                          const char* optimizer, double learning_rate) {
-  return serving::Guarded([&] {
-    const serving::Turn<std::unique_lock> alone(model);
-    doppio::TrainingOptions options = {
-        .loss = serving::NotNull(loss, "loss"),
-        .optimizer =
-            doppio::OptimizerNamed(serving::NotNull(optimizer, "optimizer")),
-        .net = {.threads = model->threads}};
-    if (learning_rate != 0) options.learning_rate = learning_rate;
-    serving::StartTraining(*model, std::move(options));
-  });
-}
-
-int doppio_train_step(doppio_model* model, const doppio_tensor* batch,
-                      size_t num_tensors, double* loss) {
-  return serving::Guarded([&] {
-    const serving::Turn<std::unique_lock> alone(model);
-    const double value =
-        serving::TrainStep(*model, serving::Listed(batch, num_tensors));
-    if (loss) *loss = value;
-  });
-}
-
-int doppio_save(doppio_model* model, const char* path) {
-  return serving::Guarded([&] {
-    const serving::Turn<std::shared_lock> shared(model);
-    doppio::WriteTensors(serving::NotNull(path, "path"),
-                         FetchParameters(model->workspace));
   });
 }

@@ -26,7 +26,9 @@ struct doppio_model {
   doppio::Registry registry;
   doppio::Workspace workspace{registry};
   doppio::NetDef net;
+  std::string source;             // The net's file, if it has one.
   std::vector<std::string> data;  // What the net reads beside its weights.
+  std::string labels;             // What a standard loss reads beside those.
   // One for each combination of names that has been asked for.
   std::list<doppio::Predictor> predictors;
   std::optional<doppio::TrainingOptions> training;

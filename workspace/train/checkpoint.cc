@@ -10,6 +10,8 @@
 #include "doppio/core/internal/random_state.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/io/model_notes.h"
+#include "doppio/workspace/transform/weight_defs.h"
 
 namespace doppio {
 namespace {
@@ -82,6 +84,11 @@ void EnforceSameParameters(const NamedTensors& stored,
                                tensor.type().ToString(), type.ToString()));
     }
   }
+  // The workspace has these from the model's own file.
+  for (const WeightDef& weight : net.weight()) {
+    if (weight.has_copy_of() || weight.was_constant())
+      missing.erase(weight.name());
+  }
   for (const std::string& name : missing) {
     if (!has_net || read.contains(name))
       mistakes.Add(fmt::format("it lacks the parameter \"{}\"", name));
@@ -140,13 +147,16 @@ void LoadCheckpoint(Workspace& workspace, const std::string& path,
             [&] { EnforceSameParameters(tensors, workspace, net); });
   // State that the file lacks belongs to other weights.
   for (const std::string& name : workspace.Names()) {
-    if (IsOurs(name) && name != kRandomStateBlob)
+    if (IsOurs(name) && name != kRandomStateBlob && !io::IsNote(name))
       workspace.MutableBlob(name).Clear();
   }
+  std::set<std::string> given;
   for (auto& [name, tensor] : tensors) {
     workspace.Feed(name, std::move(tensor));
     workspace.MutableBlob(name).set_is_parameter(!IsOurs(name));
+    given.insert(name);
   }
+  transform::FeedMergedWeights(net, std::move(given), workspace);
 }
 
 }  // namespace doppio

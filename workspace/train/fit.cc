@@ -13,11 +13,14 @@
 #include "doppio/workspace/io/net_inputs.h"
 #include "doppio/workspace/io/paths.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/measures.h"
+#include "doppio/workspace/train/parameters.h"
 #include "doppio/workspace/train/records.h"
 #include "doppio/workspace/train/resume.h"
 #include "doppio/workspace/train/stopper.h"
 #include "doppio/workspace/train/training_log.h"
+#include "doppio/workspace/transform/adapters.h"
 
 namespace doppio {
 namespace {
@@ -48,17 +51,17 @@ void CheckFitPaths(const FitOptions& options) {
   const auto& name = options.option_name;
   std::vector<io::FileRole> outputs, inputs;
   const auto add = [&](std::string_view option, const std::string& path,
-                       std::string_view extension) {
+                       const std::vector<std::string>& extensions) {
     if (path.empty()) return;
-    DOPPIO_ENFORCE(
-        Extension(path) == extension || (option == "output" && IsArchive(path)),
-        "{} must end in {}", path, extension);
+    DOPPIO_ENFORCE(std::ranges::count(extensions, Extension(path)) > 0,
+                   "{} must end in {}", path, Join(extensions, " or "));
     outputs.push_back({name(option), path});
   };
-  add("checkpoint", options.checkpoint, ".npz");
-  add("output", options.output, ".npz");
-  add("log", options.log, ".csv");
-  add("plot", options.plot, ".svg");
+  add("checkpoint", options.checkpoint, {".npz"});
+  add("output", options.output, {".npz", ".safetensors", ".onnx"});
+  add("adapters", options.adapters, {".npz", ".safetensors"});
+  add("log", options.log, {".csv"});
+  add("plot", options.plot, {".svg"});
   for (const TensorFile& file : options.data.files)
     inputs.push_back({name("data"), file.path});
   for (const TensorFile& file : options.validation.files)
@@ -120,7 +123,6 @@ class FitRun {
     if (leads_) CheckFitPaths(options_);
 
     TrainingOptions& training = options_.training;
-    training.net.outputs.insert(training.net.outputs.begin(), training.loss);
     if (training.net.threads == 0 && JobSize() > 1)
       training.net.threads = distributed::ThreadsPerRank();
     training.on_notice = [this, callback = std::move(training.on_notice)](
@@ -137,8 +139,21 @@ class FitRun {
   }
 
   // Restores the checkpoint, opens the data and makes the trainer.
-  void Prepare(const NetDef& net) {
+  void Prepare(const NetDef& model) {
     TrainingOptions& training = options_.training;
+    DOPPIO_ENFORCE(
+        options_.adapters.empty() || !transform::AdaptedWeights(model).empty(),
+        "{} is given, but the net has no adapters",
+        options_.option_name("adapters"));
+    const std::string given_loss = training.loss;
+    NetWithLoss objective = AddLoss(workspace_, model, given_loss);
+    const NetDef& net = objective.net;
+    training.loss = objective.loss;
+    std::vector<std::string>& outputs = training.net.outputs;
+    if (!objective.accuracy.empty() &&
+        std::ranges::count(outputs, objective.accuracy) == 0)
+      outputs.insert(outputs.begin(), objective.accuracy);
+    outputs.insert(outputs.begin(), training.loss);
     io::NetInputs taken;
     taken.Add(net, training.net.outputs);
     const auto open = [&](std::string_view option, Dataset& data,
@@ -152,9 +167,19 @@ class FitRun {
     batches_ = open("data", options_.data, start.seed());
     start.EnforceSameOrder(*batches_);
     training.sharded = batches_->names();
+    batches_->Feed(0, workspace_);
+    if (!objective.labels.empty()) {
+      DOPPIO_ENFORCE(
+          workspace_.Has(objective.labels) || !taken.Takes(objective.labels),
+          ErrorCode::kNotFound, "{} has no labels \"{}\", only {}",
+          options_.option_name("data"), objective.labels,
+          Join(training.sharded));
+      // The batch's shapes may call for another form of the loss.
+      objective.net = AddLoss(workspace_, model, given_loss).net;
+    }
     std::vector<std::string> measures = training.net.outputs;
     if (!options_.validation.empty()) {
-      validation_.emplace(workspace_, net, options_,
+      validation_.emplace(workspace_, train::WithPlainWeights(net), options_,
                           open("validation", options_.validation, {}));
       for (const std::string& name : training.net.outputs)
         measures.push_back("validation " + name);
@@ -164,7 +189,7 @@ class FitRun {
                                              batches_->per_epoch());
     log_.emplace(workspace_, options_, measures, batches_->per_epoch());
     if (leads_) start.RecordSettings(*batches_, last_step_);
-    batches_->Feed(0, workspace_);
+    if (leads_) records_.emplace(workspace_, model, *log_, options_);
     trainer_.emplace(workspace_, net, training);
   }
 
@@ -178,7 +203,6 @@ class FitRun {
     const int64_t period = options_.report_period > 0 ? options_.report_period
                                                       : batches_->per_epoch();
     train::Means means(options_.training.net.outputs);
-    train::Records records(workspace_, *log_, options_);
     bool stops = false;
     for (int64_t step = trainer_->steps(); step < last_step_ && !stops;) {
       const int64_t rows = batches_->FeedShard(step, workspace_);
@@ -186,7 +210,7 @@ class FitRun {
       try {
         loss = trainer_->Step(ScheduledFactor(options_, step++, last_step_));
       } catch (const Error&) {
-        if (leads_) records.TryReports();  // They show how it came to this.
+        if (leads_) records_->TryReports();  // They show how it came to this.
         throw;
       }
       means.Add(workspace_, rows);
@@ -200,11 +224,15 @@ class FitRun {
         if (!stops && !is_last)
           stops = stopper_.AnyRankStops(options_.should_stop);
       }
-      if (leads_) records.AfterStep(reports, stops || is_last);
+      if (leads_) records_->AfterStep(reports, stops || is_last);
     }
-    if (leads_) records.Finish();
+    const int64_t steps = trainer_->steps();
+    // Writing the model takes memory of its own.
+    trainer_.reset();
+    validation_.reset();
+    if (leads_) records_->Finish();
     stopper_.RethrowIfAny();
-    return {trainer_->steps(), last_step_, log_->Reports()};
+    return {steps, last_step_, log_->Reports()};
   }
 
  private:
@@ -228,6 +256,7 @@ class FitRun {
   std::optional<Batches> batches_;
   std::optional<train::Validation> validation_;
   std::optional<train::TrainingLog> log_;
+  std::optional<train::Records> records_;
   std::optional<Trainer> trainer_;
 };
 

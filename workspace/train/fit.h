@@ -49,8 +49,11 @@ struct FitProgress {
 };
 
 struct FitOptions {
-  // Its `net.outputs` are blobs of one element to report beside the loss. Fit
-  // sets `sharded` itself.
+  // A batch size that suits L-BFGS.
+  static constexpr int64_t kAllRows = INT64_MAX;
+
+  // Its `net.outputs` are blobs of one element to report beside the loss, which
+  // a standard loss's accuracy joins. Fit sets `sharded` itself.
   TrainingOptions training;
   Dataset data;
   // Measured with each report, in the net's inference form.
@@ -68,7 +71,13 @@ struct FitOptions {
   int64_t report_period = 0;  // In steps; 0 is an epoch.
 
   // Files, each of which may be left out. All are tried before the first step.
-  std::string output = {};      // An archive of all parameters, at the end.
+  // At the end: an archive of all parameters, or an .onnx. Adapters are merged
+  // in, but for those of quantised weights.
+  std::string output = {};
+  // The file that the net was loaded from. If it and `output` are ONNX files,
+  // the output is that model with new weights. Otherwise the net is exported.
+  std::string source = {};
+  std::string adapters = {};    // An archive of LoRA's adapters alone.
   std::string log = {};         // A .csv of the reports.
   std::string plot = {};        // An .svg of the loss.
   std::string checkpoint = {};  // An .npz, saved with each report and minute.

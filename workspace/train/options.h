@@ -44,7 +44,8 @@ struct KfacOptions {
 };
 
 struct TrainingOptions {
-  // A blob of one element.
+  // A blob of one element, or a standard loss (train/loss.h) such as
+  // "cross_entropy(logits, labels)".
   std::string loss;
   Optimizer optimizer = Optimizer::kAdam;
   // By default 0.01 for SGD and Adagrad, 0.001 for Adam and 0.1 for K-FAC.
@@ -56,15 +57,27 @@ struct TrainingOptions {
   double weight_decay = 0;
   // If it is positive, a longer gradient is scaled to this Euclidean length.
   double clip = 0;
+  // Names of parameters, in which * stands for any text. If `trained` has any,
+  // only those are trained, beside adapters and a new output layer. `frozen`
+  // wins over all.
   std::vector<std::string> frozen = {};
+  std::vector<std::string> trained = {};
+  // If it is positive, a batch is taken in passes of at most so many rows,
+  // whose gradients are summed.
+  int64_t micro_batch = 0;
+  // If it is positive, the bytes that a step may take, with the weights and the
+  // optimizer's state. To keep within them for a batch like the first, the step
+  // recomputes activations, and then takes smaller micro-batches.
+  int64_t memory = 0;
   KfacOptions kfac = {};
   // Its outputs are kept beside the loss.
   NetOptions net = {};
   // Hears what the user should know, such as a change of damping, or an
   // option that differs from the checkpoint's.
   std::function<void(const std::string&)> on_notice = {};
-  // In an MPI job, the blobs that Batches::FeedShard feeds. With none, each
-  // rank trains alone.
+  // The blobs that hold the batch, as Batches::FeedShard feeds them. With none,
+  // each rank of an MPI job trains alone, and micro-batches are cut from all
+  // that the net reads beside its parameters.
   std::vector<std::string> sharded = {};
 };
 

@@ -5,15 +5,36 @@
 #include <vector>
 
 #include "doppio/workspace/graph/graph.h"
+#include "doppio/workspace/train/options.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::train {
 
-// Those that Trainer::parameters describes, in the order of their first use.
-// Throws if there are none, or a name is unknown.
-std::vector<std::string> TrainableParameters(
+// As Trainer::parameters and Trainer::fixed describe them, in the order of
+// their first use.
+struct ChosenParameters {
+  std::vector<std::string> trained, fixed;
+};
+
+// Throws if none is trained, or if a pattern fits nothing.
+ChosenParameters ChooseParameters(const Graph& graph,
+                                  const Workspace& workspace,
+                                  const TrainingOptions& options);
+
+inline std::vector<std::string> TrainableParameters(
     const Graph& graph, const Workspace& workspace, const std::string& loss,
-    const std::vector<std::string>& frozen);
+    const std::vector<std::string>& frozen) {
+  return ChooseParameters(graph, workspace, {.loss = loss, .frozen = frozen})
+      .trained;
+}
+
+// Has the net read as they lie the weights that a backward pass to `trained`
+// reads too. Their packed forms would be second copies.
+void KeepWeightsPlain(const Graph& graph, const std::string& loss,
+                      const std::vector<std::string>& trained, NetDef& net);
+
+// The same for all weights, as suits a net that runs between steps.
+NetDef WithPlainWeights(NetDef net);
 
 // The blobs that the net reads and later writes.
 std::vector<std::string> StateBlobs(const Graph& graph);

@@ -4,8 +4,17 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
 #include "doppio/workspace/train/checkpoint.h"
+#include "doppio/workspace/transform/fine_tuning.h"
 
 namespace doppio::train {
+
+Records::Records(Workspace& workspace, const NetDef& model,
+                 const TrainingLog& log, const FitOptions& options)
+    : workspace_(workspace), model_(model), log_(log), options_(options) {
+  if (options.output.empty()) return;
+  output_.emplace(workspace, model, options.output, options.source,
+                  options.training.sharded);
+}
 
 void Records::AfterStep(bool reported, bool is_last) {
   using std::chrono_literals::operator""s;
@@ -29,8 +38,8 @@ void Records::TryReports() {
 
 void Records::Finish() {
   Mistakes failures;
-  for (const auto write : {&Records::WriteCheckpoint, &Records::WriteWeights,
-                           &Records::WriteReports}) {
+  for (const auto write : {&Records::WriteCheckpoint, &Records::WriteAdapters,
+                           &Records::WriteWeights, &Records::WriteReports}) {
     try {
       (this->*write)();
     } catch (const Error& error) {
@@ -48,9 +57,14 @@ void Records::WriteCheckpoint() {
   has_unsaved_steps_ = false;
 }
 
+void Records::WriteAdapters() {
+  if (options_.adapters.empty()) return;
+  WriteWithNotes(options_.adapters, FetchAdapters(workspace_, model_),
+                 workspace_);
+}
+
 void Records::WriteWeights() {
-  if (!options_.output.empty())
-    WriteTensors(options_.output, FetchParameters(workspace_));
+  if (output_) output_->Write(workspace_);
 }
 
 void Records::WriteReports() {

@@ -2,8 +2,10 @@
 #define DOPPIO_WORKSPACE_TRAIN_RECORDS_H_
 
 #include <chrono>
+#include <optional>
 
 #include "doppio/workspace/train/fit.h"
+#include "doppio/workspace/train/model_output.h"
 #include "doppio/workspace/train/training_log.h"
 
 namespace doppio::train {
@@ -11,9 +13,9 @@ namespace doppio::train {
 // Writes the files that Fit's options ask for, when they are due.
 class Records {
  public:
-  Records(Workspace& workspace, const TrainingLog& log,
-          const FitOptions& options)
-      : workspace_(workspace), log_(log), options_(options) {}
+  // The workspace holds a batch. Throws if the model cannot be written.
+  Records(Workspace& workspace, const NetDef& model, const TrainingLog& log,
+          const FitOptions& options);
 
   // `is_last` leaves the writing to Finish.
   void AfterStep(bool reported, bool is_last);
@@ -27,12 +29,15 @@ class Records {
   using Clock = std::chrono::steady_clock;
 
   void WriteCheckpoint();
+  void WriteAdapters();
   void WriteWeights();
   void WriteReports();
 
   Workspace& workspace_;
+  const NetDef& model_;
   const TrainingLog& log_;
   const FitOptions& options_;
+  std::optional<ModelOutput> output_;
   Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
   bool has_unsaved_steps_ = false, has_news_ = false;
 };

@@ -12,27 +12,6 @@
 namespace doppio::train {
 namespace {
 
-// A workspace whose batch is some runs of `count` rows of another's.
-class Rows : public Workspace {
- public:
-  Rows(const Workspace& whole, const std::vector<std::string>& sharded,
-       std::initializer_list<int64_t> firsts, int64_t count)
-      : Workspace(&whole) {
-    for (const std::string& name : sharded) {
-      const Tensor all = whole.Fetch(name);
-      const int64_t row_bytes = all.bytes() / all.shape()[0];
-      Tensor some(all.dtype(), all.shape().With(0, count * std::ssize(firsts)));
-      char* to = static_cast<char*>(some.raw());
-      for (const int64_t first : firsts) {
-        to =
-            std::copy_n(static_cast<const char*>(all.raw()) + first * row_bytes,
-                        count * row_bytes, to);
-      }
-      Feed(name, std::move(some));
-    }
-  }
-};
-
 std::vector<double> NumbersIn(const Tensor& tensor) {
   return tensor.Cast(DType::kFloat64).ToVector<double>();
 }
@@ -160,8 +139,8 @@ class TotalFinder {
 
   [[noreturn]] void Refuse(const Node& node, std::string_view reason) const {
     Fail(
-        "{}: {}, so ranks that share out the rows would get another result; "
-        "train this net in one process",
+        "{}: {}, so parts of a batch would give another result; "
+        "train this net in one process and one pass",
         graph_.Place(node), reason);
   }
 
@@ -258,7 +237,7 @@ class TotalFinder {
       if (gap <= 1e-4 * size) continue;
       options_.on_notice(fmt::format(
           "the rows of {} depend on one another or on random numbers, so "
-          "results will differ from one process's",
+          "results will differ from one process's on the whole batch",
           graph_.Place(graph_.nodes[Producers(graph_)[totals_[i].value.id]])));
     }
   }
@@ -274,6 +253,22 @@ class TotalFinder {
 
 }  // namespace
 
+Rows::Rows(const Workspace& whole, const std::vector<std::string>& sharded,
+           std::initializer_list<int64_t> firsts, int64_t count)
+    : Workspace(&whole) {
+  for (const std::string& name : sharded) {
+    const Tensor all = whole.Fetch(name);
+    const int64_t row_bytes = all.bytes() / all.shape()[0];
+    Tensor some(all.dtype(), all.shape().With(0, count * std::ssize(firsts)));
+    char* to = static_cast<char*>(some.raw());
+    for (const int64_t first : firsts) {
+      to = std::copy_n(static_cast<const char*>(all.raw()) + first * row_bytes,
+                       count * row_bytes, to);
+    }
+    Feed(name, std::move(some));
+  }
+}
+
 Aggregation AggregationOf(const Node& node, size_t output) {
   const auto& rule = node.schema().output(output).aggregation;
   return rule ? rule(node.kind->Create(node.args).get()) : Aggregation();
@@ -287,6 +282,29 @@ Values RowTotal::Summands(Graph& graph, Value own) const {
   const Value count = wide(weights ? graph.Op("SumElements", {weights})
                                    : graph.Op("Size", {terms}));
   return {graph.Op("Mul", {wide(own), count}), count};
+}
+
+void ReplaceTotals(
+    Graph& graph, const std::vector<RowTotal>& totals,
+    const std::function<Values(const RowTotal&, Value)>& summands_of_batch) {
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    const size_t position = graph.nodes.size();
+    graph.nodes.push_back(node);
+    for (const RowTotal& total : totals) {
+      if (std::ranges::count(node.outputs, total.value) == 0) continue;
+      const Value own = graph.NewValue();
+      std::ranges::replace(graph.nodes[position].outputs, total.value, own);
+      const Values summands = summands_of_batch(total, own);
+      Value whole =
+          total.terms
+              ? graph.Formula("sum, count -> count ? sum / count : 0", summands)
+              : summands[0];
+      if (!IsFloat(total.dtype))
+        whole = graph.Formula("x -> round(x)", {whole});
+      graph.Op("Cast", {whole}, {{"to", total.dtype}});
+      graph.nodes.back().outputs[0] = total.value;
+    }
+  }
 }
 
 std::vector<RowTotal> FindRowTotals(const Graph& graph,

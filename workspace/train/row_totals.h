@@ -3,6 +3,9 @@
 #ifndef DOPPIO_WORKSPACE_TRAIN_ROW_TOTALS_H_
 #define DOPPIO_WORKSPACE_TRAIN_ROW_TOTALS_H_
 
+#include <functional>
+#include <initializer_list>
+#include <string>
 #include <vector>
 
 #include "doppio/workspace/graph/graph.h"
@@ -10,6 +13,13 @@
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::train {
+
+// A workspace whose batch is some runs of `count` rows of another's.
+class Rows : public Workspace {
+ public:
+  Rows(const Workspace& whole, const std::vector<std::string>& sharded,
+       std::initializer_list<int64_t> firsts, int64_t count);
+};
 
 // What the schema says of that output, given the node's arguments.
 Aggregation AggregationOf(const Node& node, size_t output);
@@ -27,6 +37,12 @@ struct RowTotal {
   // Whether single rows depend on it again, as in x - mean(x).
   bool feeds_rows = false;
 };
+
+// Has the readers of each total read the whole batch's. The function appends
+// its summands, given the total of this part.
+void ReplaceTotals(
+    Graph& graph, const std::vector<RowTotal>& totals,
+    const std::function<Values(const RowTotal&, Value)>& summands_of_batch);
 
 // Those on which the loss and the outputs depend. The shapes at two batch sizes
 // tell which values have rows, and schemas tell how an operator combines them.

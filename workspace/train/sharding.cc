@@ -10,8 +10,8 @@
 namespace doppio::train {
 namespace {
 
-// Appends what makes the whole batch's total from `own`, the shard's.
-Value WholeTotal(Graph& graph, const RowTotal& total, Value own) {
+// Appends what makes the whole batch's summands from `own`, the shard's total.
+Values WholeSummands(Graph& graph, const RowTotal& total, Value own) {
   // Unless the total feeds the rows, its gradient is the same on every rank and
   // needs no message.
   Values estimates, message = {graph.Read(kShardWeightBlob)};
@@ -28,11 +28,7 @@ Value WholeTotal(Graph& graph, const RowTotal& total, Value own) {
     wholes[i] = graph.Formula("all, own, held -> all + (own - held)",
                               {wholes[i], estimates[i], message[i + 1]});
   }
-  const Value whole =
-      total.terms
-          ? graph.Formula("sum, count -> count ? sum / count : 0", wholes)
-          : wholes[0];
-  return IsFloat(total.dtype) ? whole : graph.Formula("x -> round(x)", {whole});
+  return wholes;
 }
 
 }  // namespace
@@ -54,17 +50,8 @@ Sharding::Sharding(const Workspace& workspace, const NetDef& net,
 }
 
 void Sharding::ShareTotals(Graph& graph) const {
-  for (const Node& node : std::exchange(graph.nodes, {})) {
-    const size_t position = graph.nodes.size();
-    graph.nodes.push_back(node);
-    for (const RowTotal& total : totals_) {
-      if (std::ranges::count(node.outputs, total.value) == 0) continue;
-      const Value own = graph.NewValue();
-      std::ranges::replace(graph.nodes[position].outputs, total.value, own);
-      graph.Op("Cast", {WholeTotal(graph, total, own)}, {{"to", total.dtype}});
-      graph.nodes.back().outputs[0] = total.value;
-    }
-  }
+  ReplaceTotals(graph, totals_,
+                std::bind_front(WholeSummands, std::ref(graph)));
 }
 
 NetDef WithRandomNumbersOfThisRank(NetDef net) {

@@ -4,6 +4,8 @@
 
 #include "doppio/core/error.h"
 #include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/recompute.h"
+#include "doppio/workspace/train/probe.h"
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
@@ -42,11 +44,25 @@ Values StepWriter::Gradients(Value loss,
                              const std::vector<std::string>& parameters,
                              Value seed) {
   Values variables;
-  for (const std::string& name : parameters)
-    variables.push_back(graph.Fed(name));
-  Values gradients = Differentiate(graph, {loss}, {seed}, variables);
+  for (const std::string& name : parameters) {
+    variables.push_back(uses_sums_
+                            ? Op("Copy", {graph.Read(SummedGradientBlob(name))})
+                            : graph.Fed(name));
+  }
+  if (uses_sums_) return variables;
+  size_t num_forward = 0;
+  Values gradients =
+      Differentiate(graph, {loss}, {seed}, variables, &num_forward);
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) gradients[i] = Op("FillLike", {variables[i]});
+  }
+  if (recomputed_ > 0) {
+    Graph forward = graph;
+    forward.nodes.resize(num_forward);
+    std::vector<int64_t> sizes;
+    for (const Shape& shape : ShapesOf(std::move(forward), workspace_))
+      sizes.push_back(shape.size());
+    RecomputeActivations(graph, num_forward, gradients, sizes, recomputed_);
   }
   return gradients;
 }

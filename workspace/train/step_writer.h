@@ -40,12 +40,20 @@ class StepWriter final : public GraphWriter {
   // Zeros where the loss does not depend on one.
   Values Gradients(Value loss, const std::vector<std::string>& parameters,
                    Value seed = {});
+  // Has Gradients compute this share of the activations again, in place of
+  // keeping them. The workspace must hold a batch.
+  void Recompute(double share) { recomputed_ = share; }
+  // Has Gradients give what passes over micro-batches have left in these blobs.
+  void UseSummedGradients() { uses_sums_ = true; }
+  static std::string SummedGradientBlob(const std::string& parameter) {
+    return "doppio.shard/gradient/" + parameter;
+  }
   // Scales them down together if their length is above the limit.
   void Clip(Values& gradients, double limit);
   // The parameter, less `decay` times the learning rate of itself.
   Value Decayed(const std::string& parameter, double decay);
   const TensorType& TypeOf(const std::string& blob) const {
-    return workspace_.Get(blob).type();
+    return workspace_.GetBlob(blob).type();
   }
 
   // These give the whole batch's values from a shard's, and their operands if
@@ -73,6 +81,8 @@ class StepWriter final : public GraphWriter {
 
   Workspace& workspace_;
   bool is_sharded_;
+  double recomputed_ = 0;
+  bool uses_sums_ = false;
   std::vector<std::string> stored_;
 };
 

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
 #include "doppio/proto/defs.h"
 #include "doppio/workspace/distributed/world.h"
+#include "doppio/workspace/train/loss.h"
+#include "doppio/workspace/train/memory_limit.h"
+#include "doppio/workspace/train/micro_batches.h"
 #include "doppio/workspace/train/non_finite.h"
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
@@ -53,6 +57,8 @@ void CheckOptions(const TrainingOptions& options) {
   check("momentum", options.momentum.value_or(0), 1);
   check("weight decay", options.weight_decay, INFINITY);
   check("length for clipping", options.clip, INFINITY);
+  check("rows of a micro-batch", options.micro_batch, INFINITY);
+  check("limit on memory", options.memory, INFINITY);
   DOPPIO_ENFORCE(options.optimizer != Optimizer::kAdagrad || !options.momentum,
                  "Adagrad has no momentum");
 }
@@ -82,80 +88,200 @@ void AverageState(train::StepWriter& w, std::vector<std::string> names,
     w.Store(names[i++], mean);
 }
 
+NetDef WithoutOperators(const NetDef& net) {
+  NetDef empty;
+  if (net.has_device_option())
+    *empty.mutable_device_option() = net.device_option();
+  return empty;
+}
+
+// The tensors that the net reads beside its parameters.
+std::vector<std::string> BatchBlobs(const Workspace& workspace,
+                                    const NetDef& net) {
+  std::vector<std::string> names = BlobsRead(net);
+  std::erase_if(names, [&](const std::string& name) {
+    const Blob& blob = workspace.GetBlob(name);
+    return blob.is_parameter() || !blob.is_tensor() ||
+           blob.type().shape.rank() == 0;
+  });
+  return names;
+}
+
 }  // namespace
 
 struct Trainer::State {
+  int64_t Count(std::string_view blob) const {
+    return static_cast<int64_t>(NumberIn(workspace.Get(blob)));
+  }
+
+  NetDef ChooseParameters(const NetDef& model);
+  train::StepLayout ChooseLayout(const train::Sharding& sharding);
+  std::vector<Part> WriteParts(const train::StepLayout& layout,
+                               const train::Sharding& sharding);
+  void RunPart(size_t i);
+  void RunParts(int64_t step);
+
   Workspace& workspace;
   TrainingOptions options;
-  std::vector<std::string> parameters = {};
+  train::ChosenParameters parameters = {};
   std::vector<Part> parts = {};
   std::vector<Net> nets = {};
   std::unique_ptr<train::UpdateRule> rule = {};
+  std::optional<train::MicroBatches> micro_batches = {};
+  int64_t rows_in_pass = 0;
   Tensor rate = Tensor::Scalar(0.0);
   Tensor random_state = {};
   bool is_sharded = false;
   std::string own_steps_blob = {};
-
-  int64_t Count(std::string_view blob) const {
-    return static_cast<int64_t>(NumberIn(workspace.Get(blob)));
-  }
 };
+
+// Returns the net with its loss.
+NetDef Trainer::State::ChooseParameters(const NetDef& model) {
+  NetWithLoss with_loss = AddLoss(workspace, model, options.loss);
+  options.loss = with_loss.loss;
+  NetDef net = std::move(with_loss.net);
+  if (is_sharded) net = train::WithRandomNumbersOfThisRank(std::move(net));
+  const Graph graph = ToGraph(net, workspace.registry());
+  parameters = train::ChooseParameters(graph, workspace, options);
+  WidenParameters(workspace, parameters.trained);
+  WidenParameters(workspace, train::StateBlobs(graph));
+  train::KeepWeightsPlain(graph, options.loss, parameters.trained, net);
+  return net;
+}
+
+train::StepLayout Trainer::State::ChooseLayout(
+    const train::Sharding& sharding) {
+  if (options.micro_batch == 0 && options.memory == 0) return {};
+  const bool may_split = !is_sharded && options.optimizer != Optimizer::kKfac &&
+                         options.optimizer != Optimizer::kLbfgs;
+  DOPPIO_ENFORCE(may_split || options.micro_batch == 0,
+                 "micro-batches are for SGD, Adam and Adagrad in one process");
+  if (options.sharded.empty())
+    options.sharded = BatchBlobs(workspace, rule->net());
+  DOPPIO_ENFORCE(!options.sharded.empty(), "the net reads no batch");
+  const Shape first = workspace.Get(options.sharded[0]).shape();
+  for (const std::string& name : options.sharded) {
+    const Shape shape = workspace.Get(name).shape();
+    DOPPIO_ENFORCE(
+        shape.rank() > 0 && shape[0] > 0 && shape[0] == first[0],
+        "the batch's blobs must have the same rows, but \"{}\" is {} "
+        "and \"{}\" is {}",
+        options.sharded[0], first, name, shape);
+  }
+  if (options.memory == 0)
+    return {options.micro_batch < first[0] ? options.micro_batch : 0};
+  const train::StepLayout layout = train::LayoutWithin(
+      workspace, options, may_split, [&](const train::StepLayout& tried) {
+        std::vector<NetDef> defs;
+        for (Part& part : WriteParts(tried, sharding))
+          defs.push_back(std::move(part.def));
+        return defs;
+      });
+  if (options.on_notice && layout.recomputed > 0) {
+    options.on_notice(fmt::format(
+        "to fit in {:.4g} MB, a step recomputes {:.0f}% of its activations{}",
+        options.memory / 1e6, 100 * layout.recomputed,
+        layout.rows > 0 ? fmt::format(", in passes of {} rows", layout.rows)
+                        : ""));
+  }
+  return layout;
+}
+
+std::vector<Trainer::Part> Trainer::State::WriteParts(
+    const train::StepLayout& layout, const train::Sharding& sharding) {
+  std::vector<Part> written = rule->PartsBefore(sharding);
+  const bool is_split = layout.rows > 0;
+  train::StepWriter w(workspace,
+                      is_split ? WithoutOperators(rule->net()) : rule->net(),
+                      sharding);
+  std::vector<std::string> outputs = train::StateBlobs(w.graph);
+  if (is_split) {
+    if (!micro_batches)
+      micro_batches.emplace(workspace, rule->net(), parameters.trained,
+                            options);
+    for (NetDef& round : micro_batches->Rounds(layout.recomputed))
+      written.push_back({std::move(round)});
+    w.UseSummedGradients();
+  } else {
+    if (is_sharded) AverageState(w, outputs, workspace);
+    outputs.push_back(options.loss);
+    std::ranges::copy(options.net.outputs, std::back_inserter(outputs));
+    w.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
+    w.Recompute(layout.recomputed);
+  }
+  const TensorType counter = {DType::kInt64, {1}};
+  const Value step = w.State(kStepBlob, counter),
+              own_step = w.State(own_steps_blob, counter);
+  rule->WriteUpdate(w);
+  w.Store(kStepBlob, w.Op("Iter", {step}));
+  w.Store(own_steps_blob, w.Op("Iter", {own_step}));
+  written.push_back({w.Finish("step", outputs)});
+  std::ranges::move(rule->PartsAfter(sharding), std::back_inserter(written));
+  return written;
+}
+
+void Trainer::State::RunPart(size_t i) {
+  random_state = workspace.Get(kRandomStateBlob);
+  try {
+    nets[i].Run();
+  } catch (Error& error) {
+    workspace.Feed(kRandomStateBlob, random_state);
+    if (error.code() != ErrorCode::kNotFinite) throw;
+    std::string cause =
+        train::CauseOfNonFinite(workspace, parts[i].def, options.net);
+    if (cause.empty() && is_sharded) cause = "another rank has the cause";
+    if (cause.empty()) throw;
+    Fail(ErrorCode::kNotFinite, "the loss or its gradient is not finite: {}",
+         cause);
+  }
+}
+
+void Trainer::State::RunParts(int64_t step) {
+  if (rows_in_pass > 0) {
+    try {
+      micro_batches->Run(rows_in_pass, parts.size() - 1,
+                         std::bind_front(&State::RunPart, this));
+      RunPart(parts.size() - 1);
+    } catch (...) {
+      micro_batches->RestoreState();
+      throw;
+    }
+    return;
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (train::IsDue(step, parts[i].period)) RunPart(i);
+  }
+}
 
 Trainer::Trainer(Workspace& workspace, const NetDef& model,
                  const TrainingOptions& given)
     : state_(new State{workspace, given}) {
-  TrainingOptions& options = state_->options;
+  State& s = *state_;
+  TrainingOptions& options = s.options;
   CheckOptions(options);
   if (!options.learning_rate) options.learning_rate = DefaultRate(options);
-  const bool sharded =
-      !options.sharded.empty() && distributed::World().size > 1;
-  if (sharded) distributed::BroadcastState(workspace);
-  const NetDef net =
-      sharded ? train::WithRandomNumbersOfThisRank(model) : model;
-  if (sharded && options.net.threads == 0)
+  s.is_sharded = !options.sharded.empty() && distributed::World().size > 1;
+  if (s.is_sharded) distributed::BroadcastState(workspace);
+  if (s.is_sharded && options.net.threads == 0)
     options.net.threads = distributed::ThreadsPerRank();
-  state_->is_sharded = sharded;
   workspace.Feed(kRateBlob, Tensor::Scalar(*options.learning_rate));
   if (!workspace.Has(kRandomStateBlob)) workspace.Seed(0);
 
-  {
-    const Graph graph = ToGraph(net, workspace.registry());
-    state_->parameters = train::TrainableParameters(
-        graph, workspace, options.loss, options.frozen);
-    WidenParameters(workspace, state_->parameters);
-    WidenParameters(workspace, train::StateBlobs(graph));
-  }
+  const NetDef net = s.ChooseParameters(model);
   const std::string prefix =
-      train::ClaimOptimizerState(workspace, state_->parameters, options);
-  state_->own_steps_blob = prefix + train::kOwnSteps;
-  state_->rule = train::MakeUpdateRule(workspace, net, state_->parameters,
-                                       prefix, options);
-  const train::UpdateRule& rule = *state_->rule;
+      train::ClaimOptimizerState(workspace, s.parameters.trained, options);
+  s.own_steps_blob = prefix + train::kOwnSteps;
+  s.rule = train::MakeUpdateRule(workspace, net, s.parameters.trained, prefix,
+                                 options);
   const train::Sharding sharding =
-      sharded ? train::Sharding(workspace, rule.net(), options)
-              : train::Sharding();
-  std::vector<Part>& parts = state_->parts;
-  parts = rule.PartsBefore(sharding);
-
-  train::StepWriter w(workspace, rule.net(), sharding);
-  std::vector<std::string> outputs = train::StateBlobs(w.graph);
-  if (sharded) AverageState(w, outputs, workspace);
-  outputs.push_back(options.loss);
-  std::ranges::move(std::exchange(options.net.outputs, {}),
-                    std::back_inserter(outputs));
-
-  const TensorType counter = {DType::kInt64, {1}};
-  const Value step = w.State(kStepBlob, counter),
-              own_step = w.State(state_->own_steps_blob, counter);
-  w.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);
-  rule.WriteUpdate(w);
-  w.Store(kStepBlob, w.Op("Iter", {step}));
-  w.Store(state_->own_steps_blob, w.Op("Iter", {own_step}));
-  parts.push_back({w.Finish("step", outputs)});
-  std::ranges::move(rule.PartsAfter(sharding), std::back_inserter(parts));
-
-  for (const Part& part : parts)
-    state_->nets.emplace_back(workspace, part.def, options.net);
+      s.is_sharded ? train::Sharding(workspace, s.rule->net(), options)
+                   : train::Sharding();
+  const train::StepLayout layout = s.ChooseLayout(sharding);
+  s.rows_in_pass = layout.rows;
+  s.parts = s.WriteParts(layout, sharding);
+  options.net.outputs.clear();  // Each part lists its own.
+  for (const Part& part : s.parts)
+    s.nets.emplace_back(workspace, part.def, options.net);
   train::RecordOptions(workspace, prefix, options);
 }
 
@@ -167,26 +293,12 @@ double Trainer::Step(double rate_factor) {
   *s.rate.data<double>() = *s.options.learning_rate * rate_factor;
   s.workspace.Feed(kRateBlob, s.rate);
   const int64_t step = s.Count(s.own_steps_blob);
-  for (size_t i = 0; i < s.parts.size(); ++i) {
-    if (!train::IsDue(step, s.parts[i].period)) continue;
-    s.random_state = s.workspace.Get(kRandomStateBlob);
-    try {
-      s.nets[i].Run();
-    } catch (Error& error) {
-      s.workspace.Feed(kRandomStateBlob, s.random_state);
-      if (error.code() == ErrorCode::kNotFinite) {
-        std::string cause =
-            train::CauseOfNonFinite(s.workspace, s.parts[i].def, s.options.net);
-        if (cause.empty() && s.is_sharded) cause = "another rank has the cause";
-        if (!cause.empty()) {
-          error = Error("the loss or its gradient is not finite: " + cause,
-                        ErrorCode::kNotFinite);
-        }
-      }
-      const int64_t of_others = steps() - s.Count(s.own_steps_blob);
-      error.AddContext(fmt::format("step {}", of_others + step + 1));
-      throw;
-    }
+  try {
+    s.RunParts(step);
+  } catch (Error& error) {
+    const int64_t of_others = steps() - s.Count(s.own_steps_blob);
+    error.AddContext(fmt::format("step {}", of_others + step + 1));
+    throw;
   }
   const double loss = NumberIn(s.workspace.Get(s.options.loss));
   s.rule->AfterStep(step);
@@ -196,7 +308,11 @@ double Trainer::Step(double rate_factor) {
 int64_t Trainer::steps() const { return state_->Count(kStepBlob); }
 
 const std::vector<std::string>& Trainer::parameters() const {
-  return state_->parameters;
+  return state_->parameters.trained;
+}
+
+const std::vector<std::string>& Trainer::fixed() const {
+  return state_->parameters.fixed;
 }
 
 const std::vector<Trainer::Part>& Trainer::parts() const {

@@ -29,9 +29,10 @@ class DOPPIO_EXPORT Trainer {
     int64_t period = 1;
   };
 
-  // The workspace must hold the parameters, and for K-FAC a first batch. To
-  // train on shards it must hold a whole batch, and gets rank 0's parameters
-  // and state. The net and the options are copied.
+  // The workspace must hold the parameters, and for K-FAC, micro-batches or a
+  // limit on memory a first batch. To train on shards it must hold a whole
+  // batch, and gets rank 0's parameters and state. The net and the options are
+  // copied.
   Trainer(Workspace& workspace, const NetDef& net,
           const TrainingOptions& options);
   Trainer(Trainer&&) noexcept;
@@ -45,10 +46,14 @@ class DOPPIO_EXPORT Trainer {
 
   // With those of all other trainers in this workspace.
   int64_t steps() const;
-  // The float parameters that the loss depends on, but for those frozen, those
-  // that the net writes and running statistics.
+  // The float parameters that the loss depends on and the options allow, but
+  // for those that the net writes or says are fixed, and running statistics.
   const std::vector<std::string>& parameters() const;
-  // In the order in which they run.
+  // Those that it would train if the net did not say that they are fixed, such
+  // as an ONNX model's buffers.
+  const std::vector<std::string>& fixed() const;
+  // In the order in which they run. With micro-batches, all but the last run
+  // once for each.
   const std::vector<Part>& parts() const;
 
  private:

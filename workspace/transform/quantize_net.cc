@@ -2,70 +2,18 @@
 // takes.
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <optional>
 #include <set>
 #include <utility>
 
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/transform/net_layers.h"
 #include "doppio/workspace/transform/quantize_formats.h"
 #include "doppio/workspace/transform/weight_quantizer.h"
 
 namespace doppio::transform {
 namespace {
-
-// Calls visit(op, is_nested) on the operators at any depth.
-void ForOperators(const NetDef& net, bool is_nested,
-                  const std::function<void(const OperatorDef&, bool)>& visit) {
-  for (const OperatorDef& op : net.op()) {
-    visit(op, is_nested);
-    for (const ArgumentDef& argument : op.arg()) {
-      ForOperators(argument.n(), true, visit);
-      for (const NetDef& inner : argument.nets())
-        ForOperators(inner, true, visit);
-    }
-  }
-}
-
-std::set<std::string> NamesOfBlobs(const NetDef& net) {
-  std::set<std::string> names(net.external_input().begin(),
-                              net.external_input().end());
-  ForOperators(net, false, [&](const OperatorDef& op, bool) {
-    names.insert(op.input().begin(), op.input().end());
-    names.insert(op.output().begin(), op.output().end());
-  });
-  return names;
-}
-
-int64_t IntegerOr(const Arguments& args, const char* name, int64_t preset) {
-  const Argument* const given = args.Find(name);
-  if (!given) return preset;
-  if (!given->ints().empty()) return given->ints()[0];
-  return given->floats().empty() ? preset
-                                 : static_cast<int64_t>(given->floats()[0]);
-}
-
-// How a layer or a product reads its operands.
-struct LayerLayout {
-  int64_t x_axis, w_axis;  // Where the features and W's columns begin.
-  bool has_row_for_output;
-};
-
-std::optional<LayerLayout> LayoutOfLayer(const OperatorDef& op, int w_rank) {
-  const Arguments args = ArgumentsOf(op);
-  const auto number = std::bind_front(IntegerOr, std::cref(args));
-  const std::string& type = op.type();
-  if (type == "FC" || type == "FCTransposed")
-    return LayerLayout{number("axis", 1), number("axis_w", 1), type == "FC"};
-  if (number("trans_a", 0) || number("adj_a", 0)) return std::nullopt;
-  const bool flips = number("trans_b", 0) || number("adj_b", 0);
-  if (type == "MatMul" && number("axis_a", 1) == 1)
-    return LayerLayout{1, number("axis_b", 1), flips};
-  if ((type == "Dense" || type == "BatchMatMul") && w_rank == 2)
-    return LayerLayout{-1, 1, flips};
-  return std::nullopt;
-}
 
 class NetRewrite {
  public:
@@ -81,6 +29,8 @@ class NetRewrite {
     quantizer_.Run(report);
     NetAndWeights model = {old_};
     model.net.clear_op();
+    EraseIf(*model.net.mutable_weight(),
+            [&](const WeightDef& weight) { return IsGone(weight.name()); });
     for (const OperatorDef& op : old_.op()) Write(op, model.net);
 
     std::vector<std::string> inputs(old_.external_input().begin(),
@@ -229,13 +179,8 @@ class NetRewrite {
       const std::string y =
           op("QuantizedFC", {x, form->numbers_name, scales, "", bias},
              blocks.With({"quantize_input", !options_.exact_activations}));
-      // Each activation is the operator of its name.
-      const Argument* const activation = args.Find("activation");
-      if (std::string type = activation ? activation->strings().at(0) : "none";
-          type != "none") {
-        type[0] = static_cast<char>(std::toupper(type[0]));
+      if (const std::string type = ActivationOf(old); !type.empty())
         op(type, {y});
-      }
     }
     OperatorDef& last = *net.mutable_op()->rbegin();
     last.set_output(0, old.output(0));

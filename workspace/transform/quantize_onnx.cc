@@ -1,6 +1,5 @@
 // MatMul and Gemm become ONNX Runtime's MatMulNBits, and Gather becomes its
-// GatherBlockQuantized. Protobuf carries along the fields that Doppio does not
-// know, so all else stays as it is.
+// GatherBlockQuantized.
 
 #include <algorithm>
 #include <climits>
@@ -11,96 +10,22 @@
 #include "doppio/core/sys/thread_pool.h"
 #include "doppio/workspace/onnx/functions.h"
 #include "doppio/workspace/onnx/model_file.h"
+#include "doppio/workspace/transform/net_layers.h"
+#include "doppio/workspace/transform/onnx_editing.h"
 #include "doppio/workspace/transform/quantize_formats.h"
 #include "doppio/workspace/transform/weight_quantizer.h"
 
 namespace doppio::transform {
 namespace {
 
-namespace file = onnx::file;
-using NodeList = google::protobuf::RepeatedPtrField<file::Node>;
-
 constexpr char kContribDomain[] = "com.microsoft";
-
-// Calls `visit` on the graphs that the nodes hold, at any depth.
-void ForSubgraphs(NodeList& nodes,
-                  const std::function<void(file::Graph&)>& visit) {
-  for (file::Node& node : nodes) {
-    for (file::Attribute& attribute : *node.mutable_attribute()) {
-      if (!attribute.has_g()) continue;
-      visit(*attribute.mutable_g());
-      ForSubgraphs(*attribute.mutable_g()->mutable_node(), visit);
-    }
-  }
-}
-
-void SetElements(file::Tensor& proto, const Tensor& tensor) {
-  proto.clear_external_data();
-  proto.clear_data_location();
-  proto.set_raw_data(tensor.raw(), tensor.bytes());
-}
-
-// With the elements of every tensor in its message.
-file::Model ReadWholeModel(const std::string& path, int threads) {
-  file::Model model;
-  onnx::TensorReader reader = onnx::ReadModel(path, model);
-  reader.Preload(model.graph(), threads > 0 ? threads : AvailableThreads());
-  const auto fill = [&](file::Tensor& proto) {
-    if (reader.IsOnDisk(proto)) SetElements(proto, reader.Read(proto));
-  };
-  const auto fill_attributes = [&](NodeList& nodes) {
-    for (file::Node& node : nodes) {
-      for (file::Attribute& attribute : *node.mutable_attribute()) {
-        if (attribute.has_t()) fill(*attribute.mutable_t());
-      }
-    }
-  };
-  const auto fill_graph = [&](file::Graph& graph) {
-    std::ranges::for_each(*graph.mutable_initializer(), fill);
-    fill_attributes(*graph.mutable_node());
-  };
-  fill_graph(*model.mutable_graph());
-  ForSubgraphs(*model.mutable_graph()->mutable_node(), fill_graph);
-  for (file::Function& function : *model.mutable_functions()) {
-    fill_attributes(*function.mutable_node());
-    ForSubgraphs(*function.mutable_node(), fill_graph);
-  }
-  return model;
-}
-
-std::set<std::string> NamesOfValues(file::Graph& outermost) {
-  std::set<std::string> names;
-  const auto add = [&](const file::Graph& graph) {
-    for (const auto& input : graph.input()) names.insert(input.name());
-    for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
-    for (const file::Node& node : graph.node())
-      names.insert(node.output().begin(), node.output().end());
-  };
-  add(outermost);
-  ForSubgraphs(*outermost.mutable_node(), add);
-  return names;
-}
-
-// An empty one if it is absent, whose numbers are 0.
-const file::Attribute& AttributeOf(const file::Node& node,
-                                   std::string_view name) {
-  for (const file::Attribute& attribute : node.attribute()) {
-    if (attribute.name() == name) return attribute;
-  }
-  return file::Attribute::default_instance();
-}
-
-float FactorOf(const file::Node& gemm, std::string_view name) {
-  const file::Attribute& attribute = AttributeOf(gemm, name);
-  return attribute.name().empty() ? 1 : attribute.f();
-}
 
 class OnnxRewrite {
  public:
   OnnxRewrite(file::Model& model, const QuantizeOptions& options)
       : model_(model),
         options_(options),
-        quantizer_(options, NamesOfValues(*model.mutable_graph())) {
+        quantizer_(options, NamesOfValues(model)) {
     for (const file::Function& function : model.functions())
       functions_.insert(onnx::FullType(function.domain(), function.name()));
   }
@@ -110,9 +35,7 @@ class OnnxRewrite {
     FindReaders(graph, {});
     quantizer_.Run(report);
     for (const Form& form : quantizer_.forms()) AddInitializers(form);
-    Rewrite(graph);
-    ForSubgraphs(*graph.mutable_node(),
-                 std::bind_front(&OnnxRewrite::Rewrite, this));
+    ForGraphs(model_, std::bind_front(&OnnxRewrite::Rewrite, this));
     if (std::ranges::count(model_.opset_import(), kContribDomain,
                            &file::Model::OperatorSet::domain) == 0) {
       model_.add_opset_import()->set_domain(kContribDomain);
@@ -212,33 +135,15 @@ class OnnxRewrite {
     for (const file::ValueInfo& output : graph.output()) keep(output.name());
   }
 
-  void AddInitializer(file::Graph& graph, const std::string& name,
-                      const Tensor& tensor, const Shape& shape) {
-    file::Tensor& proto = *graph.add_initializer();
-    proto.set_name(name);
-    proto.set_data_type(onnx::ElementTypeNumber(tensor.dtype()));
-    proto.mutable_dims()->Add(shape.begin(), shape.end());
-    SetElements(proto, tensor);
-    // Before version 4, every initializer is an input too.
-    if (model_.ir_version() >= 4 || &graph != &model_.graph()) return;
-    file::ValueInfo& input = *graph.add_input();
-    input.set_name(name);
-    auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(proto.data_type());
-    type.mutable_shape();
-    for (const int64_t extent : shape)
-      type.mutable_shape()->add_dim()->set_dim_value(extent);
-  }
-
   void AddInitializers(const Form& form) {
     auto& graph = *static_cast<file::Graph*>(form.owner);
     const auto& [numbers, scales, size, error] = form.matrix;
     AddInitializer(
-        graph, form.numbers_name, numbers,
+        model_, graph, form.numbers_name, numbers,
         form.serves_product
             ? scales.shape().Append(options_.block_size * options_.bits / 8)
             : numbers.shape());
-    AddInitializer(graph, form.scales_name, scales, scales.shape());
+    AddInitializer(model_, graph, form.scales_name, scales, scales.shape());
   }
 
   // Appends the nodes that take one node's place.
@@ -249,7 +154,7 @@ class OnnxRewrite {
 
     std::string Constant(const Tensor& tensor) {
       std::string name = NewName();
-      rewrite_.AddInitializer(graph_, name, tensor, tensor.shape());
+      AddInitializer(rewrite_.model_, graph_, name, tensor, tensor.shape());
       return name;
     }
 
@@ -364,11 +269,7 @@ class OnnxRewrite {
       writer.Finish();
     }
     const auto prune = [&](auto& list) {
-      int kept = 0;
-      for (int i = 0; i < list.size(); ++i) {
-        if (!is_gone(list[i].name())) list.SwapElements(i, kept++);
-      }
-      list.DeleteSubrange(kept, list.size() - kept);
+      EraseIf(list, [&](const auto& item) { return is_gone(item.name()); });
     };
     prune(*graph.mutable_initializer());
     prune(*graph.mutable_input());
@@ -388,7 +289,13 @@ class OnnxRewrite {
 
 std::string QuantizeOnnx(const std::string& path,
                          const QuantizeOptions& options, Quantization& report) {
-  file::Model model = ReadWholeModel(path, options.load.threads);
+  file::Model model;
+  onnx::TensorReader reader = onnx::ReadModel(path, model);
+  reader.Preload(model.graph(), options.load.threads > 0 ? options.load.threads
+                                                         : AvailableThreads());
+  ForTensors(model, [&](file::Tensor& proto) {
+    if (reader.IsOnDisk(proto)) SetElements(proto, reader.Read(proto));
+  });
   OnnxRewrite(model, options).Run(report);
   const size_t bytes = model.ByteSizeLong();
   DOPPIO_ENFORCE(bytes <= INT_MAX,

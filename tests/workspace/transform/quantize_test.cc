@@ -110,7 +110,7 @@ TEST_F(Quantize, ProductsOfAnyLengthKeepAllElseInTheFile) {
       "\x32\x03"
       "doc";
   Node("MatMul", {"h", "v"}, "y");
-  *model_.mutable_unknown_fields() = "\x12\x02me";
+  *model_.mutable_unknown_fields() = "\x32\x02me";  // doc_string
   for (const int bits : {8, 4}) {
     const Quantization report = Run(NormalMatrix({2, 3, 157}), {.bits = bits});
     EXPECT_EQ(report.products, 2);
@@ -119,7 +119,7 @@ TEST_F(Quantize, ProductsOfAnyLengthKeepAllElseInTheFile) {
     EXPECT_EQ(written_.graph().node(0).name(), "first");
     EXPECT_EQ(written_.graph().node(0).output(0), "h");
     EXPECT_THAT(written_.graph().node(0).unknown_fields(), HasSubstr("doc"));
-    EXPECT_EQ(written_.unknown_fields(), "\x12\x02me");
+    EXPECT_EQ(written_.unknown_fields(), "\x32\x02me");
     EXPECT_EQ(written_.opset_import(1).domain(), "com.microsoft");
   }
 }
