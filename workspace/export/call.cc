@@ -10,13 +10,6 @@ Ref Call::operator[](size_t i) const {
   return inputs[i];
 }
 
-Tensor Call::ConstantInput(size_t i) const {
-  DOPPIO_ENFORCE((*this)[i]->constant,
-                 "its input {} is computed, and ONNX needs a constant",
-                 node_.schema().input(i).name);
-  return *inputs[i]->constant;
-}
-
 const Argument* Call::Find(std::string_view name) {
   const Argument* const argument = node_.FindArg(name);
   if (argument) read_.push_back(argument->name());
@@ -24,7 +17,7 @@ const Argument* Call::Find(std::string_view name) {
 }
 
 int64_t Call::Int(std::string_view name, int64_t fallback) {
-  return Find(name) ? node_.Int(name) : fallback;
+  return Find(name) ? AsLiteral(node_.Int(name)) : fallback;
 }
 
 double Call::Float(std::string_view name) {
@@ -40,7 +33,10 @@ std::string_view Call::Text(std::string_view name) {
 Ints Call::List(std::string_view name) {
   const Argument* const list = Find(name);
   if (!list) return {};
-  return Joined(list->ints(), {list->floats().begin(), list->floats().end()});
+  Ints numbers =
+      Joined(list->ints(), {list->floats().begin(), list->floats().end()});
+  std::ranges::transform(numbers, numbers.begin(), AsLiteral);
+  return numbers;
 }
 
 Ints Call::List(std::string_view name, size_t input) {

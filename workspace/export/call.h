@@ -31,8 +31,6 @@ class Call {
   }
   // Throws then.
   Ref operator[](size_t i) const;
-  // The elements of an input that must be a constant.
-  Tensor ConstantInput(size_t i) const;
 
   size_t num_outputs() const { return node_.outputs.size(); }
   bool Wants(size_t output) const {
@@ -85,6 +83,7 @@ Translations FillTranslations();
 Translations ImageTranslations();
 Translations IndexTranslations();
 Translations LayerTranslations();
+Translations PadTranslations();
 Translations ProductTranslations();
 Translations QuantizedTranslations();
 Translations ReductionTranslations();

@@ -146,7 +146,10 @@ Refs WriteDropout(Call& c) {
 }
 
 Refs WriteMod(Call& c) {
-  const Ref divisor = ExtentAs(c.w, c.Int("divisor"), c[0]->dtype);
+  const Ints& exact = c.Find("divisor")->ints();
+  const Ref divisor =
+      c.w.Constant(Tensor::Scalar(exact.empty() ? c.Int("divisor") : exact[0])
+                       .Cast(c[0]->dtype));
   const Ref rest = Formula("a, b -> fmod(a, b)", {c[0], divisor});
   if (!c.Int("sign_follow_divisor")) return {rest};
   return {Formula("r, b -> r != 0 && (r < 0) != (b < 0) ? r + b : r",

@@ -63,18 +63,32 @@ Refs WriteResize(Call& c) {
        {"extrapolation_value", c.Float("extrapolation_value")}})};
 }
 
-Refs WriteResizeNearest(Call& c) {
-  const Ref given = c.w.Constant(Tensor::Of<double>(
-      {2}, {c.Float("height_scale"), c.Float("width_scale")}));
-  const Ref scales = Cast(c.Optional(1) ? c[1] : given, DType::kFloat32);
-  const Ref x = ChannelsFirst(c, c[0]);
+Ref Zoomed(Ref x, Ref scales) {
   const Ints dims = Joined(x->First(2), {ScaledExtent(x->dim(2), scales, 0),
                                          ScaledExtent(x->dim(3), scales, 1)});
   const Ref all = Concat({Filled(scales, {2}, 1), scales}, 0);
-  return {
-      InOwnOrder(c, c.w.Op("Resize", {x, nullptr, all}, x->dtype, dims,
-                           {{"coordinate_transformation_mode", "asymmetric"},
-                            {"nearest_mode", "floor"}}))};
+  return x->writer->Op("Resize", {x, nullptr, all}, x->dtype, dims,
+                       {{"coordinate_transformation_mode", "asymmetric"},
+                        {"nearest_mode", "floor"}});
+}
+
+Refs WriteResizeNearest(Call& c) {
+  const bool is_adjoint = c.type().ends_with("Gradient");
+  const Ref given = c.w.Constant(Tensor::Of<double>(
+      {2}, {c.Float("height_scale"), c.Float("width_scale")}));
+  const Ref scales = Cast(
+      c.Optional(1 + is_adjoint) ? c[1 + is_adjoint] : given, DType::kFloat32);
+  const Ref x = ChannelsFirst(c, c[is_adjoint]);
+  if (!is_adjoint) return {InOwnOrder(c, Zoomed(x, scales))};
+  // An image of the pixels' numbers shows where each one goes.
+  const Ref dy = ChannelsFirst(c, c[0]);
+  const int64_t pixels = c.w.Product(x->From(2));
+  const Ref numbers = Reshape(Cast(Iota(c.w, pixels), DType::kInt32),
+                              Joined({1, 1}, x->From(2)));
+  const Ints flat = {c.w.Product(dy->From(2))};
+  const Ref dx = Ungather(Reshape(dy, Joined(dy->First(2), flat)),
+                          Reshape(Zoomed(numbers, scales), flat), 2, pixels);
+  return {InOwnOrder(c, Reshape(dx, x->dims))};
 }
 
 Refs WriteGridSample(Call& c) {
@@ -126,7 +140,7 @@ Refs WriteSuppression(Call& c) {
 
 constexpr Translation kImageOperators[] = {
     {"Resize", WriteResize},
-    {"ResizeNearest", WriteResizeNearest},
+    {"ResizeNearest ResizeNearestGradient", WriteResizeNearest},
     {"GridSample", WriteGridSample},
     {"RoiAlign", WriteRoiAlign},
     {"NonMaxSuppression", WriteSuppression},

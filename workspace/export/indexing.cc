@@ -11,13 +11,6 @@ Ref IndicesIn(Call& c, size_t input) {
   return Cast(c[input], DType::kInt64);
 }
 
-Ref Scattered(Ref data, Ref indices, Ref updates, int64_t axis,
-              std::string_view reduction) {
-  return data->writer->Op(
-      "ScatterElements", {data, ExpandTo(indices, updates->dims), updates},
-      data->dtype, data->dims, {{"axis", axis}, {"reduction", reduction}});
-}
-
 // A table as [outer, indexed axis, inner], and indices that broadcast to the
 // slices that they name in that form.
 struct FlatLookup {
@@ -41,10 +34,8 @@ Refs WriteGather(Call& c) {
   const int64_t axis = x->Axis(c.Int("axis"));
   if (!c.Int("match_outer")) return {Gather(x, indices, axis)};
   const FlatLookup flat(c.w, x->dims, indices, axis, true);
-  const Ref y =
-      c.w.Op("GatherElements",
-             {Reshape(x, flat.table), ExpandTo(flat.indices, flat.slices)},
-             x->dtype, flat.slices, {{"axis", 1}});
+  const Ref y = GatherElements(Reshape(x, flat.table),
+                               ExpandTo(flat.indices, flat.slices), 1);
   return {Reshape(y, Joined(indices->dims, x->From(axis + 1)))};
 }
 
@@ -52,8 +43,8 @@ Ref AddedInto(Ref table, Ref indices, Ref values, int64_t axis,
               bool match_outer) {
   const FlatLookup flat(*table->writer, table->dims, indices, axis,
                         match_outer);
-  return Reshape(Scattered(Reshape(table, flat.table), flat.indices,
-                           Reshape(values, flat.slices), 1, "add"),
+  return Reshape(ScatterElements(Reshape(table, flat.table), flat.indices,
+                                 Reshape(values, flat.slices), 1, "add"),
                  table->dims);
 }
 
@@ -75,7 +66,7 @@ Refs WriteSparseToDense(Call& c) {
 Ref Assigned(Ref data, Ref indices, Ref updates, int64_t axis) {
   OnnxWriter& w = *data->writer;
   const int64_t count = w.Product(updates->dims), size = w.Product(data->dims);
-  const Ref sources = Scattered(
+  const Ref sources = ScatterElements(
       Reshape(Iota(w, size), data->dims), indices,
       Reshape(Binary("Add", Iota(w, count), w.List({size})), updates->dims),
       axis, "max");
@@ -88,7 +79,7 @@ Refs WriteScatter(Call& c) {
   const std::string_view reduction = c.Text("reduction");
   return {reduction == "none"
               ? Assigned(c[0], IndicesIn(c, 1), c[2], axis)
-              : Scattered(c[0], IndicesIn(c, 1), c[2], axis, reduction)};
+              : ScatterElements(c[0], IndicesIn(c, 1), c[2], axis, reduction)};
 }
 
 Refs WriteScatterAssign(Call& c) {
@@ -98,15 +89,45 @@ Refs WriteScatterAssign(Call& c) {
                   c[0]->dims)};
 }
 
+// For each update, the element of dy at its place. With `last_only`, one that a
+// later update replaces gets 0.
+Ref AtPlaces(Ref dy, Ref indices, const Ints& updates, int64_t axis,
+             bool last_only) {
+  OnnxWriter& w = *dy->writer;
+  indices = ExpandTo(indices, updates);
+  const Ref taken = GatherElements(dy, indices, axis);
+  if (!last_only) return taken;
+  const Ref numbers = Reshape(Iota(w, w.Product(updates)), updates);
+  const Ref last =
+      ScatterElements(Filled(numbers, dy->dims), indices, numbers, axis, "max");
+  return Where(Binary("Equal", numbers, GatherElements(last, indices, axis)),
+               taken, Filled(dy, {}));
+}
+
+Refs WriteScatterGradient(Call& c) {
+  return {AtPlaces(c[0], IndicesIn(c, 1), c[2]->dims, c[0]->Axis(c.Int("axis")),
+                   c.Int("last_only"))};
+}
+
+Refs WriteScatterAssignGradient(Call& c) {
+  const FlatLookup flat(c.w, c[0]->dims, IndicesIn(c, 1), c[0]->Axis(0), false);
+  const Ref dy = Reshape(c[0], flat.table);
+  return {Reshape(ScatterElements(dy, flat.indices, Filled(dy, flat.slices), 1,
+                                  "none"),
+                  c[0]->dims),
+          Reshape(AtPlaces(dy, flat.indices, flat.slices, 1, true),
+                  Joined(c[1]->dims, c[0]->From(1)))};
+}
+
 // The segment of each of `rows` rows: how many segments end at or before it.
 Ref SegmentOfEachRow(Ref lengths, int64_t rows) {
   OnnxWriter& w = *lengths->writer;
   const auto running_sum = [&](Ref x) {
     return w.Op("CumSum", {x, w.Scalar(DType::kInt64, 0)}, x->dtype, x->dims);
   };
-  const Ref endings =
-      Scattered(Filled(lengths, {w.Extent(rows, '+', 1)}), running_sum(lengths),
-                Filled(lengths, lengths->dims, 1), 0, "add");
+  const Ref endings = ScatterElements(
+      Filled(lengths, {w.Extent(rows, '+', 1)}), running_sum(lengths),
+      Filled(lengths, lengths->dims, 1), 0, "add");
   return Slice(running_sum(endings), 0, 0, rows);
 }
 
@@ -163,6 +184,8 @@ constexpr Translation kIndexing[] = {
     {"SparseToDense", WriteSparseToDense},
     {"Scatter", WriteScatter},
     {"ScatterAssign", WriteScatterAssign},
+    {"ScatterGradient", WriteScatterGradient},
+    {"ScatterAssignGradient", WriteScatterAssignGradient},
     {"SumSegments", WriteSumSegments},
     {"SpreadSegments", WriteSpreadSegments},
     {"SegmentCount", WriteSegmentCount},

@@ -46,11 +46,24 @@ std::vector<DTypeSet> TypesTaken(const Graph& graph) {
   return types;
 }
 
-DType LikeliestType(DTypeSet types) {
+// float32, unless the weights have float64 and no other floats.
+DType PrecisionOf(const Graph& graph, const Workspace& workspace) {
+  DType precision = DType::kFloat32;
+  for (const std::string& name : graph.names) {
+    const Blob* const blob = workspace.FindBlob(name);
+    if (!blob || !blob->is_parameter() || !IsFloat(blob->type().dtype))
+      continue;
+    if (blob->type().dtype != DType::kFloat64) return DType::kFloat32;
+    precision = DType::kFloat64;
+  }
+  return precision;
+}
+
+DType LikeliestType(DTypeSet types, DType precision) {
   if (types & (SetOf(DType::kFloat32) | SetOf(DType::kFloat64)))
-    return DType::kFloat32;
+    return precision;
   if (types & SetOf(DType::kInt64)) return DType::kInt64;
-  return types == SetOf(DType::kBool) ? DType::kBool : DType::kFloat32;
+  return types == SetOf(DType::kBool) ? DType::kBool : precision;
 }
 
 Values OutputsOf(Graph& graph, const Workspace& workspace,
@@ -101,6 +114,7 @@ file::Model WriteModel(const Workspace& workspace, const NetDef& net,
   for (const InputPort& input : inputs) reserved.insert(input.name);
   OnnxWriter writer(written, std::move(reserved));
 
+  const DType precision = PrecisionOf(graph, workspace);
   Refs values(graph.num_values());
   std::map<int64_t, std::string> labels;
   for (const auto& [name, dtype, extents] : inputs) {
@@ -108,10 +122,10 @@ file::Model WriteModel(const Workspace& workspace, const NetDef& net,
     if (!fed || !needed[fed.id] || values[fed.id]) continue;
     Ints dims = extents;
     for (int64_t& extent : dims) extent = extent < 0 ? kUnknown : extent;
-    const Ref x = values[fed.id] =
-        writer.NewValue(dtype.value_or(LikeliestType(taken_whole[fed.id] &
-                                                     taken_by_parts[fed.id])),
-                        dims, name);
+    const Ref x = values[fed.id] = writer.NewValue(
+        dtype.value_or(LikeliestType(
+            taken_whole[fed.id] & taken_by_parts[fed.id], precision)),
+        dims, name);
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       if (IsOpen(dims[axis]))
         labels[x->dims[axis]] = fmt::format("{}_{}", name, axis);

@@ -15,7 +15,7 @@ namespace doppio::exporter {
 
 struct InputPort {
   std::string name;
-  // Without one it is float32, unless the net takes it as indices or as bools.
+  // Without one it is like the weights, unless the net takes indices or bools.
   std::optional<DType> dtype;
   std::vector<int64_t> extents;  // Negative where open.
 };

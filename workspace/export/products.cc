@@ -192,20 +192,49 @@ Refs WriteTTContraction(Call& c) {
   return {Reshape(y, {c.w.Product(y->dims)})};
 }
 
-Refs WriteTT(Call& c) {
+Refs WriteTTContractionGradient(Call& c) {
+  const int64_t k = c.Int("K"), m = c.Int("M"), n = c.Int("N");
+  const int64_t count =
+      c.w.Extent(c.w.Product(c[2]->dims), '/', CheckedMul(k, n));
+  const Ref dc = Reshape(c[0], {count, m, n}), b = Reshape(c[2], {count, k, n});
+  return {Reduce("ReduceSum", MatMul(b, Flipped(dc)), {0}, false),
+          Reshape(MatMul(c[1], dc), c[2]->dims)};
+}
+
+// The cores in the order stored, each as a matrix.
+Refs Cores(Call& c, Ref flat) {
   const Ints in = c.List("inp_sizes"), out = c.List("out_sizes"),
              ranks = c.List("tt_ranks");
   DOPPIO_ENFORCE(out.size() == in.size() && ranks.size() == in.size() + 1,
                  "inp_sizes, out_sizes and tt_ranks do not fit each other");
-  Ref y = c[0];
-  int64_t start = 0, done = 1;
+  Refs cores;
+  int64_t start = 0;
   for (size_t k = in.size(); k-- > 0;) {
-    const Ints core = {CheckedMul(in[k], ranks[k + 1]),
+    const Ints dims = {CheckedMul(in[k], ranks[k + 1]),
                        CheckedMul(ranks[k], out[k])};
-    const int64_t size = c.w.Product(core);
-    y = Contracted(Reshape(Slice(c[2], 0, start, size), core), y, done);
+    const int64_t size = c.w.Product(dims);
+    cores.push_back(Reshape(Slice(flat, 0, start, size), dims));
     start += size;
-    done = CheckedMul(done, out[k]);
+  }
+  return cores;
+}
+
+Refs WriteTTJoin(Call& c) {
+  c.Ignore("*");  // They say what shapes the cores must have.
+  Refs parts;
+  for (const Ref core : c.inputs)
+    parts.push_back(Reshape(core, {c.w.Product(core->dims)}));
+  return {Concat(parts, 0)};
+}
+
+Refs WriteTT(Call& c) {
+  Ints out = c.List("out_sizes");
+  Ref y = c[0];
+  int64_t done = 1;
+  for (const Ref core : Cores(c, c[2])) {
+    y = Contracted(core, y, done);
+    done = CheckedMul(done, out.back());
+    out.pop_back();
   }
   y = Reshape(y, Joined(c[0]->First(c.Int("axis")), {done}));
   return {c.Activated(Binary("Add", y, c[1]))};
@@ -225,8 +254,16 @@ constexpr Translation kProducts[] = {
     {"EinsumShape", WriteEinsumShape},
     {"EinsumTranspose", WriteEinsumTranspose},
     {"TTContraction", WriteTTContraction},
+    {"TTContractionGradient", WriteTTContractionGradient},
     {"TT", WriteTT},
+    {"TTSplit", [](Call& c) { return Cores(c, c[0]); }},
+    {"TTJoin", WriteTTJoin},
     {"TTPad", WriteTTPad},
+    {"TTPadGradient",
+     [](Call& c) {
+       c.Ignore("scale");
+       return Refs{Slice(c[0], 0, 0, c.w.ElementsOf(c[1]).at(0))};
+     }},
     {"MatrixBandPart", WriteBandPart},
     {"MatrixDiagPart", [](Call& c) { return Refs{Diagonal(c[0])}; }},
     {"MatrixSetDiag",

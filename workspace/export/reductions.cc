@@ -1,6 +1,7 @@
 // Operators that sum, rank or normalise along axes.
 
 #include <cmath>
+#include <utility>
 
 #include "doppio/workspace/export/call.h"
 
@@ -108,8 +109,7 @@ Refs WriteTopK(Call& c) {
   const int64_t found = c.w.Extent(k, '<', x->dims[axis]);
   Refs y = Ranked(x, axis, found, true);
   const Ref places = Reshape(Iota(c.w, c.w.Product(x->dims)), x->dims);
-  y.push_back(c.w.Op("GatherElements", {places, y[1]}, DType::kInt64,
-                     y[1]->dims, {{"axis", axis}}));
+  y.push_back(GatherElements(places, y[1], axis));
   const Ints pads = Replaced(Ints(2 * x->rank(), 0), x->rank() + axis,
                              c.w.Extent(k, '-', found));
   for (const int i : {0, 1, 2}) {
@@ -118,6 +118,35 @@ Refs WriteTopK(Call& c) {
   }
   y[2] = Reshape(y[2], {c.w.Product(y[2]->dims)});
   return y;
+}
+
+// An index of -1 stands for no element, and so names one that is added.
+Refs WriteTopKGradient(Call& c) {
+  c.Ignore("k");
+  const int64_t axis = c[2]->Axis(c.Int("axis"));
+  const Ref indices = Cast(c[1], DType::kInt64);
+  if (c.Int("gather"))
+    return {GatherElements(PadAxis(c[0], axis, 0, 1), indices, axis)};
+  const Ref zeros = PadAxis(Filled(c[0], c[2]->dims), axis, 0, 1);
+  return {Slice(ScatterElements(zeros, indices, c[0], axis, "add"), axis, 0,
+                c[2]->dims[axis])};
+}
+
+// Each round doubles the number of factors in an element.
+Refs WriteCumProd(Call& c) {
+  Ref y = c[0];
+  const int64_t axis = y->Axis(c.Int("axis")), extent = y->dims[axis];
+  DOPPIO_ENFORCE(!IsOpen(extent), "ONNX needs a fixed extent along its axis");
+  const bool reverse = c.Int("reverse");
+  const auto shifted = [&](int64_t by) {
+    const Ref ones = Filled(y, Replaced(y->dims, axis, by), 1);
+    const Ref rest = Slice(y, axis, reverse ? by : 0, extent - by);
+    return Concat(reverse ? Refs{rest, ones} : Refs{ones, rest}, axis);
+  };
+  if (c.Int("exclusive") && extent > 0) y = shifted(1);
+  for (int64_t by = 1; by < extent; by = CheckedMul(by, 2))
+    y = Binary("Mul", y, shifted(by));
+  return {y};
 }
 
 Refs WriteCumSum(Call& c) {
@@ -137,9 +166,7 @@ Refs WriteSoftmax(Call& c) {
 // The element of each row that its label names, with an axis of extent 1.
 Ref Picked(Ref x, Ref labels) {
   const Ints dims = Joined(x->First(-1), {1});
-  return x->writer->Op("GatherElements",
-                       {x, Reshape(Cast(labels, DType::kInt64), dims)},
-                       x->dtype, dims, {{"axis", -1}});
+  return GatherElements(x, Reshape(Cast(labels, DType::kInt64), dims), -1);
 }
 
 // Compares each class with its row's label.
@@ -202,7 +229,9 @@ constexpr Translation kReductions[] = {
      }},
     {"Sort", WriteSort},
     {"TopK", WriteTopK},
+    {"TopKGradient", WriteTopKGradient},
     {"CumSum", WriteCumSum},
+    {"CumProd", WriteCumProd},
     {"Softmax LogSoftmax", WriteSoftmax},
     {"PickLabels",
      [](Call& c) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "doppio/workspace/export/call.h"
 
@@ -187,50 +188,20 @@ Refs WriteSlice(Call& c) {
   return {y};
 }
 
-// Runtimes limit how far Pad mirrors or wraps, and differ in how it cuts. So
-// beyond what is safe, an axis is gathered.
-Ref Repeated(Ref x, const Ints& pads, std::string_view mode) {
-  OnnxWriter& w = *x->writer;
-  const int64_t rank = x->rank();
-  bool is_safe = true;
-  for (int64_t i = 0; i < 2 * rank; ++i) {
-    is_safe &= pads[i] == 0 ||
-               (pads[i] > 0 && (mode == "edge" || pads[i] < x->dims[i % rank]));
-  }
-  if (is_safe) return Pad(x, pads, nullptr, mode);
-  const char* const place =
-      mode == "edge" ? "min(max(at, 0), n - 1)"
-      : mode == "reflect"
-          ? "p = max(2 * n - 2, 1); t = fmod(abs(at), p); min(t, p - t)"
-          : "s = max(-a, 0); k = max(n + min(b, 0) - s, 1); "
-            "s + fmod(fmod(at - s, k) + k, k)";
-  for (int64_t i = 0; i < rank; ++i) {
-    const int64_t n = x->dims[i], before = pads[i], after = pads[rank + i];
-    if (before == 0 && after == 0) continue;
-    const Ref places =
-        Formula(fmt::format("i, n, a, b -> at = i - a; {}", place),
-                {Iota(w, w.Extent(n, '+', w.Extent(before, '+', after))),
-                 w.List({n}), w.List({before}), w.List({after})});
-    x = Gather(x, places, i);
-  }
-  return x;
+Refs WriteSplitRows(Call& c) {
+  const Ref x = c[0], like = c.Optional(1);
+  const int64_t given = c.Int("block"), block = like ? like->dim(1) : given;
+  const int64_t count = like ? like->dim(0) : c.w.Extent(x->dim(0), '/', block),
+                used = c.w.Extent(count, '*', block);
+  return {Reshape(Slice(x, 0, 0, used), Joined({count, block}, x->From(1))),
+          Slice(x, 0, used, c.w.Extent(x->dim(0), '-', used))};
 }
 
-Refs WritePad(Call& c) {
-  const Ref x = c[0];
-  const bool is_image = c.type() == "PadImage";
-  Ints pads = is_image ? c.PerAxis("pad", 4, 0) : c.List("pads", 1);
-  if (is_image) {
-    pads = {0, pads[0], pads[1], 0, 0, pads[2], pads[3], 0};
-    if (!c.ChannelsLast()) std::ranges::rotate(pads, pads.end() - 1);
-  }
-  DOPPIO_ENFORCE(std::ssize(pads) == 2 * x->rank(), "{} axes need {} pads",
-                 x->rank(), 2 * x->rank());
-  const Ref given = c.w.Scalar(x->dtype, c.Float("value"));
-  const Ref value = c.Optional(2) ? Reshape(c[2], {}) : given;
-  const std::string_view mode = c.Text("mode");
-  if (mode != "constant") return {Repeated(x, pads, mode)};
-  return {PadOrCut(x, pads, value)};
+Refs WriteJoinRows(Call& c) {
+  if (c[0]->dim(0) == 0) return {c[1]};
+  const Ref rows =
+      Reshape(c[0], Joined({c.w.Product(c[0]->First(2))}, c[0]->From(2)));
+  return {c[1]->dim(0) == 0 ? rows : Concat({rows, c[1]}, 0)};
 }
 
 Refs WriteTile(Call& c) {
@@ -290,7 +261,8 @@ constexpr Translation kShapes[] = {
     {"Concat", WriteConcat},
     {"Split", WriteSplit},
     {"Slice Unslice", WriteSlice},
-    {"Pad PadImage", WritePad},
+    {"SplitRows", WriteSplitRows},
+    {"JoinRows", WriteJoinRows},
     {"Tile NumpyTile TileLike", WriteTile},
     {"SumTiles", WriteSumTiles},
 };

@@ -241,6 +241,23 @@ Ref Gather(Ref x, Ref indices, int64_t axis) {
   return x->writer->WithElements(y, elements);
 }
 
+Ref GatherElements(Ref x, Ref indices, int64_t axis) {
+  return x->writer->Op("GatherElements", {x, indices}, x->dtype, indices->dims,
+                       {{"axis", axis}});
+}
+
+Ref ScatterElements(Ref x, Ref indices, Ref updates, int64_t axis,
+                    std::string_view reduction) {
+  return x->writer->Op("ScatterElements",
+                       {x, ExpandTo(indices, updates->dims), updates}, x->dtype,
+                       x->dims, {{"axis", axis}, {"reduction", reduction}});
+}
+
+Ref Ungather(Ref dy, Ref indices, int64_t axis, int64_t extent) {
+  return ScatterElements(Filled(dy, Replaced(dy->dims, axis, extent)),
+                         AlignAt(indices, axis, dy->rank()), dy, axis, "add");
+}
+
 Ref ExtentAs(OnnxWriter& writer, int64_t extent, DType dtype) {
   return Cast(Reshape(writer.List({extent}), {}), dtype);
 }

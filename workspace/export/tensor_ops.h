@@ -48,6 +48,12 @@ Ref Pad(Ref x, const Ints& pads, Ref value = nullptr,
 Ref PadOrCut(Ref x, const Ints& pads, Ref value = nullptr);
 Ref PadAxis(Ref x, int64_t axis, int64_t before, int64_t after);
 Ref Gather(Ref x, Ref indices, int64_t axis);
+// Their indices have the rank of x. Those of a scatter broadcast to `updates`.
+Ref GatherElements(Ref x, Ref indices, int64_t axis);
+Ref ScatterElements(Ref x, Ref indices, Ref updates, int64_t axis,
+                    std::string_view reduction);
+// The adjoint of Gather with a vector of indices, for an axis of that extent.
+Ref Ungather(Ref dy, Ref indices, int64_t axis, int64_t extent);
 
 // An extent as a scalar of that type.
 Ref ExtentAs(OnnxWriter& writer, int64_t extent, DType dtype);

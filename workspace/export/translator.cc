@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -22,7 +23,7 @@ const Translation* FindTranslation(std::string_view type) {
        {ElementwiseTranslations(), ShapeTranslations(), ProductTranslations(),
         ReductionTranslations(), FillTranslations(), IndexTranslations(),
         WindowTranslations(), LayerTranslations(), ImageTranslations(),
-        QuantizedTranslations()}) {
+        PadTranslations(), QuantizedTranslations()}) {
     for (const Translation& row : table) {
       for (std::string_view rest = row.types; !rest.empty();) {
         const size_t end = std::min(rest.find(' '), rest.size());
@@ -154,8 +155,10 @@ class Translator {
     Refs outputs = TranslateControlFlow(writer_, *node.control, inputs, inside);
     for (const Error& error : inside.errors()) Report(node, error);
     for (size_t i = 0; inside.empty() && i < node.outputs.size(); ++i) {
-      DOPPIO_ENFORCE(!node.outputs[i] || outputs.at(i),
-                     "its output {} is not always written", i);
+      DOPPIO_ENFORCE(
+          !node.outputs[i] || outputs.at(i),
+          "it writes \"{}\" only on some paths, and ONNX needs a value on all",
+          graph_.names[node.outputs[i].id]);
     }
     return outputs;
   }
@@ -299,6 +302,13 @@ void KeepAncestors(Graph& graph, const Values& outputs) {
       return output && needed[output.id];
     });
   });
+  for (Node& node : graph.nodes) {
+    if (!node.control || !node.control->keeps_outputs) continue;
+    // A model has no workspace in which Caffe2's nets could leave their blobs.
+    ControlFlow flow = *node.control;
+    flow.keeps_outputs = false;
+    node.control = std::make_shared<const ControlFlow>(std::move(flow));
+  }
   RemoveDeadNodes(graph, outputs);
 }
 

@@ -158,9 +158,12 @@ Ref Pooled(const char* type, Ref x, const Window& window,
 }
 
 // Of each window: the share of its taps that lie in the image.
-Ref ShareInside(Ref x, Window window) {
-  const Ref ones = window.TakePads(Filled(x, Joined({1, 1}, x->From(2)), 1));
-  return Pooled("AveragePool", ones, window);
+Ref ShareInside(Ref x, const Window& window) {
+  OnnxWriter& w = *x->writer;
+  const Ref inside = Convolved(Filled(x, Joined({1, 1}, x->From(2)), 1),
+                               Filled(x, Joined({1, 1}, window.kernel), 1),
+                               nullptr, window, 1);
+  return Binary("Div", inside, ExtentAs(w, w.Product(window.kernel), x->dtype));
 }
 
 // [windows, taps]: their places in the flattened image.
@@ -190,7 +193,8 @@ Ref PoolGradient(Call& c, Ref x, Window window, bool is_max, bool counts_pads) {
   for (const int64_t pad : window.pads) cuts.push_back(c.w.Extent(0, '-', pad));
   const Ref padded = window.TakePads(x, Filled(x, {}, -INFINITY));
   const Ref places = PlacesOfTaps(padded, window);
-  const Ints flat = Joined(x->First(2), {c.w.Product(padded->From(2))});
+  const int64_t positions = c.w.Product(padded->From(2));
+  const Ints flat = Joined(x->First(2), {positions});
   const Ref shares = is_max ? Formula("x, y -> x == y",
                                       {Gather(Reshape(padded, flat), places, 2),
                                        per_window(ChannelsFirst(c, c[1]))})
@@ -198,12 +202,9 @@ Ref PoolGradient(Call& c, Ref x, Window window, bool is_max, bool counts_pads) {
   const Ref taps = Formula(
       "share, total, dy -> share ? dy / total : 0",
       {shares, Reduce("ReduceSum", shares, {-1}, true), per_window(dy)});
-  const Ints all = Joined(x->First(2), {c.w.Product(places->dims)});
-  const Ref dx =
-      c.w.Op("ScatterElements",
-             {Filled(x, flat), ExpandTo(Reshape(places, {all[2]}), all),
-              Reshape(taps, all)},
-             x->dtype, flat, {{"axis", 2}, {"reduction", "add"}});
+  const Ints all = {c.w.Product(places->dims)};
+  const Ref dx = Ungather(Reshape(taps, Joined(x->First(2), all)),
+                          Reshape(places, all), 2, positions);
   return Reshape(PadOrCut(Reshape(dx, padded->dims), PadsOfImages(cuts)),
                  x->dims);
 }
@@ -231,10 +232,14 @@ Refs WritePool(Call& c) {
         c, c.w.Op(is_max ? "GlobalMaxPool" : "GlobalAveragePool", {x}, x->dtype,
                   Joined(x->First(2), window.outputs)))};
   }
-  // ONNX Runtime miscounts uneven padding in three dimensions.
-  bool is_plain = window.HasPlainPads() && !(counts_pads && kernel.size() == 3);
+  bool is_plain = window.HasPlainPads();
   for (size_t i = 0; i < window.pads.size(); ++i)
     is_plain &= window.pads[i] < kernel[i % kernel.size()];
+  // ONNX Runtime miscounts uneven padding in three dimensions.
+  if (is_plain && counts_pads && kernel.size() == 3) {
+    return {InOwnOrder(c, Binary("Mul", Pooled("AveragePool", x, window),
+                                 ShareInside(x, window)))};
+  }
   const Ref share =
       is_plain || is_max || counts_pads ? nullptr : ShareInside(x, window);
   if (!is_plain) x = window.TakePads(x, Filled(x, {}, is_max ? -INFINITY : 0));
@@ -332,6 +337,10 @@ void Window::SlideOver(Call& c, const Ints& image) {
 bool Window::HasPlainPads() const { return std::ranges::min(pads) >= 0; }
 
 Ref Window::TakePads(Ref x, Ref value) {
+  constexpr int64_t kWidestPad = 1 << 20;
+  DOPPIO_ENFORCE(std::ranges::max(pads) <= kWidestPad,
+                 "in ONNX its padding of {} would have to be in memory",
+                 std::ranges::max(pads));
   x = PadOrCut(x, PadsOfImages(pads), value);
   pads.assign(pads.size(), 0);
   return x;

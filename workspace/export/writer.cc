@@ -187,8 +187,11 @@ Ints OnnxWriter::ElementsOf(Ref list) {
   const int64_t size = Product(list->dims);
   DOPPIO_ENFORCE(!IsOpen(size),
                  "the length of one of its lists varies, and ONNX needs it");
-  if (list->constant)
-    return list->constant->Cast(DType::kInt64).ToVector<int64_t>();
+  if (list->constant) {
+    Ints numbers = list->constant->Cast(DType::kInt64).ToVector<int64_t>();
+    std::ranges::transform(numbers, numbers.begin(), AsLiteral);
+    return numbers;
+  }
   Ints elements = list->elements;
   elements.resize(size, kUnknown);
   list = Op("Reshape", {list, List({size})}, list->dtype, {size});

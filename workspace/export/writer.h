@@ -27,6 +27,10 @@ using Ints = std::vector<int64_t>;
 // codes are equal extents, and arithmetic needs no case for those that vary.
 inline constexpr int64_t kUnknown = -(int64_t{1} << 62);
 constexpr bool IsOpen(int64_t extent) { return extent <= kUnknown; }
+// A number from a net, raised so that it is not taken for a code.
+constexpr int64_t AsLiteral(int64_t number) {
+  return IsOpen(number) ? kUnknown + 1 : number;
+}
 bool AnyOpen(const Ints& extents);
 
 class OnnxWriter;

@@ -80,7 +80,11 @@ std::vector<exporter::InputPort> InputPorts(const Workspace& workspace,
         "\"{}\" must have at most {} extents, each -1 or more", name,
         Shape::kMaxRank);
     auto port = std::ranges::find(ports, name, &exporter::InputPort::name);
-    if (port == ports.end()) port = ports.insert(port, {name, {}, {}});
+    const bool is_declared = port != ports.end();
+    if (!is_declared) port = ports.insert(port, {name, {}, {}});
+    DOPPIO_ENFORCE(!is_declared || port->extents.size() == extents.size(),
+                   "the net declares \"{}\" as {}; give all its extents", name,
+                   OpenExtentsAsText(port->extents));
     port->extents = extents;
     if (dtype) port->dtype = dtype;
     if (!port->dtype && workspace.Has(name))

@@ -35,7 +35,8 @@ DOPPIO_EXPORT std::vector<std::string> ConvertModel(
 struct ExportInput {
   std::string name;
   // By default what the net declares, or that of the workspace's blob. Failing
-  // both it is float32, or int64 or bool where the net takes no floats.
+  // both it is float32, or float64 beside such weights, or int64 or bool where
+  // the net takes no floats.
   std::optional<DType> dtype = {};
   std::vector<int64_t> extents = {};  // -1 for one that stays open.
 };

@@ -113,7 +113,8 @@ TEST(ExportExamples, GiveTheSameResultsWhenImportedAgain) {
     const OperatorKind& kind = registry.Get(name);
     if (kind.schema.is_internal || kind.schema.has_effects) continue;
     std::map<std::pair<size_t, DType>, int> tried;
-    for (const check::Recipe& recipe : check::RecipesFor(kind, 0, {})) {
+    for (const check::Recipe& recipe :
+         check::RecipesFor(check::SourceOfExamples(registry, kind), 0, {})) {
       if (recipe.type == DType::kFloat64 || IsComplex(recipe.type)) continue;
       if (++tried[{recipe.example, recipe.type}] > 2) continue;
       for (const check::Trial& trial :
@@ -123,7 +124,7 @@ TEST(ExportExamples, GiveTheSameResultsWhenImportedAgain) {
       }
     }
   }
-  EXPECT_GE(exported.size(), 260);
+  EXPECT_GE(exported.size(), 340);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
+#include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "doppio/core/error.h"
@@ -170,6 +171,39 @@ TEST_F(Export, ALoopMayGrowWhatItCarries) {
   EXPECT_THAT(Ports(model_.graph().output()), ElementsAre("y:1:"));
   for (const int64_t limit : {1, 20})
     ExpectSame({{"x", Noise({2})}, {"limit", Tensor::Scalar(limit)}});
+}
+
+TEST_F(Export, TakesCaffe2sLoopsAndBranches) {
+  Write(R"(op { type: "Relu" input: "x" output: "y" }
+    op { type: "If" input: "c" arg { name: "then_net" n {
+      op { type: "Add" input: ["y", "x"] output: "unread" }
+      op { type: "Mul" input: ["unread", "x"] output: "y" } } } }
+    op { type: "ConstantFill" output: "i" arg { name: "value" i: 0 } }
+    op { type: "ConstantFill" output: "go" arg { name: "dtype" s: "bool" } }
+    op { type: "While" input: "go"
+      arg { name: "cond_net" n { op { type: "LT" input: ["i", "n"] output: "go" } } }
+      arg { name: "loop_net" n { op { type: "Iter" input: "i" output: "i" }
+                                 op { type: "Sin" input: "y" output: "y" } } } })",
+        {.outputs = {"y"},
+         .inputs = {{"x", {}, {-1}}, {"c"}, {"n", DType::kInt64}}});
+  for (const int64_t n : {0, 3}) {
+    ExpectSame({{"x", Noise({4})},
+                {"c", Tensor::Scalar(n > 0)},
+                {"n", Tensor::Scalar(n)}});
+  }
+}
+
+TEST_F(Export, DividesByTheLeastInteger) {
+  Write(MakeNet({MakeOperator("Mod", {"x"}, {"y"}, {{"divisor", INT64_MIN}})}),
+        {.inputs = {{"x", {}, {-1}}}});
+  ExpectSame({{"x", Tensor::Of<int64_t>({3}, {INT64_MIN, -5, 7})}});
+}
+
+TEST_F(Export, AnInputIsAsPreciseAsTheWeights) {
+  workspace_.FeedParameter("w", Noise({2, 3}).Cast(DType::kFloat64));
+  Write(R"(op { type: "Dense" input: ["x", "w"] output: "y" })",
+        {.inputs = {{"x", {}, {-1, 2}}}});
+  ExpectSame({{"x", Noise({4, 2}).Cast(DType::kFloat64)}});
 }
 
 TEST_F(Export, ARecurrentModelTakesAnyLength) {
