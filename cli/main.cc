@@ -61,7 +61,7 @@ void PrintHelp(const Command& command) {
   for (const Flag& flag : FlagsOf(command)) {
     const std::string& preset = flag.info.default_value;
     const bool shown = !preset.empty() && preset != "0" && preset != "false";
-    fmt::print("  --{:<16}{}{}\n", flag.name, flag.description,
+    fmt::print("  --{:<18}{}{}\n", flag.name, flag.description,
                !shown                       ? ""
                : flag.info.type == "double" ? fmt::format(" [{}]", stod(preset))
                                             : " [" + preset + "]");

@@ -17,8 +17,9 @@
 #include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/transform/fine_tuning.h"
 
-DEFINE_string(data, "", "Blobs to cut into batches, written as for --input.");
+DEFINE_string(data, "", "Blobs to cut into batches: a.npz,t.csv,X=t.csv[a:d].");
 DEFINE_string(validation, "", "Held-out data, measured with each report.");
+DEFINE_double(validation_split, 0, "Or the fraction of --data to hold out.");
 DEFINE_string(optimizer, "adam", "sgd, adam, adagrad, kfac or lbfgs.");
 DEFINE_double(lr, 0, "The learning rate, if not the optimizer's own.");
 DEFINE_double(momentum, 0, "If not the optimizer's own.");
@@ -45,11 +46,14 @@ DEFINE_int64(lora, 0, "Trains adapters of this rank on the dense layers.");
 DEFINE_string(lora_layers, "", "The weights to adapt, if not all: *query*.");
 DEFINE_string(adapters, "", "An archive for the adapters alone.");
 DEFINE_int64(report, 0, "Steps between reports; by default an epoch.");
+DEFINE_bool(keep_best, false, "End with the weights of the best report.");
+DEFINE_int64(patience, 0, "Stop after so many reports without a new best.");
+DEFINE_string(monitor, "", "What is best, if not the least loss: max:NAME.");
 DEFINE_string(checkpoint, "",
               "An .npz, saved with each report and each minute.");
 DEFINE_bool(resume, false, "Go on from --checkpoint, if that exists.");
 DEFINE_string(log, "", "A .csv for the reports.");
-DEFINE_string(plot, "", "An .svg for the loss curve.");
+DEFINE_string(plot, "", "An .svg for the curves of the reports.");
 
 namespace doppio::cli {
 namespace {
@@ -60,15 +64,6 @@ int Choice(std::string_view flag, const std::string& given,
   DOPPIO_ENFORCE(found != choices.end(), "--{} must be one of {}, got \"{}\"",
                  flag, Join(choices), given);
   return static_cast<int>(found - choices.begin());
-}
-
-// The flag for an option of Fit.
-std::string FlagFor(std::string_view option) {
-  if (option == "batch_size") return "--batch";
-  if (option == "report_period") return "--report";
-  if (option == "outputs") return "--fetch";
-  if (option == "weights") return "--params";
-  return fmt::format("--{}", option);
 }
 
 int64_t MemoryFromFlag() {
@@ -128,11 +123,16 @@ FitOptions FitOptionsFromFlags() {
   FitOptions options = {.training = TrainingOptionsFromFlags(),
                         .data = {ListedFiles(FLAGS_data)},
                         .validation = {ListedFiles(FLAGS_validation)},
+                        .validation_split = FLAGS_validation_split,
+                        .ids = ListedColumns(FLAGS_id),
                         .batch_size = FLAGS_batch,
                         .schedule = static_cast<Schedule>(Choice(
                             "schedule", FLAGS_schedule, ScheduleNames())),
                         .warmup = FLAGS_warmup,
                         .report_period = FLAGS_report,
+                        .keep_best = FLAGS_keep_best,
+                        .patience = FLAGS_patience,
+                        .monitor = FLAGS_monitor,
                         .output = FLAGS_output,
                         .adapters = FLAGS_adapters,
                         .log = FLAGS_log,
@@ -140,7 +140,7 @@ FitOptions FitOptionsFromFlags() {
                         .checkpoint = FLAGS_checkpoint,
                         .resume = FLAGS_resume,
                         .stop_on_signals = true,
-                        .option_name = FlagFor};
+                        .option_name = FlagOfOption};
   if (WasGiven("seed")) options.seed = FLAGS_seed;
   if (options.training.optimizer == Optimizer::kLbfgs && !WasGiven("batch"))
     options.batch_size = FitOptions::kAllRows;
@@ -273,8 +273,13 @@ const Registration kTrain({
               "adapters",
               "seed",
               "validation",
+              "validation_split",
+              "id",
               "fetch: Numbers to report beside the loss: a,b.",
               "report",
+              "keep_best",
+              "patience",
+              "monitor",
               "log",
               "plot",
               "checkpoint",

@@ -26,6 +26,7 @@
 #include "doppio/core/sys/fork_guard.h"
 #include "doppio/python/arrays.h"
 #include "doppio/python/gil.h"
+#include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::python {
@@ -56,6 +57,13 @@ inline std::vector<TensorFile> TensorFiles(const Files& given) {
   }
   return files;
 }
+
+using Data =
+    std::variant<Path,
+                 nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>,
+                 std::vector<Path>>;
+
+Dataset ToDataset(const Data& data);
 
 inline const Device* DeviceOrDefault(const DeviceName& name) {
   return name ? &FindDevice(*name) : nullptr;
@@ -133,6 +141,7 @@ void BindNets(nb::module_& m);
 void BindWorkspace(nb::module_& m);
 void BindSession(nb::module_& m);
 void BindTraining(nb::module_& m);
+void BindPredict(nb::module_& m);
 void BindChecks(nb::module_& m);
 void BindQuantize(nb::module_& m);
 

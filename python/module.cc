@@ -123,6 +123,7 @@ NB_MODULE(_core, m) {
   python::BindWorkspace(m);
   python::BindSession(m);
   python::BindTraining(m);
+  python::BindPredict(m);
   python::BindChecks(m);
   python::BindQuantize(m);
   python::BindFiles(m);

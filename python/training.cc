@@ -131,48 +131,21 @@ void InitTrainer(LockedTrainer* self, LockedWorkspace& workspace, NetDef net,
                         device, threads));
 }
 
-using Data =
-    std::variant<Path,
-                 nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>,
-                 std::vector<Path>>;
 template <class Signature>
 using Callback = std::optional<nb::typed<nb::callable, Signature>>;
-
-Dataset ToDataset(const Data& data) {
-  if (const auto* one = std::get_if<0>(&data)) return {TensorFiles(*one)};
-  // nanobind takes a list for a mapping, and an open .npz for a list.
-  const nb::object given = nb::cast(data);
-  if (!nb::isinstance(
-          given, nb::module_::import_("collections.abc").attr("Mapping"))) {
-    std::vector<Path> paths;
-    DOPPIO_ENFORCE(nb::try_cast(given, paths),
-                   "data is a file, a list of files, or a dict from names to "
-                   "arrays or files");
-    return {TensorFiles(paths)};
-  }
-  Dataset dataset;
-  for (const nb::handle item : given.attr("items")()) {
-    const auto name = nb::cast<std::string>(item[0]);
-    const nb::object value = item[1];
-    if (Path path; nb::try_cast(value, path)) {
-      dataset.files.push_back({name, path});
-    } else {
-      dataset.tensors.emplace_back(name, ToTensor(value));
-    }
-  }
-  return dataset;
-}
 
 FitResult FitWithCallbacks(
     LockedWorkspace& workspace, NetDef net, const std::string& loss,
     const Data& data, const OptimizerChoice& optimizer,
-    const std::optional<Data>& validation, std::optional<int64_t> batch_size,
+    const std::optional<Data>& validation, double validation_split,
+    const NameOrNames& ids, std::optional<int64_t> batch_size,
     std::optional<int64_t> seed, std::optional<int64_t> epochs,
     std::optional<int64_t> steps, std::optional<double> learning_rate,
     const std::string& schedule, int64_t warmup, std::optional<double> momentum,
     double weight_decay, double clip, const NameOrNames& frozen,
     const NameOrNames& trained, int64_t micro_batch, int64_t memory,
-    const NameOrNames& outputs, int64_t report_period,
+    const NameOrNames& outputs, int64_t report_period, bool keep_best,
+    int64_t patience, const std::string& monitor,
     const std::optional<Path>& output, const std::optional<Path>& source,
     const std::optional<Path>& adapters, const std::optional<Path>& log,
     const std::optional<Path>& plot, const std::optional<Path>& checkpoint,
@@ -187,12 +160,17 @@ FitResult FitWithCallbacks(
           trained, micro_batch, memory, outputs, device, threads),
       .data = ToDataset(data),
       .validation = validation ? ToDataset(*validation) : Dataset(),
+      .validation_split = validation_split,
+      .ids = Listed(ids),
       .seed = seed,
       .epochs = epochs,
       .steps = steps,
       .schedule = ScheduleNamed(schedule),
       .warmup = warmup,
       .report_period = report_period,
+      .keep_best = keep_best,
+      .patience = patience,
+      .monitor = monitor,
       .output = output.value_or(""),
       .source = source.value_or(""),
       .adapters = adapters.value_or(""),
@@ -262,17 +240,22 @@ void BindFit(nb::module_& m) {
       .def_ro("steps", &FitResult::steps)
       .def_ro("last_step", &FitResult::last_step)
       .def_prop_ro("finished", &FitResult::finished)
+      .def_ro("stopped_early", &FitResult::stopped_early)
+      .def_ro("best_step", &FitResult::best_step,
+              "Whose weights were kept, or 0 for the last.")
       .def_ro("reports", &FitResult::reports,
               "With those of the runs that this one resumes.");
   m.def(
       "fit", FitWithCallbacks, "workspace"_a, "net"_a, "loss"_a, "data"_a,
       "optimizer"_a = "adam", nb::kw_only(), "validation"_a = nb::none(),
+      "validation_split"_a = 0.0, "ids"_a = nb::tuple(),
       "batch_size"_a = nb::none(), "seed"_a = nb::none(),
       "epochs"_a = nb::none(), "steps"_a = nb::none(),
       "learning_rate"_a = nb::none(), "schedule"_a = "constant", "warmup"_a = 0,
       "momentum"_a = nb::none(), "weight_decay"_a = 0.0, "clip"_a = 0.0,
       "frozen"_a = nb::tuple(), "trained"_a = nb::tuple(), "micro_batch"_a = 0,
       "memory"_a = 0, "outputs"_a = nb::tuple(), "report_period"_a = 0,
+      "keep_best"_a = false, "patience"_a = 0, "monitor"_a = "",
       "output"_a = nb::none(), "source"_a = nb::none(),
       "adapters"_a = nb::none(), "log"_a = nb::none(), "plot"_a = nb::none(),
       "checkpoint"_a = nb::none(), "resume"_a = false,

@@ -9,12 +9,13 @@
 #include <utility>
 #include <vector>
 
+#include "doppio/workspace/io/column_notes.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::io {
 
 inline bool IsNote(std::string_view name) {
-  return name.starts_with("doppio/classes/");
+  return name.starts_with(kColumnNotesPrefix);
 }
 
 inline std::vector<std::pair<std::string, std::string>> NotesAsText(

@@ -15,6 +15,16 @@
 
 namespace doppio {
 
+// Blobs with the same number of rows, which are cut into batches.
+struct Dataset {
+  bool empty() const { return files.empty() && tensors.empty(); }
+
+  // A .npy is mapped rather than loaded, so it may be larger than memory. A
+  // table may supply several blobs: see docs/tables.md.
+  std::vector<TensorFile> files = {};
+  NamedTensors tensors = {};  // On the host.
+};
+
 // Cuts tensors into batches along their first axis. Batch n depends on nothing
 // but n, so a resumed run sees what an unbroken one would. It is for one thread
 // at a time.

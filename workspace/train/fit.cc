@@ -13,12 +13,14 @@
 #include "doppio/workspace/io/net_inputs.h"
 #include "doppio/workspace/io/paths.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/best_weights.h"
 #include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/measures.h"
 #include "doppio/workspace/train/parameters.h"
 #include "doppio/workspace/train/records.h"
 #include "doppio/workspace/train/resume.h"
 #include "doppio/workspace/train/stopper.h"
+#include "doppio/workspace/train/training_data.h"
 #include "doppio/workspace/train/training_log.h"
 #include "doppio/workspace/transform/adapters.h"
 
@@ -36,11 +38,22 @@ void CheckFitOptions(const FitOptions& options) {
                  name("resume"), name("checkpoint"));
   DOPPIO_ENFORCE(options.batch_size > 0, "{} must be at least 1, got {}",
                  name("batch_size"), options.batch_size);
+  DOPPIO_ENFORCE(options.validation_split >= 0 && options.validation_split < 1,
+                 "{} must be at least 0 and below 1, got {}",
+                 name("validation_split"), options.validation_split);
+  DOPPIO_ENFORCE(options.validation.empty() || options.validation_split == 0,
+                 "give {} or {}, not both", name("validation"),
+                 name("validation_split"));
+  DOPPIO_ENFORCE(
+      options.monitor.empty() || options.keep_best || options.patience > 0,
+      "{} needs {} or {}", name("monitor"), name("keep_best"),
+      name("patience"));
   for (const auto& [option, value] :
        {std::pair("epochs", options.epochs.value_or(0)),
         {"steps", options.steps.value_or(0)},
         {"report_period", options.report_period},
-        {"warmup", options.warmup}}) {
+        {"warmup", options.warmup},
+        {"patience", options.patience}}) {
     DOPPIO_ENFORCE(value >= 0, "{} must not be negative, got {}", name(option),
                    value);
   }
@@ -71,25 +84,6 @@ void CheckFitPaths(const FitOptions& options) {
                      !std::filesystem::exists(options.checkpoint),
                  "{} exists; give {} to go on from it, or remove it",
                  options.checkpoint, name("resume"));
-}
-
-// Throws if the net has no use for a file or a tensor, or if the ranks of a job
-// would get different batches.
-Batches OpenDataset(Dataset data, const io::NetInputs& taken, int64_t size,
-                    std::optional<int64_t> seed) {
-  for (const auto& [name, tensor] : data.tensors) taken.EnforceTakesAny({name});
-  Batches batches =
-      Batches::Open(data.files, size, seed, std::move(data.tensors));
-  std::vector<std::string> paths;
-  for (const TensorFile& file : data.files) {
-    paths.push_back(file.path);
-    if (!IsArchive(file.path))
-      InContext(file.path, [&] { taken.EnforceTakesAny({file.BlobName()}); });
-  }
-  InContext(paths.empty() ? "the tensors" : Join(paths, ","),
-            [&] { taken.EnforceTakesAny(batches.names()); });
-  batches.EnforceSameOnAllRanks();
-  return batches;
 }
 
 // For the step with this number, from 0.
@@ -156,15 +150,11 @@ class FitRun {
     outputs.insert(outputs.begin(), training.loss);
     io::NetInputs taken;
     taken.Add(net, training.net.outputs);
-    const auto open = [&](std::string_view option, Dataset& data,
-                          std::optional<int64_t> seed) {
-      return InContext(options_.option_name(option), [&] {
-        return OpenDataset(std::move(data), taken, options_.batch_size, seed);
-      });
-    };
 
     train::RunStart start(workspace_, net, taken, options_);
-    batches_ = open("data", options_.data, start.seed());
+    train::TrainingData data = train::OpenTrainingData(
+        workspace_, objective, taken, options_, start.seed());
+    batches_ = std::move(data.batches);
     start.EnforceSameOrder(*batches_);
     training.sharded = batches_->names();
     batches_->Feed(0, workspace_);
@@ -178,9 +168,9 @@ class FitRun {
       objective.net = AddLoss(workspace_, model, given_loss).net;
     }
     std::vector<std::string> measures = training.net.outputs;
-    if (!options_.validation.empty()) {
+    if (data.held_out) {
       validation_.emplace(workspace_, train::WithPlainWeights(net), options_,
-                          open("validation", options_.validation, {}));
+                          std::move(*data.held_out));
       for (const std::string& name : training.net.outputs)
         measures.push_back("validation " + name);
     }
@@ -191,6 +181,9 @@ class FitRun {
     if (leads_) start.RecordSettings(*batches_, last_step_);
     if (leads_) records_.emplace(workspace_, model, *log_, options_);
     trainer_.emplace(workspace_, net, training);
+    if (options_.keep_best || options_.patience > 0)
+      best_.emplace(workspace_, net, options_, measures,
+                    trainer_->parameters());
   }
 
   FitResult Train() {
@@ -203,7 +196,7 @@ class FitRun {
     const int64_t period = options_.report_period > 0 ? options_.report_period
                                                       : batches_->per_epoch();
     train::Means means(options_.training.net.outputs);
-    bool stops = false;
+    bool stops = is_out_of_patience();
     for (int64_t step = trainer_->steps(); step < last_step_ && !stops;) {
       const int64_t rows = batches_->FeedShard(step, workspace_);
       double loss = 0;
@@ -222,7 +215,8 @@ class FitRun {
         // Whoever has asked to stop may not wait for long.
         Report(step, means, /*validates=*/!stops);
         if (!stops && !is_last)
-          stops = stopper_.AnyRankStops(options_.should_stop);
+          stops = stopper_.AnyRankStops(options_.should_stop) ||
+                  is_out_of_patience();
       }
       if (leads_) records_->AfterStep(reports, stops || is_last);
     }
@@ -230,9 +224,19 @@ class FitRun {
     // Writing the model takes memory of its own.
     trainer_.reset();
     validation_.reset();
-    if (leads_) records_->Finish();
+    const auto keep_best = [&] {
+      if (best_) best_->Restore();
+    };
+    if (best_) options_.training.on_notice(best_->Verdict(steps < last_step_));
+    if (leads_) {
+      records_->Finish(keep_best);
+    } else {
+      keep_best();
+    }
     stopper_.RethrowIfAny();
-    return {steps, last_step_, log_->Reports()};
+    return {steps, last_step_, log_->Reports(),
+            steps < last_step_ && is_out_of_patience(),
+            best_ ? best_->step() : 0};
   }
 
  private:
@@ -241,11 +245,17 @@ class FitRun {
     if (leads_ && callback) stopper_.Call([&] { callback(news); });
   }
 
+  bool is_out_of_patience() const {
+    return best_ && best_->is_out_of_patience();
+  }
+
   void Report(int64_t step, train::Means& means, bool validates) {
     std::vector<double> values;
     means.MoveTo(values);
     if (validation_ && validates) validation_->AppendTo(values);
-    Tell(options_.on_report, log_->AddRow(step, values));
+    const FitReport report = log_->AddRow(step, values);
+    if (best_ && validates) best_->Judge(report);
+    Tell(options_.on_report, report);
   }
 
   Workspace& workspace_;
@@ -258,6 +268,7 @@ class FitRun {
   std::optional<train::TrainingLog> log_;
   std::optional<train::Records> records_;
   std::optional<Trainer> trainer_;
+  std::optional<train::BestWeights> best_;
 };
 
 }  // namespace

@@ -15,20 +15,12 @@
 #include "doppio/core/export.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/options.h"
 #include "doppio/workspace/train/trainer.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio {
-
-// Blobs with the same number of rows, which are cut into batches.
-struct Dataset {
-  bool empty() const { return files.empty() && tensors.empty(); }
-
-  // A .npy is mapped rather than loaded, so it may be larger than memory.
-  std::vector<TensorFile> files = {};
-  NamedTensors tensors = {};  // On the host.
-};
 
 struct DOPPIO_EXPORT FitReport {
   // "epoch 2  step 40  0.3 s  loss 0.25"
@@ -58,6 +50,10 @@ struct FitOptions {
   Dataset data;
   // Measured with each report, in the net's inference form.
   Dataset validation = {};
+  // Or else this fraction of the rows of `data`, which `seed` chooses.
+  double validation_split = 0;
+  // Columns of a table that are no features. By default one named "id".
+  std::vector<std::string> ids = {};
   int64_t batch_size = 64;
   // For the order of the rows: by default the checkpoint's, or else 0. The
   // net's own random numbers follow Workspace::Seed.
@@ -70,6 +66,17 @@ struct FitOptions {
   int64_t warmup = 0;         // Steps over which the rate first rises.
   int64_t report_period = 0;  // In steps; 0 is an epoch.
 
+  // Whether the workspace and `output` end with the weights of the best report.
+  // A checkpoint holds those beside the last.
+  bool keep_best = false;
+  // If positive, the run stops after so many reports in a row that are no
+  // better than the best, and keeps the best weights.
+  int64_t patience = 0;
+  // The measure that those two go by, on held-out data if there is any. By
+  // default the loss. Less is better, unless its name ends in "accuracy".
+  // "max:NAME" and "min:NAME" say which.
+  std::string monitor = {};
+
   // Files, each of which may be left out. All are tried before the first step.
   // At the end: an archive of all parameters, or an .onnx. Adapters are merged
   // in, but for those of quantised weights.
@@ -79,7 +86,7 @@ struct FitOptions {
   std::string source = {};
   std::string adapters = {};    // An archive of LoRA's adapters alone.
   std::string log = {};         // A .csv of the reports.
-  std::string plot = {};        // An .svg of the loss.
+  std::string plot = {};        // An .svg of the reports.
   std::string checkpoint = {};  // An .npz, saved with each report and minute.
   // Goes on from the checkpoint, if that exists. Without this, one that exists
   // is refused.
@@ -104,13 +111,15 @@ struct FitOptions {
 };
 
 struct FitResult {
-  bool finished() const { return steps >= last_step; }
+  bool finished() const { return steps >= last_step || stopped_early; }
 
   int64_t steps = 0;
   int64_t last_step = 0;
   // With those of the runs that this one resumes. The last report of a run that
   // was stopped has no validation, which is NaN here.
   std::vector<FitReport> reports;
+  bool stopped_early = false;  // For lack of patience.
+  int64_t best_step = 0;       // Whose weights were kept, or 0 for the last.
 };
 
 // Trains the parameters in the workspace, which also holds the inputs that are

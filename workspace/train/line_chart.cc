@@ -29,17 +29,22 @@ class ChartAxis {
   ChartAxis(const std::vector<Curve>& curves, int side, double from, double to)
       : first_pixel_(from), last_pixel_(to) {
     double least = INFINITY, most = -INFINITY;
+    std::vector<double> values;
     for (const Curve& curve : curves) {
       for (const auto& point : curve.points) {
         // Beyond this, the range itself would overflow.
         if (!(std::abs(point[side]) < 1e300)) continue;
         least = std::min(least, point[side]);
         most = std::max(most, point[side]);
+        values.push_back(point[side]);
       }
     }
     if (least > most) least = most = 0;
     // On a linear axis, most of such a curve would lie flat at the bottom.
-    is_logarithmic_ = side == 1 && least > 1e-300 && most > 20 * least;
+    const auto is_low = [&](double value) { return value < most / 4; };
+    is_logarithmic_ =
+        side == 1 && least > 1e-300 && most > 20 * least &&
+        2 * std::ranges::count_if(values, is_low) >= std::ssize(values);
     least = Scaled(least);
     most = Scaled(most);
     const double size = std::max(std::abs(least), std::abs(most));

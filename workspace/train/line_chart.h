@@ -13,8 +13,9 @@ struct Curve {
 };
 
 // An SVG with one or more panels above each other, each with one or two curves.
-// A panel of positive values that span more than a factor of 20 has a
-// logarithmic axis. Points that are not finite are left out.
+// A panel of positive values that span more than a factor of 20, and lie mostly
+// near the bottom, has a logarithmic axis. Points that are not finite are left
+// out.
 std::string LineChart(const std::vector<std::vector<Curve>>& panels,
                       const std::string& x_name);
 

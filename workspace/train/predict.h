@@ -11,7 +11,8 @@
 #include <vector>
 
 #include "doppio/core/export.h"
-#include "doppio/workspace/train/fit.h"
+#include "doppio/proto/doppio.pb.h"
+#include "doppio/workspace/train/batches.h"
 
 namespace doppio {
 

@@ -1,8 +1,11 @@
 #include "doppio/workspace/train/records.h"
 
+#include <algorithm>
+
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/proto/defs.h"
 #include "doppio/workspace/train/checkpoint.h"
 #include "doppio/workspace/transform/fine_tuning.h"
 
@@ -12,8 +15,12 @@ Records::Records(Workspace& workspace, const NetDef& model,
                  const TrainingLog& log, const FitOptions& options)
     : workspace_(workspace), model_(model), log_(log), options_(options) {
   if (options.output.empty()) return;
-  output_.emplace(workspace, model, options.output, options.source,
-                  options.training.sharded);
+  // The labels of a standard loss are no input of the model.
+  std::vector<std::string> inputs = BlobsRead(model);
+  std::erase_if(inputs, [&](const std::string& name) {
+    return std::ranges::count(options.training.sharded, name) == 0;
+  });
+  output_.emplace(workspace, model, options.output, options.source, inputs);
 }
 
 void Records::AfterStep(bool reported, bool is_last) {
@@ -36,7 +43,7 @@ void Records::TryReports() {
   has_news_ = false;
 }
 
-void Records::Finish() {
+void Records::Finish(const std::function<void()>& choose_weights) {
   Mistakes failures;
   for (const auto write : {&Records::WriteCheckpoint, &Records::WriteAdapters,
                            &Records::WriteWeights, &Records::WriteReports}) {
@@ -45,6 +52,7 @@ void Records::Finish() {
     } catch (const Error& error) {
       failures.Add(error);
     }
+    if (write == &Records::WriteCheckpoint) choose_weights();
   }
   failures.ThrowIfAny();
 }

@@ -2,6 +2,7 @@
 #define DOPPIO_WORKSPACE_TRAIN_RECORDS_H_
 
 #include <chrono>
+#include <functional>
 #include <optional>
 
 #include "doppio/workspace/train/fit.h"
@@ -21,9 +22,9 @@ class Records {
   void AfterStep(bool reported, bool is_last);
   // Writes the log and the plot. A failure gives a notice, and the run goes on.
   void TryReports();
-  // Writes the checkpoint, the weights and then the reports. A failure is
-  // thrown once the others have been tried.
-  void Finish();
+  // Writes the checkpoint, calls `choose_weights`, and writes the weights and
+  // then the reports. A failure is thrown once the others have been tried.
+  void Finish(const std::function<void()>& choose_weights);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -9,7 +9,7 @@
 #include "doppio/core/internal/random_state.h"
 #include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/distributed/world.h"
-#include "doppio/workspace/io/column_notes.h"
+#include "doppio/workspace/io/model_notes.h"
 #include "doppio/workspace/train/checkpoint.h"
 #include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/settings.h"
@@ -29,7 +29,7 @@ RunStart::RunStart(Workspace& workspace, const NetDef& net,
   for (const std::string& name : workspace.Names()) {
     const Blob& blob = workspace.GetBlob(name);
     if (name.starts_with("doppio/")) {
-      if (name != kRandomStateBlob && !name.starts_with(io::kColumnNotesPrefix))
+      if (name != kRandomStateBlob && !io::IsNote(name))
         workspace.MutableBlob(name).Clear();
     } else if (blob.is_tensor() && !blob.is_parameter() && taken.Takes(name)) {
       inputs.insert(name);

@@ -9,9 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/io/column_notes.h"
 #include "doppio/workspace/io/column_values.h"
-#include "doppio/workspace/train/fit.h"
+#include "doppio/workspace/train/batches.h"
 
 namespace doppio::train {
 
