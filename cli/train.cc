@@ -242,8 +242,8 @@ const Registration kTrain({
     .summary = "Trains the parameters that a loss depends on.",
     .example = "doppio train model.onnx --data train.npz --loss "
                "'cross_entropy(logits, labels)' --lora 8 --output tuned.onnx",
-    .flags = {"loss: A blob, or cross_entropy, binary_cross_entropy, mse or "
-              "l1 of two.",
+    .flags = {("loss: A blob, or cross_entropy, binary_cross_entropy, mse or "
+               "l1 of two."),
               "data",
               "init",
               "params",

@@ -205,13 +205,15 @@ void TableInputs::AddByHeader(Dataset& data) {
   std::erase_if(wanted, is_fed);
   for (const Table* table : used)
     InContext(table->file, [&] { AddRest(*table, wanted); });
-  DOPPIO_ENFORCE(
-      used.empty() || wanted.empty(), ErrorCode::kNotFound,
-      "{}: no column has the name of the net's {} \"{}\" (the header has {}){}"
-      "\nTo choose an input's columns, write NAME=FILE[first:last]. {}",
-      used[0]->file, wanted.size() == 1 ? "input" : "inputs",
-      Join(wanted, "\", \""), io::FirstFew(used[0]->cells.names()),
-      Suggestion(wanted.back(), used[0]->cells.names()), options_.advice);
+  DOPPIO_ENFORCE(used.empty() || wanted.empty(), ErrorCode::kNotFound,
+                 "{}: no column or weight has the name of the net's {} \"{}\" "
+                 "(the header has {}){}"
+                 "\nNAME=FILE[first:last] chooses an input's columns, and "
+                 "NAME=FILE gives it the whole table. {}",
+                 used[0]->file, wanted.size() == 1 ? "input" : "inputs",
+                 Join(wanted, "\", \""), io::FirstFew(used[0]->cells.names()),
+                 Suggestion(wanted.back(), used[0]->cells.names()),
+                 options_.advice);
 }
 
 // An input takes the columns that it was trained on, or else that of its name.
