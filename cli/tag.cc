@@ -10,6 +10,7 @@
 #include "doppio/workspace/kfac/tags.h"
 
 DECLARE_string(freeze);
+DECLARE_string(train);
 
 namespace doppio::cli {
 namespace {
@@ -68,7 +69,8 @@ int Tag(const Operands& operands) {
   Workspace workspace;
   const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
   const TaggedNet tagged =
-      TagNet(net, workspace, FLAGS_loss, SplitList(FLAGS_freeze));
+      TagNet(net, workspace, FLAGS_loss, SplitList(FLAGS_freeze),
+             SplitList(FLAGS_train));
   if (!FLAGS_output.empty()) WriteNet(FLAGS_output, tagged.net);
   if (FLAGS_json) {
     PrintJson(tagged);
@@ -86,8 +88,8 @@ const Registration kTag({
     .summary = "Finds the layers and losses that K-FAC works with.",
     .example =
         "doppio tag mlp.pbtxt --loss loss --params w.npz --input batch.npz",
-    .flags = {"loss", "params", "init", "input: One batch.", "freeze", "json",
-              "output: Where the tagged net goes."},
+    .flags = {"loss", "params", "init", "input: One batch.", "freeze", "train",
+              "json", "output: Where the tagged net goes."},
     .run = Tag,
 });
 

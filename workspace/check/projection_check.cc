@@ -23,6 +23,9 @@ constexpr double kRoomForFloat32 = 1e-2;
 // Of the spacing. The first is short, as a large net always has a kink nearby.
 constexpr double kStretches[] = {1.0 / 32, 1.0 / 1024, 1, 1.0 / 32768};
 
+constexpr int kMostHalvings = 16;
+constexpr char kAnyDirection[] = "any direction";
+
 // A variable's part of a projection.
 struct Term {
   Variable variable;
@@ -52,20 +55,15 @@ class ProjectionCheck {
     });
     Differences differences(wide_, derivative_.of);
     count = std::min(count, terms.size());
-    int64_t& decided = tally.smooth["any direction"];
-    for (size_t i = 0; i < count; ++i) {
-      std::span<const Term> group(
-          terms.data() + i * terms.size() / count,
-          terms.data() + (i + 1) * terms.size() / count);
-      Result result = Compare(differences, group);
-      if (result.is_wrong()) Blame(differences, group, result);
-      if (!result.is_confirmed()) {
-        tally.note = "differences cannot tell the slope along " + NameOf(group);
-        continue;
-      }
-      decided += result.size > 0;
-      tally.error = std::max(tally.error.value_or(0), result.error());
-    }
+    tally.smooth.try_emplace(kAnyDirection);
+    const auto start = [&](size_t i) {
+      return terms.data() + i * terms.size() / count;
+    };
+    for (size_t i = 0; i < count; ++i)
+      Judge(differences, {start(i), start(i + 1)}, tally);
+    if (!undecided_.empty())
+      tally.note =
+          "differences cannot tell the slope along " + NameOf(undecided_);
     ++tally.cases;
   }
 
@@ -167,15 +165,24 @@ class ProjectionCheck {
     return best;
   }
 
-  // Halves the group while one half is wrong.
-  [[noreturn]] void Blame(Differences& differences, std::span<const Term> group,
-                          const Result& result) const {
-    const size_t half = group.size() / 2;
-    for (const auto part : {group.first(half), group.subspan(half)}) {
-      if (half == 0) break;
-      const Result own = Compare(differences, part);
-      if (own.is_wrong()) Blame(differences, part, own);
+  // Halves a group that is wrong, to name the variable. So it does one that is
+  // undecided, since one variable on a kink should not excuse all the others.
+  void Judge(Differences& differences, std::span<const Term> group,
+             Tally& tally) {
+    const Result result = Compare(differences, group);
+    if (result.is_confirmed() && !result.is_wrong()) {
+      tally.smooth[kAnyDirection] += result.size > 0;
+      tally.error = std::max(tally.error.value_or(0), result.error());
+      return;
     }
+    if (group.size() > 1 &&
+        (result.is_wrong() || ++halvings_ <= kMostHalvings)) {
+      Judge(differences, group.first(group.size() / 2), tally);
+      Judge(differences, group.subspan(group.size() / 2), tally);
+    } else {
+      undecided_.insert(undecided_.end(), group.begin(), group.end());
+    }
+    if (!result.is_wrong()) return;
     const std::string start = fmt::format(
         "for random output gradients, the gradient along {} is", NameOf(group));
     DOPPIO_ENFORCE(!result.is_confirmed(), "{} {:.7g}, but {:.7g} in float64",
@@ -195,6 +202,8 @@ class ProjectionCheck {
   Random random_;
   Derivative derivative_;
   Reals seeds_;  // The outputs' gradients, end to end.
+  std::vector<Term> undecided_;
+  int halvings_ = 0;
 };
 
 }  // namespace

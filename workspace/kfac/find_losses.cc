@@ -121,7 +121,7 @@ std::vector<NewTag> FindLosses(const NetAnalysis& net, std::string& why_not) {
   if (BypassesTerms(net, tagged)) tags.clear();
   if (tags.empty())
     why_not =
-        "it is not an evenly weighted sum of squared errors and "
+        "it is not a weighted sum of squared errors and "
         "cross-entropies";
   return tags;
 }

@@ -1,7 +1,7 @@
 #include "doppio/workspace/kfac/net_analysis.h"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -79,9 +79,9 @@ std::vector<double> NetAnalysis::Slopes(const Values& values) const {
        train::Evaluate(std::move(copy), workspace, gradients)) {
     const std::vector<double> all =
         gradient.Cast(DType::kFloat64).ToVector<double>();
-    const bool uniform = std::ranges::all_of(
-        all, [&](double x) { return std::abs(x - all[0]) <= 1e-5 * all[0]; });
-    slopes.push_back(uniform ? all[0] : 0);
+    const bool counts = all.size() == 1 || std::ranges::min(all) >= 0;
+    slopes.push_back(
+        counts ? std::reduce(all.begin(), all.end()) / std::ssize(all) : 0);
   }
   return slopes;
 }

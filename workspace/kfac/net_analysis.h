@@ -35,7 +35,8 @@ struct NetAnalysis {
   }
   // Whether something averages over examples on the way from it to the loss.
   bool IsAveraged(Value from) const;
-  // The loss's derivative by each value, or 0 where it varies within the value.
+  // The mean of the loss's derivatives by each value's elements, of which there
+  // must be some. It is 0 if there are several and one is negative.
   std::vector<double> Slopes(const Values& values) const;
   // Sees through reshapes and Splits. None if it comes from no parameter.
   std::optional<Piece> PieceOf(Value value) const;

@@ -6,6 +6,7 @@
 
 #include "doppio/workspace/kfac/blocks.h"
 #include "doppio/workspace/kfac/find_tags.h"
+#include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/parameters.h"
 
 namespace doppio {
@@ -58,14 +59,20 @@ TaggedNet kfac::WithTags(const NetDef& net, const Workspace& workspace,
   return tagged;
 }
 
-TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
+TaggedNet TagNet(const NetDef& model, const Workspace& workspace,
                  const std::string& loss,
-                 const std::vector<std::string>& frozen) {
-  const std::vector<std::string> parameters = train::TrainableParameters(
-      ToGraph(net, workspace.registry()), workspace, loss, frozen);
-  TaggedNet tagged = kfac::WithTags(net, workspace, loss, parameters);
-  tagged.blocks =
-      ByParameter(kfac::Layers(tagged.net, workspace, loss, parameters).blocks);
+                 const std::vector<std::string>& frozen,
+                 const std::vector<std::string>& trained) {
+  const NetWithLoss whole = AddLoss(workspace, model, loss);
+  const std::vector<std::string> parameters =
+      train::ChooseParameters(
+          ToGraph(whole.net, workspace.registry()), workspace,
+          {.loss = whole.loss, .frozen = frozen, .trained = trained})
+          .trained;
+  TaggedNet tagged =
+      kfac::WithTags(whole.net, workspace, whole.loss, parameters);
+  tagged.blocks = ByParameter(
+      kfac::Layers(tagged.net, workspace, whole.loss, parameters).blocks);
   return tagged;
 }
 

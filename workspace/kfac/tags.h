@@ -45,10 +45,12 @@ struct TaggedNet {
 // Adds the tags that the net lacks; those that it has win. The workspace must
 // hold the parameters and a batch. It is only read, so several threads may call
 // this while nobody changes it. Throws if the net's own tags contradict each
-// other, or if the loss depends on no parameter that may be trained.
-DOPPIO_EXPORT TaggedNet TagNet(const NetDef& net, const Workspace& workspace,
+// other, or if the loss depends on no parameter that may be trained. The last
+// three are as in TrainingOptions.
+DOPPIO_EXPORT TaggedNet TagNet(const NetDef& model, const Workspace& workspace,
                                const std::string& loss,
-                               const std::vector<std::string>& frozen = {});
+                               const std::vector<std::string>& frozen = {},
+                               const std::vector<std::string>& trained = {});
 
 }  // namespace doppio
 

@@ -100,6 +100,8 @@ Lbfgs::Lbfgs(Workspace& workspace, NetDef net,
   DOPPIO_ENFORCE(
       options.clip == 0,
       "L-BFGS cannot clip the gradient, which its line search needs");
+  DOPPIO_ENFORCE(options.memory == 0,
+                 "L-BFGS cannot keep to a limit on memory");
   DOPPIO_ENFORCE(options.sharded.empty() || JobSize() == 1,
                  "L-BFGS runs on one machine, and this job has {} ranks",
                  JobSize());

@@ -119,6 +119,21 @@ TEST_F(NetChecker, ProjectionsTakeAFewRunsAndNameAWrongWeight) {
   }
 }
 
+TEST_F(NetChecker, ProjectionsLeaveOutOnlyWhatLiesOnAKink) {
+  Workspace workspace;
+  for (const char* name : {"a", "b", "c"})
+    workspace.Feed(name, Draw({Normal({9})}, DType::kFloat64, *name)[0]);
+  workspace.Feed("zeros", Tensor::Zeros(DType::kFloat64, {9}));
+  const NetDef net = MakeNet(
+      {MakeOperator("Formula", {"a", "b", "c", "zeros"}, {"y"},
+                    {{"formula", "a, b, c, z -> a * b * c + relu(z)"}})});
+  const CheckResult result = CheckNet(
+      net, workspace, {"y"},
+      {.checks = {Check::kGradient}, .projections = 1})[Check::kGradient];
+  EXPECT_EQ(result.verdict, Verdict::kPassed);
+  EXPECT_THAT(result.detail, testing::EndsWith("the slope along zeros"));
+}
+
 // As an exporter writes it: with types of its own, and an exponent as a tensor.
 TEST_F(NetChecker, ProjectionsWidenTheNetAndCheckFloat32Too) {
   const auto check = [&](const char* formula) {

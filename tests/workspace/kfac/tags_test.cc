@@ -146,6 +146,27 @@ TEST(Tags, AnAdditionAlongTheBatchIsNoBias) {
   EXPECT_THAT(Blocks(m), ElementsAre("dense w 2 3", HasSubstr("generic b")));
 }
 
+TEST(Tags, KnowTheStandardLosses) {
+  TestModel m;
+  m.Op("Dense", {m.Data("x", {2, 2}), m.Weight("w", {2, 2})}, {}, "y");
+  m.workspace.Feed("t", Tensor::Of<double>({2, 2}, {0, 1, -1, 1}));
+  m.workspace.Feed("labels", Tensor::Of<int64_t>({2}, {1, -100}));
+  for (const auto& [loss, distribution] :
+       {std::pair{"mse(y, t)", "normal"},
+        {"mse(y, t, ignore=-1)", "normal"},
+        {"binary_cross_entropy(y, t)", "bernoulli"},
+        {"binary_cross_entropy(y, t, ignore=-1)", "bernoulli"},
+        {"cross_entropy(y, labels)", "categorical"}}) {
+    const Graph graph =
+        ToGraph(TagNet(m.net, m.workspace, loss).net, DefaultRegistry());
+    ASSERT_EQ(std::ranges::count(graph.nodes, "LossTag", &Node::type), 1)
+        << loss;
+    EXPECT_EQ(std::ranges::find(graph.nodes, "LossTag", &Node::type)
+                  ->Text("distribution"),
+              distribution);
+  }
+}
+
 TEST(Tags, MustNameParameters) {
   TestModel m;
   const std::string y =

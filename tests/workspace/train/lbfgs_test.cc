@@ -204,11 +204,16 @@ TEST(Lbfgs, AGradientThatIsNotFiniteChangesNothing) {
 TEST(Lbfgs, RefusesOptionsThatItHasNoUseFor) {
   TestModel m;
   AddSmallNet(m);
-  std::map<std::string, TrainingOptions> refused = {
-      {"momentum", Lbfgs()}, {"weight decay", Lbfgs()}, {"clip", Lbfgs()}};
+  std::map<std::string, TrainingOptions> refused = {{"momentum", Lbfgs()},
+                                                    {"weight decay", Lbfgs()},
+                                                    {"clip", Lbfgs()},
+                                                    {"memory", Lbfgs()},
+                                                    {"micro-batch", Lbfgs()}};
   refused["momentum"].momentum = 0.5;
   refused["weight decay"].weight_decay = 0.1;
   refused["clip"].clip = 1;
+  refused["memory"].memory = 1 << 30;
+  refused["micro-batch"].micro_batch = 8;
   for (const auto& entry : refused) {
     EXPECT_THAT(ErrorOf([&] { Trainer(m.workspace, m.net, entry.second); }),
                 HasSubstr(entry.first));
