@@ -112,12 +112,14 @@ NetDef Kfac::InversesNet() const {
   return w.Finish("inverses", {});
 }
 
-void Kfac::ReportRaisedDamping() {
+void Kfac::ReportRaisedDamping(int64_t step) {
   const Tensor reasons = workspace_.Fetch(prefix_ + kRaisedBlob);
   for (size_t i = 0, next = 1; i < layers_.blocks.size(); ++i) {
     if (!layers_.blocks[i].is_kronecker()) continue;
     const double reason = reasons.data<double>()[next++];
     if (reason == 0 || reported_[i]) continue;
+    // A weight that starts as zeros, as in LoRA, sends nothing back at first.
+    if (reason == kAllZero && step == 0) continue;
     reported_[i] = true;
     Notice(fmt::format(
         "raised the damping of {}: {}", Join(layers_.blocks[i].names()),

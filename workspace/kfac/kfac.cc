@@ -88,7 +88,8 @@ std::vector<Trainer::Part> Kfac::PartsAfter(
 }
 
 void Kfac::AfterStep(int64_t step) {
-  if (train::IsDue(step, options_.kfac.inverse_period)) ReportRaisedDamping();
+  if (train::IsDue(step, options_.kfac.inverse_period))
+    ReportRaisedDamping(step);
 }
 
 void Kfac::Notice(const std::string& text) const {

@@ -36,7 +36,7 @@ class Kfac final : public train::UpdateRule {
   NetDef DampingNet(const train::Sharding& sharding) const;
 
   // Tells of the blocks whose damping the last inversion raised, once for each.
-  void ReportRaisedDamping();
+  void ReportRaisedDamping(int64_t step);
 
   // One that leaves the net's own state, such as running means, and
   // the step's outputs alone. It starts from the graph of `analysis`.

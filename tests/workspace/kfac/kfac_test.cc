@@ -178,6 +178,14 @@ TEST(Kfac, SurvivesADeadLayerAndSaysSo) {
   EXPECT_THAT(TrainFinitely(m), Contains(HasSubstr("all zero")));
 }
 
+TEST(Kfac, SaysNothingOfALayerBeforeOneThatStartsAsZeros) {
+  TestModel m;
+  const std::string h =
+      m.Op("Dense", {m.Data("x", {4, 2}), m.Weight("a", {2, 2})});
+  m.SquaredError(m.Op("Dense", {h, m.Weight("b", {2, 2}, 0)}, {}, "z"), "x");
+  EXPECT_THAT(TrainFinitely(m), testing::IsEmpty());
+}
+
 TEST(Kfac, IsEmpiricalForAnUnknownLossAndSaysSo) {
   TestModel m;
   AddLayer(m, kNormal, 9);
