@@ -75,11 +75,11 @@ const Registration kConvert({
     .most_operands = 1,
     .summary = "Writes a net as text, as binary, or as an ONNX model.",
     .example = "doppio convert predict_net.pb --output predict_net.pbtxt",
-    .flags = {"output: A .pbtxt or .prototxt for text, a .pb, or an .onnx.",
-              "output_params", "params", "init", "seed",
-              "shape: The inputs of an .onnx, with ? for an open extent: "
-              "x=?x784,ids=?x?:int64.",
-              "input: Inputs of an .onnx, by example: a.npz,X=x.npy.", "fetch"},
+    .flags =
+        {"output: A .pbtxt or .prototxt for text, a .pb, or an .onnx.",
+         "output_params", "params", "init", "seed",
+         "shape: An .onnx's inputs, with ? if open: x=?x784,ids=?x?:int64.",
+         "input: Inputs of an .onnx, by example: a.npz,X=x.npy.", "fetch"},
     .run = Convert,
 });
 

@@ -60,12 +60,16 @@ doppio_compile_by_folder(doppio ${sources})
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-# These folders build and describe models, and have no part in a run, so their units are built for size.
-foreach(folder export inspect layers onnx transform)
-  set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_workspace_${folder}_cxx.cxx
+# These folders do no arithmetic of their own in a run, so their units are built for size.
+set(workspace_folders check distributed export inspect kfac layers onnx operators policy train transform)
+list(TRANSFORM workspace_folders PREPEND workspace_)
+foreach(folder ${workspace_folders} operators_attention operators_conv operators_recurrent)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()
-set_source_files_properties(workspace/transform/block_matrix.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# These have loops of their own.
+set_source_files_properties(workspace/transform/block_matrix.cc operators/attention/fused.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Under -march with AVX-512, g++ 12 warns of its own _mm512_undefined wherever Eigen uses it.
 file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/eigen/*.cc)

@@ -142,6 +142,7 @@ void BindWorkspace(nb::module_& m);
 void BindSession(nb::module_& m);
 void BindTraining(nb::module_& m);
 void BindPredict(nb::module_& m);
+void BindFineTuning(nb::module_& m);
 void BindChecks(nb::module_& m);
 void BindQuantize(nb::module_& m);
 

@@ -124,6 +124,7 @@ NB_MODULE(_core, m) {
   python::BindSession(m);
   python::BindTraining(m);
   python::BindPredict(m);
+  python::BindFineTuning(m);
   python::BindChecks(m);
   python::BindQuantize(m);
   python::BindFiles(m);

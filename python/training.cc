@@ -298,10 +298,7 @@ void BindBatches(nb::module_& m) {
 
 }  // namespace
 
-void BindFineTuning(nb::module_& m);
-
 void BindTraining(nb::module_& m) {
-  BindFineTuning(m);
   BindBatches(m);
   BindKfacOptions(m);
   BindFit(m);

@@ -107,6 +107,12 @@ void EnforceFitsInMemory(int64_t bytes) {
                  bytes, limit);
 }
 
+void TrimHeap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 void CopyBytes(const Memory& from_memory, const void* from,
                const Memory& to_memory, void* to, int64_t bytes) {
   if (bytes == 0) return;

@@ -33,6 +33,10 @@ DOPPIO_EXPORT const Memory& HostMemory();
 // Throws if the machine could never hold so much.
 DOPPIO_EXPORT void EnforceFitsInMemory(int64_t bytes);
 
+// Gives the heap's free pages back to the system. Reading and rewriting a long
+// net leaves megabytes of small free blocks, which are of no use to a run.
+void TrimHeap();
+
 // Copies between two spaces, of which one is the host unless they are the same.
 DOPPIO_EXPORT void CopyBytes(const Memory& from_memory, const void* from,
                              const Memory& to_memory, void* to, int64_t bytes);

@@ -40,6 +40,18 @@ template <class T>
 void Normalize(const Context& ctx, const Normalization& plan,
                const NormalizationData<T>& data);
 
+// For rows of `size` elements. The scale and each result may be null, and dx
+// may be dy.
+template <class T>
+struct LayerNormGradientData {
+  const T *x, *scale, *dy, *mean, *deviation;
+  T *dx, *dscale, *dbias;
+};
+
+template <class T>
+void LayerNormGradient(const Context& ctx, int64_t rows, int64_t size,
+                       const LayerNormGradientData<T>& data);
+
 }  // namespace doppio::kernels
 
 #endif  // DOPPIO_OPERATORS_KERNELS_NORMALIZATION_H_

@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "doppio/core/operator.h"
+#include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/classification.h"
 #include "doppio/operators/loss/plain.h"
 
 namespace doppio::loss {
@@ -75,8 +77,6 @@ struct SoftmaxWithLoss : SoftmaxLoss {
 
   void Expand(Builder& b) const {
     const Value log_p = b.Op("LogSoftmax", {Rows(b, b.input(0))});
-    b.SetOutput(
-        0, b.Op("ResizeLike", {b.Formula("l -> exp(l)", {log_p}), b.input(0)}));
     const Weights weights = WeightsOf(b, b.input(2), log_p);
     Value terms = LogLikelihoods(b, log_p);
     if (b.input(2))
@@ -87,6 +87,9 @@ struct SoftmaxWithLoss : SoftmaxLoss {
         b.Formula(fmt::format("sum, total -> total == 0 ? 0 : {} * sum / total",
                               -scale),
                   {b.Op("SumElements", {terms}), weights.total}));
+    // Last, so that it can take the place of the logarithms.
+    b.SetOutput(
+        0, b.Op("ResizeLike", {b.Formula("l -> exp(l)", {log_p}), b.input(0)}));
   }
 
   void Gradient(GradientBuilder& g) const {
@@ -160,6 +163,59 @@ struct SoftmaxWithLoss : SoftmaxLoss {
   }
 };
 
+// The rows of (P - onehot(labels)) shares, in one pass and in P's place. A
+// language model's P is the largest tensor of its step.
+struct LabelledSoftmaxGradient {
+  int64_t classes = 0;
+
+  void Describe(Schema& s) {
+    s.GradientOf("SoftmaxWithLoss")
+        .Input("P", "[rows, classes]")
+        .Input("labels", "", kNoGradient)
+        .Input("shares", "[rows]")
+        .Output("dX")
+        .ExpandsOnDevice();
+  }
+
+  void Prepare(Shapes& s) {
+    s.ExpectRank(0, 2);
+    for (const int i : {1, 2}) s.ExpectSize(i, s.input(0)[0]);
+    classes = s.input(0)[1];
+    s.SetOutput(0, s.input(0));
+    s.AllowInPlace(0, 0);
+    s.MayFail();
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> p, Indices labels, In<T> shares,
+           Out<T> dx) const {
+    for (int64_t i = 0; i < labels.size(); ++i) {
+      if (labels[i] < 0 || labels[i] >= classes)
+        kernels::FailOnLabel(labels[i], i, classes);
+    }
+    ParallelFor(ctx, labels.size(), 2 + 0.2 * classes,
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t i = begin; i < end; ++i) {
+                    const T* const from = p.data() + i * classes;
+                    T* const to = dx.data() + i * classes;
+                    const T share = shares[i];
+#pragma omp simd
+                    for (int64_t j = 0; j < classes; ++j)
+                      to[j] = from[j] * share;
+                    to[labels[i]] -= share;
+                  }
+                });
+  }
+
+  void Expand(Builder& b) const {
+    const Value p = b.input(0), shares = b.input(2);
+    b.SetOutput(
+        0, b.Formula("p, s, hit -> p * s - hit",
+                     {p, b.Op("Flatten", {shares}),
+                      b.Op("PickLabelsGradient", {shares, b.input(1), p})}));
+  }
+};
+
 struct SoftmaxWithLossGradient : SoftmaxLoss {
   void Describe(Schema& s) {
     s.GradientOf("SoftmaxWithLoss")
@@ -187,9 +243,7 @@ struct SoftmaxWithLossGradient : SoftmaxLoss {
       dx = b.Formula("p, t, mass, s -> (p * mass - t) * s",
                      {p, t, Column(b, RowSums(b, t)), Column(b, shares)});
     } else {
-      dx = b.Formula("p, s, hit -> p * s - hit",
-                     {p, Column(b, shares),
-                      b.Op("PickLabelsGradient", {shares, b.input(1), p})});
+      dx = b.Op("LabelledSoftmaxGradient", {p, b.input(1), shares});
     }
     b.SetOutput(0, b.Op("ResizeLike", {dx, b.input(0)}));
   }
@@ -199,6 +253,7 @@ struct SoftmaxWithLossGradient : SoftmaxLoss {
 
 void RegisterSoftmaxWithLoss(Registry& r) {
   r.AddReal<SoftmaxWithLoss>("SoftmaxWithLoss");
+  r.AddReal<LabelledSoftmaxGradient>("LabelledSoftmaxGradient");
   r.AddReal<SoftmaxWithLossGradient>("SoftmaxWithLossGradient");
 }
 

@@ -72,7 +72,10 @@ struct Layer {
         g.Op(layout.form == Form::kFC ? "FCGradient" : "FCTransposedGradient",
              {g.input(0), g.input(1), dy},
              {{"axis", layout.axis}, {"axis_w", layout.axis_w}}, 3);
-    g.SetInputGrads({d[2], d[0]});
+    g.SetInputGrads({layout.form == Form::kDense
+                         ? g.Op("DenseInputGradient", {dy, g.input(1)})
+                         : d[2],
+                     d[0]});
     if (g.wants_input_grad(2))
       g.SetInputGrad(2, g.Op("ResizeLike", {d[1], g.input(2)}));
   }
@@ -182,12 +185,60 @@ struct LayerGradient {
   }
 };
 
+// Apart from W's gradient, so that it can take the sum with X's other terms as
+// its epilogue.
+struct DenseInputGradient {
+  static constexpr int kResidual = 2;
+
+  LayerShape layout = {Form::kFC, -1};
+  kernels::CopyPlan residual_copy;
+
+  void Describe(Schema& s) {
+    s.GradientOf("Dense")
+        .Input("dY")
+        .Input("W")
+        .Input("residual", "", kOptional)
+        .Output("dX")
+        .OnDevice()
+        .HasEpilogue({.residual = kResidual});
+  }
+
+  void Prepare(Shapes& s) {
+    s.ExpectRank(1, 2);
+    const Shape dx = layout.Prepare(s);
+    s.SetOutput(0, dx);
+    s.ExpectInput(kResidual, dx);
+    s.AllowInPlace(kResidual, 0);
+    s.SetMultiplyAdds(layout.multiply_adds());
+    residual_copy = {s.type(), {{dx.size(), 1, 1}}};
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> dy, In<T> w, In<T> residual,
+           Out<T> dx) const {
+    if (residual.present() && residual.raw() != dx.raw())
+      kernels::Copy(ctx, residual_copy, residual.raw(), dx.raw());
+    kernels::Gemm<T>(ctx, {.a = layout.x.At(dy.data()),
+                           .b = layout.w.At(w.data()),
+                           .c = {dx.data(), layout.x.rows, layout.w.cols},
+                           .beta = T(residual.present())});
+  }
+
+  void Expand(Builder& b) const {
+    const Value dx =
+        b.Op("Dense", {b.input(0), b.Op("Transpose", {b.input(1)})});
+    b.SetOutput(
+        0, b.input(kResidual) ? b.Op("Add", {dx, b.input(kResidual)}) : dx);
+  }
+};
+
 }  // namespace
 
 void RegisterLayers(Registry& r) {
   r.AddReal<Layer>("FC", {{Form::kFC}});
   r.AddReal<Layer>("FCTransposed", {{Form::kFCTransposed}});
   r.AddReal<Layer>("Dense", {{Form::kDense}});
+  r.AddReal<DenseInputGradient>("DenseInputGradient");
   r.AddReal<LayerGradient>("FCGradient", {{Form::kFC}});
   r.AddReal<LayerGradient>("FCTransposedGradient", {{Form::kFCTransposed}});
 }

@@ -4,6 +4,7 @@ namespace doppio {
 namespace normalization {
 void RegisterChannelGroups(Registry& r);
 void RegisterFusedNorm(Registry& r);
+void RegisterLayerNormGradient(Registry& r);
 void RegisterScalings(Registry& r);
 void RegisterStandardizers(Registry& r);
 }  // namespace normalization
@@ -11,6 +12,7 @@ void RegisterStandardizers(Registry& r);
 void RegisterNormalization(Registry& r) {
   normalization::RegisterChannelGroups(r);
   normalization::RegisterFusedNorm(r);
+  normalization::RegisterLayerNormGradient(r);
   normalization::RegisterScalings(r);
   normalization::RegisterStandardizers(r);
 }

@@ -230,7 +230,10 @@ struct Standardize {
       add("planes", Normal({2, m, 2, n}), 2 * n, {{"axis", -2}});
       const int64_t many = s.Size(2000, 2200);
       add("long row", Normal({1, many}), many, {});
-      if (!rms) s.Add("no scale", {Normal({m, 2, n})});
+      add("only Y", Normal({s.Size(60, 70), n}), n, {}).Outputs(1);
+      if (rms) return;
+      s.Add("no scale", {Normal({m, 2, n})});
+      s.Add("only Y, no scale", {Normal({m, 2, n})}).Outputs(1);
       return;
     }
     for (const Order order : {Order::kNCHW, Order::kNHWC}) {

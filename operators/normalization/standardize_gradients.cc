@@ -196,6 +196,16 @@ void DifferentiateGroupNorm(const Settings& settings, GradientBuilder& g) {
 // / 2.
 void DifferentiateLayerNorm(const Settings& settings, GradientBuilder& g) {
   enum { kY, kMean, kDeviation };
+  if (!g.has_output_grad(kMean) && !g.has_output_grad(kDeviation)) {
+    const Values d = g.Op("LayerNormBackward",
+                          {g.input(kX), g.input(kScale), g.output_grad(kY),
+                           g.output(kMean), g.output(kDeviation)},
+                          g.args(), g.input(kScale) ? 3 : 1);
+    g.SetInputGrad(kX, d[0]);
+    if (!g.input(kScale)) return;
+    g.SetInputGrad(kScale, d[1]);
+    return SetGradient(g, kBias, d[2]);
+  }
   const Grouped in = settings.GroupInputs(g);
   const Value r = g.Formula("s -> 1 / s", {g.output(kDeviation)});
   Backward backward(g, settings, in, g.output(kMean), r, g.output_grad(kY));
@@ -231,6 +241,19 @@ void ExpandBatchNormGradient(const Settings& settings, Builder& b) {
   b.SetOutputs({ResizedLike(b, backward.InputGradient(), x),
                 ResizedLike(b, backward.ScaleGradient(), scale),
                 ResizedLike(b, backward.BiasGradient(), scale)});
+}
+
+void ExpandLayerNormGradient(const Settings& settings, Builder& b) {
+  const Value x = b.input(0), scale = b.input(1);
+  const Grouped in =
+      settings.Group(b, scale ? Values{x, scale, scale} : Values{x});
+  const Backward backward(b, settings, in, b.input(3),
+                          b.Formula("s -> 1 / s", {b.input(4)}),
+                          b.Op("EnsureLike", {b.input(2), x}));
+  b.SetOutput(0, ResizedLike(b, backward.InputGradient(), x));
+  if (!scale) return;
+  b.SetOutput(1, ResizedLike(b, backward.ScaleGradient(), scale));
+  b.SetOutput(2, ResizedLike(b, backward.BiasGradient(), scale));
 }
 
 }  // namespace doppio::normalization

@@ -15,8 +15,9 @@ void DifferentiateGroupNorm(const Settings& settings, GradientBuilder& g);
 void DifferentiateLayerNorm(const Settings& settings, GradientBuilder& g);
 void DifferentiateRmsNorm(const Settings& settings, GradientBuilder& g);
 
-// The operator SpatialBNGradient.
+// The operators SpatialBNGradient and LayerNormBackward.
 void ExpandBatchNormGradient(const Settings& settings, Builder& b);
+void ExpandLayerNormGradient(const Settings& settings, Builder& b);
 
 }  // namespace doppio::normalization
 

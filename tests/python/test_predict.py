@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import doppio
-from doppio._core import predict
 
 NET = doppio.Net()
 NET.add("FC", ["x", "w", "b"], "scores")
@@ -21,13 +20,15 @@ def test_it_joins_the_batches(tmp_path: Path) -> None:
     x = np.random.default_rng(0).normal(size=(7, 2))
     workspace = model([[1.0, 2.0], [3.0, 4.0]])
     expected = x @ [[1, 3], [2, 4]]
-    result = predict(workspace, NET, {"x": x, "labels": np.zeros(7)}, batch_size=3)
+    result = doppio.predict(
+        workspace, NET, {"x": x, "labels": np.zeros(7)}, batch_size=3
+    )
     assert list(result) == ["scores"]
     assert_allclose(result["scores"], expected)
-    assert predict(workspace, NET, {"x": x}, output=tmp_path / "y.npy") == {}
+    assert doppio.predict(workspace, NET, {"x": x}, output=tmp_path / "y.npy") == {}
     assert_allclose(np.load(tmp_path / "y.npy"), expected)
     with pytest.raises(doppio.Error, match='"x"'):
-        predict(workspace, NET, {"y": x})
+        doppio.predict(workspace, NET, {"y": x})
 
 
 def test_it_learns_from_a_table_and_answers_in_text(tmp_path: Path) -> None:
@@ -52,6 +53,6 @@ def test_it_learns_from_a_table_and_answers_in_text(tmp_path: Path) -> None:
     assert result.finished
     assert result.steps == result.best_step + 20
     for data in (table, {"x": f"{table}[a:b]"}):
-        predictions = predict(workspace, NET, data, ids="key")
+        predictions = doppio.predict(workspace, NET, data, ids="key")
         assert predictions["key"] == keys
         assert predictions["size"] == sizes

@@ -7,6 +7,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/rule_call.h"
+#include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/region.h"
 
 namespace doppio {
@@ -149,10 +150,15 @@ void ExpandComposites(Graph& graph) {
 }
 
 void ExpandForDevice(Graph& graph, const Device* device) {
-  // Within an expansion such an operator may stand for the shapes alone.
+  // Within an expansion such an operator may stand for the shapes alone, unless
+  // it is another operator's gradient.
+  const auto does_work = [&](const Node& n) {
+    return n.is_original || (!n.schema().gradient_of.empty() && n.origin >= 0 &&
+                             graph.source->op(n.origin).type() != n.type());
+  };
   ExpandNodes(graph, [&](const Node& n) {
     return n.kind->is_composite() ||
-           (n.is_original && n.schema().expands_on_device &&
+           (n.schema().expands_on_device && does_work(n) &&
             WantedDevice(graph, n, device).is_accelerator());
   });
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "doppio/workspace/onnx/heads.h"
+#include "doppio/workspace/onnx/products.h"
 #include "doppio/workspace/onnx/source_node.h"
 #include "doppio/workspace/onnx/tensors.h"
 
@@ -254,7 +255,11 @@ void AddElementwise(Translations& table) {
   for (const char* type :
        {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean"}) {
     table.Add(type, [type](SourceNode& n) {
-      return Cast(Elementwise(type, Operands(n)), n.Input(0)->dtype);
+      const RankedValues x = Operands(n);
+      const RankedValue whole = type == std::string_view("Add") && x.size() == 2
+                                    ? AsLayerNorm(x[0], x[1])
+                                    : nullptr;
+      return Cast(whole ? whole : Elementwise(type, x), n.Input(0)->dtype);
     });
   }
   table.AddExact("Cast", [](SourceNode& n) {

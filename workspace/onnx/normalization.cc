@@ -1,3 +1,4 @@
+#include "doppio/workspace/onnx/products.h"
 #include "doppio/workspace/onnx/source_node.h"
 
 namespace doppio::onnx {
@@ -112,6 +113,39 @@ RankedValue MeanVarianceNormalization(SourceNode& n) {
 }
 
 }  // namespace
+
+RankedValue AsLayerNorm(RankedValue scaled, RankedValue bias) {
+  const ImportedGraph& graph = *scaled->graph;
+  // The i-th input of the operator that gives y, if it is of this type.
+  const auto operand = [&](RankedValue y, std::string_view type, size_t i = 0) {
+    const Node* const node = y ? graph.Producer(y, type) : nullptr;
+    return node && i < node->inputs.size() ? graph.InputOf(*node, i) : nullptr;
+  };
+  const auto averaged = [&](RankedValue mean) {
+    const RankedValue x = operand(mean, "ReduceMean");
+    const bool fits =
+        x && mean->rank == x->rank && graph.node(mean->node).FindArg("axes") &&
+        graph.node(mean->node).FindArg("axes")->ints() == Ints{x->rank - 1};
+    return fits ? x : nullptr;
+  };
+  const RankedValue scale = operand(scaled, "Mul", 1),
+                    unit = operand(scaled, "Mul"),
+                    centred = operand(unit, "Div"), x = operand(centred, "Sub"),
+                    safe = operand(operand(unit, "Div", 1), "Sqrt"),
+                    epsilon = operand(safe, "Add", 1),
+                    squares = averaged(operand(safe, "Add"));
+  if (!x || !squares || averaged(operand(centred, "Sub", 1)) != x ||
+      operand(squares, "Pow") != centred || operand(squares, "Pow", 1) ||
+      graph.node(squares->node).Float("exponent") != 2 ||
+      !epsilon->is_constant() || epsilon->rank != 0 || scale->rank != 1 ||
+      bias->rank != 1 || scale->size <= 1 || bias->size != scale->size)
+    return nullptr;
+  const double number = FloatsOf(epsilon)[0];
+  if (!(number >= 0 && number < INFINITY)) return nullptr;
+  return Op(
+      "LayerNorm", {x, scale, bias},
+      {{"epsilon", number}, {"axis", x->rank - 1}, {"elementwise_affine", 1}});
+}
 
 void AddNormalization(Translations& table) {
   table.Add("BatchNormalization", BatchNormalization);

@@ -18,6 +18,10 @@ RankedValue IntegerProduct(
 // Null unless this is the last product of an attention that PyTorch exported.
 RankedValue WeightedValues(RankedValue weights, RankedValue v);
 
+// LayerNorm, if this is the last sum of one as PyTorch spells it before opset
+// 17, and else null. A pass would find it too, but only after differentiation.
+RankedValue AsLayerNorm(RankedValue scaled, RankedValue bias);
+
 }  // namespace doppio::onnx
 
 #endif  // DOPPIO_WORKSPACE_ONNX_PRODUCTS_H_

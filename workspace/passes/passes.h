@@ -47,6 +47,10 @@ void MoveChannelsLast(Rewriter& graph);
 // Moves transposes into their neighbours.
 void AbsorbTransposes(Rewriter& graph);
 
+// Computes a formula again for its late readers, if what it is made from is
+// kept until then anyway.
+void RematerializeFormulas(Rewriter& graph);
+
 // Moves a bias, a scaling, a residual sum or an activation into the operator
 // before it.
 void FuseEpilogues(Rewriter& graph);
@@ -76,6 +80,7 @@ inline constexpr Pass kPasses[] = {{"row products", LiftRowProducts},
                                    {"channel scalings", MergeChannelScalings},
                                    {"channels last", MoveChannelsLast},
                                    {"transposes", AbsorbTransposes},
+                                   {"late readers", RematerializeFormulas},
                                    {"epilogues", FuseEpilogues},
                                    {"formulas", FuseFormulas},
                                    {"activations", FuseActivations},

@@ -156,20 +156,25 @@ class TransposeAbsorption {
       return graph_.pattern(x).rank >= 2 && !graph_.pattern(x).is_constant;
     };
     if (!std::ranges::all_of(product.inputs, is_plain) ||
-        product.Int("adj_a") || product.Int("adj_b"))
+        (IsComplex(graph_.pattern(product.inputs[0]).dtype) &&
+         (product.Int("adj_a") || product.Int("adj_b"))))
       return;
     for (const int i : {0, 1}) {
       const Value x = product.inputs[i];
       const int producer = graph_.uses().producer(x);
-      if (!AxesOf(producer) || !graph_.Computes(producer) ||
-          !graph_.IsPrivate(x))
+      if (!AxesOf(producer) || !graph_.Computes(producer)) continue;
+      // Otherwise both forms would be kept.
+      if (!graph_.IsPrivate(x) &&
+          graph_.IsComputed(graph_.node(producer).inputs[0]))
         continue;
       AxisOrder swap = AxesInOrder(graph_.pattern(x).rank);
       std::iter_swap(swap.end() - 2, swap.end() - 1);
       if (!IsFree(x, swap, 0)) continue;
       graph_.LogFusion(producer, n);
       const char* const flag = i == 0 ? "trans_a" : "trans_b";
-      product.args.Set({flag, !product.Int(flag)});
+      const char* const adjoint = i == 0 ? "adj_a" : "adj_b";
+      product.args.Set({flag, !product.Int(flag) && !product.Int(adjoint)});
+      product.args.Set({adjoint, 0});
       product.inputs[i] = Transposed(x, swap);
     }
     if (product.inputs == graph_.node(n).inputs) return;

@@ -1,7 +1,5 @@
 #include "doppio/workspace/serving/function.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -250,11 +248,7 @@ Function::Function(const Workspace& weights, const NetDef& net,
   compiled = std::make_shared<executor::CompiledNet>(
       weights, part,
       NetOptions{std::move(kept), options.device, options.threads});
-#ifdef __GLIBC__
-  // Reading and rewriting a long net leaves megabytes of small free blocks,
-  // which are of no use to a run.
-  if (net.op_size() > 1000) malloc_trim(0);
-#endif
+  if (net.op_size() > 1000) TrimHeap();
   if (!weights.Has(kRandomStateBlob)) return;
   const auto numbers = weights.Fetch(kRandomStateBlob).ToVector<int64_t>();
   DOPPIO_ENFORCE(numbers.size() == 2, "{} must be int64 [2]", kRandomStateBlob);

@@ -51,7 +51,7 @@ Batches::Batches(NamedTensors data, int64_t batch_size,
                  std::optional<int64_t> seed)
     : Batches(batch_size, seed) {
   for (auto& [name, tensor] : data) Add({name, std::move(tensor)});
-  DOPPIO_ENFORCE(rows_ > 0, "there is no data");
+  EnforceHasData();
 }
 
 Batches Batches::Open(const std::vector<TensorFile>& files, int64_t batch_size,
@@ -68,8 +68,20 @@ Batches Batches::Open(const std::vector<TensorFile>& files, int64_t batch_size,
     }
   }
   for (auto& [name, tensor] : more) batches.Add({name, std::move(tensor)});
-  DOPPIO_ENFORCE(batches.rows_ > 0, "there is no data");
+  batches.EnforceHasData();
   return batches;
+}
+
+void Batches::EnforceHasData() const {
+  DOPPIO_ENFORCE(rows_ > 0, "there is no data");
+  // The files would be a few bytes, however many rows they claimed. Beside
+  // other data such a blob may be a decoder's empty cache.
+  DOPPIO_ENFORCE(std::ranges::any_of(sources_,
+                                     [](const auto& source) {
+                                       return source->type().bytes() > 0;
+                                     }),
+                 "the data \"{}\" {} has empty rows", sources_[0]->name,
+                 sources_[0]->type().shape);
 }
 
 void Batches::Add(Source source) {
@@ -77,9 +89,6 @@ void Batches::Add(Source source) {
   const Shape shape = source.type().shape;
   DOPPIO_ENFORCE(shape.rank() > 0 && shape[0] > 0,
                  "the data \"{}\" {} has no rows", name, shape);
-  // Its file would be a few bytes, however many rows it claimed.
-  DOPPIO_ENFORCE(shape.size() > 0, "the data \"{}\" {} has empty rows", name,
-                 shape);
   DOPPIO_ENFORCE(sources_.empty() || shape[0] == rows_,
                  "the data \"{}\" has {} rows, but \"{}\" has {}", name,
                  shape[0], sources_[0]->name, rows_);
@@ -176,9 +185,9 @@ Settings Batches::Fingerprints() const {
   Settings settings;
   for (const auto& source : sources_) {
     const TensorType type = source->type();
-    const int64_t all = type.shape[0],
-                  piece = CeilDiv(kPieceBytes, type.bytes() / all),
-                  stride = piece * CeilDiv(type.bytes(), kMostBytes);
+    const int64_t all = type.shape[0], bytes = std::max(type.bytes(), all),
+                  piece = CeilDiv(kPieceBytes, bytes / all),
+                  stride = piece * CeilDiv(bytes, kMostBytes);
     std::string pieces;
     std::vector<int64_t> rows;
     Tensor part;

@@ -71,6 +71,7 @@ class DOPPIO_EXPORT Batches {
 
   Batches(int64_t batch_size, std::optional<int64_t> seed);
   void Add(Source source);
+  void EnforceHasData() const;
   // The rows of batch n.
   std::span<const int64_t> Choose(int64_t n);
   // Makes `order_` that many of its rows, from this one on.

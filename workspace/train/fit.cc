@@ -36,6 +36,11 @@ void CheckFitOptions(const FitOptions& options) {
                  name("epochs"), name("steps"));
   DOPPIO_ENFORCE(!options.resume || !options.checkpoint.empty(), "{} needs {}",
                  name("resume"), name("checkpoint"));
+  DOPPIO_ENFORCE(
+      options.training.optimizer != Optimizer::kLbfgs ||
+          (options.schedule == Schedule::kConstant && options.warmup == 0),
+      "L-BFGS chooses its own steps, so it takes no {} or {}", name("schedule"),
+      name("warmup"));
   DOPPIO_ENFORCE(options.batch_size > 0, "{} must be at least 1, got {}",
                  name("batch_size"), options.batch_size);
   DOPPIO_ENFORCE(options.validation_split >= 0 && options.validation_split < 1,
@@ -167,6 +172,8 @@ class FitRun {
       // The batch's shapes may call for another form of the loss.
       objective.net = AddLoss(workspace_, model, given_loss).net;
     }
+    objective.net =
+        train::WithEmptyCaches(workspace_, std::move(objective.net));
     std::vector<std::string> measures = training.net.outputs;
     if (data.held_out) {
       validation_.emplace(workspace_, train::WithPlainWeights(net), options_,

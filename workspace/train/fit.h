@@ -41,7 +41,7 @@ struct FitProgress {
 };
 
 struct FitOptions {
-  // A batch size that suits L-BFGS.
+  // A batch size that suits L-BFGS. The rows then stay in their order.
   static constexpr int64_t kAllRows = INT64_MAX;
 
   // Its `net.outputs` are blobs of one element to report beside the loss, which

@@ -21,13 +21,6 @@ ChosenParameters ChooseParameters(const Graph& graph,
                                   const Workspace& workspace,
                                   const TrainingOptions& options);
 
-inline std::vector<std::string> TrainableParameters(
-    const Graph& graph, const Workspace& workspace, const std::string& loss,
-    const std::vector<std::string>& frozen) {
-  return ChooseParameters(graph, workspace, {.loss = loss, .frozen = frozen})
-      .trained;
-}
-
 // Has the net read as they lie the weights that a backward pass to `trained`
 // reads too. Their packed forms would be second copies.
 void KeepWeightsPlain(const Graph& graph, const std::string& loss,

@@ -1,5 +1,6 @@
 #include "doppio/workspace/train/step_writer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -9,6 +10,26 @@
 #include "doppio/workspace/train/shard.h"
 
 namespace doppio::train {
+namespace {
+
+// Moves each EnforceFinite up to the node that writes what it reads.
+void CheckWhileInCache(Graph& graph) {
+  const std::vector<int> producers = Producers(graph);
+  std::vector<std::pair<int, int>> order;  // A place, and the node's index.
+  for (int n = 0; const Node& node : graph.nodes) {
+    const bool moves = node.type() == "EnforceFinite" && node.origin < 0 &&
+                       producers[node.inputs[0].id] >= 0;
+    order.emplace_back(moves ? producers[node.inputs[0].id] : n, n);
+    ++n;
+  }
+  std::ranges::sort(order);
+  std::vector<Node> nodes;
+  for (const auto& [place, n] : order)
+    nodes.push_back(std::move(graph.nodes[n]));
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace
 
 StepWriter::StepWriter(Workspace& workspace, const NetDef& model,
                        const Sharding& sharding)
@@ -126,6 +147,7 @@ NetDef StepWriter::Finish(std::string_view name,
   Values kept;
   for (const std::string& blob : stored_) kept.push_back(graph.Read(blob));
   RemoveDeadNodes(graph, kept);
+  CheckWhileInCache(graph);
   NetDef net = ToNetDef(graph);
   if (net.name().empty()) net.set_name(std::string(name));
   net.clear_external_input();

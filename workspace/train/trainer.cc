@@ -16,6 +16,7 @@
 #include "doppio/workspace/train/non_finite.h"
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
+#include "doppio/workspace/train/picked_rows.h"
 #include "doppio/workspace/train/update_rule.h"
 
 namespace doppio {
@@ -140,6 +141,11 @@ NetDef Trainer::State::ChooseParameters(const NetDef& model) {
   NetWithLoss with_loss = AddLoss(workspace, model, options.loss);
   options.loss = with_loss.loss;
   NetDef net = std::move(with_loss.net);
+  if (options.net.optimize) {
+    std::vector<std::string> outputs = options.net.outputs;
+    outputs.push_back(options.loss);
+    net = train::WithOnlyPickedRows(workspace, std::move(net), outputs);
+  }
   if (is_sharded) net = train::WithRandomNumbersOfThisRank(std::move(net));
   const Graph graph = ToGraph(net, workspace.registry());
   parameters = train::ChooseParameters(graph, workspace, options);
@@ -283,6 +289,7 @@ Trainer::Trainer(Workspace& workspace, const NetDef& model,
   for (const Part& part : s.parts)
     s.nets.emplace_back(workspace, part.def, options.net);
   train::RecordOptions(workspace, prefix, options);
+  if (net.op_size() > 1000) TrimHeap();
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;

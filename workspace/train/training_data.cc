@@ -1,11 +1,13 @@
 #include "doppio/workspace/train/training_data.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/proto/defs.h"
 #include "doppio/workspace/train/table_inputs.h"
 
 namespace doppio::train {
@@ -38,9 +40,12 @@ TrainingData OpenTrainingData(Workspace& workspace,
     return InContext(options.option_name(learns ? "data" : "validation"), [&] {
       const TableInputs tables(workspace, objective.net, data,
                                {learns, options.ids, options.batch_size});
+      // One batch of all rows is the same in any order, and may be a series.
+      const bool shuffles =
+          learns && options.batch_size != FitOptions::kAllRows;
       Batches batches =
           OpenDataset(std::move(data), taken, options.batch_size,
-                      learns ? std::optional(seed) : std::nullopt);
+                      shuffles ? std::optional(seed) : std::nullopt);
       if (!learns) return batches;
       tables.Ids();  // A misspelt one would be trained on.
       for (const std::string& sentence :
@@ -58,6 +63,37 @@ TrainingData OpenTrainingData(Workspace& workspace,
     });
   }
   return data;
+}
+
+NetDef WithEmptyCaches(const Workspace& workspace, NetDef net) {
+  const auto batch =
+      std::ranges::find_if(net.declaration(), [&](const Declaration& declared) {
+        return declared.dims_size() > 0 && workspace.Has(declared.name());
+      });
+  if (batch == net.declaration().end()) return net;
+  NetDef fills;
+  for (const Declaration& declared : net.declaration()) {
+    const std::string& name = declared.name();
+    if (!name.starts_with("past") || workspace.Has(name) ||
+        declared.dims_size() < 3 ||
+        std::ranges::count(net.external_input(), name) == 0)
+      continue;
+    // [batch, heads, positions, features]
+    std::vector<int64_t> row(declared.dims().begin() + 1,
+                             declared.dims().end());
+    if (std::ranges::count(row, -1) != 1) continue;
+    std::ranges::replace(row, -1, 0);
+    *fills.add_op() =
+        MakeOperator("Shape", {batch->name()}, {name}, {{"axes", {0}}});
+    *fills.add_op() =
+        MakeOperator("ConstantFill", {name}, {name},
+                     {{"input_as_shape", 1},
+                      {"extra_shape", row},
+                      {"dtype", FromDataType(declared.data_type())}});
+  }
+  fills.mutable_op()->MergeFrom(net.op());
+  net.mutable_op()->Swap(fills.mutable_op());
+  return net;
 }
 
 }  // namespace doppio::train

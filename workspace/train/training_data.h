@@ -25,6 +25,10 @@ TrainingData OpenTrainingData(Workspace& workspace,
                               const io::NetInputs& taken, FitOptions& options,
                               int64_t seed);
 
+// A decoder is exported with inputs for its KV cache, which training leaves
+// empty. The net that this returns makes those that the workspace lacks.
+NetDef WithEmptyCaches(const Workspace& workspace, NetDef net);
+
 }  // namespace doppio::train
 
 #endif  // DOPPIO_WORKSPACE_TRAIN_TRAINING_DATA_H_

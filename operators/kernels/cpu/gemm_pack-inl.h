@@ -167,6 +167,8 @@ HWY_NOINLINE void PackRows(const Matrix<const T> from, T* HWY_RESTRICT to,
       if (rows == kStep && cols == kStep) {
         DOPPIO_UNROLL
         for (int c = 0; c < kStep; ++c) {
+          // So many short streams are more than the prefetchers follow.
+          __builtin_prefetch(in + (c + kStep) * from.col_stride, 0, 2);
           v[c] = hn::LoadU(d, in + c * from.col_stride);
         }
       } else {

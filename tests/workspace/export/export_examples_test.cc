@@ -24,10 +24,10 @@ namespace {
 
 using check::Subject;
 
-enum class Extents { kFixed, kOpenBatch, kAllOpen };
+enum class OpenAxes { kFixed, kOpenBatch, kAllOpen };
 
 // An input that a shape rule reads becomes a weight, as it is in most nets.
-std::string Exported(const check::Trial& trial, Extents extents) {
+std::string Exported(const check::Trial& trial, OpenAxes extents) {
   const Subject& subject = trial.subject;
   Workspace workspace;
   ExportOptions options = {.outputs = subject.output_names};
@@ -39,14 +39,14 @@ std::string Exported(const check::Trial& trial, Extents extents) {
     const size_t port =
         std::ranges::find(trial.input_at, i) - trial.input_at.begin();
     if (trial.kind->schema.input(port).Is(kValue) &&
-        (extents != Extents::kAllOpen || IsFloat(x.dtype()))) {
+        (extents != OpenAxes::kAllOpen || IsFloat(x.dtype()))) {
       workspace.FeedParameter(input.name, x);
       continue;
     }
     const bool is_list = x.shape().rank() < 2 && !IsFloat(x.dtype());
-    if (extents == Extents::kOpenBatch && i == 0 && x.shape().rank() > 1)
+    if (extents == OpenAxes::kOpenBatch && i == 0 && x.shape().rank() > 1)
       input.extents[0] = -1;
-    if (extents == Extents::kAllOpen && !is_list && x.size() != 1)
+    if (extents == OpenAxes::kAllOpen && !is_list && x.size() != 1)
       input.extents.assign(input.extents.size(), -1);
     options.inputs.push_back(input);
   }
@@ -80,18 +80,18 @@ bool ExpectSameAfterExport(check::Trial trial) {
   // Reshape reads a 0 otherwise if X is empty, which an open extent hides.
   const bool is_empty =
       std::ranges::count(subject.inputs, 0, &Tensor::size) > 0;
-  for (const Extents extents :
-       {Extents::kFixed, Extents::kOpenBatch, Extents::kAllOpen}) {
-    if (is_empty && extents != Extents::kFixed) break;
+  for (const OpenAxes extents :
+       {OpenAxes::kFixed, OpenAxes::kOpenBatch, OpenAxes::kAllOpen}) {
+    if (is_empty && extents != OpenAxes::kFixed) break;
     std::string bytes;
     try {
       bytes = Exported(trial, extents);
     } catch (const Error& error) {
-      if (extents == Extents::kFixed) {
+      if (extents == OpenAxes::kFixed) {
         EXPECT_THAT(error.what(), testing::HasSubstr("ONNX"))
             << trial.ToString();
       }
-      return extents != Extents::kFixed;
+      return extents != OpenAxes::kFixed;
     }
     try {
       check::ComparerOf(subject).Expect(RunImported(bytes, subject), expected,

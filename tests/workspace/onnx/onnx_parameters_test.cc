@@ -105,6 +105,31 @@ TEST_F(OnnxParameters, SpelledOutNormalizationsAndPositionsAreTrained) {
   EXPECT_THAT(fixed_, ElementsAre("sinusoids", "epsilon"));
 }
 
+TEST_F(OnnxParameters, PyTorchsSpellingOfLayerNormBecomesOneOperator) {
+  for (const bool is_centred : {true, false}) {
+    Start(2, 13);
+    Floats("two", {}, {2});
+    Floats("epsilon", {}, {5});
+    Floats("gain", {2}, {3, 6});
+    Floats("shift", {2}, {10, 20});
+    Node("ReduceMean", {"x"}, "mean");
+    SetList("axes", {-1});
+    Node("Sub", {"x", "mean"}, "centred");
+    Node("Pow", {is_centred ? "centred" : "x", "two"}, "squares");
+    Node("ReduceMean", {"squares"}, "variance");
+    SetList("axes", {-1});
+    Node("Add", {"variance", "epsilon"}, "safe");
+    Node("Sqrt", {"safe"}, "root");
+    Node("Div", {"centred", "root"}, "unit");
+    Node("Mul", {"unit", "gain"}, "gained");
+    Node("Add", {"gained", "shift"}, "y");
+    EXPECT_EQ(ReadOnnx(Save()).net.op_size() == 1, is_centred);
+    const float unit = 2 / std::sqrt(is_centred ? 9.0F : 18.0F);
+    EXPECT_THAT(Apply({1, 2}, {1, 5}).ToVector<float>(),
+                AreNear({10 - 3 * unit, 20 + 6 * unit}));
+  }
+}
+
 TEST_F(OnnxParameters, TheExportersMarksDecide) {
   Start(2);
   Matrix("basis");

@@ -81,6 +81,45 @@ TEST_F(CApi, TrainsSavesAndLoads) {
   EXPECT_EQ(Predict(3), 3.5);
 }
 
+TEST_F(CApi, TunesAdaptersByAStandardLossAndSavesThemBothWays) {
+  const TemporaryFolder folder;
+  const std::string
+      net =
+          folder.Put("net.pbtxt",
+                     R"(op { type: "FC" input: ["x", "w", "b"] output: "y" })"),
+      init = folder.Put("init.pbtxt", kInit);
+  const auto load = [&](const std::string& model, const char* weights) {
+    doppio_free(model_);
+    model_ = doppio_load(model.c_str(), weights, 1);
+  };
+  const auto tune = [&] {
+    const doppio_training options = {.loss = "mse(y, target)",
+                                     .learning_rate = 0.05,
+                                     .lora = 1,
+                                     .micro_batch = 1};
+    ASSERT_EQ(Failure(doppio_start_training_with(model_, &options)),
+              "no error");
+    for (int i = 0; i < 20; ++i) Step();
+  };
+  load(net, init.c_str());
+  EXPECT_THAT(Failure(doppio_save_adapters(model_, (folder / "a.npz").c_str())),
+              HasSubstr("no adapters"));
+  tune();
+  const float first = Predict(3);
+  EXPECT_NE(first, 0);
+  EXPECT_EQ(Predict(0), 0);  // The bias has stayed.
+  const std::string onnx = folder / "m.onnx", adapters = folder / "a.npz";
+  ASSERT_EQ(Failure(doppio_save(model_, onnx.c_str())), "no error");
+  load(onnx, nullptr);
+  EXPECT_NEAR(Predict(3), first, 1e-5);
+  tune();
+  const float second = Predict(3);
+  EXPECT_NE(second, first);
+  ASSERT_EQ(doppio_save_adapters(model_, adapters.c_str()), 0);
+  load(onnx, adapters.c_str());
+  EXPECT_EQ(Predict(3), second);
+}
+
 TEST_F(CApi, WorksOnTheHostsThreads) {
   constexpr int64_t kRows = 1 << 18;
   doppio_free(model_);

@@ -193,6 +193,32 @@ TEST_F(FineTuning, WeightsGoBackInTheirOwnTypeAndPlace) {
   EXPECT_NE(after.at("b"), before.at("b"));
 }
 
+TEST_F(FineTuning, ADecodersCacheIsEmptyUnlessItIsGiven) {
+  Start(2);
+  onnx::file::ValueInfo& past = *graph().add_input() = graph().input(0);
+  past.set_name("past_key_values.0.key");
+  past.mutable_type()
+      ->mutable_tensor_type()
+      ->mutable_shape()
+      ->add_dim()
+      ->set_dim_value(32);
+  Floats("w", {32, 2}, Drawn(64, 1));
+  List("axis", {1});
+  Node("Unsqueeze", {"x", "axis"}, "key");
+  Node("Concat", {past.name(), "key"}, "keys");
+  Set("axis", 1);
+  Node("ReduceSum", {"keys", "axis"}, "sum");
+  Set("keepdims", 0);
+  Node("MatMul", {"sum", "w"}, "y");
+  Save("decoder.onnx");
+  Tune("decoder.onnx", "--batch 5 --output made.npz");
+  NamedTensors data = ReadTensors(folder_ / "d.npz");
+  data.emplace_back(past.name(), Tensor(DType::kFloat32, {16, 0, 32}));
+  WriteTensors(folder_ / "d.npz", data);
+  Tune("decoder.onnx", "--batch 5 --output given.npz --checkpoint c.npz");
+  EXPECT_EQ(Weights("made.npz"), Weights("given.npz"));
+}
+
 TEST_F(FineTuning, AnotherModelsFileIsRefused) {
   Workspace workspace;
   const NetDef net = LoadModel(workspace, folder_ / "m.onnx");
