@@ -19,9 +19,10 @@ ROWS = [f"{model}:{work}" for model in LOSSES for work in WORKS]
 
 
 def run(engine: str, zoo: Path, row: str) -> dict[str, Any]:
-    python, environment = sys.executable, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    python, environment = sys.executable, dict(os.environ)
     if engine == "Doppio":
         python = str(BUILD / "python-environment/bin/python")
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's, which has no work.
         environment["PYTHONPATH"] = str(BUILD / "python-site")
     done = subprocess.run(
         [python, "-B", BENCH / "trainers.py", engine, zoo, row],

@@ -58,11 +58,14 @@ void BindFineTuning(nb::module_& m) {
       "them.");
   m.def(
       "fetch_adapters",
-      [](const LockedWorkspace& workspace, NetDef net) {
-        return ToArrays(workspace.Read(
-            [&](const Workspace& w) { return FetchAdapters(w, net); }));
+      [](const LockedWorkspace& workspace, NetDef net,
+         const Names& also_trained) {
+        return ToArrays(workspace.Read([&](const Workspace& w) {
+          return FetchAdapters(w, net, also_trained);
+        }));
       },
-      "workspace"_a, "net"_a, "The adapters, and a new output layer.");
+      "workspace"_a, "net"_a, "also_trained"_a = Names(),
+      "The adapters, a new output layer, and the other weights named.");
   m.def(
       "save_tuned_onnx",
       [](const LockedWorkspace& workspace, NetDef net, const Path& source,

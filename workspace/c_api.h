@@ -145,7 +145,7 @@ DOPPIO_EXPORT int doppio_train_step(doppio_model* model,
  * an .onnx is written as that file with new weights, so the file must still be
  * there. Any other is exported, for inputs like the last batch. */
 DOPPIO_EXPORT int doppio_save(doppio_model* model, const char* path);
-/* Writes the adapters and a new output layer alone, to an archive that
+/* Writes the adapters with whatever else is trained, to an archive that
  * doppio_load takes as weights. */
 DOPPIO_EXPORT int doppio_save_adapters(doppio_model* model, const char* path);
 

@@ -172,7 +172,9 @@ NamedTensors TakeAdapters(Sources& sources, const io::NetInputs& taken) {
   return adapters;
 }
 
-void AttachAdapters(NamedTensors adapters, NetDef& net, Workspace& workspace) {
+// `given` are the other weights of the files.
+void AttachAdapters(NamedTensors adapters, const std::set<std::string>& given,
+                    NetDef& net, Workspace& workspace) {
   std::set<std::string> weights, seen;
   for (auto& [name, tensor] : adapters) {
     DOPPIO_ENFORCE(seen.insert(name).second, "the blob \"{}\" is fed twice",
@@ -181,6 +183,14 @@ void AttachAdapters(NamedTensors adapters, NetDef& net, Workspace& workspace) {
     workspace.FeedParameter(name, std::move(tensor));
   }
   if (weights.empty()) return;
+  // Unless the files hold a whole model, those were trained with the adapters,
+  // and are trained and saved with them again.
+  if (!given.contains(*weights.begin())) {
+    for (const std::string& name : given) {
+      if (!IsState(name))
+        transform::DescriptionOf(net, name).set_kind(WeightDef::NEW);
+    }
+  }
   net =
       transform::WithAdapters(workspace, net, {weights.begin(), weights.end()});
 }
@@ -221,17 +231,22 @@ void Feed(NetAndWeights& model, Sources sources, const io::NetInputs& taken,
     }
   }
   std::set<std::string> given;
+  std::vector<std::string> resized;  // As by a new output layer.
   for (Sources::File& file : sources.files) {
     for (auto& [name, tensor] : file.tensors) {
       if (IsState(name) && file.holds_weights && !taken.Takes(name) &&
           !io::IsNote(name))
         continue;
+      const Blob* const own = staged.FindBlob(name);
+      if (own && own->is_parameter() && own->type().shape != tensor.shape())
+        resized.push_back(name);
       feed(name, tensor, file.holds_weights);
       if (file.holds_weights) given.insert(name);
     }
   }
-  transform::FeedMergedWeights(model.net, std::move(given), staged);
-  AttachAdapters(std::move(adapters), model.net, staged);
+  transform::FeedMergedWeights(model.net, given, staged);
+  transform::DeclareOutputsAnew(staged, resized, model.net);
+  AttachAdapters(std::move(adapters), given, model.net, staged);
 
   for (const std::string& name : OwnNames(staged, workspace)) {
     Blob& from = staged.MutableBlob(name);

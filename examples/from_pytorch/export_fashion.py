@@ -1,4 +1,4 @@
-"""Writes resnet.onnx: a pretrained ResNet-18 with a new head, for Fashion-MNIST."""
+"""Writes resnet.onnx: a pretrained ResNet-18 that takes Fashion-MNIST's images."""
 
 from pathlib import Path
 
@@ -16,11 +16,8 @@ class FromBytes(nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 def main() -> None:
-    torch.manual_seed(0)
-    resnet = resnet18()
-    resnet.fc = nn.Linear(512, 10)
     batch = torch.zeros(2, 28, 28, dtype=torch.uint8)
-    export(nn.Sequential(FromBytes(), resnet), batch, Path("resnet.onnx"))
+    export(nn.Sequential(FromBytes(), resnet18()), batch, Path("resnet.onnx"))
 
 
 if __name__ == "__main__":

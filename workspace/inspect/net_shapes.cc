@@ -7,6 +7,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/proto/defs.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/incremental_inference.h"
@@ -183,6 +184,28 @@ NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
   AddInferred(inference, shapes);
   shapes.peak_bytes = PeakBytes(inference);
   return shapes;
+}
+
+std::optional<NetShapes> TryShapes(const NetDef& net,
+                                   const Workspace& workspace) {
+  const std::vector<std::string> read = BlobsRead(net);
+  for (const int64_t extent : {16, 224}) {  // A short text, and an image.
+    NamedTypes stand_ins;
+    for (const Declaration& declared : net.declaration()) {
+      const std::string& name = declared.name();
+      if (workspace.Has(name) || std::ranges::count(read, name) == 0) continue;
+      std::vector<int64_t> extents(declared.dims().begin(),
+                                   declared.dims().end());
+      std::ranges::replace(extents, -1, extent);
+      stand_ins[name] = {FromDataType(declared.data_type()), Shape(extents)};
+    }
+    try {
+      return InferShapes(net, workspace, stand_ins, CpuDevice());
+    } catch (const Error&) {
+      if (stand_ins.empty()) break;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace doppio::inspect

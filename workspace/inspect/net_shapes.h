@@ -33,6 +33,11 @@ struct NetShapes {
 NetShapes InferShapes(const NetDef& net, const Workspace& workspace,
                       const NamedTypes& stand_ins, const Device& device);
 
+// The same on a CPU, with stand-ins for the open extents of the declared inputs
+// that have not been fed. None if the net refuses them all.
+std::optional<NetShapes> TryShapes(const NetDef& net,
+                                   const Workspace& workspace);
+
 }  // namespace doppio::inspect
 
 #endif  // DOPPIO_WORKSPACE_INSPECT_NET_SHAPES_H_

@@ -327,8 +327,8 @@ class Importer {
       DOPPIO_ENFORCE(node.output_size() > 0, "it has no outputs");
       RankedValues inputs;
       for (const std::string& name : node.input()) {
-        const RankedValue own = weights_.ShareOf(node, inputs.size());
-        if (own && own->name.empty()) NameWeight(own, name);
+        const RankedValue own = weights_.ShareOf(
+            node, inputs.size(), std::bind_front(&Importer::NameWeight, this));
         inputs.push_back(own || name.empty() ? own : Lookup(name));
       }
       if (const RankedValue weight = weights_.OutputOf(node)) {

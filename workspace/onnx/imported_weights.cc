@@ -57,10 +57,16 @@ RankedValue ImportedWeights::OutputOf(const file::Node& node) {
   return found == indices_.end() ? nullptr : Make(found->second);
 }
 
-RankedValue ImportedWeights::ShareOf(const file::Node& node, size_t input) {
+RankedValue ImportedWeights::ShareOf(
+    const file::Node& node, size_t input,
+    const std::function<void(RankedValue, const std::string&)>& name) {
   const auto found = indices_.find({&node, static_cast<int>(input)});
   if (found == indices_.end()) return nullptr;
-  return values_[found->second] ? values_[found->second] : Make(found->second);
+  const int index = found->second;
+  const StoredWeight& weight = stored_[index];
+  if (!values_[index] && Make(index))
+    name(values_[index], weight.alias.empty() ? weight.name : weight.alias);
+  return values_[index];
 }
 
 void ImportedWeights::Describe(NetAndWeights& model) const {
@@ -73,7 +79,11 @@ void ImportedWeights::Describe(NetAndWeights& model) const {
     weight.set_name(values_[i]->name);
     weight.set_place(i);
     if (!stored.is_trained) weight.set_kind(WeightDef::FIXED);
-    if (!stored.alias.empty()) weight.set_alias(stored.alias);
+    // An earlier run has written the adapter of a quantised weight.
+    if (stored.name.ends_with(".lora_A") || stored.name.ends_with(".lora_B"))
+      weight.set_kind(WeightDef::ADAPTER);
+    if (!stored.alias.empty() && stored.alias != weight.name())
+      weight.set_alias(stored.alias);
     if (stored.source >= 0) weight.set_copy_of(values_[stored.source]->name);
     if (stored.form == StoredWeight::kConstant) weight.set_was_constant(true);
   }

@@ -1,7 +1,9 @@
 #ifndef DOPPIO_WORKSPACE_ONNX_IMPORTED_WEIGHTS_H_
 #define DOPPIO_WORKSPACE_ONNX_IMPORTED_WEIGHTS_H_
 
+#include <functional>
 #include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -21,8 +23,11 @@ class ImportedWeights {
   RankedValue Initializer(const file::Tensor& proto, bool is_default);
   // The weight that a Constant or an Identity stands for, or else null.
   RankedValue OutputOf(const file::Node& node);
-  // The node's own copy of what it reads at this input, or else null.
-  RankedValue ShareOf(const file::Node& node, size_t input);
+  // The node's own copy of what it reads at this input, or else null. A new one
+  // has the name of its module's parameter, if that is known.
+  RankedValue ShareOf(
+      const file::Node& node, size_t input,
+      const std::function<void(RankedValue, const std::string&)>& name);
 
   // Has the finished net say what each of its weights is.
   void Describe(NetAndWeights& model) const;

@@ -43,11 +43,15 @@ std::vector<int> OriginalsOf(const std::vector<StoredWeight>& weights) {
 }
 
 // An Identity that is all that reads a tensor only renames it. Returns which
-// ones do, and gives their roles to their sources.
+// ones do no more than that, and gives their roles to their sources.
 std::vector<bool> FindRenamings(std::vector<StoredWeight>& weights) {
   std::vector<bool> renames(weights.size()), is_renamed(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     const int source = weights[i].source;
+    // The exporter has folded a layer's transpose once for each call.
+    if (source >= 0 && weights[i].form == StoredWeight::kIdentity &&
+        !weights[i].alias.empty() && weights[i].alias == weights[source].alias)
+      renames[i] = true;
     if (source < 0 || !weights[source].readers.empty() || is_renamed[source])
       continue;
     renames[i] = is_renamed[source] = true;

@@ -8,76 +8,12 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "doppio/workspace/onnx/operator_roles.h"
 #include "doppio/workspace/onnx/stored_weights.h"
+#include "doppio/workspace/onnx/torch_notes.h"
 
 namespace doppio::onnx {
 namespace {
-
-struct OperatorRole {
-  enum Kind {
-    kOther,
-    kExtents,  // It reads only shapes.
-    kMoves,    // It rearranges or converts its first input.
-    kMaps,     // An elementwise function through which weights are defined.
-    kRoot,
-    kJoins,
-    kAdds,
-    kSubtracts,
-    kMultiplies,
-    kDivides,
-    kLooksUp,
-    kProduct,
-    kLayer,
-    kNormalizes,
-  };
-  Kind kind = kOther;
-  std::vector<int> weights = {};  // Its inputs that are weights.
-};
-
-const OperatorRole& RoleOfOperator(const file::Node& node) {
-  using enum OperatorRole::Kind;
-  static const auto& table = *[] {
-    auto* const roles = new std::unordered_map<std::string_view, OperatorRole>;
-    const auto add = [&](std::initializer_list<std::string_view> types,
-                         const OperatorRole& role) {
-      for (const std::string_view type : types) (*roles)[type] = role;
-    };
-    add({"Shape", "Size"}, {kExtents});
-    add({"Cast", "CastLike", "Dropout", "Expand", "Flatten", "Identity", "Pad",
-         "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Transpose",
-         "Unsqueeze"},
-        {kMoves});
-    add({"Clip", "Exp", "Neg", "Reciprocal", "Sigmoid", "Softplus", "Tanh"},
-        {kMaps});
-    add({"ReduceL2", "Sqrt"}, {kRoot});
-    add({"Concat"}, {kJoins});
-    add({"Add", "Sum"}, {kAdds});
-    add({"Sub"}, {kSubtracts});
-    add({"Mul"}, {kMultiplies});
-    add({"Div"}, {kDivides});
-    add({"Gather"}, {kLooksUp, {0}});
-    add({"Einsum", "FusedMatMul", "MatMul"}, {kProduct, {0, 1}});
-    add({"FusedGemm", "Gemm"}, {kProduct, {0, 1, 2}});
-    add({"Conv", "ConvTranspose", "FusedConv"}, {kLayer, {1, 2}});
-    add({"DeformConv"}, {kLayer, {1, 3}});
-    add({"GRU", "LSTM", "RNN"}, {kLayer, {1, 2, 3, 7}});
-    add({"BiasGelu", "FastGelu", "PRelu"}, {kLayer, {1}});
-    add({"Attention"}, {kLayer, {1, 2}});
-    add({"MultiHeadAttention"}, {kLayer, {3}});
-    add({"MatMulNBits"}, {kLayer, {5}});
-    add({"EmbedLayerNormalization"}, {kLayer, {2, 3, 4, 5, 6}});
-    add({"BatchNormalization", "GroupNormalization", "InstanceNormalization",
-         "LayerNormalization", "RMSNormalization",
-         "SimplifiedLayerNormalization"},
-        {kNormalizes, {1, 2}});
-    add({"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"},
-        {kNormalizes, {2, 3, 4}});
-    (*roles)[""];
-    return roles;
-  }();
-  const auto found = table.find(node.op_type());
-  return found == table.end() ? table.at("") : found->second;
-}
 
 bool IsStoredFloat(const file::Tensor& proto) {
   try {
@@ -176,10 +112,13 @@ class RoleFinder {
     for (const auto* list : {&graph.value_info(), &graph.input()}) {
       for (const file::ValueInfo& info : *list) ReadMark(info, scope);
     }
+    for (const file::Tensor& proto : graph.initializer())
+      ReadMark(proto, scope);
     for (const file::Node& node : graph.node()) Visit(node, scope);
   }
 
-  void ReadMark(const file::ValueInfo& info, const Scope& scope) {
+  template <class Described>
+  void ReadMark(const Described& info, const Scope& scope) {
     for (const file::Entry& entry : info.metadata_props()) {
       if (entry.key() != "pkg.torch.export.graph_signature.InputSpec.kind")
         continue;
@@ -256,8 +195,10 @@ class RoleFinder {
                       scope.graph, node.output(0), &node, source});
   }
 
-  // New biases and gains are equal, so some exporters store one for all. Each
-  // layer gets its own again, and one that is applied twice keeps the same.
+  // Some exporters store one tensor for all that are equal, as new biases and
+  // gains are. Each layer gets its own again, and one that is applied twice
+  // keeps the same. Without torch.export's notes, only a vector of equal
+  // elements is taken to have been merged.
   void NoteReader(const file::Node& node, std::vector<int>& inputs) {
     int layer = LastLayer(inputs);
     for (const int input : inputs) {
@@ -268,17 +209,44 @@ class RoleFinder {
     for (int i = 0; i < std::ssize(inputs); ++i) {
       const int source = flows_[inputs[i]].stored;
       if (source < 0) continue;
+      const TorchNotes notes(node);
+      const bool is_named = !notes.parameters.empty(),
+                 is_bias = i == 2 || node.op_type() == "Add";
+      const std::string reader =
+          !is_named ? fmt::format("{} {} {}", layer, node.op_type(), i)
+          : is_bias ? notes.parameters.back()
+                    : notes.parameters.front();
       const auto [share, is_new] =
-          shares_.try_emplace({source, layer, node.op_type(), i}, inputs[i]);
-      const StoredWeight& weight = weights_[source];
-      if (is_new && !weight.readers.empty() && MayBeMerged(source) &&
-          IsUniformVector(*weight.tensor, tensors_)) {
-        share->second = AddStored({StoredWeight::kShare, weight.tensor,
-                                   weight.graph, weight.name, nullptr, source});
+          shares_.try_emplace({source, reader}, inputs[i]);
+      const StoredWeight first = {
+          weights_[source].form, weights_[source].tensor,
+          weights_[source].graph, weights_[source].name};
+      if (is_new && !weights_[source].readers.empty() && MayBeMerged(source) &&
+          (is_named ? IsSmall(*first.tensor)
+                    : IsUniformVector(*first.tensor, tensors_))) {
+        share->second = AddStored({StoredWeight::kShare, first.tensor,
+                                   first.graph, first.name, nullptr, source});
+        if (notes.has_call && !is_named &&
+            RoleOfOperator(node).kind == OperatorRole::kNormalizes)
+          weights_.back().mark = StoredWeight::kBuffer;  // The layer has none.
       }
       inputs[i] = share->second;
-      weights_[flows_[inputs[i]].stored].readers.emplace_back(&node, i);
+      StoredWeight& weight = weights_[flows_[inputs[i]].stored];
+      weight.readers.emplace_back(&node, i);
+      if (is_named && !notes.module.empty() && weight.readers.size() == 1 &&
+          (IsNumbered(weight) || weight.form == StoredWeight::kShare)) {
+        weight.alias = notes.module + (is_bias ? ".bias" : ".weight");
+        named_by_module_.insert(weight.alias);
+      }
     }
+  }
+
+  // torch.export merges tensors of up to 1024 elements.
+  static bool IsSmall(const file::Tensor& proto) {
+    double size = 1;
+    for (const int64_t extent : proto.dims())
+      size *= static_cast<double>(extent);
+    return size <= 1024;
   }
 
   int LastLayer(const std::vector<int>& inputs) const {
@@ -334,7 +302,9 @@ class RoleFinder {
         Assign({i}, role.kind == kNormalizes ? StoredWeight::kOfNormalization
                     : role.kind == kLooksUp  ? StoredWeight::kTable
                                              : StoredWeight::kOfLayer);
-        if (!std::exchange(has_weight, true) && !is_vector) result.layer = i;
+        if (!std::exchange(has_weight, true) &&
+            weights_[i].tensor->dims_size() > 1)
+          result.layer = i;
         if (port == 1) AliasAfterNode(weights_[i], node.name());
       }
     }
@@ -366,6 +336,10 @@ class RoleFinder {
       if ((kind == kMultiplies || kind == kDivides) &&
           std::ranges::count(computed, Flow::kSpread) > 0)
         result.stage = Flow::kNormalized;
+      // A layer with an adapter beside it.
+      if (kind == kAdds &&
+          std::ranges::count(computed, Flow::kUnbiased) == std::ssize(computed))
+        result.stage = Flow::kUnbiased;
     } else if (kind == kMoves || stage == Flow::kScores ||
                (stage == Flow::kSpread && kind != kOther)) {
       result.stage = stage;
@@ -383,20 +357,20 @@ class RoleFinder {
     const bool has_one_output =
         is_bias && result.layer >= 0 &&
         std::ranges::count(weights_[result.layer].tensor->dims(), 1) > 0;
+    const bool is_gain = kind == kMultiplies &&
+                         (stage == Flow::kNormalized || stage == Flow::kSpread);
     std::vector<int> weights = result.sources;
     std::erase_if(weights, [&](int i) {
       const file::Tensor& proto = *weights_[i].tensor;
       const bool is_single =
           std::ranges::count(proto.dims(), 1) == proto.dims_size();
       return (is_single && !has_one_output) ||
-             (kind == kMultiplies && !IsVector(proto));
+             (kind == kMultiplies && !is_gain && !IsVector(proto));
     });
     if (weights.empty()) return;
     const Role role = IsVector(*weights_[weights[0]].tensor)
                           ? StoredWeight::kOfLayer
                           : StoredWeight::kTable;
-    const bool is_gain = kind == kMultiplies &&
-                         (stage == Flow::kNormalized || stage == Flow::kSpread);
     if (is_bias || is_gain || (adds && stage == Flow::kNormalized)) {
       Assign(weights, role);
       if (is_gain) result.stage = stage;  // A shift may follow.
@@ -421,8 +395,9 @@ class RoleFinder {
     std::ranges::replace(weight.alias, '/', '.');
   }
 
-  static void AliasAfterBias(StoredWeight& weight, const std::string& bias) {
-    if (IsNumbered(weight) && bias.ends_with(".bias"))
+  void AliasAfterBias(StoredWeight& weight, const std::string& bias) const {
+    if (IsNumbered(weight) && bias.ends_with(".bias") &&
+        !named_by_module_.contains(weight.alias))
       weight.alias = bias.substr(0, bias.size() - 4) + "weight";
   }
 
@@ -432,8 +407,9 @@ class RoleFinder {
   std::set<std::string_view> may_be_fed_;
   std::vector<StoredWeight> weights_;
   std::vector<Flow> flows_ = {Flow()};  // Each comes after its operands.
-  // By source, layer, reader's type and input: the flow that it reads.
-  std::map<std::tuple<int, int, std::string_view, int>, int> shares_;
+  // By source and kind of reader: the flow that it reads.
+  std::map<std::pair<int, std::string>, int> shares_;
+  std::set<std::string> named_by_module_;  // Aliases.
   // Weights that have a role if the flow that they go into feeds a layer.
   std::vector<std::tuple<std::vector<int>, size_t, Role>> between_layers_;
 };

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -48,7 +47,7 @@ class Rematerialization {
       Life& life = values_[y.id];
       if (life.pause < kLongPause || life.is_result) continue;
       const Cost cost = CostOfOperands(n, y, times_[life.resumes], 0);
-      // A formula that reads it hides the cost of a transcendental function.
+      // A formula that reads it hides the cost of a slow function.
       life.is_dropped =
           cost == kCheap || (cost == kCostly && life.formulas_read_it);
       drops |= life.is_dropped;
@@ -107,28 +106,19 @@ class Rematerialization {
                 std::popcount(graph_.pattern(y).long_axes));
   }
 
-  // Whether it is computed again at about that time anyway.
-  bool IsCopiedAround(Value x, int time) {
-    const Life& life = Of(x);
-    return life.is_dropped &&
-           std::abs(times_[life.resumes] - time) < kLongPause / 2;
-  }
-
   Cost CostOfOperands(int n, Value y, int time, int depth) {
     using enum kernels::Function;
-    constexpr kernels::Function kArithmetic[] = {
-        kConstant, kSelect, kEqual, kUnequal, kLess, kAtMost,
-        kAdd,      kSub,    kMul,   kDiv,     kNeg,  kRelu};
+    constexpr kernels::Function kQuick[] = {
+        kConstant, kSelect, kEqual, kUnequal, kLess, kAtMost, kAdd,
+        kSub,      kMul,    kDiv,   kNeg,     kRelu, kSigmoid};
     const kernels::Expression& formula = *graph_.ExpressionOf(n);
     Cost cost = kCheap;
     for (int i = formula.num_inputs(); i < formula.size(); ++i) {
       const kernels::Function f = formula[i].function;
-      if (std::ranges::count(kArithmetic, f) == 0) cost = kCostly;
+      if (std::ranges::count(kQuick, f) == 0) cost = kCostly;
     }
     for (const Value x : Values(graph_.node(n).inputs)) {
-      if (cost == kImpossible || IsAtHand(x, y, time) ||
-          IsCopiedAround(x, time))
-        continue;
+      if (cost == kImpossible || IsAtHand(x, y, time)) continue;
       const int producer = graph_.uses().producer(Of(x).owner);
       cost = depth < kLongestChain && IsFormula(producer) &&
                      ++visits_ < 64 * graph_.num_nodes()

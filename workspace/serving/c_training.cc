@@ -10,6 +10,7 @@
 #include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/model_output.h"
 #include "doppio/workspace/train/option_names.h"
+#include "doppio/workspace/transform/adapters.h"
 #include "doppio/workspace/transform/fine_tuning.h"
 
 namespace doppio::serving {
@@ -143,8 +144,12 @@ int doppio_save(doppio_model* model, const char* path) {
 int doppio_save_adapters(doppio_model* model, const char* path) {
   return serving::Guarded([&] {
     const serving::Turn<std::shared_lock> shared(model);
-    doppio::NamedTensors adapters = FetchAdapters(model->workspace, model->net);
-    DOPPIO_ENFORCE(!adapters.empty(), "the model has no adapters");
+    doppio::NamedTensors adapters =
+        FetchAdapters(model->workspace, model->net,
+                      model->trainer ? model->trainer->parameters()
+                                     : std::vector<std::string>());
+    DOPPIO_ENFORCE(!doppio::transform::AdaptedWeights(model->net).empty(),
+                   "the model has no adapters");
     doppio::train::WriteWithNotes(serving::NotNull(path, "path"),
                                   std::move(adapters), model->workspace);
   });

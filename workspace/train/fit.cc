@@ -228,6 +228,7 @@ class FitRun {
       if (leads_) records_->AfterStep(reports, stops || is_last);
     }
     const int64_t steps = trainer_->steps();
+    std::vector<std::string> trained = trainer_->parameters();
     // Writing the model takes memory of its own.
     trainer_.reset();
     validation_.reset();
@@ -236,7 +237,7 @@ class FitRun {
     };
     if (best_) options_.training.on_notice(best_->Verdict(steps < last_step_));
     if (leads_) {
-      records_->Finish(keep_best);
+      records_->Finish(std::move(trained), keep_best);
     } else {
       keep_best();
     }

@@ -84,7 +84,8 @@ struct FitOptions {
   // The file that the net was loaded from. If it and `output` are ONNX files,
   // the output is that model with new weights. Otherwise the net is exported.
   std::string source = {};
-  std::string adapters = {};    // An archive of LoRA's adapters alone.
+  std::string adapters =
+      {};  // An archive of LoRA's adapters, and of what else is trained.
   std::string log = {};         // A .csv of the reports.
   std::string plot = {};        // An .svg of the reports.
   std::string checkpoint = {};  // An .npz, saved with each report and minute.

@@ -83,8 +83,13 @@ ChosenParameters ChooseParameters(const Graph& graph,
   }
   DOPPIO_ENFORCE(
       !chosen.trained.empty(),
-      "the loss \"{}\" depends on no float parameter that may be trained{}",
+      "the loss \"{}\" depends on no float parameter that may be trained{}{}",
       loss,
+      options.trained.empty()
+          ? ""
+          : fmt::format(", of those that fit {} and are neither frozen nor "
+                        "running statistics",
+                        Join(options.trained)),
       chosen.fixed.empty()
           ? ""
           : "; these are trained only if named: " + Join(chosen.fixed));

@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "doppio/core/error.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inspect/net_shapes.h"
 #include "doppio/workspace/train/parameters.h"
@@ -152,20 +151,6 @@ class RowPicker {
   std::vector<int> num_reads_;  // By value.
 };
 
-// For the declared inputs that have not been fed yet. Only ranks will matter.
-NamedTypes StandIns(const Workspace& workspace, const Graph& graph) {
-  NamedTypes types;
-  for (const Declaration& declared : graph.source->declaration()) {
-    if (workspace.Has(declared.name()) || !graph.Fed(declared.name())) continue;
-    std::vector<int64_t> extents(declared.dims().begin(),
-                                 declared.dims().end());
-    std::ranges::replace(extents, -1, 16);
-    types[declared.name()] = {FromDataType(declared.data_type()),
-                              Shape(extents)};
-  }
-  return types;
-}
-
 }  // namespace
 
 NetDef WithOnlyPickedRows(const Workspace& workspace, NetDef net,
@@ -177,12 +162,8 @@ NetDef WithOnlyPickedRows(const Workspace& workspace, NetDef net,
     const std::optional<int64_t> index =
         PickedEnd(graph, producers, graph.nodes[n]);
     if (!index) continue;
-    try {
-      shapes = inspect::InferShapes(net, workspace, StandIns(workspace, graph),
-                                    CpuDevice());
-    } catch (const Error&) {
-      break;  // The stand-ins do not suit the net, or its first step will fail.
-    }
+    shapes = inspect::TryShapes(net, workspace);
+    if (!shapes) break;
     Values results;
     for (const auto& names : {outputs, StateBlobs(graph)}) {
       for (const std::string& name : names) {

@@ -43,7 +43,9 @@ void Records::TryReports() {
   has_news_ = false;
 }
 
-void Records::Finish(const std::function<void()>& choose_weights) {
+void Records::Finish(std::vector<std::string> trained,
+                     const std::function<void()>& choose_weights) {
+  trained_ = std::move(trained);
   Mistakes failures;
   for (const auto write : {&Records::WriteCheckpoint, &Records::WriteAdapters,
                            &Records::WriteWeights, &Records::WriteReports}) {
@@ -67,7 +69,7 @@ void Records::WriteCheckpoint() {
 
 void Records::WriteAdapters() {
   if (options_.adapters.empty()) return;
-  WriteWithNotes(options_.adapters, FetchAdapters(workspace_, model_),
+  WriteWithNotes(options_.adapters, FetchAdapters(workspace_, model_, trained_),
                  workspace_);
 }
 

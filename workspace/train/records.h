@@ -24,7 +24,8 @@ class Records {
   void TryReports();
   // Writes the checkpoint, calls `choose_weights`, and writes the weights and
   // then the reports. A failure is thrown once the others have been tried.
-  void Finish(const std::function<void()>& choose_weights);
+  void Finish(std::vector<std::string> trained,
+              const std::function<void()>& choose_weights);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -39,6 +40,7 @@ class Records {
   const TrainingLog& log_;
   const FitOptions& options_;
   std::optional<ModelOutput> output_;
+  std::vector<std::string> trained_;
   Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
   bool has_unsaved_steps_ = false, has_news_ = false;
 };

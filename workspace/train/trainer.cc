@@ -17,6 +17,7 @@
 #include "doppio/workspace/train/optimizer_state.h"
 #include "doppio/workspace/train/parameters.h"
 #include "doppio/workspace/train/picked_rows.h"
+#include "doppio/workspace/train/straight_through.h"
 #include "doppio/workspace/train/update_rule.h"
 
 namespace doppio {
@@ -140,7 +141,8 @@ struct Trainer::State {
 NetDef Trainer::State::ChooseParameters(const NetDef& model) {
   NetWithLoss with_loss = AddLoss(workspace, model, options.loss);
   options.loss = with_loss.loss;
-  NetDef net = std::move(with_loss.net);
+  NetDef net = train::WithStraightThroughRounding(std::move(with_loss.net),
+                                                  workspace.registry());
   if (options.net.optimize) {
     std::vector<std::string> outputs = options.net.outputs;
     outputs.push_back(options.loss);

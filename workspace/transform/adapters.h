@@ -18,8 +18,10 @@ inline constexpr char kLoraA[] = ".lora_A", kLoraB[] = ".lora_B";
 NetDef WithAdapters(const Workspace& workspace, const NetDef& net,
                     const std::vector<std::string>& weights);
 
-// The weights that have adapters.
-std::vector<std::string> AdaptedWeights(const NetDef& net);
+// The weights that have adapters. Those that are nodes of the ONNX file already
+// can be left out.
+std::vector<std::string> AdaptedWeights(const NetDef& net,
+                                        bool with_those_in_file = true);
 
 }  // namespace doppio::transform
 

@@ -18,7 +18,7 @@ namespace doppio {
 
 // Gives the last dense layer or convolution before the blob `scores` random
 // weights for so many classes, and returns the net with its outputs declared
-// anew.
+// anew. A layer of that size that was loaded with adapters stays as it is.
 DOPPIO_EXPORT NetDef ReplaceOutputLayer(Workspace& workspace, const NetDef& net,
                                         const std::string& scores,
                                         int64_t classes, int64_t seed = 0);
@@ -43,10 +43,11 @@ DOPPIO_EXPORT NetDef AddLora(Workspace& workspace, const NetDef& net,
 // Those of quantised weights stay, because rounding would undo them.
 DOPPIO_EXPORT NetDef MergeLora(Workspace& workspace, const NetDef& net);
 
-// Copies of the adapters and of a new output layer. LoadModel takes a file of
-// them as weights for the model as it was.
-DOPPIO_EXPORT NamedTensors FetchAdapters(const Workspace& workspace,
-                                         const NetDef& net);
+// Copies of the adapters, of a new output layer and of the other weights named.
+// LoadModel takes a file of them as weights for the model as it was.
+DOPPIO_EXPORT NamedTensors
+FetchAdapters(const Workspace& workspace, const NetDef& net,
+              const std::vector<std::string>& also_trained = {});
 
 // Writes the ONNX file `source`, from which the net was loaded, with the
 // workspace's weights and with adapters merged in. Its graph, names and

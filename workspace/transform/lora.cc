@@ -39,7 +39,8 @@ class DenseLayers {
     ForOperators(net, false, [&](const OperatorDef& op, bool) {
       const int port = Follow(op);
       for (int i = 0; i < op.input_size(); ++i) {
-        if (const auto view = ViewOf(op.input(i)); view && i != port)
+        if (const auto view = ViewOf(op.input(i));
+            view && i != port && !IsOnlyHandedOn(op, i))
           is_mixed_.insert(view->weight);
       }
     });
@@ -57,6 +58,21 @@ class DenseLayers {
     std::string weight;
     bool is_transposed = false, is_reshaped = false;
   };
+
+  // Whether an If's branches read that input under its own name, if at all.
+  static bool IsOnlyHandedOn(const OperatorDef& op, int input) {
+    if (op.type() != "If" || input == 0) return false;
+    return std::ranges::all_of(op.arg(), [&](const ArgumentDef& argument) {
+      const NetDef& body = argument.n();
+      if (body.external_input_size() + 1 != op.input_size()) return false;
+      const std::string& name = body.external_input(input - 1);
+      return std::ranges::count(body.external_output(), name) == 0 &&
+             (name == op.input(input) ||
+              std::ranges::none_of(body.op(), [&](const OperatorDef& inner) {
+                return std::ranges::count(inner.input(), name) > 0;
+              }));
+    });
+  }
 
   std::optional<View> ViewOf(const std::string& name) const {
     if (const auto found = views_.find(name); found != views_.end())
@@ -199,11 +215,13 @@ DType ArithmeticType(const Workspace& workspace, const std::string& weight) {
 
 }  // namespace
 
-std::vector<std::string> AdaptedWeights(const NetDef& net) {
+std::vector<std::string> AdaptedWeights(const NetDef& net,
+                                        bool with_those_in_file) {
   std::vector<std::string> names;
   for (const WeightDef& weight : net.weight()) {
     const std::string& name = weight.name();
-    if (weight.kind() == WeightDef::ADAPTER && name.ends_with(kLoraA))
+    if (weight.kind() == WeightDef::ADAPTER && name.ends_with(kLoraA) &&
+        (with_those_in_file || !weight.has_place()))
       names.push_back(name.substr(0, name.rfind('.')));
   }
   return names;
@@ -290,7 +308,9 @@ NetDef AddLora(Workspace& workspace, const NetDef& net,
                  "no dense layer's weight fits \"{}\"{}", unused[0],
                  Suggestion(unused[0], found.order));
   DOPPIO_ENFORCE(!chosen.empty() || !adapted.empty(),
-                 "the net has no dense layer for LoRA to adapt");
+                 "the net has no dense layer for LoRA to adapt: that takes a "
+                 "product of floats with a weight that has no other use, and "
+                 "so no layer that computes in integers");
   for (uint64_t i = 0; const std::string& name : chosen) {
     const transform::DenseWeight& dense = found.weights.at(name);
     const DType dtype = transform::ArithmeticType(workspace, name);
@@ -305,7 +325,8 @@ NetDef AddLora(Workspace& workspace, const NetDef& net,
 }
 
 NetDef MergeLora(Workspace& workspace, const NetDef& adapted) {
-  const std::vector<std::string> names = transform::AdaptedWeights(adapted);
+  const std::vector<std::string> names =
+      transform::AdaptedWeights(adapted, false);
   if (names.empty()) return adapted;
   const transform::DenseLayers found(workspace, adapted);
   std::set<std::string> factors;
@@ -340,12 +361,16 @@ NetDef MergeLora(Workspace& workspace, const NetDef& adapted) {
   return net;
 }
 
-NamedTensors FetchAdapters(const Workspace& workspace, const NetDef& net) {
-  NamedTensors tensors;
+NamedTensors FetchAdapters(const Workspace& workspace, const NetDef& net,
+                           const std::vector<std::string>& also_trained) {
+  std::set<std::string> names(also_trained.begin(), also_trained.end());
   for (const WeightDef& weight : net.weight()) {
     if (weight.kind() == WeightDef::ADAPTER || weight.kind() == WeightDef::NEW)
-      tensors.emplace_back(weight.name(), workspace.Fetch(weight.name()));
+      names.insert(weight.name());
   }
+  NamedTensors tensors;
+  for (const std::string& name : names)
+    tensors.emplace_back(name, workspace.Fetch(name));
   return tensors;
 }
 

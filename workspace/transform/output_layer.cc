@@ -2,6 +2,7 @@
 
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 #include "doppio/workspace/transform/fine_tuning.h"
 #include "doppio/workspace/transform/net_layers.h"
 #include "doppio/workspace/transform/weight_defs.h"
@@ -11,10 +12,8 @@ namespace transform {
 namespace {
 
 struct OutputLayer {
-  Value result;
   std::string weight;
   int class_axis = 0;  // Of the weight.
-  bool is_convolution = false;
   std::vector<std::string> biases = {};
 };
 
@@ -24,7 +23,8 @@ class OutputLayerFinder {
       : workspace_(workspace), graph_(graph), uses_(graph) {}
 
   // Goes back through the operators that have one computed operand.
-  OutputLayer Before(Value value) const {
+  OutputLayer Before(Value scores) const {
+    Value value = scores;
     std::vector<std::string> biases;
     while (uses_.producer(value) >= 0) {
       const Node& node = graph_.nodes[uses_.producer(value)];
@@ -47,7 +47,7 @@ class OutputLayerFinder {
     Fail(
         "no dense layer or convolution with a float weight of its own gives "
         "\"{}\"",
-        graph_.names[value.id]);
+        graph_.names[scores.id]);
   }
 
  private:
@@ -88,14 +88,38 @@ class OutputLayerFinder {
     const int rank = workspace_.GetBlob(weight.name).type().shape.rank();
     const bool is_first =
         is_convolution || layout->has_row_for_output != weight.is_transposed;
-    return OutputLayer{node.outputs[0], weight.name, is_first ? 0 : rank - 1,
-                       is_convolution};
+    return OutputLayer{weight.name, is_first ? 0 : rank - 1};
   }
 
   const Workspace& workspace_;
   const Graph& graph_;
   const UseLists uses_;
 };
+
+// An export may have fixed the number of classes after the layer too, as in a
+// reshape.
+void EnforceRestTakes(const Workspace& workspace, const NetDef& net,
+                      const NamedTensors& weights, const std::string& scores,
+                      int64_t old_classes, int64_t classes) {
+  const std::optional<inspect::NetShapes> before =
+      inspect::TryShapes(net, workspace);
+  if (!before) return;
+  Workspace tried(&workspace);
+  for (const auto& [name, tensor] : weights) tried.FeedParameter(name, tensor);
+  const std::optional<inspect::NetShapes> after =
+      inspect::TryShapes(net, tried);
+  const int id = before->graph.Last(scores).id;
+  const auto follows = [&](int64_t was, int64_t is) {
+    return is == was || (was == old_classes && is == classes);
+  };
+  DOPPIO_ENFORCE(
+      after && (!before->types[id] || !after->types[id] ||
+                std::ranges::equal(before->types[id]->shape,
+                                   after->types[id]->shape, follows)),
+      "what follows the layer with the weight \"{}\" is written for {} "
+      "classes, so that layer cannot be replaced",
+      weights[0].first, old_classes);
+}
 
 }  // namespace
 }  // namespace transform
@@ -114,6 +138,10 @@ NetDef ReplaceOutputLayer(Workspace& workspace, const NetDef& old,
 
   const auto [dtype, shape] = workspace.GetBlob(layer.weight).type();
   const int64_t old_classes = shape[layer.class_axis];
+  NetDef net = old;
+  if (old_classes == classes &&
+      transform::DescriptionOf(net, layer.weight).kind() == WeightDef::NEW)
+    return net;
   NamedTensors weights;
   weights.emplace_back(
       layer.weight,
@@ -129,21 +157,14 @@ NetDef ReplaceOutputLayer(Workspace& workspace, const NetDef& old,
         name, Tensor::Zeros(type.dtype, type.shape.With(axis, classes)));
   }
 
-  NetDef net = old;
+  transform::EnforceRestTakes(workspace, old, weights, scores, old_classes,
+                              classes);
+  std::vector<std::string> names;
   for (auto& [name, tensor] : weights) {
-    workspace.FeedParameter(name, std::move(tensor));
+    workspace.FeedParameter(names.emplace_back(name), std::move(tensor));
     transform::DescriptionOf(net, name).set_kind(WeightDef::NEW);
   }
-  const std::vector<bool> follows =
-      Descendants(graph, {layer.result}, Edges::kAll);
-  for (Declaration& declared : *net.mutable_declaration()) {
-    const Value value = graph.Last(declared.name());
-    const int rank = declared.dims_size();
-    if (!value || !follows[value.id] || rank < 2) continue;
-    const int axis =
-        layer.is_convolution && declared.dims(1) == old_classes ? 1 : rank - 1;
-    if (declared.dims(axis) == old_classes) declared.set_dims(axis, classes);
-  }
+  transform::DeclareOutputsAnew(workspace, names, net);
   return net;
 }
 

@@ -64,7 +64,7 @@ void TunedOnnx::FindAdaptedNodes(const Workspace& workspace,
                                  const NetDef& net) {
   std::set<std::string> missing;
   std::map<std::string, AdaptedNode> views;
-  for (const std::string& name : AdaptedWeights(net)) {
+  for (const std::string& name : AdaptedWeights(net, false)) {
     if (IsFloat(workspace.GetBlob(name).type().dtype)) continue;
     missing.insert(name);
     views[name] = {name, DType::kFloat32};
@@ -211,8 +211,11 @@ void TunedOnnx::DeclareNewShapes(const NetDef& net) {
         *output.mutable_type()->mutable_tensor_type()->mutable_shape();
     for (int i = 0; i < std::min(shape.dim_size(), declared->dims_size());
          ++i) {
-      if (declared->dims(i) >= 0)
+      if (declared->dims(i) >= 0) {
         shape.mutable_dim(i)->set_dim_value(declared->dims(i));
+      } else if (shape.dim(i).dim_value() >= 0) {
+        shape.mutable_dim(i)->clear_dim_value();
+      }
     }
   }
 }

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/inspect/net_shapes.h"
 
 namespace doppio::transform {
 
@@ -24,6 +26,30 @@ Tensor RandomWeight(const TensorType& type, int64_t inputs, Random random) {
   for (int64_t i = 0; double& x : weight.values<double>())
     x = (2 * random.Uniform(i++) - 1) / std::sqrt(inputs);
   return weight.Cast(type.dtype);
+}
+
+void DeclareOutputsAnew(const Workspace& workspace,
+                        const std::vector<std::string>& resized, NetDef& net) {
+  if (resized.empty() || net.declaration().empty()) return;
+  const Graph graph = ToGraph(net, workspace.registry());
+  Values weights;
+  for (const std::string& name : resized) {
+    if (graph.Fed(name)) weights.push_back(graph.Fed(name));
+  }
+  const std::vector<bool> follows = Descendants(graph, weights, Edges::kAll);
+  const std::optional<inspect::NetShapes> shapes =
+      inspect::TryShapes(net, workspace);
+  for (Declaration& declared : *net.mutable_declaration()) {
+    const Value value = graph.Last(declared.name());
+    if (!value || !follows[value.id]) continue;
+    const std::optional<TensorType> type =
+        shapes ? shapes->types[value.id] : std::nullopt;
+    const bool is_known = type && type->shape.rank() == declared.dims_size();
+    for (int i = 0; i < declared.dims_size(); ++i) {
+      if (declared.dims(i) >= 0)
+        declared.set_dims(i, is_known ? type->shape[i] : -1);
+    }
+  }
 }
 
 void FeedMergedWeights(const NetDef& net, std::set<std::string> given,

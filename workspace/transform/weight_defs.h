@@ -5,6 +5,7 @@
 
 #include <set>
 #include <string>
+#include <vector>
 
 #include "doppio/core/random.h"
 #include "doppio/proto/doppio.pb.h"
@@ -20,6 +21,11 @@ bool FitsWeight(const WeightDef& weight, const std::string& pattern);
 
 // A new layer's weight as PyTorch draws it: uniform within 1 / sqrt(inputs).
 Tensor RandomWeight(const TensorType& type, int64_t inputs, Random random);
+
+// For a net in which these weights have other shapes now. A declared extent
+// that follows from them becomes what it now is, or open if that is unknown.
+void DeclareOutputsAnew(const Workspace& workspace,
+                        const std::vector<std::string>& resized, NetDef& net);
 
 // A weight that an exporter merged into another follows that one, if files have
 // `given` only that one.

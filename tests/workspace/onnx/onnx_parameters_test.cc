@@ -194,6 +194,40 @@ TEST_F(OnnxParameters, MergedWeightsAreParted) {
   EXPECT_THAT(trained_, ElementsAre("w1", "zeros", "w2", "zeros/2", "tied"));
 }
 
+TEST_F(OnnxParameters, TheExportersNotesPartCopiedLayers) {
+  Start(2);
+  Matrix("val_0");
+  Floats("a.bias", {2}, {1, 2});
+  const char* const values[] = {"x", "h", "g", "y"};
+  for (int i = 0; const char* module : {"a", "b", "a"}) {
+    Node("Gemm", {values[i], "val_0", "a.bias"}, values[i + 1]);
+    ++i;
+    onnx::file::NodeMetadata notes;
+    const auto add = [&](const std::string& key, const std::string& text) {
+      notes.add_metadata_props()->set_key("pkg.torch.onnx." + key);
+      notes.mutable_metadata_props()->rbegin()->set_value(text);
+    };
+    add("fx_node",
+        fmt::format("linear(args = (%x, %p_{0}_weight, %p_{0}_bias))", module));
+    add("name_scopes", fmt::format("['', '{}', 'linear']", module));
+    *node_->mutable_unknown_fields() = notes.SerializeAsString();
+  }
+  Choose();
+  EXPECT_THAT(trained_, ElementsAre("val_0", "a.bias", "b.weight", "b.bias"));
+  Choose({.frozen = {"a.*"}});
+  EXPECT_THAT(trained_, ElementsAre("b.weight", "b.bias"));
+}
+
+TEST_F(OnnxParameters, ALayerOfOneOutputHasABias) {
+  Start(2);
+  Floats("w", {2, 1}, {1, 2});
+  Floats("b", {1}, {3});
+  Node("MatMul", {"x", "w"}, "h");
+  Node("Add", {"h", "b"}, "y");
+  Choose();
+  EXPECT_THAT(trained_, ElementsAre("w", "b"));
+}
+
 TEST_F(OnnxParameters, AnIdentityThatOnlyRenamesMakesNoCopy) {
   Start(2);
   Matrix("w");

@@ -57,10 +57,13 @@ class FineTuning : public OnnxImport {
 
   std::string Tune(const std::string& model, const std::string& flags,
                    int status = 0) {
-    return Doppio(fmt::format("train {} --data d.npz --loss 'cross_entropy(y, "
-                              "labels)' --steps 40 --report 40 --lr 0.02 {}",
-                              model, flags),
-                  status);
+    return Doppio(
+        fmt::format(
+            "train {} --data d.npz --loss 'cross_entropy(y, "
+            "labels)' --report 40 --lr 0.02 {} {}",
+            model, flags,
+            flags.find("--steps") == std::string::npos ? "--steps 40" : ""),
+        status);
   }
   std::vector<float> Scores(const std::string& model,
                             const std::string& weights = "") {
@@ -136,6 +139,12 @@ TEST_F(FineTuning, AdaptersOfQuantisedWeightsBecomeNodes) {
   EXPECT_THAT(Scores("t.onnx"), AreClose(Scores("q.onnx", "a.npz")));
   EXPECT_NE(Scores("t.onnx"), Scores("q.onnx"));
   EXPECT_GT(Operators("t.onnx").size(), Operators("q.onnx").size());
+
+  // A second run goes on with those nodes.
+  Tune("t.onnx", "--lora 2 --output u.onnx --adapters a.npz");
+  EXPECT_EQ(Operators("u.onnx"), Operators("t.onnx"));
+  EXPECT_THAT(Scores("u.onnx"), AreClose(Scores("q.onnx", "a.npz")));
+  EXPECT_NE(Scores("u.onnx"), Scores("t.onnx"));
 }
 
 TEST_F(FineTuning, PatternsChooseTheAdaptedLayers) {
@@ -171,6 +180,52 @@ TEST_F(FineTuning, ANewOutputLayerIsDeclaredAndTrainedWhole) {
   EXPECT_EQ(
       tuned.graph().output(0).type().tensor_type().shape().dim(1).dim_value(),
       5);
+}
+
+TEST_F(FineTuning, AllThatIsTrainedStaysWithTheAdapters) {
+  Tune("m.onnx", "--classes 5 --lora 2 --train b1 --adapters a.npz");
+  Tune("m.onnx", "--params a.npz --classes 5 --steps 0 --adapters b.npz");
+  EXPECT_EQ(Weights("b.npz").at("w3"), Weights("a.npz").at("w3"));
+  Tune("m.onnx", "--params a.npz --adapters b.npz --output t.onnx");
+  EXPECT_NE(Weights("b.npz").at("b1"), Weights("a.npz").at("b1"));
+  EXPECT_THAT(Scores("m.onnx", "b.npz"), AreClose(Scores("t.onnx")));
+  const onnx::file::Model tuned = File("t.onnx");
+  EXPECT_EQ(
+      tuned.graph().output(0).type().tensor_type().shape().dim(1).dim_value(),
+      5);
+}
+
+TEST_F(FineTuning, AReshapeToTheOldClassesIsRefused) {
+  node_->set_output(0, "scores");
+  List("shape", {-1, 2});
+  Node("Reshape", {"scores", "shape"}, "y");
+  Save();
+  EXPECT_THAT(Tune("m.onnx", "--classes 4", 1),
+              HasSubstr("is written for 2 classes"));
+}
+
+TEST_F(FineTuning, AdaptersReachLayersInBranchesAndBeforeRounding) {
+  Start(2);
+  Floats("w1", {32, 32}, Drawn(1024, 1));
+  Floats("w2", {32, 2}, Drawn(64, 2));
+  Floats("step", {}, {0.02});
+  Initializer("zero", {}, 3).add_int32_data(0);
+  Node("MatMul", {"x", "w1"}, "h");
+  Node("QuantizeLinear", {"h", "step", "zero"}, "bytes");
+  Node("DequantizeLinear", {"bytes", "step", "zero"}, "rounded");
+  Node("ReduceMax", {"x"}, "most");
+  Node("Greater", {"most", "step"}, "holds");
+  Node("If", {"holds"}, "y");
+  Subgraph("then_branch", {}, {"a"},
+           [&] { Node("MatMul", {"rounded", "w2"}, "a"); });
+  Subgraph("else_branch", {}, {"b"}, [&] { Node("MatMul", {"x", "w2"}, "b"); });
+  Save();
+  Tune("m.onnx", "--lora 2 --adapters a.npz --output t.onnx");
+  for (const char* name : {"w1", "w2"})
+    EXPECT_NE(Weights("t.onnx").at(name), Weights("m.onnx").at(name)) << name;
+  const std::vector<float> y = Scores("m.onnx", "a.npz");
+  for (int i = 0; i < 16; ++i)
+    EXPECT_EQ(y[2 * i + 1] > y[2 * i], x_.data<float>()[32 * i] > 0);
 }
 
 TEST_F(FineTuning, WeightsGoBackInTheirOwnTypeAndPlace) {
