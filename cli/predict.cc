@@ -46,8 +46,9 @@ const Registration kPredict({
     .flags = {"data", "params", "init",
               "input: Blobs that are the same for all batches.", "fetch",
               "id: Columns or tensors to pass through; by default \"id\".",
-              "output: A .csv, .tsv, .npz, or .npy for one output.", "batch",
-              "seed", "device", "threads", "optimize"},
+              "output: A .csv, .tsv, .npz, or .npy for one output.",
+              "batch: Rows in a batch.", "seed", "device", "threads",
+              "optimize"},
     .run = PredictRows,
 });
 

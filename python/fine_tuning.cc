@@ -13,7 +13,8 @@ void BindFineTuning(nb::module_& m) {
                           "From `add_loss`. Its strings name blobs, or are ''.")
       .def_ro("net", &NetWithLoss::net)
       .def_ro("loss", &NetWithLoss::loss)
-      .def_ro("accuracy", &NetWithLoss::accuracy);
+      .def_ro("accuracy", &NetWithLoss::accuracy)
+      .def_ro("count", &NetWithLoss::count);
   m.def(
       "add_loss",
       [](const LockedWorkspace& workspace, NetDef net,

@@ -10,11 +10,11 @@ struct EnforceRange {
 
   void Describe(Schema& s) {
     s.Doc(
-         "X, whose elements must lie between two bounds. It guards lengths "
-         "that a mask is made from, where a wrong one would go unnoticed.")
+         "X, whose elements must lie between two bounds. It guards numbers "
+         "of which a wrong one would go unnoticed, such as a mask's lengths.")
         .Input("X")
-        .Input("least", "One element.")
-        .Input("most", "One element.")
+        .Input("least", "One element.", kNoGradient)
+        .Input("most", "One element.", kNoGradient)
         .Output("Y")
         .Arg("what", &what, "The error's name for X.");
   }
@@ -26,8 +26,9 @@ struct EnforceRange {
     s.MayFail();
   }
 
-  void Run(const Context& /*ctx*/, In<int64_t> x, In<int64_t> least,
-           In<int64_t> most, Out<int64_t> y) const {
+  template <class T>
+  void Run(const Context& /*ctx*/, In<T> x, In<T> least, In<T> most,
+           Out<T> y) const {
     for (int64_t i = 0; i < x.size(); ++i) {
       DOPPIO_ENFORCE(x[i] >= least[0] && x[i] <= most[0],
                      "{} must be from {} to {}, got {}", what, least[0],
@@ -36,16 +37,20 @@ struct EnforceRange {
     }
   }
 
-  void Reference(In<int64_t> x, AnyIn /*least*/, AnyIn /*most*/,
-                 Result<int64_t> y) const {
+  void Gradient(GradientBuilder& g) const {
+    g.SetInputGrad(0, g.output_grad(0));
+  }
+
+  template <class T>
+  void Reference(In<T> x, AnyIn /*least*/, AnyIn /*most*/, Result<T> y) const {
     y.Resize(x.shape());
     for (int64_t i = 0; i < y.size(); ++i) y[i] = x[i];
   }
 
   void Examples(Samples& s) const {
     const Sample least = Given({}, {1}), most = Given({1}, {3});
-    s.Add("within",
-          {Integers({s.Size(0, 9), 2}, 1, 4).As(DType::kInt64), least, most});
+    s.Add("within", {Given({2}, {2, 2}), least, most});
+    s.Add("wide", {Uniform({s.Size(0, 9), 2}, 2, 20), least, Given({}, {30})});
     s.Add("above", {Given({2}, {3, 4}), least, most}, {{"what", "a length"}})
         .Fails("a length must be from 1 to 3, got 4");
     s.Add("below", {Given({1}, {0}), least, most}).Fails("got 0");
@@ -56,7 +61,7 @@ struct EnforceRange {
 }  // namespace
 
 void RegisterEnforceRange(Registry& r) {
-  r.Add<EnforceRange, int64_t>("EnforceRange");
+  r.Add<EnforceRange, float, double, int64_t>("EnforceRange");
 }
 
 }  // namespace doppio::attention

@@ -237,7 +237,7 @@ TEST_F(Job, SaysWhenRowsDependOnOneAnother) {
     op { type: "SumSqrElements" input: "shares" output: "loss" })");
   UseRanks(2);
   const std::string printed = Doppio(Train(""));
-  EXPECT_THAT(printed, HasSubstr("will differ from one process's"));
+  EXPECT_THAT(printed, HasSubstr("will differ from those of one pass"));
   EXPECT_THAT(printed, Not(HasSubstr("\033["))) << "a file gets plain lines";
 }
 

@@ -110,6 +110,52 @@ TEST_F(Tables, KnownClassesKeepTheirNumbers) {
               HasSubstr(R"(["=fig","a, b","pear","apple"])"));
 }
 
+TEST_F(Tables, NewLabelsOrANewLayerEndTheOldClasses) {
+  Train("--data t.csv --output w.npz");
+  start_ = "w.npz";
+  folder_.Put("more.csv", "kind,\"b, cm\",a\nplum,0,1\napple,1,1\n");
+  Train("--data more.csv --classes 2 --output more.npz");
+  EXPECT_THAT(NotesIn("more.npz"), HasSubstr(R"(["apple","plum"])"));
+
+  folder_.Put("more.csv", "size,\"b, cm\",a\nS,0,1\nM,1,1\nL,2,2\n");
+  loss_ = "cross_entropy(s, size)";
+  Train("--data more.csv --output more.npz");
+  EXPECT_THAT(Doppio("predict net.pbtxt --params more.npz --data new.csv"),
+              StartsWith("id,size,s_L,"));
+}
+
+TEST_F(Tables, TextIsNoTargetOfADistance) {
+  SetOutputs(1);
+  folder_.Put("t.csv", "a,b,price\n1,0,$10\n2,0,$9\n");
+  loss_ = "mse(s, price)";
+  EXPECT_THAT(Train("--data t.csv", 1),
+              HasSubstr("the column \"price\" is text: $10, $9"));
+}
+
+TEST_F(Tables, AReportIsAMeanOverTheLabelsThatCount) {
+  // With zero weights the first class wins: for one of the four that count.
+  folder_.Put("t.csv",
+              "a,b,kind\n0,0,0\n0,0,-100\n0,0,-100\n0,0,1\n0,0,1\n0,0,2\n");
+  for (const char* flags :
+       {"--batch 1", "--batch 3", "--batch 4 --micro-batch 3"}) {
+    EXPECT_THAT(Train(fmt::format(
+                    "--data t.csv --validation t.csv --freeze b {}", flags)),
+                HasSubstr("loss 1.099  accuracy 0.25  validation loss 1.099  "
+                          "validation accuracy 0.25"));
+  }
+}
+
+TEST_F(Tables, TheBestWeightsAreWrittenWhenARunDiverges) {
+  SetOutputs(1);
+  folder_.Put("t.csv", "a,b,y\n100,0,1\n0,100,1\n");
+  loss_ = "mse(s, y)";
+  const std::string flags = "--data t.csv --optimizer sgd ";
+  EXPECT_THAT(Train(flags + "--epochs 99 --keep-best --output best.npz", 1),
+              AllOf(HasSubstr("not finite"), HasSubstr("weights of step 1,")));
+  Train(flags + "--epochs 1 --output first.npz");
+  EXPECT_TRUE(Read("best.npz") == Read("first.npz"));
+}
+
 TEST_F(Tables, MistakesNameTheirCauseAndLine) {
   const std::string top = "a,\"b, cm\",kind\n1,2,pear\n1,2,pear\n";
   const auto refusal = [&](const std::string& row, const std::string& flags) {

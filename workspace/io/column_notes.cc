@@ -34,4 +34,14 @@ Tensor ColumnNotes::ToTensor() const try {
   Fail("a column's name or a class is not UTF-8; save the table as UTF-8 text");
 }
 
+void ForgetClasses(Workspace& workspace,
+                   const std::function<bool(const std::string&)>& is_chosen) {
+  for (const std::string& name : workspace.Names()) {
+    if (!name.starts_with(kColumnNotesPrefix)) continue;
+    const ColumnNotes notes = ColumnNotes::From(workspace.Fetch(name));
+    if (is_chosen(notes.scores))
+      workspace.Feed(name, ColumnNotes{notes.columns, notes.type}.ToTensor());
+  }
+}
+
 }  // namespace doppio::io

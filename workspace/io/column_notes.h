@@ -3,11 +3,13 @@
 #ifndef DOPPIO_WORKSPACE_IO_COLUMN_NOTES_H_
 #define DOPPIO_WORKSPACE_IO_COLUMN_NOTES_H_
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "doppio/core/tensor.h"
+#include "doppio/workspace/workspace.h"
 
 namespace doppio::io {
 
@@ -27,6 +29,10 @@ struct ColumnNotes {
   std::string scores = {};
   double threshold = 0;
 };
+
+// Drops the classes of all notes whose `scores` are chosen.
+void ForgetClasses(Workspace& workspace,
+                   const std::function<bool(const std::string&)>& is_chosen);
 
 }  // namespace doppio::io
 

@@ -91,6 +91,14 @@ void CheckFitPaths(const FitOptions& options) {
                  options.checkpoint, name("resume"));
 }
 
+// On all rows, an epoch of L-BFGS is a single step.
+int64_t DefaultEpochs(const FitOptions& options) {
+  return options.training.optimizer == Optimizer::kLbfgs &&
+                 options.batch_size == FitOptions::kAllRows
+             ? 100
+             : 1;
+}
+
 // For the step with this number, from 0.
 double ScheduledFactor(const FitOptions& options, int64_t step,
                        int64_t last_step) {
@@ -169,25 +177,30 @@ class FitRun {
           ErrorCode::kNotFound, "{} has no labels \"{}\", only {}",
           options_.option_name("data"), objective.labels,
           Join(training.sharded));
-      // The batch's shapes may call for another form of the loss.
-      objective.net = AddLoss(workspace_, model, given_loss).net;
+      // The batch may call for another form of the loss.
+      objective = AddLoss(workspace_, model, given_loss);
     }
     objective.net =
         train::WithEmptyCaches(workspace_, std::move(objective.net));
     std::vector<std::string> measures = training.net.outputs;
     if (data.held_out) {
-      validation_.emplace(workspace_, train::WithPlainWeights(net), options_,
+      validation_.emplace(workspace_, objective, options_,
                           std::move(*data.held_out));
       for (const std::string& name : training.net.outputs)
         measures.push_back("validation " + name);
     }
-    last_step_ = options_.steps ? *options_.steps
-                                : CheckedMul(options_.epochs.value_or(1),
-                                             batches_->per_epoch());
+    last_step_ =
+        options_.steps
+            ? *options_.steps
+            : CheckedMul(options_.epochs.value_or(DefaultEpochs(options_)),
+                         batches_->per_epoch());
     log_.emplace(workspace_, options_, measures, batches_->per_epoch());
     if (leads_) start.RecordSettings(*batches_, last_step_);
     if (leads_) records_.emplace(workspace_, model, *log_, options_);
-    trainer_.emplace(workspace_, net, training);
+    means_.emplace(outputs, objective);
+    TrainingOptions counting = training;
+    counting.net = train::WithCount(training.net, objective);
+    trainer_.emplace(workspace_, net, counting);
     if (options_.keep_best || options_.patience > 0)
       best_.emplace(workspace_, net, options_, measures,
                     trainer_->parameters());
@@ -202,7 +215,6 @@ class FitRun {
 
     const int64_t period = options_.report_period > 0 ? options_.report_period
                                                       : batches_->per_epoch();
-    train::Means means(options_.training.net.outputs);
     bool stops = is_out_of_patience();
     for (int64_t step = trainer_->steps(); step < last_step_ && !stops;) {
       const int64_t rows = batches_->FeedShard(step, workspace_);
@@ -210,17 +222,17 @@ class FitRun {
       try {
         loss = trainer_->Step(ScheduledFactor(options_, step++, last_step_));
       } catch (const Error&) {
-        if (leads_) records_->TryReports();  // They show how it came to this.
+        Salvage();
         throw;
       }
-      means.Add(workspace_, rows);
+      means_->Add(workspace_, rows);
       Tell(options_.on_step, FitProgress{step, last_step_, loss});
       const bool is_last = step == last_step_;
       stops = !is_last && stopper_.AnyRankStops(options_.should_stop);
       const bool reports = stops || is_last || step % period == 0;
       if (reports) {
         // Whoever has asked to stop may not wait for long.
-        Report(step, means, /*validates=*/!stops);
+        Report(step, /*validates=*/!stops);
         if (!stops && !is_last)
           stops = stopper_.AnyRankStops(options_.should_stop) ||
                   is_out_of_patience();
@@ -257,9 +269,18 @@ class FitRun {
     return best_ && best_->is_out_of_patience();
   }
 
-  void Report(int64_t step, train::Means& means, bool validates) {
+  // After a step has failed. The reports show how it came to this.
+  void Salvage() {
+    if (leads_) records_->TryReports();
+    if (!best_ || best_->step() == 0) return;
+    options_.training.on_notice(best_->Verdict(/*has_steps_left=*/false));
+    best_->Restore();
+    if (leads_) records_->TryWeights(trainer_->parameters());
+  }
+
+  void Report(int64_t step, bool validates) {
     std::vector<double> values;
-    means.MoveTo(values);
+    means_->MoveTo(values);
     if (validation_ && validates) validation_->AppendTo(values);
     const FitReport report = log_->AddRow(step, values);
     if (best_ && validates) best_->Judge(report);
@@ -272,6 +293,7 @@ class FitRun {
   int64_t last_step_ = 0;
   train::Stopper stopper_;
   std::optional<Batches> batches_;
+  std::optional<train::Means> means_;
   std::optional<train::Validation> validation_;
   std::optional<train::TrainingLog> log_;
   std::optional<train::Records> records_;

@@ -30,7 +30,8 @@ struct DOPPIO_EXPORT FitReport {
   double epoch = 0;
   double seconds = 0;  // With those of the runs that this one resumes.
   // The means of the loss and the other outputs since the last report, weighted
-  // by rows. Then, for each NAME, "validation NAME" on the held-out data.
+  // by rows or by the labels that count. Then, for each NAME, "validation NAME"
+  // on the held-out data.
   std::vector<std::pair<std::string, double>> measures;
 };
 
@@ -59,7 +60,8 @@ struct FitOptions {
   // net's own random numbers follow Workspace::Seed.
   std::optional<int64_t> seed = {};
 
-  // One of these, with the steps of a resumed run counted. By default 1 epoch.
+  // One of these, with the steps of a resumed run counted. By default 1 epoch,
+  // and 100 for L-BFGS on all rows.
   std::optional<int64_t> epochs = {};
   std::optional<int64_t> steps = {};
   Schedule schedule = Schedule::kConstant;
@@ -133,7 +135,8 @@ struct FitResult {
 // Callbacks run on the calling thread, and may read the workspace. If one of
 // them or an InterruptHook throws, no further one is called, and the run stops
 // and writes its files as for `should_stop`. The exception then reaches the
-// caller. If a step fails, the last checkpoint stays.
+// caller. If a step fails, the last checkpoint stays, and the best weights are
+// written if those are kept.
 DOPPIO_EXPORT FitResult Fit(Workspace& workspace, const NetDef& net,
                             FitOptions options);
 

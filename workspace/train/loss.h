@@ -16,13 +16,15 @@ struct NetWithLoss {
   NetDef net;
   std::string loss;
   std::string accuracy = {};
+  // How many labels those two are means over, if some may be ignored.
+  std::string count = {};
   // What the loss was given: the model's output, and the labels or targets.
   std::string scores = {}, labels = {};
 };
 
 // `loss` is a blob of the net, which then stays as it is, or else a mean such
 // as "cross_entropy(logits, labels)". docs/training.md lists them with their
-// options. If the workspace holds a batch, its shapes tell where the classes
+// options. If the workspace holds a batch, that tells where the classes
 // lie, and whether the labels are probabilities.
 DOPPIO_EXPORT NetWithLoss AddLoss(const Workspace& workspace, const NetDef& net,
                                   const std::string& loss);

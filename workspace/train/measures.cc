@@ -7,39 +7,58 @@
 #include "doppio/workspace/distributed/job.h"
 #include "doppio/workspace/distributed/world.h"
 #include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/train/parameters.h"
 
 namespace doppio::train {
 
-Means::Means(std::vector<std::string> names)
-    : names_(std::move(names)), sums_(names_.size() + 1) {}
+NetOptions WithCount(NetOptions options, const NetWithLoss& objective) {
+  if (!objective.count.empty()) options.outputs.push_back(objective.count);
+  return options;
+}
+
+Means::Means(const std::vector<std::string>& names,
+             const NetWithLoss& objective)
+    : sums_(2 * names.size()) {
+  for (const std::string& name : names) {
+    const bool is_counted =
+        name == objective.loss || name == objective.accuracy;
+    measures_.push_back({name, is_counted ? objective.count : ""});
+  }
+}
 
 void Means::Add(const Workspace& workspace, int64_t rows) {
-  for (size_t i = 0; i < names_.size(); ++i) {
-    const Tensor value = workspace.Fetch(names_[i]);
+  const auto number = [&](const std::string& name) {
+    const Tensor value = workspace.Fetch(name);
     DOPPIO_ENFORCE(value.size() == 1,
-                   "\"{}\" is {}, but a report needs one number", names_[i],
+                   "\"{}\" is {}, but a report needs one number", name,
                    value.shape());
-    sums_[i] += rows * *value.Cast(DType::kFloat64).data<double>();
+    return *value.Cast(DType::kFloat64).data<double>();
+  };
+  for (size_t i = 0; const Measure& measure : measures_) {
+    const double weight = measure.weight.empty() ? static_cast<double>(rows)
+                                                 : number(measure.weight);
+    sums_[i++] += weight * number(measure.blob);
+    sums_[i++] += weight;
   }
-  sums_.back() += rows;
 }
 
 void Means::Pool() { distributed::SumOverRanks(sums_); }
 
 void Means::MoveTo(std::vector<double>& row) {
-  for (size_t i = 0; i < names_.size(); ++i)
-    row.push_back(sums_[i] / sums_.back());
+  for (size_t i = 0; i < sums_.size(); i += 2)
+    row.push_back(sums_[i + 1] > 0 ? sums_[i] / sums_[i + 1] : 0);
   std::ranges::fill(sums_, 0);
 }
 
-Validation::Validation(const Workspace& trained, const NetDef& def,
+Validation::Validation(const Workspace& trained, const NetWithLoss& objective,
                        const FitOptions& options, Batches batches)
     : place_(options.option_name("validation")),
-      means_(options.training.net.outputs),
+      means_(options.training.net.outputs, objective),
       batches_(std::move(batches)),
       workspace_(&trained),
-      net_(workspace_, InferenceForm(def, trained.registry()),
-           options.training.net) {
+      net_(workspace_,
+           InferenceForm(WithPlainWeights(objective.net), trained.registry()),
+           WithCount(options.training.net, objective)) {
   // It would be read from the last training batch.
   for (const std::string& name : options.training.sharded) {
     DOPPIO_ENFORCE(std::ranges::count(batches_.names(), name) > 0,

@@ -10,13 +10,18 @@
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/fit.h"
+#include "doppio/workspace/train/loss.h"
 
 namespace doppio::train {
 
-// Of blobs with one element, over batches that are weighted by their rows.
+// The options for a net that gives all that Means reads.
+NetOptions WithCount(NetOptions options, const NetWithLoss& objective);
+
+// Of blobs with one element, over batches that are weighted by their rows. A
+// standard loss and its accuracy are weighted by the labels that count.
 class Means {
  public:
-  explicit Means(std::vector<std::string> names);
+  Means(const std::vector<std::string>& names, const NetWithLoss& objective);
 
   void Add(const Workspace& workspace, int64_t rows);
   // Takes in the batches of the other ranks.
@@ -25,15 +30,19 @@ class Means {
   void MoveTo(std::vector<double>& row);
 
  private:
-  std::vector<std::string> names_;
-  std::vector<double> sums_;  // The last is that of the weights.
+  struct Measure {
+    std::string blob, weight;  // The latter is empty for the rows.
+  };
+
+  std::vector<Measure> measures_;
+  std::vector<double> sums_;  // For each: of its terms, and of their weights.
 };
 
 // Measures the training's outputs on held-out data. The ranks of a job take
 // its batches in turn.
 class Validation {
  public:
-  Validation(const Workspace& trained, const NetDef& def,
+  Validation(const Workspace& trained, const NetWithLoss& objective,
              const FitOptions& options, Batches batches);
 
   void AppendTo(std::vector<double>& row);

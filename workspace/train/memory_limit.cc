@@ -91,8 +91,9 @@ StepLayout LayoutWithin(
     const int64_t rows = layout.rows > 0 ? layout.rows : all;
     DOPPIO_ENFORCE(may_split && rows > 1,
                    "a step needs {} MB at the least, but may take only {:.4g} "
-                   "MB; train fewer parameters, or on shorter rows",
-                   CeilDiv(least, int64_t{1'000'000}), options.memory / 1e6);
+                   "MB; train fewer parameters, or on {} rows",
+                   CeilDiv(least, int64_t{10'000}) / 100.0,
+                   options.memory / 1e6, rows > 1 ? "fewer" : "shorter");
     layout.rows = CeilDiv(rows, int64_t{2});
   }
   double too_little = 0;

@@ -43,6 +43,16 @@ void Records::TryReports() {
   has_news_ = false;
 }
 
+void Records::TryWeights(std::vector<std::string> trained) {
+  trained_ = std::move(trained);
+  try {
+    WriteAdapters();
+    WriteWeights();
+  } catch (const Error& error) {
+    options_.training.on_notice(error.what());
+  }
+}
+
 void Records::Finish(std::vector<std::string> trained,
                      const std::function<void()>& choose_weights) {
   trained_ = std::move(trained);

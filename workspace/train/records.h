@@ -22,6 +22,8 @@ class Records {
   void AfterStep(bool reported, bool is_last);
   // Writes the log and the plot. A failure gives a notice, and the run goes on.
   void TryReports();
+  // The same for the weights and the adapters.
+  void TryWeights(std::vector<std::string> trained);
   // Writes the checkpoint, calls `choose_weights`, and writes the weights and
   // then the reports. A failure is thrown once the others have been tried.
   void Finish(std::vector<std::string> trained,

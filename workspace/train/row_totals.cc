@@ -237,7 +237,7 @@ class TotalFinder {
       if (gap <= 1e-4 * size) continue;
       options_.on_notice(fmt::format(
           "the rows of {} depend on one another or on random numbers, so "
-          "results will differ from one process's on the whole batch",
+          "results will differ from those of one pass over the whole batch",
           graph_.Place(graph_.nodes[Producers(graph_)[totals_[i].value.id]])));
     }
   }

@@ -261,6 +261,10 @@ void TableInputs::AddRest(const Table& table,
   missing.clear();
 }
 
+bool TableInputs::Supplies(const std::string& input) const {
+  return std::ranges::count(inputs_, input, &Input::name) > 0;
+}
+
 bool TableInputs::IsId(const std::string& column) const {
   if (!options_.ids.empty()) return IsAmong(options_.ids, column);
   return column == "id" || column == "Id" || column == "ID";
@@ -359,6 +363,10 @@ Tensor TableInputs::Read(Input& input, const TensorType& form) const {
 std::vector<std::string> TableInputs::StoreNotes(
     Workspace& workspace, const std::string& labels,
     const std::string& scores) const {
+  // Labels of another name may have been trained on before.
+  if (Supplies(labels))
+    io::ForgetClasses(workspace,
+                      [&](const std::string& blob) { return blob == scores; });
   std::vector<std::string> sentences;
   for (const Input& input : inputs_) {
     io::ColumnNotes notes = input.notes;

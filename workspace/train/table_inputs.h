@@ -49,6 +49,7 @@ class TableInputs {
   TableInputs(const Workspace& workspace, const NetDef& net, Dataset& data,
               TableOptions options);
 
+  bool Supplies(const std::string& input) const;
   // The columns of `ids` that its tables have.
   std::vector<Column> Ids() const;
 

@@ -77,13 +77,19 @@ void WidenParameters(Workspace& workspace,
   }
 }
 
-// Each rank's running statistics have followed its own rows.
-void AverageState(train::StepWriter& w, std::vector<std::string> names,
-                  const Workspace& workspace) {
+std::vector<std::string> RunningStatistics(const Graph& graph,
+                                           const Workspace& workspace) {
+  std::vector<std::string> names = train::StateBlobs(graph);
   std::erase_if(names, [&](const std::string& name) {
     const Blob* blob = workspace.FindBlob(name);
     return !blob || !blob->is_parameter() || !IsFloat(blob->tensor().dtype());
   });
+  return names;
+}
+
+// Each rank's running statistics have followed its own rows.
+void AverageState(train::StepWriter& w, const Workspace& workspace) {
+  const std::vector<std::string> names = RunningStatistics(w.graph, workspace);
   Values own;
   for (const std::string& name : names) own.push_back(w.graph.Last(name));
   for (size_t i = 0; const Value mean : w.MeansOfBatch(own))
@@ -178,18 +184,24 @@ train::StepLayout Trainer::State::ChooseLayout(
   }
   if (options.memory == 0)
     return {options.micro_batch < first[0] ? options.micro_batch : 0};
-  const train::StepLayout layout = train::LayoutWithin(
-      workspace, options, may_split, [&](const train::StepLayout& tried) {
-        std::vector<NetDef> defs;
-        for (Part& part : WriteParts(tried, sharding))
-          defs.push_back(std::move(part.def));
-        return defs;
-      });
+  // Smaller passes would change what batch normalisation computes.
+  const bool has_statistics =
+      !RunningStatistics(ToGraph(rule->net(), workspace.registry()), workspace)
+           .empty();
+  const train::StepLayout layout =
+      train::LayoutWithin(workspace, options, may_split && !has_statistics,
+                          [&](const train::StepLayout& tried) {
+                            std::vector<NetDef> defs;
+                            for (Part& part : WriteParts(tried, sharding))
+                              defs.push_back(std::move(part.def));
+                            return defs;
+                          });
   if (options.on_notice && layout.recomputed > 0) {
     options.on_notice(fmt::format(
         "to fit in {:.4g} MB, a step recomputes {:.0f}% of its activations{}",
         options.memory / 1e6, 100 * layout.recomputed,
-        layout.rows > 0 ? fmt::format(", in passes of {} rows", layout.rows)
+        layout.rows > 0 ? fmt::format(", in passes of {} row{}", layout.rows,
+                                      layout.rows > 1 ? "s" : "")
                         : ""));
   }
   return layout;
@@ -211,7 +223,7 @@ std::vector<Trainer::Part> Trainer::State::WriteParts(
       written.push_back({std::move(round)});
     w.UseSummedGradients();
   } else {
-    if (is_sharded) AverageState(w, outputs, workspace);
+    if (is_sharded) AverageState(w, workspace);
     outputs.push_back(options.loss);
     std::ranges::copy(options.net.outputs, std::back_inserter(outputs));
     w.Op("EnforceFinite", {w.graph.Last(options.loss)}, {{"size", 1}}, 0);

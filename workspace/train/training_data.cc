@@ -30,6 +30,20 @@ Batches OpenDataset(Dataset data, const io::NetInputs& taken, int64_t size,
   return batches;
 }
 
+// A distance between the numbers of classes means nothing. Such a column is
+// usually one of numbers with a unit.
+void EnforceNoClassesAsTargets(const Workspace& workspace,
+                               const NetWithLoss& objective,
+                               const TableInputs& tables) {
+  if (objective.labels.empty() || !objective.accuracy.empty() ||
+      !tables.Supplies(objective.labels))
+    return;
+  const io::ColumnNotes notes = *NotesOf(workspace, objective.labels);
+  DOPPIO_ENFORCE(notes.classes.empty(),
+                 "this loss needs numbers, but the column \"{}\" is text: {}",
+                 notes.columns[0], io::FirstFew(notes.classes));
+}
+
 }  // namespace
 
 TrainingData OpenTrainingData(Workspace& workspace,
@@ -51,6 +65,7 @@ TrainingData OpenTrainingData(Workspace& workspace,
       for (const std::string& sentence :
            tables.StoreNotes(workspace, objective.labels, objective.scores))
         options.training.on_notice(sentence);
+      EnforceNoClassesAsTargets(workspace, objective, tables);
       return batches;
     });
   };

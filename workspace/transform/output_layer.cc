@@ -3,6 +3,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inspect/net_shapes.h"
+#include "doppio/workspace/io/column_notes.h"
 #include "doppio/workspace/transform/fine_tuning.h"
 #include "doppio/workspace/transform/net_layers.h"
 #include "doppio/workspace/transform/weight_defs.h"
@@ -164,6 +165,11 @@ NetDef ReplaceOutputLayer(Workspace& workspace, const NetDef& old,
     workspace.FeedParameter(names.emplace_back(name), std::move(tensor));
     transform::DescriptionOf(net, name).set_kind(WeightDef::NEW);
   }
+  const std::vector<bool> is_new =
+      Descendants(graph, {graph.Fed(layer.weight)}, Edges::kElements);
+  io::ForgetClasses(workspace, [&](const std::string& blob) {
+    return graph.Last(blob) && is_new[graph.Last(blob).id];
+  });
   transform::DeclareOutputsAnew(workspace, names, net);
   return net;
 }

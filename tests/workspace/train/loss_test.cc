@@ -16,11 +16,14 @@ class StandardLoss : public testing::Test {
  protected:
   double Of(const std::string& loss, const Tensor& x, const Tensor& labels,
             const char* last_operator = "Copy") {
+    return Of(loss, x, labels, {MakeOperator(last_operator, {"x"}, {"y"})});
+  }
+  double Of(const std::string& loss, const Tensor& x, const Tensor& labels,
+            const std::vector<OperatorDef>& ops) {
     Workspace workspace;
     workspace.Feed("x", x);
     workspace.Feed("t", labels);
-    const NetWithLoss made = AddLoss(
-        workspace, MakeNet({MakeOperator(last_operator, {"x"}, {"y"})}), loss);
+    const NetWithLoss made = AddLoss(workspace, MakeNet(ops), loss);
     workspace.Run(made.net);
     const auto number = [&](const std::string& name) {
       return workspace.Fetch(name).Cast(DType::kFloat64).ToVector<double>()[0];
@@ -92,6 +95,71 @@ TEST_F(StandardLoss, AModelThatGivesProbabilitiesIsNotSquashedTwice) {
   EXPECT_EQ(accuracy_, 1);
 }
 
+TEST_F(StandardLoss, ProbabilitiesStaySoWhenTheyAreMovedOrOfTheOtherKind) {
+  const OperatorDef softmax = MakeOperator("Softmax", {"x"}, {"y"});
+  const Tensor ones = Labels({3}, {1, 1, 1});
+  EXPECT_NEAR(Of("cross_entropy(y, t)", scores_, Labels({1, 3}, {1, 1, 1}),
+                 {softmax, MakeOperator("Transpose", {"y"}, {"y"}),
+                  MakeOperator("ExpandDims", {"y"}, {"y"}, {{"dims", {0}}})}),
+              all_ones_, 1e-12);
+  const OperatorDef second =
+      MakeOperator("Split", {"y"}, {"z", "y"}, {{"axis", 1}});
+  EXPECT_NEAR(
+      Of("binary_cross_entropy(y, t)", scores_, ones, {softmax, second}),
+      all_ones_, 1e-12);
+  EXPECT_NEAR(accuracy_, 2.0 / 3, 1e-12);
+  EXPECT_NEAR(Of("binary_cross_entropy(y, t)", scores_, ones,
+                 {MakeOperator("Sigmoid", {"x"}, {"y"}), second}),
+              -std::log(0.75 * 0.5 * 0.8) / 3, 1e-12);
+  // The sigmoids 1/2 and 3/4 are shares of 2/5 and 3/5.
+  EXPECT_NEAR(
+      Of("cross_entropy(y, t)", scores_, Labels({3}, {1, 0, -100}), "Sigmoid"),
+      -std::log(0.6), 1e-12);
+}
+
+TEST_F(StandardLoss, ABatchTellsWhereTheClassesLie) {
+  const std::string loss = "cross_entropy(y, t)";
+  const Tensor one_hot = Labels({3, 2}, {0, 1, 0, 1, 0, 1});
+  for (const Shape& shape : {Shape{3, 2, 1, 1}, Shape{3, 1, 2}}) {
+    Tensor scores = scores_;
+    scores.Reshape(shape);
+    EXPECT_NEAR(Of(loss, scores, Labels({3}, {1, 1, 1})), all_ones_, 1e-12);
+    EXPECT_NEAR(Of(loss, scores, one_hot), all_ones_, 1e-12);
+  }
+  const Tensor image = Tensor::Of<double>(
+      {1, 2, 1, 3}, {0, std::log(3), 0, std::log(3), 0, std::log(4)});
+  EXPECT_NEAR(Of(loss, image, Labels({1, 1, 1, 3}, {1, 1, 1})), all_ones_,
+              1e-12);
+  EXPECT_NEAR(Of(loss, image, Labels({1, 2, 1, 3}, {0, 0, 0, 1, 1, 1})),
+              all_ones_, 1e-12);
+  EXPECT_THAT(ErrorOf([&] {
+                Of(loss, image, Labels({1, 2, 1, 3}, {1, 1, 1, 1, 1, 1}));
+              }),
+              HasSubstr("along neither"));
+  EXPECT_THAT(ErrorOf([&] {
+                Of(loss, Tensor::Zeros(DType::kFloat32, {3, 2, 2}), one_hot);
+              }),
+              HasSubstr("along either axis"));
+  EXPECT_THAT(ErrorOf([&] {
+                Of("cross_entropy(y, t, axis=1)",
+                   Tensor::Zeros(DType::kFloat32, {1, 2, 2, 3}),
+                   Tensor::Zeros(DType::kInt64, {1, 3, 2}));
+              }),
+              HasSubstr("must be [1, 2, 3], got [1, 3, 2]"));
+}
+
+TEST_F(StandardLoss, ProbabilitiesLieFromZeroToOne) {
+  for (const std::string name : {"cross_entropy", "binary_cross_entropy"}) {
+    for (const int64_t label : {255, -1}) {
+      EXPECT_THAT(ErrorOf([&] {
+                    Of(name + "(y, t)", scores_,
+                       Labels({3, 2}, {0, 1, 0, label, 1, 0}));
+                  }),
+                  HasSubstr(fmt::format("from 0 to 1, got {}", label)));
+    }
+  }
+}
+
 TEST_F(StandardLoss, DistancesNeverBroadcast) {
   const Tensor column = Tensor::Of<float>({3, 1}, {1, 2, 3});
   EXPECT_EQ(Of("mse(y, t)", column, Labels({3}, {1, 2, 0})), 3);
@@ -104,6 +172,8 @@ TEST_F(StandardLoss, DistancesNeverBroadcast) {
 TEST_F(StandardLoss, MistakesAreNamed) {
   for (const auto& [loss, message] :
        {std::pair("cross_entrpy(y, t)", "did you mean \"cross_entropy\""),
+        {"mse", "is written as \"mse(scores, labels)\""},
+        {"mse(y, y)", "with itself"},
         {"mse(y)", "takes two blobs"},
         {"mse(y, t", "closing parenthesis"},
         {"mse(z, t)", "no blob \"z\""},

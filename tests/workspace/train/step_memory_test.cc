@@ -124,8 +124,24 @@ TEST_F(StepMemory, LessMemoryStillTakesSeveralPasses) {
   EXPECT_THAT(Train({.loss = "mse(y, x)", .memory = arena_ / 10}),
               Pointwise(DoubleNear(1e-9), whole));
   EXPECT_THAT(notices_, HasSubstr("in passes of"));
-  EXPECT_THAT(ErrorOf([&] { Train({.loss = "mse(y, x)", .memory = 1000}); }),
-              HasSubstr("a step needs 1 MB at the least"));
+  EXPECT_THAT(
+      ErrorOf([&] { Train({.loss = "mse(y, x)", .memory = 1000}); }),
+      testing::ContainsRegex("a step needs 0\\.[0-9]+ MB at the least"));
+}
+
+TEST_F(StepMemory, ALimitAloneDoesNotSplitRunningStatistics) {
+  Write({});
+  Train({.loss = "mse(y, x)"});
+  Write({MakeOperator("ReduceMean", {"y"}, {"mean"}, {{"keepdims", 0}}),
+         MakeOperator("Add", {"running", "mean"}, {"running"})});
+  Workspace workspace;
+  Feed(workspace);
+  workspace.FeedParameter("running", Tensor::Scalar(0.0));
+  EXPECT_THAT(ErrorOf([&] {
+                Trainer(workspace, net_,
+                        {.loss = "mse(y, x)", .memory = arena_ / 10});
+              }),
+              HasSubstr("or on fewer rows"));
 }
 
 TEST_F(StepMemory, ABadRowInALaterPassChangesNothing) {

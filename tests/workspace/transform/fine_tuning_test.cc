@@ -30,6 +30,13 @@ class FineTuning : public OnnxImport {
  protected:
   FineTuning() {
     Start(2);
+    graph()
+        .mutable_input(0)
+        ->mutable_type()
+        ->mutable_tensor_type()
+        ->mutable_shape()
+        ->mutable_dim(1)
+        ->set_dim_value(32);
     auto& y = *graph().mutable_output(0)->mutable_type()->mutable_tensor_type();
     y.set_elem_type(1);
     y.mutable_shape()->add_dim();
@@ -186,7 +193,7 @@ TEST_F(FineTuning, AllThatIsTrainedStaysWithTheAdapters) {
   Tune("m.onnx", "--classes 5 --lora 2 --train b1 --adapters a.npz");
   Tune("m.onnx", "--params a.npz --classes 5 --steps 0 --adapters b.npz");
   EXPECT_EQ(Weights("b.npz").at("w3"), Weights("a.npz").at("w3"));
-  Tune("m.onnx", "--params a.npz --adapters b.npz --output t.onnx");
+  Tune("m.onnx", "--params a.npz --steps 2 --adapters b.npz --output t.onnx");
   EXPECT_NE(Weights("b.npz").at("b1"), Weights("a.npz").at("b1"));
   EXPECT_THAT(Scores("m.onnx", "b.npz"), AreClose(Scores("t.onnx")));
   const onnx::file::Model tuned = File("t.onnx");
