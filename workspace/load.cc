@@ -159,15 +159,12 @@ NamedTensors TakeAdapters(Sources& sources, const io::NetInputs& taken) {
   NamedTensors adapters;
   for (Sources::File& file : sources.files) {
     if (!file.holds_weights) continue;
-    const auto rest =
-        std::ranges::stable_partition(file.tensors, [&](const auto& entry) {
-          const std::string& name = entry.first;
-          return taken.Takes(name) || IsState(name) ||
-                 !(name.ends_with(transform::kLoraA) ||
-                   name.ends_with(transform::kLoraB));
-        });
-    std::ranges::move(rest, std::back_inserter(adapters));
-    file.tensors.erase(rest.begin(), rest.end());
+    for (auto& [name, tensor] : std::exchange(file.tensors, {})) {
+      const bool is_new = !taken.Takes(name) && !IsState(name) &&
+                          (name.ends_with(transform::kLoraA) ||
+                           name.ends_with(transform::kLoraB));
+      (is_new ? adapters : file.tensors).emplace_back(name, std::move(tensor));
+    }
   }
   return adapters;
 }

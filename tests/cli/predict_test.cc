@@ -109,6 +109,8 @@ TEST_F(PredictCommand, LeavesFilesAsTheyWereIfItFails) {
 
 TEST_F(PredictCommand, DoesNotHoldTheDataInMemory) {
   folder_.Put("net.pbtxt", R"(op { type: "Relu" input: "x" output: "y" })");
+  // AddressSanitizer would hold on to what is freed.
+  launcher_ = "env ASAN_OPTIONS=quarantine_size_mb=0";
   const auto peak_megabytes = [&](int64_t rows) {
     // A spawned process starts with this one's peak, so the file is sparse.
     std::string header = fmt::format(

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/analysis.h"
 
 namespace doppio::executor {
