@@ -100,6 +100,18 @@ TEST_F(Tables, OneScoreDecidesBetweenTwoClasses) {
   }
 }
 
+TEST_F(Tables, OneColumnOfASoftmaxDecidesAtOneHalf) {
+  SetOutputs(2);
+  folder_.Put("t.csv", "a,b,sick\n0.1,0,yes\n-0.1,0,no\n");
+  folder_.Put("net.pbtxt", Read("net.pbtxt") + R"(
+    op { type: "Softmax" input: "s" output: "both" }
+    op { type: "Split" input: "both" output: ["q", "p"] })");
+  loss_ = "binary_cross_entropy(p, sick)";
+  Train("--data t.csv --steps 1 --output w.npz");
+  EXPECT_THAT(Doppio("predict net.pbtxt --params w.npz --data t.csv --fetch p"),
+              testing::MatchesRegex("sick,p\nyes,.*\nno,.*"));
+}
+
 TEST_F(Tables, KnownClassesKeepTheirNumbers) {
   SetOutputs(4);
   Train("--data t.csv --output w.npz");

@@ -180,6 +180,8 @@ class LossWriter {
             weights};
   }
 
+  bool has_logits() const { return has_logits_; }
+
  private:
   // x, in the type in which arithmetic on `like` is done.
   Value WideLike(Value x, Value like) {
@@ -220,6 +222,7 @@ class LossWriter {
       }
       x = node.inputs[0];
     }
+    has_logits_ = true;
     return scores_;
   }
 
@@ -296,6 +299,7 @@ class LossWriter {
   Graph& g_;
   const LossCall& call_;
   const Value scores_, labels_;
+  bool has_logits_ = false;
 };
 
 }  // namespace
@@ -323,7 +327,8 @@ NetWithLoss AddLoss(const Workspace& workspace, const NetDef& net,
     return parsed;
   });
   const bool knows_labels = static_cast<bool>(graph.Last(call.blobs[1]));
-  const auto [mean, accuracy, weights] = LossWriter(graph, call).Write();
+  LossWriter writer(graph, call);
+  const auto [mean, accuracy, weights] = writer.Write();
   const Value count = weights ? graph.Op("SumElements", {weights}) : Value();
 
   const auto name = [&](Value value, const std::string& stem) {
@@ -337,7 +342,8 @@ NetWithLoss AddLoss(const Workspace& workspace, const NetDef& net,
                         .accuracy = name(accuracy, "accuracy"),
                         .count = name(count, "labels counted"),
                         .scores = call.blobs[0],
-                        .labels = call.blobs[1]};
+                        .labels = call.blobs[1],
+                        .has_logits = writer.has_logits()};
   result.net = ToNetDef(graph);
   if (!knows_labels && net.external_input_size() > 0 &&
       std::ranges::count(net.external_input(), result.labels) == 0)

@@ -20,6 +20,8 @@ struct NetWithLoss {
   std::string count = {};
   // What the loss was given: the model's output, and the labels or targets.
   std::string scores = {}, labels = {};
+  // Whether a cross-entropy takes the scores for logits, and not probabilities.
+  bool has_logits = false;
 };
 
 // `loss` is a blob of the net, which then stays as it is, or else a mean such

@@ -361,12 +361,12 @@ Tensor TableInputs::Read(Input& input, const TensorType& form) const {
 }
 
 std::vector<std::string> TableInputs::StoreNotes(
-    Workspace& workspace, const std::string& labels,
-    const std::string& scores) const {
+    Workspace& workspace, const NetWithLoss& objective) const {
   // Labels of another name may have been trained on before.
-  if (Supplies(labels))
-    io::ForgetClasses(workspace,
-                      [&](const std::string& blob) { return blob == scores; });
+  if (Supplies(objective.labels))
+    io::ForgetClasses(workspace, [&](const std::string& blob) {
+      return blob == objective.scores;
+    });
   std::vector<std::string> sentences;
   for (const Input& input : inputs_) {
     io::ColumnNotes notes = input.notes;
@@ -377,11 +377,13 @@ std::vector<std::string> TableInputs::StoreNotes(
       sentence += fmt::format(", with {} classes: {}", notes.classes.size(),
                               io::FirstFew(notes.classes));
       const Graph graph = ToGraph(net_, workspace.registry());
-      const Value value = input.name == labels
-                              ? graph.Last(scores)
-                              : ScoresFor(graph, graph.Fed(input.name));
+      const bool is_standard = input.name == objective.labels;
+      const Value value = is_standard ? graph.Last(objective.scores)
+                                      : ScoresFor(graph, graph.Fed(input.name));
       notes.scores = value ? graph.names[value.id] : "";
-      notes.threshold = AreLogits(graph, value) ? 0 : 0.5;
+      const bool has_logits =
+          is_standard ? objective.has_logits : AreLogits(graph, value);
+      notes.threshold = has_logits ? 0 : 0.5;
     }
     workspace.Feed(NotesBlob(input.name), InContext(input.table->file, [&] {
                      return notes.ToTensor();

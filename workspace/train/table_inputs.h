@@ -13,6 +13,7 @@
 #include "doppio/workspace/io/column_notes.h"
 #include "doppio/workspace/io/column_values.h"
 #include "doppio/workspace/train/batches.h"
+#include "doppio/workspace/train/loss.h"
 
 namespace doppio::train {
 
@@ -54,11 +55,9 @@ class TableInputs {
   std::vector<Column> Ids() const;
 
   // So that the model remembers its columns and classes. Returns a sentence for
-  // each input, with what it was given. `labels` and `scores` are the blobs of
-  // a standard loss, or empty.
+  // each input, with what it was given. The net is that of `objective`.
   std::vector<std::string> StoreNotes(Workspace& workspace,
-                                      const std::string& labels,
-                                      const std::string& scores) const;
+                                      const NetWithLoss& objective) const;
 
  private:
   struct Input {

@@ -63,7 +63,7 @@ TrainingData OpenTrainingData(Workspace& workspace,
       if (!learns) return batches;
       tables.Ids();  // A misspelt one would be trained on.
       for (const std::string& sentence :
-           tables.StoreNotes(workspace, objective.labels, objective.scores))
+           tables.StoreNotes(workspace, objective))
         options.training.on_notice(sentence);
       EnforceNoClassesAsTargets(workspace, objective, tables);
       return batches;
