@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,26 @@ def measure(row: str, zoo: Path, rounds: int, scratch: Path) -> dict[str, Figure
     return best
 
 
+def add_zoo_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--zoo",
+        type=Path,
+        default=BUILD / "bench/zoo",
+        help="holds MODEL/model.onnx and MODEL/a.npz; what it lacks is downloaded",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=2,
+        help="keep everyone's best of so many (default 2)",
+    )
+
+
+def fill_zoo(zoo: Path, names: Iterable[str]) -> None:
+    if missing := [name for name in names if not (zoo / name).exists()]:
+        output(sys.executable, "-B", BENCH / "model_zoo.py", zoo, *missing)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/models", description=__doc__)
     parser.add_argument(
@@ -90,25 +111,13 @@ def main() -> None:
         help=f"MODEL[@BITS][:{'|'.join(WORKS)}], where BITS is for `doppio quantize`; "
         f"by default {' '.join(ROWS)}",
     )
-    parser.add_argument(
-        "--zoo",
-        type=Path,
-        default=BUILD / "bench/zoo",
-        help="holds MODEL/model.onnx and MODEL/a.npz; what it lacks is downloaded",
-    )
+    add_zoo_options(parser)
     parser.add_argument("--threads", type=int, help="by default all the cores")
-    parser.add_argument(
-        "--rounds",
-        type=int,
-        default=2,
-        help="keep everyone's best of so many (default 2)",
-    )
     options = parser.parse_args()
     if options.rounds < 1 or (options.threads is not None and options.threads < 1):
         parser.error("--rounds and --threads must be at least 1")
     names = {row.partition(":")[0].partition("@")[0] for row in options.rows}
-    if missing := [name for name in names if not (options.zoo / name).exists()]:
-        output(sys.executable, "-B", BENCH / "model_zoo.py", options.zoo, *missing)
+    fill_zoo(options.zoo, names)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     print("The first result and the memory are Doppio's, and then ONNX Runtime's.\n")
     print("| Model |", " | ".join(ENGINES), "| Lead | First result | Peak memory |")

@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from compare import BENCH, BUILD, duration, output
+from compare import BENCH, BUILD, duration
+from compare_models import add_zoo_options, fill_zoo
 from trainers import ENGINES, LOSSES, WORKS
 
 ROWS = [f"{model}:{work}" for model in LOSSES for work in WORKS]
@@ -57,23 +58,11 @@ def measure(row: str, zoo: Path, rounds: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/training", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"by default {' '.join(ROWS)}")
-    parser.add_argument(
-        "--zoo",
-        type=Path,
-        default=BUILD / "bench/zoo",
-        help="holds MODEL/model.onnx; what it lacks is downloaded",
-    )
-    parser.add_argument(
-        "--rounds",
-        type=int,
-        default=2,
-        help="keep everyone's best of so many (default 2)",
-    )
+    add_zoo_options(parser)
     options = parser.parse_args()
     if options.rounds < 1 or not set(options.rows) <= set(ROWS):
         parser.error(f"--rounds must be at least 1, and the rows are {' '.join(ROWS)}")
-    if missing := [name for name in LOSSES if not (options.zoo / name).exists()]:
-        output(sys.executable, "-B", BENCH / "model_zoo.py", options.zoo, *missing)
+    fill_zoo(options.zoo, LOSSES)
     print("| Step | Doppio | PyTorch | Lead | Peak memory | A new length |")
     print("|---|" + "--:|" * 5)
     for row in options.rows or ROWS:

@@ -141,6 +141,7 @@ void BindNets(nb::module_& m);
 void BindWorkspace(nb::module_& m);
 void BindSession(nb::module_& m);
 void BindTraining(nb::module_& m);
+void BindExport(nb::module_& m);
 void BindPredict(nb::module_& m);
 void BindFineTuning(nb::module_& m);
 void BindChecks(nb::module_& m);

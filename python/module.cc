@@ -126,6 +126,7 @@ NB_MODULE(_core, m) {
   python::BindPredict(m);
   python::BindFineTuning(m);
   python::BindChecks(m);
+  python::BindExport(m);
   python::BindQuantize(m);
   python::BindFiles(m);
   python::BindCatalogue(m);

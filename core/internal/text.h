@@ -3,6 +3,7 @@
 #ifndef DOPPIO_CORE_INTERNAL_TEXT_H_
 #define DOPPIO_CORE_INTERNAL_TEXT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,10 @@ namespace doppio {
 
 DOPPIO_EXPORT std::string Join(const std::vector<std::string>& parts,
                                std::string_view separator = ", ");
+
+bool IsListed(const auto& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
 
 // "[2, ?]", for -1.
 DOPPIO_EXPORT std::string OpenExtentsAsText(

@@ -14,10 +14,6 @@
 namespace doppio::serving {
 namespace {
 
-bool Contains(const auto& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 void EnforceDistinct(const Names& names, std::string_view what) {
   std::set<std::string_view> seen;
   for (const std::string& name : names) {
@@ -63,7 +59,7 @@ class Extraction {
 
  private:
   bool IsInput(const std::string& name) const {
-    return graph_.Fed(name) || Contains(net_.external_input(), name);
+    return graph_.Fed(name) || IsListed(net_.external_input(), name);
   }
   bool IsWritten(const std::string& name) const {
     return graph_.Last(name) != graph_.Fed(name);
@@ -144,7 +140,7 @@ class Extraction {
     }
     const bool are_named = !f_.inputs.empty();
     for (const std::string& name : all) {
-      if (IsWeight(name) || Contains(f_.inputs, name) ||
+      if (IsWeight(name) || IsListed(f_.inputs, name) ||
           std::ranges::count(f_.carried, name, &Function::Carried::input) > 0)
         continue;
       const bool is_needed = f_.read.contains(name);

@@ -16,6 +16,7 @@
 #include "doppio/workspace/train/best_weights.h"
 #include "doppio/workspace/train/loss.h"
 #include "doppio/workspace/train/measures.h"
+#include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/parameters.h"
 #include "doppio/workspace/train/records.h"
 #include "doppio/workspace/train/resume.h"
@@ -121,11 +122,7 @@ class FitRun {
  public:
   FitRun(Workspace& workspace, FitOptions options)
       : workspace_(workspace), options_(std::move(options)) {
-    if (!options_.option_name) {
-      options_.option_name = [](std::string_view name) {
-        return fmt::format("`{}`", name);
-      };
-    }
+    if (!options_.option_name) options_.option_name = InBackticks;
     CheckFitOptions(options_);
     if (leads_) CheckFitPaths(options_);
 
@@ -240,7 +237,7 @@ class FitRun {
       if (leads_) records_->AfterStep(reports, stops || is_last);
     }
     const int64_t steps = trainer_->steps();
-    std::vector<std::string> trained = trainer_->parameters();
+    const std::vector<std::string> trained = trainer_->parameters();
     // Writing the model takes memory of its own.
     trainer_.reset();
     validation_.reset();
@@ -249,7 +246,7 @@ class FitRun {
     };
     if (best_) options_.training.on_notice(best_->Verdict(steps < last_step_));
     if (leads_) {
-      records_->Finish(std::move(trained), keep_best);
+      records_->Finish(trained, keep_best);
     } else {
       keep_best();
     }

@@ -107,8 +107,7 @@ void ChooseByBatch(const Workspace& workspace, const NetDef& net,
     return labels[0] == shape[0] && RowExtents(labels) == RowExtents(shape);
   };
   if (scores[-1] == 1 && scores[1] > 1) call.options.try_emplace("axis", 1);
-  if (labels_fit(scores) && !RowExtents(scores).empty() &&
-      (scores[-1] > 1 || scores[1] > 1))
+  if (labels_fit(scores) && (scores[-1] > 1 || scores[1] > 1))
     call.options.try_emplace("soft", 1);
 
   if (call.Option("soft").value_or(0) == 0) {

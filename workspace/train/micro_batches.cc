@@ -38,6 +38,20 @@ void AddToSum(StepWriter& w, const std::string& name, const TensorType& type,
 
 }  // namespace
 
+int64_t RowsOfBatch(const Workspace& workspace,
+                    const std::vector<std::string>& names) {
+  const Shape first = workspace.Get(names[0]).shape();
+  for (const std::string& name : names) {
+    const Shape shape = workspace.Get(name).shape();
+    DOPPIO_ENFORCE(
+        shape.rank() > 0 && shape[0] > 0 && shape[0] == first[0],
+        "the batch's blobs must have the same rows, but \"{}\" is {} and "
+        "\"{}\" is {}",
+        names[0], first, name, shape);
+  }
+  return first[0];
+}
+
 MicroBatches::MicroBatches(Workspace& workspace, const NetDef& net,
                            std::vector<std::string> parameters,
                            const TrainingOptions& options)
@@ -153,15 +167,10 @@ void MicroBatches::RunRound(int64_t rows, const std::vector<Tensor>& batch,
 
 void MicroBatches::Run(int64_t rows, size_t num_rounds,
                        const std::function<void(size_t)>& run) {
+  RowsOfBatch(workspace_, batch_);
   std::vector<Tensor> batch;
-  for (const std::string& name : batch_) {
-    const Shape shape = batch.emplace_back(workspace_.Fetch(name)).shape();
-    DOPPIO_ENFORCE(
-        shape.rank() > 0 && shape[0] > 0 && shape[0] == batch[0].shape()[0],
-        "the batch's blobs must have the same rows, but \"{}\" is {} and "
-        "\"{}\" is {}",
-        batch_[0], batch[0].shape(), name, shape);
-  }
+  for (const std::string& name : batch_)
+    batch.push_back(workspace_.Fetch(name));
   const auto feed_batch = [&] {
     for (size_t i = 0; i < batch.size(); ++i)
       workspace_.Feed(batch_[i], std::move(batch[i]));

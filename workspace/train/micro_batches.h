@@ -18,6 +18,10 @@
 
 namespace doppio::train {
 
+// Throws unless all these blobs have the same number, and at least one.
+int64_t RowsOfBatch(const Workspace& workspace,
+                    const std::vector<std::string>& names);
+
 class MicroBatches {
  public:
   // The workspace holds a batch of two rows or more in `options.sharded`, and

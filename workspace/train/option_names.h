@@ -25,6 +25,11 @@ Enum Named(std::string_view what, std::string_view name,
   return static_cast<Enum>(found - names.begin());
 }
 
+// How messages spell an option, unless the host has its own names.
+inline std::string InBackticks(std::string_view option) {
+  return fmt::format("`{}`", option);
+}
+
 inline std::vector<std::string> OptimizerNames() {
   return {"sgd", "adam", "adagrad", "kfac", "lbfgs"};
 }

@@ -157,24 +157,21 @@ NetDef WithOnlyPickedRows(const Workspace& workspace, NetDef net,
                           const std::vector<std::string>& outputs) {
   const Graph graph = ToGraph(net, workspace.registry());
   const std::vector<int> producers = Producers(graph);
-  std::optional<inspect::NetShapes> shapes;
-  for (int n = static_cast<int>(graph.nodes.size()); n-- > 0;) {
-    const std::optional<int64_t> index =
-        PickedEnd(graph, producers, graph.nodes[n]);
-    if (!index) continue;
-    shapes = inspect::TryShapes(net, workspace);
-    if (!shapes) break;
-    Values results;
-    for (const auto& names : {outputs, StateBlobs(graph)}) {
-      for (const std::string& name : names) {
-        if (graph.Last(name)) results.push_back(graph.Last(name));
-      }
+  // Only the last one ends an encoder.
+  int n = static_cast<int>(graph.nodes.size());
+  std::optional<int64_t> index;
+  while (!index && n-- > 0) index = PickedEnd(graph, producers, graph.nodes[n]);
+  if (!index) return net;
+  std::optional<inspect::NetShapes> shapes = inspect::TryShapes(net, workspace);
+  if (!shapes) return net;
+  Values results;
+  for (const auto& names : {outputs, StateBlobs(graph)}) {
+    for (const std::string& name : names) {
+      if (graph.Last(name)) results.push_back(graph.Last(name));
     }
-    if (RowPicker(*shapes, results).Pick(n, *index))
-      return ToNetDef(shapes->graph);
-    break;  // Only the last one ends an encoder.
   }
-  return net;
+  if (!RowPicker(*shapes, results).Pick(n, *index)) return net;
+  return ToNetDef(shapes->graph);
 }
 
 }  // namespace doppio::train

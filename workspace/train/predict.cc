@@ -18,16 +18,13 @@
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/train/batches.h"
 #include "doppio/workspace/train/input_forms.h"
+#include "doppio/workspace/train/option_names.h"
 #include "doppio/workspace/train/prediction_sink.h"
 #include "doppio/workspace/train/probe.h"
 #include "doppio/workspace/train/table_inputs.h"
 
 namespace doppio {
 namespace {
-
-bool Lists(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 // The part of the inference form that the outputs need.
 NetDef NetFor(const std::vector<std::string>& outputs, const NetDef& net,
@@ -94,13 +91,9 @@ class PredictRun {
   PredictRun(const Workspace& weights, const NetDef& net,
              PredictOptions options)
       : weights_(weights), options_(std::move(options)) {
-    if (!options_.option_name) {
-      options_.option_name = [](std::string_view name) {
-        return fmt::format("`{}`", name);
-      };
-    }
+    if (!options_.option_name) options_.option_name = InBackticks;
     for (const std::string& name : options_.net.outputs) {
-      if (!Lists(outputs_, name)) outputs_.push_back(name);
+      if (!IsListed(outputs_, name)) outputs_.push_back(name);
     }
     if (outputs_.empty()) outputs_ = DefaultOutputs(net);
     CheckOptions();
@@ -147,9 +140,9 @@ class PredictRun {
     Dataset& data = options_.data;
     std::vector<std::string> dropped;
     const auto drops = [&](const std::string& name) {
-      if (Lists(options_.ids, name)) {
+      if (IsListed(options_.ids, name)) {
         id_blobs_.push_back(name);
-      } else if (!Lists(inputs_, name)) {
+      } else if (!IsListed(inputs_, name)) {
         dropped.push_back(name);
         return true;
       }
@@ -185,15 +178,15 @@ class PredictRun {
                    ".csv, or give it as {0}=FILE[{0}]",
                    id_columns[0], options_.output);
     std::erase_if(data.files, [&](const TensorFile& file) {
-      return !Lists(inputs_, file.BlobName()) &&
-             !Lists(id_blobs_, file.BlobName());
+      return !IsListed(inputs_, file.BlobName()) &&
+             !IsListed(id_blobs_, file.BlobName());
     });
 
     std::vector<std::string> given;
     for (const TensorFile& file : data.files) given.push_back(file.BlobName());
     for (const auto& [name, tensor] : data.tensors) given.push_back(name);
     for (const std::string& name : inputs_) {
-      DOPPIO_ENFORCE(Lists(given, name) || weights_.Has(name),
+      DOPPIO_ENFORCE(IsListed(given, name) || weights_.Has(name),
                      ErrorCode::kNotFound,
                      "neither the data nor the weights have \"{}\"{}\n{}", name,
                      Suggestion(name, dropped), FetchAdvice());
@@ -220,10 +213,10 @@ class PredictRun {
       if (!blob.starts_with(io::kColumnNotesPrefix)) continue;
       const std::string name = blob.substr(io::kColumnNotesPrefix.size());
       io::ColumnNotes notes = *train::NotesOf(weights_, name);
-      if (notes.classes.empty() || Lists(inputs_, name) ||
+      if (notes.classes.empty() || IsListed(inputs_, name) ||
           !Writes(net_, notes.scores))
         continue;
-      if (!Lists(options_.net.outputs, notes.scores))
+      if (!IsListed(options_.net.outputs, notes.scores))
         options_.net.outputs.push_back(notes.scores);
       labels_.push_back(std::move(notes));
     }
@@ -278,7 +271,7 @@ class PredictRun {
         fields.back().text.emplace_back(table->cells.Cell(row, index));
     }
     for (const std::string& name : id_blobs_) {
-      if (!Lists(outputs_, name))
+      if (!IsListed(outputs_, name))
         fields.push_back({name, {}, FetchRows(workspace, name, fed)});
     }
     for (const io::ColumnNotes& notes : labels_) {

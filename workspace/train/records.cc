@@ -43,29 +43,30 @@ void Records::TryReports() {
   has_news_ = false;
 }
 
-void Records::TryWeights(std::vector<std::string> trained) {
-  trained_ = std::move(trained);
+void Records::TryWeights(const std::vector<std::string>& trained) {
   try {
-    WriteAdapters();
+    WriteAdapters(trained);
     WriteWeights();
   } catch (const Error& error) {
     options_.training.on_notice(error.what());
   }
 }
 
-void Records::Finish(std::vector<std::string> trained,
+void Records::Finish(const std::vector<std::string>& trained,
                      const std::function<void()>& choose_weights) {
-  trained_ = std::move(trained);
   Mistakes failures;
-  for (const auto write : {&Records::WriteCheckpoint, &Records::WriteAdapters,
-                           &Records::WriteWeights, &Records::WriteReports}) {
+  const auto attempt = [&](const std::function<void()>& write) {
     try {
-      (this->*write)();
+      write();
     } catch (const Error& error) {
       failures.Add(error);
     }
-    if (write == &Records::WriteCheckpoint) choose_weights();
-  }
+  };
+  attempt([&] { WriteCheckpoint(); });
+  choose_weights();
+  attempt([&] { WriteAdapters(trained); });
+  attempt([&] { WriteWeights(); });
+  attempt([&] { WriteReports(); });
   failures.ThrowIfAny();
 }
 
@@ -77,9 +78,9 @@ void Records::WriteCheckpoint() {
   has_unsaved_steps_ = false;
 }
 
-void Records::WriteAdapters() {
+void Records::WriteAdapters(const std::vector<std::string>& trained) {
   if (options_.adapters.empty()) return;
-  WriteWithNotes(options_.adapters, FetchAdapters(workspace_, model_, trained_),
+  WriteWithNotes(options_.adapters, FetchAdapters(workspace_, model_, trained),
                  workspace_);
 }
 

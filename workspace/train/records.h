@@ -23,17 +23,17 @@ class Records {
   // Writes the log and the plot. A failure gives a notice, and the run goes on.
   void TryReports();
   // The same for the weights and the adapters.
-  void TryWeights(std::vector<std::string> trained);
+  void TryWeights(const std::vector<std::string>& trained);
   // Writes the checkpoint, calls `choose_weights`, and writes the weights and
   // then the reports. A failure is thrown once the others have been tried.
-  void Finish(std::vector<std::string> trained,
+  void Finish(const std::vector<std::string>& trained,
               const std::function<void()>& choose_weights);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void WriteCheckpoint();
-  void WriteAdapters();
+  void WriteAdapters(const std::vector<std::string>& trained);
   void WriteWeights();
   void WriteReports();
 
@@ -42,7 +42,6 @@ class Records {
   const TrainingLog& log_;
   const FitOptions& options_;
   std::optional<ModelOutput> output_;
-  std::vector<std::string> trained_;
   Clock::time_point saved_at_ = Clock::now(), written_at_ = {};
   bool has_unsaved_steps_ = false, has_news_ = false;
 };

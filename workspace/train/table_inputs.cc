@@ -14,10 +14,6 @@
 namespace doppio::train {
 namespace {
 
-bool IsAmong(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 std::string NotesBlob(const std::string& input) {
   return std::string(io::kColumnNotesPrefix) + input;
 }
@@ -144,7 +140,7 @@ void TableInputs::Add(const std::string& name, const Table& table,
   io::ColumnContent content = io::ContentOf(table.cells, columns);
   const std::string top(io::Trim(table.cells.Cell(0, columns[0])));
   if (notes.type == "text" ||
-      (columns.size() == 1 && IsAmong(notes.classes, top)))
+      (columns.size() == 1 && IsListed(notes.classes, top)))
     content.kind = io::ColumnContent::kText;
   if (content.kind != io::ColumnContent::kText) notes.classes.clear();
   inputs_.push_back({name, &table, std::move(columns), notes, content});
@@ -190,7 +186,7 @@ void TableInputs::AddByHeader(Dataset& data) {
   std::erase_if(data.files, [&](const TensorFile& file) {
     if (!is_bare(file)) return false;
     const std::string stem = file.BlobName();
-    const bool is_input = IsAmong(read, stem);
+    const bool is_input = IsListed(read, stem);
     if (std::ranges::all_of(wanted, is_fed) &&
         (is_input || (wanted.empty() && options_.ids.empty())))
       return false;
@@ -266,7 +262,7 @@ bool TableInputs::Supplies(const std::string& input) const {
 }
 
 bool TableInputs::IsId(const std::string& column) const {
-  if (!options_.ids.empty()) return IsAmong(options_.ids, column);
+  if (!options_.ids.empty()) return IsListed(options_.ids, column);
   return column == "id" || column == "Id" || column == "ID";
 }
 
@@ -276,7 +272,7 @@ std::vector<TableInputs::Column> TableInputs::Ids() const {
   for (const Table& table : tables_) {
     for (const std::string& name : table.cells.names()) {
       all.push_back(name);
-      if (!IsId(name) || IsAmong(found, name)) continue;
+      if (!IsId(name) || IsListed(found, name)) continue;
       found.push_back(name);
       columns.push_back({&table, InContext(table.file, [&] {
                            return table.cells.Find(name);
@@ -284,7 +280,7 @@ std::vector<TableInputs::Column> TableInputs::Ids() const {
     }
   }
   for (const std::string& name : options_.ids) {
-    DOPPIO_ENFORCE(IsAmong(found, name), ErrorCode::kNotFound,
+    DOPPIO_ENFORCE(IsListed(found, name), ErrorCode::kNotFound,
                    "the data has no id \"{}\" (its columns are {}){}", name,
                    io::FirstFew(all), Suggestion(name, all));
   }

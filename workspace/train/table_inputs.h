@@ -24,7 +24,7 @@ std::optional<io::ColumnNotes> NotesOf(const Workspace& workspace,
 struct TableOptions {
   // Whether this is the data to train on, which may bring new classes.
   bool learns = false;
-  // Columns that are no features. By default one named "id", in any case.
+  // Columns that are no features. By default one named id, Id or ID.
   std::vector<std::string> ids = {};
   int64_t batch_size = 1;
   std::string advice = {};  // Ends the message about an input that is missing.

@@ -173,17 +173,9 @@ train::StepLayout Trainer::State::ChooseLayout(
   if (options.sharded.empty())
     options.sharded = BatchBlobs(workspace, rule->net());
   DOPPIO_ENFORCE(!options.sharded.empty(), "the net reads no batch");
-  const Shape first = workspace.Get(options.sharded[0]).shape();
-  for (const std::string& name : options.sharded) {
-    const Shape shape = workspace.Get(name).shape();
-    DOPPIO_ENFORCE(
-        shape.rank() > 0 && shape[0] > 0 && shape[0] == first[0],
-        "the batch's blobs must have the same rows, but \"{}\" is {} "
-        "and \"{}\" is {}",
-        options.sharded[0], first, name, shape);
-  }
+  const int64_t rows = train::RowsOfBatch(workspace, options.sharded);
   if (options.memory == 0)
-    return {options.micro_batch < first[0] ? options.micro_batch : 0};
+    return {options.micro_batch < rows ? options.micro_batch : 0};
   // Smaller passes would change what batch normalisation computes.
   const bool has_statistics =
       !RunningStatistics(ToGraph(rule->net(), workspace.registry()), workspace)

@@ -90,6 +90,15 @@ class FirstLanes {
   hn::Mask<Tag<T>> mask_;
 };
 
+// Calls body(j, lanes) for each vector of [0, count).
+template <class T, class Body>
+HWY_INLINE void ForVectors(int64_t count, const Body& body) {
+  int64_t j = 0;
+  for (; j + kLanes<T> <= count; j += kLanes<T>)
+    body(j, FirstLanes<T>(kLanes<T>));
+  if (j < count) body(j, FirstLanes<T>(count - j));
+}
+
 // Transposes a square of kLanes vectors.
 template <class T>
 HWY_INLINE void TransposeSquare([[maybe_unused]] Vector<T> (&v)[kLanes<T>]) {

@@ -15,16 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
+using gemm::ForVectors;
 using internal::kLuLeaf;
-
-// Calls body(j, lanes) for each vector of [0, count).
-template <class T, class Body>
-HWY_INLINE void ForVectors(int64_t count, const Body& body) {
-  int64_t j = 0;
-  for (; j + kLanes<T> <= count; j += kLanes<T>)
-    body(j, FirstLanes<T>(kLanes<T>));
-  if (j < count) body(j, FirstLanes<T>(count - j));
-}
 
 // To[j, i] = from[i, j], for `from` of `rows` by `cols`. Each row of `to` is
 // filled with zeros up to `length`.

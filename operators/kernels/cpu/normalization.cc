@@ -122,15 +122,12 @@ template <class T>
 HWY_INLINE void Standardize(const T* x, int64_t count, Along<T> mean,
                             Along<T> inverse, Along<T> scale, Along<T> bias,
                             T* y) {
-  const auto at = [&](const FirstLanes<T>& lanes, int64_t j) HWY_ATTR {
+  gemm::ForVectors<T>(count, [&](int64_t j,
+                                 const FirstLanes<T>& lanes) HWY_ATTR {
     const Vector<T> unit = hn::Mul(
         hn::Sub(lanes.Load(x + j), mean.At(lanes, j)), inverse.At(lanes, j));
     lanes.Store(hn::MulAdd(unit, scale.At(lanes, j), bias.At(lanes, j)), y + j);
-  };
-  int64_t j = 0;
-  for (; j + kLanes<T> <= count; j += kLanes<T>)
-    at(FirstLanes<T>(kLanes<T>), j);
-  if (j < count) at(FirstLanes<T>(count - j), j);
+  });
 }
 
 template <class T>

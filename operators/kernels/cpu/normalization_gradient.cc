@@ -18,17 +18,9 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using gemm::FirstLanes;
-using gemm::kLanes;
+using gemm::ForVectors;
 using gemm::Tag;
 using gemm::Vector;
-
-template <class T, class Visit>
-HWY_INLINE void ForVectors(int64_t count, const Visit& visit) {
-  int64_t j = 0;
-  for (; j + kLanes<T> <= count; j += kLanes<T>)
-    visit(FirstLanes<T>(kLanes<T>), j);
-  if (j < count) visit(FirstLanes<T>(count - j), j);
-}
 
 // With u the standardised row and g = scale dY,
 //   dX = (g - mean(g) - u mean(g u)) / deviation.
@@ -49,7 +41,7 @@ void Row(const LayerNormGradientData<T>& data, int64_t row, int64_t size,
     return data.scale ? hn::Mul(slope, lanes.Load(data.scale + j)) : slope;
   };
   Vector<T> total = hn::Zero(d), along = total;
-  ForVectors<T>(size, [&](const FirstLanes<T>& lanes, int64_t j) HWY_ATTR {
+  ForVectors<T>(size, [&](int64_t j, const FirstLanes<T>& lanes) HWY_ATTR {
     const Vector<T> u = hn::IfThenElseZero(hn::FirstN(d, size - j),
                                            unit(lanes, j)),
                     g = scaled(lanes, j);
@@ -64,7 +56,7 @@ void Row(const LayerNormGradientData<T>& data, int64_t row, int64_t size,
   const Vector<T> count = hn::Set(d, T(size));
   total = hn::Div(hn::SumOfLanes(d, total), count);
   along = hn::Div(hn::SumOfLanes(d, along), count);
-  ForVectors<T>(size, [&](const FirstLanes<T>& lanes, int64_t j) HWY_ATTR {
+  ForVectors<T>(size, [&](int64_t j, const FirstLanes<T>& lanes) HWY_ATTR {
     const Vector<T> centred = hn::Sub(scaled(lanes, j), total);
     lanes.Store(hn::Mul(hn::NegMulAdd(unit(lanes, j), along, centred), inverse),
                 data.dx + row * size + j);
@@ -91,7 +83,7 @@ void AllRows(const Context& ctx, int64_t rows, int64_t size,
   for (const int64_t first : {int64_t{0}, size}) {
     T* const total = first == 0 ? data.dscale : data.dbias;
     if (!total) continue;
-    ForVectors<T>(size, [&](const FirstLanes<T>& lanes, int64_t j) HWY_ATTR {
+    ForVectors<T>(size, [&](int64_t j, const FirstLanes<T>& lanes) HWY_ATTR {
       Vector<T> sum = hn::Zero(Tag<T>());
       for (int64_t run = 0; run < runs; ++run)
         sum = hn::Add(sum, lanes.Load(&sums[2 * size * run + first + j]));
