@@ -54,7 +54,7 @@ target_link_libraries(doppio
           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # A static program links whole objects, and wants only some of these. Highway's files also include themselves.
-list(FILTER sources EXCLUDE REGEX "/(operators/kernels(/cpu|/eigen)?|workspace(/serving)?)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(operators/kernels(/cpu)?|workspace(/serving)?)/[^/]*$")
 doppio_compile_by_folder(doppio ${sources})
 
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
@@ -72,8 +72,9 @@ set_source_files_properties(workspace/transform/block_matrix.cc operators/attent
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Under -march with AVX-512, g++ 12 warns of its own _mm512_undefined wherever Eigen uses it.
-file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/eigen/*.cc)
-set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS
+file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/linalg/*.cc)
+set_source_files_properties(${eigen_kernels} ${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_operators_kernels_linalg_cxx.cxx
+                            PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 
 set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

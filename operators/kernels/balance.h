@@ -53,6 +53,27 @@ void BalancedFor(const Context& ctx, int64_t count, double nanoseconds_each,
   });
 }
 
+// Calls one(ctx, i) for i in [begin, end). Each thread takes whole matrices,
+// and all share the work of those left over.
+template <class One>
+void ForMatrices(const Context& ctx, int64_t begin, int64_t end,
+                 double nanoseconds_each, const One& one) {
+  constexpr double kWorthSharing = 100e3;
+  const int64_t shared = end - begin == 1 ? 1
+                         : nanoseconds_each > kWorthSharing
+                             ? (end - begin) % ctx.threads
+                             : 0;
+  if (begin + shared < end) {
+    BalancedFor(ctx, end - begin - shared, nanoseconds_each,
+                [&](int64_t first, int64_t last) {
+                  for (int64_t i = first; i < last; ++i) {
+                    one(ctx.OneThread(), begin + i);
+                  }
+                });
+  }
+  for (int64_t i = end - shared; i < end; ++i) one(ctx, i);
+}
+
 }  // namespace doppio::kernels
 
 #endif  // DOPPIO_OPERATORS_KERNELS_BALANCE_H_

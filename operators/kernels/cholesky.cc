@@ -133,13 +133,22 @@ void cpu::CholeskyInverse(const Context& ctx, Squares size, const T* l, T* y) {
   cpu::CholeskyGradient(ctx, size, l, y, y);
 }
 
-#define DOPPIO_INSTANTIATE(T)                           \
-  template decltype(cpu::Cholesky<T>) cpu::Cholesky<T>; \
-  template decltype(cpu::LogDet<T>) cpu::LogDet<T>;     \
+template <class T>
+void CholeskyUpdate(const Context& ctx, const Systems& s, bool downdate,
+                    const T* l, const T* x, T* updated, int32_t* info) {
+  const Launch launch(ctx);
+  if (info) std::fill_n(info, s.batch.size(), 0);
+  if (s.n == 0) return;
+  cpu::TryCholeskyUpdate(ctx, s, downdate, l, x, updated);
+  HandleFailures<T>(ctx, {s.batch.size(), s.n}, s.batch, updated, updated,
+                    {.info = info});
+}
+
+#define DOPPIO_INSTANTIATE(T)                             \
+  template decltype(CholeskyUpdate<T>) CholeskyUpdate<T>; \
+  template decltype(cpu::Cholesky<T>) cpu::Cholesky<T>;   \
+  template decltype(cpu::LogDet<T>) cpu::LogDet<T>;       \
   template decltype(cpu::CholeskyInverse<T>) cpu::CholeskyInverse<T>;
-DOPPIO_INSTANTIATE(float)
-DOPPIO_INSTANTIATE(double)
-DOPPIO_INSTANTIATE(Complex64)
-DOPPIO_INSTANTIATE(Complex128)
+DOPPIO_FOR_REAL_AND_COMPLEX(DOPPIO_INSTANTIATE)
 
 }  // namespace doppio::kernels

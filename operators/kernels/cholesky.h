@@ -50,6 +50,11 @@ void CholeskyInverse(const Context& ctx, Squares size, const T* l, T* y);
 template <class T>
 [[nodiscard]] bool TryCholesky(const Context& ctx, Squares size, const T* a,
                                T* l);
+
+// One try at CholeskyUpdate, which leaves the same mark of a failure.
+template <class T>
+void TryCholeskyUpdate(const Context& ctx, const Systems& systems,
+                       bool downdate, const T* l, const T* x, T* updated);
 }  // namespace cpu
 
 template <class T>
@@ -98,6 +103,12 @@ void CholeskyInverse(const Context& ctx, Squares size, const T* l, T* y) {
   Dispatch(ctx, cpu::CholeskyInverse<T>, &CholeskyKernels<T>::CholeskyInverse,
            size, l, y);
 }
+
+// The factor of L L^H + X X^H, or of L L^H - X X^H, on the CPU. L and X are the
+// operands of `systems`. It fails as Cholesky does.
+template <class T>
+void CholeskyUpdate(const Context& ctx, const Systems& systems, bool downdate,
+                    const T* l, const T* x, T* updated, int32_t* info);
 
 // Rounded down to a power of two, the mean of the diagonal is constant near
 // almost every matrix, so that the jitter has no part in the gradient.

@@ -1,55 +1,140 @@
 // A complex product is a real one in which A and C hold pairs, as they lie in
-// memory, and each x + iy of B becomes the block [x y; -y x].
+// memory, and each x + iy of B becomes the block [x y; -y x]. It takes no more
+// arithmetic than complex numbers do.
 
 #include "doppio/operators/kernels/complex_gemm.h"
 
 #include <algorithm>
 
+#include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/column_kernels.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/transpose.h"
 
 namespace doppio::kernels {
+namespace {
 
+// On one thread, in blocks that stay in the L2 cache. C is row-major.
 template <class T>
-void ComplexGemm(const Context& ctx, const Matrix<const std::complex<T>>& a,
-                 bool conjugate_a, const Matrix<const std::complex<T>>& b,
-                 bool conjugate_b, const Matrix<std::complex<T>>& c) {
-  constexpr int64_t kMostSteps = 128;
-  const Launch launch(ctx);
-  const int64_t m = c.rows, n = c.cols, most = std::min(kMostSteps, a.cols);
-  const bool copy_a = a.col_stride != 1;
-  const Scratch<std::complex<T>> rows(copy_a ? m * most : 0),
-      blocks(2 * most * n);
-  const T sign_a = conjugate_a ? -1 : 1, sign_b = conjugate_b ? -1 : 1;
-  for (int64_t front = 0; front == 0 || front < a.cols; front += kMostSteps) {
-    const int64_t steps = std::min(most, a.cols - front);
-    for (int64_t k = 0; k < steps; ++k) {
-      for (int64_t j = 0; j < n; ++j) {
-        const T x = b(front + k, j).real(), y = sign_b * b(front + k, j).imag();
-        blocks[2 * k * n + j] = {x, y};
-        blocks[(2 * k + 1) * n + j] = {-sign_a * y, sign_a * x};
+void MultiplyBlocks(const Context& ctx, const Product<T>& p,
+                    Conjugates conjugates) {
+  using R = RealOf<T>;
+  constexpr int64_t kDepth = 1024 / sizeof(T), kWidth = 1024 / sizeof(T),
+                    kHeight = 384;
+  const int64_t m = p.c.rows, n = p.c.cols, depth = p.a.cols;
+  const int64_t most = std::min(kDepth, depth);
+  const bool copies_a = p.a.col_stride != 1;
+  const Scratch<T> rows(copies_a ? std::min(kHeight, m) * most : 0);
+  const Scratch<T> factor(2 * most * std::min(kWidth, n));
+  for (int64_t top = 0; top < m; top += kHeight) {
+    const int64_t height = std::min(kHeight, m - top);
+    for (int64_t front = 0; front == 0 || front < depth; front += kDepth) {
+      const int64_t steps = std::min(kDepth, depth - front);
+      Matrix<const T> a = Block(p.a, top, front, height, steps);
+      if (copies_a) {
+        CopyMatrix<T>(ctx, a, {rows.data(), height, steps});
+        a = {rows.data(), height, steps};
+      }
+      for (int64_t left = 0; left < n; left += kWidth) {
+        const int64_t width = std::min(kWidth, n - left);
+        cpu::Gemm<R>(
+            ctx, {AsReal(a),
+                  AsRealFactor(ctx, Block(p.b, front, left, steps, width),
+                               conjugates, factor.data()),
+                  AsReal(Block(p.c, top, left, height, width)), p.alpha.real(),
+                  front > 0 ? 1 : p.beta.real()});
       }
     }
-    for (int64_t i = 0; copy_a && i < m; ++i) {
-      for (int64_t k = 0; k < steps; ++k) rows[i * steps + k] = a(i, front + k);
-    }
-    Product<T> p{
-        {reinterpret_cast<const T*>(copy_a ? rows.data() : a.data + front), m,
-         2 * steps, 2 * (copy_a ? steps : a.row_stride)},
-        {reinterpret_cast<const T*>(blocks.data()), 2 * steps, 2 * n},
-        {reinterpret_cast<T*>(c.data), m, 2 * n, 2 * c.row_stride}};
-    p.beta = front > 0;
-    cpu::Gemm(ctx, p);
   }
 }
 
-template void ComplexGemm(const Context&,
-                          const Matrix<const std::complex<float>>&, bool,
-                          const Matrix<const std::complex<float>>&, bool,
-                          const Matrix<std::complex<float>>&);
-template void ComplexGemm(const Context&,
-                          const Matrix<const std::complex<double>>&, bool,
-                          const Matrix<const std::complex<double>>&, bool,
-                          const Matrix<std::complex<double>>&);
+// Few rows would spend longer on splitting B than on multiplying by it.
+template <class T>
+void MultiplyRows(const Context& ctx, const Product<T>& p,
+                  Conjugates conjugates) {
+  const ColumnKernels<T>& kernels = ColumnKernelsFor<T>(ctx);
+  const int64_t n = p.c.cols, depth = p.a.cols;
+  const Scratch<T> x(depth), y(n);
+  // The dot products conjugate B, and the combination does not.
+  const bool dots = p.b.col_stride != 1;
+  const bool flipped = dots != conjugates.b;
+  for (int64_t i = 0; i < p.c.rows; ++i) {
+    for (int64_t k = 0; k < depth; ++k) {
+      x[k] = flipped != conjugates.a ? std::conj(p.a(i, k)) : p.a(i, k);
+    }
+    if (dots) {
+      kernels.dots(p.b, x.data(), y.data());
+    } else {
+      std::fill_n(y.data(), n, T(0));
+      kernels.add(p.b.t(), 1, x.data(), y.data());
+    }
+    for (int64_t j = 0; j < n; ++j) {
+      const T term = p.alpha.real() * (flipped ? std::conj(y[j]) : y[j]);
+      p.c(i, j) = p.beta == T(0) ? term : term + p.beta.real() * p.c(i, j);
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+Matrix<const RealOf<T>> AsRealFactor(const Context& ctx,
+                                     const Matrix<const T>& b,
+                                     Conjugates conjugates, T* room) {
+  const auto split_row = ColumnKernelsFor<T>(ctx).split_row;
+  const int64_t n = b.cols;
+  Matrix<const T> rows = b;
+  if (b.col_stride != 1) {
+    CopyMatrix<T>(ctx, b, {room, b.rows, n, 2 * n});
+    rows = {room, b.rows, n, 2 * n};
+  }
+  for (int64_t k = 0; k < b.rows; ++k) {
+    split_row(n, conjugates, &rows(k, 0), room + 2 * k * n,
+              room + (2 * k + 1) * n);
+  }
+  return AsReal(Matrix<const T>{room, 2 * b.rows, n});
+}
+
+template <class T>
+void GemmOfAnyType(const Context& ctx, const Product<T>& p,
+                   Conjugates conjugates) {
+  if constexpr (!kIsComplex<T>) {
+    cpu::Gemm(ctx, p);
+  } else {
+    constexpr int64_t kFewRows = 2;
+    const int64_t m = p.c.rows, n = p.c.cols;
+    if (m == 0 || n == 0) return;
+    const bool narrow = std::min(m, n) <= kFewRows;
+    if (narrow ? n < m : p.c.col_stride != 1) {
+      return GemmOfAnyType<T>(ctx, {p.b.t(), p.a.t(), p.c.t(), p.alpha, p.beta},
+                              {conjugates.b, conjugates.a});
+    }
+    const Launch launch(ctx);
+    const double nanoseconds = (m + 8.0) * n * p.a.cols * sizeof(T) / 256;
+    ParallelTeam(ctx, nanoseconds, [&](const Team& team) {
+      constexpr int64_t kUnit = 128 / sizeof(T);
+      const Team down = m > n ? team : Team{}, across = m > n ? Team{} : team;
+      const int64_t top = down.Begin(m), rows = down.End(m) - top;
+      const int64_t left = across.Begin(CeilDiv(n, kUnit)) * kUnit;
+      const int64_t cols =
+          std::min(n, across.End(CeilDiv(n, kUnit)) * kUnit) - left;
+      if (rows <= 0 || cols <= 0) return;
+      (narrow ? MultiplyRows<T>
+              : MultiplyBlocks<T>)(ctx.OneThread(),
+                                   {Block(p.a, top, 0, rows, p.a.cols),
+                                    Block(p.b, 0, left, p.b.rows, cols),
+                                    Block(p.c, top, left, rows, cols), p.alpha,
+                                    p.beta},
+                                   conjugates);
+    });
+  }
+}
+
+#define DOPPIO_INSTANTIATE(T) \
+  template decltype(GemmOfAnyType<T>) GemmOfAnyType<T>;
+DOPPIO_FOR_REAL_AND_COMPLEX(DOPPIO_INSTANTIATE)
+template decltype(AsRealFactor<Complex64>) AsRealFactor<Complex64>;
+template decltype(AsRealFactor<Complex128>) AsRealFactor<Complex128>;
 
 }  // namespace doppio::kernels

@@ -48,8 +48,8 @@ void CopyShortRows(CopyAxis row, int64_t length, const T* from, T* to) {
 }
 
 template <class T>
-void CopyMatrix(const Context& ctx, CopyAxis row, CopyAxis column,
-                const T* from, T* to) {
+void CopyPiece(const Context& ctx, CopyAxis row, CopyAxis column, const T* from,
+               T* to) {
   if (column.from_stride == 1 && column.to_stride == 1) {
     if (column.extent <= 2)
       return CopyShortRows<1>(row, column.extent, from, to);
@@ -86,7 +86,7 @@ void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
   // Cutting a small matrix up takes longer than copying it.
   if (plan.outer.empty() && plan.size <= kPieceRows * kPieceRows &&
       !ctx.device->always_threads)
-    return CopyMatrix(ctx, row, column, from, to);
+    return CopyPiece(ctx, row, column, from, to);
   const bool straight = column.from_stride == 1 && column.to_stride == 1;
   const int64_t width =
       straight ? kPieceBytes / sizeof(T) : TransposedBlockSide(row.extent);
@@ -114,7 +114,7 @@ void CopyPieces(const Context& ctx, const CopyPlan& plan, const T* from,
         target += rest % axis.extent * axis.to_stride;
         rest /= axis.extent;
       }
-      CopyMatrix(
+      CopyPiece(
           ctx,
           {std::min(height, row.extent - i), row.from_stride, row.to_stride},
           {std::min(width, column.extent - j), column.from_stride,

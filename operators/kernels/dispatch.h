@@ -28,9 +28,18 @@
 #include <type_traits>
 
 #include "doppio/core/context.h"
+#include "doppio/core/dtype.h"
 #include "doppio/operators/kernels/stream.h"
 
+// Calls a macro with each type of linear algebra, to instantiate a kernel.
+#define DOPPIO_FOR_REAL_AND_COMPLEX(F) \
+  F(float) F(double) F(Complex64) F(Complex128)
+
 namespace doppio::kernels {
+
+// The real numbers in an element.
+template <class T>
+inline constexpr int kPartsOf = kIsComplex<T> ? 2 : 1;
 
 // The two kernels must take the same parameters. Inlining makes the call of the
 // CPU's a direct one.

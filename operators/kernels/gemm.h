@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "doppio/core/context.h"
 #include "doppio/core/dtype.h"
@@ -21,11 +22,23 @@ struct Matrix {
   int64_t rows, cols;
   int64_t row_stride = cols, col_stride = 1;
 
+  operator Matrix<const T>() const
+    requires(!std::is_const_v<T>)
+  {
+    return {data, rows, cols, row_stride, col_stride};
+  }
   Matrix t() const { return {data, cols, rows, col_stride, row_stride}; }
   T& operator()(int64_t i, int64_t j) const {
     return data[i * row_stride + j * col_stride];
   }
 };
+
+template <class T>
+Matrix<T> Block(const Matrix<T>& m, int64_t row, int64_t col, int64_t rows,
+                int64_t cols) {
+  return {m.data + row * m.row_stride + col * m.col_stride, rows, cols,
+          m.row_stride, m.col_stride};
+}
 
 // C = activation(alpha A B + beta C + bias). C is not read if beta is 0, and
 // shares no element with the rest.
@@ -72,7 +85,8 @@ struct NestedBatch {
   int64_t repeats = 1;  // Of the first loop.
 };
 
-// Which operands are conjugated. Each such operand is stored transposed.
+// Which operands are conjugated. On an accelerator, each such operand is stored
+// transposed.
 struct Conjugates {
   bool a = false, b = false;
 };

@@ -16,7 +16,7 @@ void GramOfOne(const Context& ctx, const Matrix<const T>& x, RealOf<T> scale,
     internal::RealGram(ctx, x, scale, y);
   } else {
     const int64_t n = x.cols;
-    ComplexGemm<RealOf<T>>(ctx, x.t(), true, x, false, {y, n, n});
+    GemmOfAnyType<T>(ctx, {x.t(), x, {y, n, n}}, {.a = true});
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j <= i; ++j) {
         y[i * n + j] *= scale;
@@ -45,9 +45,6 @@ void cpu::Gram(const Context& ctx, Matrices size, RealOf<T> scale, const T* x,
 }
 
 #define DOPPIO_INSTANTIATE(T) template decltype(cpu::Gram<T>) cpu::Gram<T>;
-DOPPIO_INSTANTIATE(float)
-DOPPIO_INSTANTIATE(double)
-DOPPIO_INSTANTIATE(Complex64)
-DOPPIO_INSTANTIATE(Complex128)
+DOPPIO_FOR_REAL_AND_COMPLEX(DOPPIO_INSTANTIATE)
 
 }  // namespace doppio::kernels

@@ -4,6 +4,7 @@
 #include <complex>
 
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/dispatch.h"
 #include "doppio/operators/kernels/lu_rows.h"
 
 namespace doppio::kernels {
@@ -15,20 +16,17 @@ int ExponentOf(R largest) {
                                              : kLeastPower<R>);
 }
 
-template <class T>
-constexpr int64_t kParts = kIsComplex<T> ? 2 : 1;
-
 // Copies as well.
 template <class T, class R>
 void FindLargest(const Context& ctx, int64_t n, const T* from, T* to,
                  R* of_rows, R* of_columns) {
-  const Scratch<R> of_parts(n * kParts<T>);
+  const Scratch<R> of_parts(n * kPartsOf<T>);
   internal::CopyAndFindLargest(
-      ctx, n, n * kParts<T>, reinterpret_cast<const R*>(from),
+      ctx, n, n * kPartsOf<T>, reinterpret_cast<const R*>(from),
       reinterpret_cast<R*>(to), of_rows, of_parts.data());
   for (int64_t j = 0; j < n; ++j) {
-    of_columns[j] =
-        std::max(of_parts[j * kParts<T>], of_parts[(j + 1) * kParts<T> - 1]);
+    of_columns[j] = std::max(of_parts[j * kPartsOf<T>],
+                             of_parts[(j + 1) * kPartsOf<T> - 1]);
   }
 }
 
@@ -95,16 +93,16 @@ template <class T>
 bool ExceedsNoise(const Context& ctx, int64_t n, const T* lu, const T* x,
                   const T* y) {
   using R = RealOf<T>;
-  const Scratch<R> x_squares(n * kParts<T>), y_squares(n);
+  const Scratch<R> x_squares(n * kPartsOf<T>), y_squares(n);
   R signal = 0;
   for (int64_t k = 0; k < n; ++k) {
-    std::fill_n(&x_squares[k * kParts<T>], kParts<T>, std::norm(x[k]));
+    std::fill_n(&x_squares[k * kPartsOf<T>], kPartsOf<T>, std::norm(x[k]));
     y_squares[k] = std::norm(y[k]);
     signal += std::norm(x[k]);
   }
-  const R squared_noise =
-      internal::SquaredNoise(ctx, n, kParts<T>, reinterpret_cast<const R*>(lu),
-                             x_squares.data(), y_squares.data());
+  const R squared_noise = internal::SquaredNoise(
+      ctx, n, kPartsOf<T>, reinterpret_cast<const R*>(lu), x_squares.data(),
+      y_squares.data());
   return NoiseMargin<R>(n) * std::sqrt(squared_noise) < signal;
 }
 

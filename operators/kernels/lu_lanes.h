@@ -1,11 +1,19 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_LU_LANES_H_
 #define DOPPIO_OPERATORS_KERNELS_LU_LANES_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels::internal {
+
+inline constexpr int64_t kMostLaneUnknowns =
+    20;  // So a group stays in the cache.
+
+inline bool SuitsLanes(const Systems& s) {
+  return s.batch.size() > 1 && std::max(s.n, s.m) <= kMostLaneUnknowns;
+}
 
 // MatrixSolve for as many of the first systems as suit the vector lanes, in
 // float or double. Returns how many that was.

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
+#include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::kernels::internal {
 
@@ -14,11 +15,12 @@ namespace doppio::kernels::internal {
 // FactorColumns.
 inline constexpr int64_t kLuLeaf = 8;
 
-// Factors the columns [begin, end) of an n by n matrix, from row `begin` down.
-// Row k changes places with row swaps[k] along its whole length.
+// Factors the columns [begin, end) of A, from row `begin` down. Row k changes
+// places with row swaps[k] along its whole length. `room` is for a copy of
+// those columns, each contiguous, aligned, and padded to whole vectors.
 template <class T>
-void FactorColumns(const Context& ctx, int64_t n, int64_t begin, int64_t end,
-                   T* a, int64_t* swaps);
+void FactorColumns(const Context& ctx, const Matrix<T>& a, int64_t begin,
+                   int64_t end, const Matrix<T>& room, int64_t* swaps);
 
 // X becomes L^-1 X, for a unit lower triangle L. Both have rows `stride` apart.
 template <class T>

@@ -1,5 +1,4 @@
-// LU factorization with partial pivoting, by halves, so that nearly all of its
-// work is in matrix products, and the solves that follow it.
+// General systems, by LU with partial pivoting.
 
 #include <algorithm>
 #include <cmath>
@@ -13,9 +12,9 @@
 #include "doppio/operators/kernels/complex_gemm.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/launch.h"
+#include "doppio/operators/kernels/lu.h"
 #include "doppio/operators/kernels/lu_condition.h"
 #include "doppio/operators/kernels/lu_lanes.h"
-#include "doppio/operators/kernels/lu_rows.h"
 #include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels {
@@ -26,121 +25,17 @@ RealOf<T> SizeOfEntry(T x) {
   return std::abs(std::real(x)) + std::abs(std::imag(x));
 }
 
-template <class T>
-void SwapRows(T* __restrict x, T* __restrict y, int64_t count) {
-#pragma omp simd
-  for (int64_t j = 0; j < count; ++j) std::swap(x[j], y[j]);
-}
-
-// P A = L U in A's place. L's diagonal of ones is not stored.
+// The factors that FactorLu made, and the solves with them.
 template <class T>
 struct Lu {
-  static constexpr int64_t kLeaf = internal::kLuLeaf;
-
   const Context& ctx;
   int64_t n;
   T* a;
-  int64_t* swaps;  // Row i changed places with row swaps[i].
-  T* columns;      // Room for 2 * kLeaf of them.
-  T* ones;         // L's diagonal.
+  const int64_t* swaps;
+  T* vectors;  // Room for two.
+  T* ones;     // L's diagonal.
 
   T& At(int64_t i, int64_t j) const { return a[i * n + j]; }
-
-  static void Subtract(T factor, const T* __restrict x, int64_t count,
-                       T* __restrict y) {
-#pragma omp simd
-    for (int64_t j = 0; j < count; ++j) y[j] -= factor * x[j];
-  }
-
-  // Row i -= A[i, k] * row k for k in [first, last), in the columns [begin,
-  // end).
-  void Eliminate(int64_t i, int64_t first, int64_t last, int64_t begin,
-                 int64_t end) const {
-    for (int64_t k = first; k < last; ++k) {
-      Subtract(At(i, k), &At(k, begin), end - begin, &At(i, begin));
-    }
-  }
-
-  // The same for the rows [top, bottom) and the pivots [first, top).
-  void EliminateBlock(int64_t first, int64_t top, int64_t bottom, int64_t begin,
-                      int64_t end) const {
-    if constexpr (kIsComplex<T>) {
-      for (int64_t i = top; i < bottom; ++i)
-        Eliminate(i, first, top, begin, end);
-    } else {
-      // A shallow product is not worth moving its rows to other cores and back.
-      cpu::Gemm<T>(top - first > 8 * kLeaf ? ctx : ctx.OneThread(),
-                   {.a = {&At(top, first), bottom - top, top - first, n, 1},
-                    .b = {&At(first, begin), top - first, end - begin, n, 1},
-                    .c = {&At(top, begin), bottom - top, end - begin, n, 1},
-                    .alpha = -1,
-                    .beta = 1});
-    }
-  }
-
-  static int64_t Middle(int64_t begin, int64_t end) {
-    return begin + RoundUp((end - begin) / 2, kLeaf);
-  }
-
-  // Makes U in the rows [top, bottom) and the columns [begin, end).
-  void SolveRows(int64_t top, int64_t bottom, int64_t begin,
-                 int64_t end) const {
-    if (bottom - top > kLeaf) {
-      const int64_t middle = Middle(top, bottom);
-      SolveRows(top, middle, begin, end);
-      EliminateBlock(top, middle, bottom, begin, end);
-      return SolveRows(middle, bottom, begin, end);
-    }
-    if constexpr (kIsComplex<T>) {
-      for (int64_t i = top + 1; i < bottom; ++i)
-        Eliminate(i, top, i, begin, end);
-    } else {
-      internal::EliminateRows(ctx, bottom - top, end - begin, n, &At(top, top),
-                              &At(top, begin));
-    }
-  }
-
-  // Factors the columns [begin, end). A pivot of zero leaves NaN behind it.
-  void Factor(int64_t begin, int64_t end) const {
-    if (end - begin > 2 * kLeaf) {
-      const int64_t middle = Middle(begin, end);
-      Factor(begin, middle);
-      SolveRows(begin, middle, middle, end);
-      EliminateBlock(begin, middle, n, middle, end);
-      Factor(middle, end);
-    } else if constexpr (kIsComplex<T>) {
-      FactorLeaf(begin, end);
-    } else {
-      internal::FactorColumns(ctx, n, begin, end, a, swaps);
-    }
-  }
-
-  // The same for a few complex columns, in a copy where each is contiguous.
-  void FactorLeaf(int64_t begin, int64_t end) const {
-    const int64_t rows = n - begin, cols = end - begin;
-    const Matrix<T> copy{columns, rows, cols, 1, rows};
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < cols; ++j) copy(i, j) = At(begin + i, begin + j);
-    }
-    for (int64_t k = 0; k < cols; ++k) {
-      T* const column = &copy(k, k);
-      const int64_t row = k + Largest(column, rows - k);
-      swaps[begin + k] = begin + row;
-      if (row != k) {
-        for (int64_t j = 0; j < cols; ++j) std::swap(copy(k, j), copy(row, j));
-        SwapRows(&At(begin + k, 0), &At(begin + row, 0), n);
-      }
-      const T pivot = column[0];
-#pragma omp simd
-      for (int64_t i = 1; i < rows - k; ++i) column[i] /= pivot;
-      for (int64_t j = k + 1; j < cols; ++j) {
-        Subtract(copy(k, j), column + 1, rows - k - 1, &copy(k + 1, j));
-      }
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < cols; ++j) At(begin + i, begin + j) = copy(i, j);
-    }
-  }
 
   static int64_t Largest(const T* x, int64_t count) {
     return std::ranges::max_element(
@@ -172,7 +67,7 @@ struct Lu {
 
   // The test of lu_condition.h.
   bool IsRegular() const {
-    T *const x = columns, *const y = columns + n;
+    T *const x = vectors, *const y = vectors + n;
     for (int64_t i = 0; i < n; ++i) x[i] = ProbeEntry(i);
     Substitute(false, 1, x);
     const RealOf<T> largest = SizeOfEntry(x[Largest(x, n)]);
@@ -195,11 +90,7 @@ template <class T>
 void Multiply(const Context& ctx, int64_t n, int64_t m, bool adjoint,
               const T* a, const T* x, T* r) {
   const Matrix<const T> whole = {a, n, n}, left = adjoint ? whole.t() : whole;
-  if constexpr (kIsComplex<T>) {
-    ComplexGemm<RealOf<T>>(ctx, left, adjoint, {x, n, m}, false, {r, n, m});
-  } else {
-    cpu::Gemm<T>(ctx, {.a = left, .b = {x, n, m}, .c = {r, n, m}});
-  }
+  GemmOfAnyType<T>(ctx, {left, {x, n, m}, {r, n, m}}, {.a = adjoint});
 }
 
 // Solves the systems [begin, end).
@@ -208,11 +99,10 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
                 int64_t begin, int64_t end, const T* a, const T* b, T* all_x,
                 int32_t* info) {
   const int64_t n = s.n, m = s.m;
-  const Scratch<T> factors(n * n), ones(n), columns(2 * Lu<T>::kLeaf * n),
-      residual(n * m);
+  const Scratch<T> factors(n * n), ones(n), vectors(2 * n), residual(n * m);
   const Scratch<RealOf<T>> row_scales(n), column_scales(n);
   const Scratch<int64_t> swaps(n);
-  const Lu<T> lu{ctx,        n, factors.data(), swaps.data(), columns.data(),
+  const Lu<T> lu{ctx,        n, factors.data(), swaps.data(), vectors.data(),
                  ones.data()};
   std::fill_n(ones.data(), n, T(1));
   const T* factored = nullptr;
@@ -228,7 +118,7 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
     if (const T* matrix = a + s.AOffset(i); matrix != factored) {
       scaled = Equilibrate(ctx, n, matrix, factors.data(), row_scales.data(),
                            column_scales.data());
-      lu.Factor(0, n);
+      FactorLu(ctx, n, factors.data(), swaps.data());
       regular = lu.IsRegular();
       factored = matrix;
     }
@@ -255,6 +145,49 @@ void SolveRange(const Context& ctx, const Systems& s, bool adjoint,
   }
 }
 
+// SolveInLanes for any type. A complex system is a real one of twice the order,
+// in which each x + iy of A becomes the block [x -y; y x].
+template <class T>
+int64_t SolveSmall(const Context& ctx, const Systems& s, bool adjoint,
+                   const T* a, const T* b, T* x, int32_t* info) {
+  if constexpr (!kIsComplex<T>) {
+    return internal::SolveInLanes(ctx, s, adjoint, a, b, x, info);
+  } else {
+    using R = RealOf<T>;
+    const int64_t n = s.n, m = s.m;
+    const Systems real{s.batch, s.a_batch, s.b_batch, 2 * n, m};
+    if (!internal::SuitsLanes(real)) return 0;
+    const int64_t a_rows = s.a_batch.size() * n, b_rows = s.b_batch.size() * n;
+    const Scratch<R> real_a(4 * a_rows * n), real_b(2 * b_rows * m);
+    const Scratch<R> real_x(2 * s.batch.size() * n * m);
+    ParallelFor(ctx, a_rows, n, [&](int64_t i, int64_t end) {
+      for (; i < end; ++i) {
+        R *const upper = &real_a[4 * i * n], *const lower = upper + 2 * n;
+        for (int64_t j = 0; j < n; ++j) {
+          upper[2 * j] = lower[2 * j + 1] = a[i * n + j].real();
+          lower[2 * j] = a[i * n + j].imag();
+          upper[2 * j + 1] = -lower[2 * j];
+        }
+      }
+    });
+    for (int64_t i = 0; i < b_rows; ++i) {
+      for (int64_t j = 0; j < m; ++j) {
+        const T entry = b ? b[i * m + j] : T(i % n == j);
+        real_b[2 * i * m + j] = entry.real();
+        real_b[(2 * i + 1) * m + j] = entry.imag();
+      }
+    }
+    const int64_t done = internal::SolveInLanes<R>(
+        ctx, real, adjoint, real_a.data(), real_b.data(), real_x.data(), info);
+    for (int64_t i = 0; i < done * n; ++i) {
+      for (int64_t j = 0; j < m; ++j) {
+        x[i * m + j] = {real_x[2 * i * m + j], real_x[(2 * i + 1) * m + j]};
+      }
+    }
+    return done;
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -278,10 +211,7 @@ void cpu::MatrixSolve(const Context& ctx, const Systems& s, bool adjoint,
   const Launch launch(ctx);
   if (info) std::fill_n(info, s.batch.size(), 0);
   if (s.n == 0) return;
-  int64_t done = 0;
-  if constexpr (!kIsComplex<T>) {
-    done = internal::SolveInLanes(ctx, s, adjoint, a, b, x, info);
-  }
+  const int64_t done = SolveSmall(ctx, s, adjoint, a, b, x, info);
   const int64_t count = s.batch.size() - done;
   const double n = s.n, nanoseconds = 100 + n * (n + s.m) * (1 + n / 50);
   ParallelFor(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
@@ -294,10 +224,7 @@ void cpu::MatrixSolve(const Context& ctx, const Systems& s, bool adjoint,
   template void cpu::MatrixSolve(const Context&, const Systems&, bool,        \
                                  const T*, const T*, T*, int32_t*);           \
   template void internal::RejectSystem(const Systems&, int64_t, const T*, T*, \
-                                       int32_t*)
-DOPPIO_INSTANTIATE(float);
-DOPPIO_INSTANTIATE(double);
-DOPPIO_INSTANTIATE(Complex64);
-DOPPIO_INSTANTIATE(Complex128);
+                                       int32_t*);
+DOPPIO_FOR_REAL_AND_COMPLEX(DOPPIO_INSTANTIATE)
 
 }  // namespace doppio::kernels

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "doppio/core/context.h"
+#include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::kernels {
 
@@ -17,6 +18,12 @@ using Transposer = void (*)(int64_t rows, int64_t cols, const T* from,
 // For float and double.
 template <class T>
 Transposer<T> TransposerFor(const Context& ctx);
+
+// Copies between matrices of any two layouts, in the four types of linear
+// algebra, on one thread.
+template <class T>
+void CopyMatrix(const Context& ctx, const Matrix<const T>& from,
+                const Matrix<T>& to);
 
 // The extent of a block that stays in the L1 cache while its lines are used up,
 // given the matrix's other extent.

@@ -1,5 +1,5 @@
-// Cholesky and LogDet: the operators that factor, and so can meet a matrix that
-// is not positive definite.
+// Cholesky, LogDet and CholeskyUpdate: the operators that factor, and so can
+// meet a matrix that is not positive definite.
 
 #include <algorithm>
 #include <cmath>
@@ -151,10 +151,7 @@ struct LogDet {
 
   void Gradient(GradientBuilder& g) const {
     const Value l = g.output(1);
-    Value da = g.Op(
-        "Mul",
-        {g.Op("CholeskyInverse", {l}), g.Op("CastLike", {g.output_grad(0), l})},
-        {{"broadcast", 1}, {"axis", 0}});
+    Value da = ScaledRows(g, g.Op("CholeskyInverse", {l}), g.output_grad(0));
     if (g.has_output_grad(1)) {
       da = g.Op("Add", {da, g.Op("CholeskyGradient", {l, g.output_grad(1)})});
     }
@@ -187,9 +184,97 @@ struct LogDet {
   }
 };
 
+struct CholeskyUpdate {
+  bool downdate = false;
+  kernels::Systems systems;
+
+  void Describe(Schema& s) {
+    s.Doc(
+         "The Cholesky factor of L L^H + X X^H, from that of L L^H, in O(n^2 "
+         "k) "
+         "operations. L may be singular, or zero. A result that is not "
+         "positive "
+         "definite is an error, unless `info` is named.")
+        .Input("L", "[..., n, n]. Only the lower triangle is read.")
+        .Input("X", "[..., n, k]. The two batches broadcast.")
+        .Output("Y", "[..., n, n], lower triangular with a positive diagonal.")
+        .Output("info", "[...] int32, as in Cholesky.", kSwitch | kNoGradient)
+        .Arg("downdate", &downdate, "Subtract X X^H instead.");
+  }
+
+  void Prepare(Shapes& s) {
+    systems = ExpectSystems(s, "L", "X");
+    const Shape batch = BatchOfBoth(s);
+    s.SetOutput(0, batch.Concat(s.input(0).From(-2)));
+    s.SetOutput(1, batch);
+    s.SetMultiplyAdds(2.0 * batch.size() * systems.n * systems.n * systems.m);
+    if (!s.wants_output(1)) s.MayFail();
+  }
+
+  template <class T>
+  void Run(const Context& ctx, In<T> l, In<T> x, Out<T> y,
+           Out<int32_t> info) const {
+    kernels::CholeskyUpdate(ctx, systems, downdate, l.data(), x.data(),
+                            y.data(), InfoOrNull(info));
+  }
+
+  void Gradient(GradientBuilder& g) const {
+    const Value l = g.input(0), x = g.input(1);
+    const Value da = g.Op("CholeskyGradient", {g.output(0), g.output_grad(0)});
+    const Value dl =
+        g.SumLike(Product(g, da, Triangle(g, l, true), kNeither), l);
+    const Value dx = g.SumLike(Product(g, da, x, kNeither), x);
+    g.SetInputGrads({Scaled(g, Triangle(g, dl, true), 2),
+                     Scaled(g, dx, downdate ? -2 : 2)});
+  }
+
+  template <class T>
+  void Reference(In<T> l, In<T> x, Result<T> y, Result<int32_t> info) const {
+    Assign(y, MapPairs(
+                  l, x, l.shape().From(-2),
+                  [this](const PlainMatrix& given, const PlainMatrix& columns) {
+                    const PlainMatrix lower = given.Triangle(true);
+                    PlainMatrix a = (lower * lower.Adjoint())
+                                        .Plus(columns * columns.Adjoint(),
+                                              downdate ? -1 : 1);
+                    a.Factor();
+                    return a;
+                  }));
+    info.Resize(y.shape().First(-2));
+  }
+
+  void Examples(Samples& s) const {
+    const int64_t large = s.Size(0, 50), small = s.Size(0, 7), k = s.Size(0, 3);
+    const Arguments args = {{"downdate", s.Size(0, 1)}};
+    const auto columns = [](const Shape& shape) {
+      const double size = 0.2 / std::sqrt(1.0 + shape[-2]);
+      return Uniform(shape, -size, size);
+    };
+    s.Add("one matrix", {WellConditioned({large, large}), columns({large, k})},
+          args);
+    s.Add("broadcast",
+          {WellConditioned({2, 1, small, small}),
+           columns({s.Size(0, 12), small, k})},
+          args)
+        .Outputs(2);
+    s.Add("on paper", {Given({2, 2}, {3, 9, 0, 1}), Given({2, 1}, {4, 0})})
+        .Gives({Given({2, 2}, {5, 0, 0, 1})});
+    s.Add("from nothing",
+          {Given({2, 2}, {0, 0, 0, 0}), Given({2, 2}, {0, 2, 3, 1})})
+        .Gives({Given({2, 2}, {2, 0, 1, 3})});
+    s.Add("too much taken away",
+          {Given({2, 2}, {1, 0, 0, 1}), Given({2, 1}, {0.8, 0.8})},
+          {{"downdate", 1}})
+        .Fails("the leading minor of order 2");
+    s.Add("different orders", {Normal({2, 2}), Normal({3, 1})})
+        .Fails("X must have 2 rows");
+  }
+};
+
 }  // namespace
 
 void RegisterFactorizations(Registry& r) {
+  r.AddRealAndComplex<CholeskyUpdate>("CholeskyUpdate");
   r.AddRealAndComplex<Cholesky>("Cholesky");
   r.AddRealAndComplex<LogDet>("LogDet");
 }

@@ -36,17 +36,11 @@ struct CholeskyGradient {
   }
 
   void Expand(Builder& b) const {
-    const auto half = [&](Value x) {
-      return b.Op("Scale", {x}, {{"scale", 0.5}});
-    };
     const Value l = Triangle(b, b.input(0), true);
     Value x = Product(b, l, Triangle(b, b.input(1), true), kFirst);
-    x = b.Op("MatrixSetDiag",
-             {Triangle(b, x, true), half(b.Op("MatrixDiagPart", {x}))});
-    x = b.Op("TriangularSolve", {l, x}, {{"adjoint", 1}});
-    x = b.Op("TriangularSolve", {l, b.Op("MatrixAdjoint", {x})},
-             {{"adjoint", 1}});
-    b.SetOutput(0, half(b.Op("Add", {x, b.Op("MatrixAdjoint", {x})})));
+    x = b.Op("TriangularSolve", {l, HalvedTriangle(b, x)}, {{"adjoint", 1}});
+    x = b.Op("TriangularSolve", {l, Adjoint(b, x)}, {{"adjoint", 1}});
+    b.SetOutput(0, Scaled(b, b.Op("Add", {x, Adjoint(b, x)}), 0.5));
   }
 
   template <class T>

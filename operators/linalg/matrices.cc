@@ -15,17 +15,28 @@ kernels::Squares ExpectSquares(const Shape& shape, std::string_view name) {
   return {count, count > 0 ? shape[-1] : 0};
 }
 
-kernels::Systems PrepareSystems(Shapes& s, std::string_view matrix_name) {
+Shape BatchOfBoth(const Shapes& s) {
+  return InContext("the batches", [&] {
+    return Broadcast(s.input(0).First(-2), s.input(1).First(-2));
+  });
+}
+
+kernels::Systems ExpectSystems(const Shapes& s, std::string_view matrix_name,
+                               std::string_view sides_name) {
   const Shape &a = s.input(0), &b = s.input(1);
   ExpectSquares(a, matrix_name);
-  ExpectMatrices(b, "B");
-  DOPPIO_ENFORCE(a[-1] == b[-2], "B must have {} rows, as {} is {}, but is {}",
-                 a[-1], matrix_name, a, b);
-  const Shape batch = InContext(
-      "the batches", [&] { return Broadcast(a.First(-2), b.First(-2)); });
-  s.SetOutput(0, batch.Concat(b.From(-2)));
+  ExpectMatrices(b, sides_name);
+  DOPPIO_ENFORCE(a[-1] == b[-2], "{} must have {} rows, as {} is {}, but is {}",
+                 sides_name, a[-1], matrix_name, a, b);
+  const Shape batch = BatchOfBoth(s);
   if (batch.size() == 0) return {};
   return {batch, a.First(-2), b.First(-2), b[-2], b[-1]};
+}
+
+kernels::Systems PrepareSystems(Shapes& s, std::string_view matrix_name) {
+  const kernels::Systems systems = ExpectSystems(s, matrix_name, "B");
+  s.SetOutput(0, BatchOfBoth(s).Concat(s.input(1).From(-2)));
+  return systems;
 }
 
 Value Product(Builder& b, Value x, Value y, Adjoints adjoints) {
@@ -35,12 +46,24 @@ Value Product(Builder& b, Value x, Value y, Adjoints adjoints) {
   return b.Op("BatchMatMul", {x, y}, args);
 }
 
-Value Negative(Builder& b, Value x) {
-  return b.Op("Scale", {x}, {{"scale", -1.0}});
+Value Adjoint(Builder& b, Value x) { return b.Op("MatrixAdjoint", {x}); }
+
+Value Scaled(Builder& b, Value x, double factor) {
+  return b.Op("Scale", {x}, {{"scale", factor}});
+}
+
+Value ScaledRows(Builder& b, Value x, Value factors) {
+  return b.Op("Mul", {x, b.Op("CastLike", {factors, x})},
+              {{"broadcast", 1}, {"axis", 0}});
 }
 
 Value Triangle(Builder& b, Value x, bool lower) {
   return b.Op("MatrixBandPart", {x}, {{lower ? "num_upper" : "num_lower", 0}});
+}
+
+Value HalvedTriangle(Builder& b, Value x) {
+  return b.Op("MatrixSetDiag", {Triangle(b, x, true),
+                                Scaled(b, b.Op("MatrixDiagPart", {x}), 0.5)});
 }
 
 }  // namespace doppio::linalg

@@ -16,8 +16,18 @@ namespace doppio::linalg {
 void ExpectMatrices(const Shape& shape, std::string_view name);
 kernels::Squares ExpectSquares(const Shape& shape, std::string_view name);
 
-// Checks the inputs [..., n, n] and [..., n, m], and sets the solution's shape.
+// The broadcast of the batches of the first two inputs, which are matrices.
+Shape BatchOfBoth(const Shapes& s);
+// Checks the inputs [..., n, n] and [..., n, m].
+kernels::Systems ExpectSystems(const Shapes& s, std::string_view matrix_name,
+                               std::string_view sides_name);
+// Also sets the solution's shape.
 kernels::Systems PrepareSystems(Shapes& s, std::string_view matrix_name);
+
+// Null unless there is something to fill.
+inline int32_t* InfoOrNull(Out<int32_t> info) {
+  return info.wanted() && info.size() > 0 ? info.data() : nullptr;
+}
 
 // n^3 for each matrix, for counting multiply-adds.
 inline double Cubes(kernels::Squares size) {
@@ -28,9 +38,15 @@ inline double Cubes(kernels::Squares size) {
 
 enum Adjoints { kNeither, kFirst, kSecond };
 Value Product(Builder& b, Value x, Value y, Adjoints adjoints);
-Value Negative(Builder& b, Value x);
+Value Adjoint(Builder& b, Value x);
+Value Scaled(Builder& b, Value x, double factor);
+// Multiplies each row of X, or each matrix, by its entry of `factors`. Those
+// may be real where X is complex.
+Value ScaledRows(Builder& b, Value x, Value factors);
 // With the diagonal.
 Value Triangle(Builder& b, Value x, bool lower);
+// The lower triangle, with half of the diagonal.
+Value HalvedTriangle(Builder& b, Value x);
 
 }  // namespace doppio::linalg
 

@@ -32,6 +32,14 @@ PlainMatrix PlainMatrix::operator*(const PlainMatrix& other) const {
   return product;
 }
 
+PlainMatrix PlainMatrix::Plus(const PlainMatrix& other, double factor) const {
+  PlainMatrix sum = *this;
+  for (size_t e = 0; e < entries_.size(); ++e) {
+    sum.entries_[e] += factor * other.entries_[e];
+  }
+  return sum;
+}
+
 PlainMatrix PlainMatrix::Adjoint() const {
   PlainMatrix adjoint(cols_, rows_);
   for (int64_t i = 0; i < rows_; ++i) {
@@ -154,8 +162,10 @@ PlainMatrix PlainMatrix::Diagonalize() {
   return v;
 }
 
-Tensor SolveEach(const AnyIn& a, const AnyIn& b,
-                 const std::function<PlainMatrix(const PlainMatrix&)>& form) {
+Tensor MapPairs(
+    const AnyIn& a, const AnyIn& b, const Shape& each,
+    const std::function<PlainMatrix(const PlainMatrix&, const PlainMatrix&)>&
+        function) {
   const Shape batch = Broadcast(a.shape().First(-2), b.shape().First(-2));
   const auto operand = [&](const AnyIn& x, int64_t index) {
     const Shape own = x.shape().First(-2);
@@ -168,11 +178,19 @@ Tensor SolveEach(const AnyIn& a, const AnyIn& b,
   };
   Tensor x;
   const Result<Complex128> result(&x);
-  result.Resize(batch.Concat(b.shape().From(-2)));
+  result.Resize(batch.Concat(each));
   for (int64_t i = 0; i < batch.size(); ++i) {
-    form(operand(a, i)).Solve(operand(b, i)).Store(result, i);
+    function(operand(a, i), operand(b, i)).Store(result, i);
   }
   return x;
+}
+
+Tensor SolveEach(const AnyIn& a, const AnyIn& b,
+                 const std::function<PlainMatrix(const PlainMatrix&)>& form) {
+  return MapPairs(a, b, b.shape().From(-2),
+                  [&](const PlainMatrix& matrix, const PlainMatrix& sides) {
+                    return form(matrix).Solve(sides);
+                  });
 }
 
 }  // namespace doppio::linalg

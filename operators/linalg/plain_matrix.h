@@ -38,6 +38,7 @@ class PlainMatrix {
   }
 
   PlainMatrix operator*(const PlainMatrix& other) const;
+  PlainMatrix Plus(const PlainMatrix& other, double factor) const;
   PlainMatrix Adjoint() const;
   PlainMatrix Triangle(bool lower) const;
   // The Hermitian matrix with this one's lower triangle.
@@ -58,6 +59,12 @@ class PlainMatrix {
   int64_t rows_, cols_;
   std::vector<Complex128> entries_;
 };
+
+// A function of each pair of the broadcast batches, which gives matrices of
+// this shape.
+Tensor MapPairs(const AnyIn& a, const AnyIn& b, const Shape& each,
+                const std::function<PlainMatrix(const PlainMatrix&,
+                                                const PlainMatrix&)>& function);
 
 // Solves each pair of the broadcast batches, with form(A) as its matrix.
 Tensor SolveEach(const AnyIn& a, const AnyIn& b,

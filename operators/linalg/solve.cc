@@ -31,7 +31,7 @@ Value SystemGradients(GradientBuilder& g, std::string_view type, bool adjoint) {
       g.Op(type, {a, g.output_grad(0)}, g.args().With({"adjoint", !adjoint}),
            g.has_output(1) ? 2 : 1)[0];
   g.SetInputGrad(1, g.SumLike(db, g.input(1)));
-  const Value minus = Negative(g, db);
+  const Value minus = Scaled(g, db, -1);
   return g.SumLike(
       adjoint ? Product(g, x, minus, kSecond) : Product(g, minus, x, kSecond),
       a);
@@ -150,11 +150,6 @@ Sample RoundedRankTwo() {
   return Given({3, 3}, {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9});
 }
 
-// Null unless there is something to fill.
-int32_t* InfoOrNull(Out<int32_t> info) {
-  return info.wanted() && info.size() > 0 ? info.data() : nullptr;
-}
-
 struct MatrixSolve {
   bool adjoint = false;
   kernels::Systems systems;
@@ -174,7 +169,7 @@ struct MatrixSolve {
     systems = PrepareSystems(s, "A");
     s.SetMultiplyAdds(Cubes({systems.a_batch.size(), systems.n}) / 3 +
                       2 * Substitutions(systems));
-    s.SetOutput(1, Broadcast(s.input(0).First(-2), s.input(1).First(-2)));
+    s.SetOutput(1, BatchOfBoth(s));
     if (!s.wants_output(1)) s.MayFail();
   }
 
@@ -246,7 +241,7 @@ struct MatrixInverse {
   }
 
   void Gradient(GradientBuilder& g) const {
-    const Value y = g.output(0), minus = Negative(g, g.output_grad(0));
+    const Value y = g.output(0), minus = Scaled(g, g.output_grad(0), -1);
     g.SetInputGrad(0, Product(g, Product(g, y, minus, kFirst), y, kSecond));
   }
 

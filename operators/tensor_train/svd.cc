@@ -137,7 +137,8 @@ struct TTSVD {
           train.tt_ranks[k] * train.inp_sizes[k] * train.out_sizes[k];
       const int64_t cols = std::ssize(rest) / rows, most = std::min(rows, cols);
       std::vector<double> u(rows * most), values(most), vh(most * cols);
-      kernels::Svd(rows, cols, rest.data(), u.data(), values.data(), vh.data());
+      kernels::Svd(Context{}, {1, rows, cols}, rest.data(), u.data(),
+                   values.data(), vh.data());
       Truncate(values, total, k, train, lost);
       PrependCore(train, k, {u.data(), rows, most}, cores);
       rest.resize(train.tt_ranks[k + 1] * cols);

@@ -16,8 +16,7 @@ elseif(DOPPIO_SANITIZE MATCHES address)
   target_link_libraries(fuzzer PRIVATE fuzz_targets -fsanitize=fuzzer)
 
   # A kernel's locals are mostly vectors in registers, and guarding each would cost the most.
-  file(GLOB kernels ${PROJECT_SOURCE_DIR}/operators/kernels/cpu/*.cc
-                    ${PROJECT_SOURCE_DIR}/operators/kernels/eigen/*.cc)
+  file(GLOB kernels ${PROJECT_SOURCE_DIR}/operators/kernels/cpu/*.cc)
   set_property(SOURCE ${kernels} TARGET_DIRECTORY doppio APPEND PROPERTY COMPILE_OPTIONS
                -fno-sanitize=fuzzer-no-link,null,alignment,pointer-overflow
                -fno-sanitize-address-use-after-scope -mllvm=-asan-stack=0)

@@ -171,9 +171,8 @@ class QueryBlock {
     T* const q = &panels_[number * (features_ + width_ + 2) * kWidest];
     T* const y = q + features_ * stride;
     T* const top = y + width_ * stride;
-    LayOut(
-        gemm::Block(plan_.q.At(in_.q, head_), query, 0, queries, features_).t(),
-        q, stride);
+    LayOut(Block(plan_.q.At(in_.q, head_), query, 0, queries, features_).t(), q,
+           stride);
     if (in_.scale != 1) {
       ScaleColumn(hn::Set(Tag<T>(), in_.scale), q,
                   features_ * stride / kLanes<T>, kLanes<T>);
@@ -186,7 +185,7 @@ class QueryBlock {
   // The product runs down their columns. Rows that lie a multiple of 1 kB apart
   // would crowd into a few sets of the L1 cache, so those are copied.
   Matrix<const T> ValuesOf(int64_t key, int64_t keys) const {
-    const Matrix<const T> values = gemm::Block(v_, key, 0, keys, width_);
+    const Matrix<const T> values = Block(v_, key, 0, keys, width_);
     if (v_.col_stride != 1 || v_.row_stride * sizeof(T) % 1024 != 0)
       return values;
     const int64_t stride = RoundUp(width_, kLanes<T>);
@@ -230,7 +229,7 @@ class QueryBlock {
     const int64_t stride = panel.stride, size = w.keys * stride;
     T* const scores = tile(0);
     T* const bias = plan_.formula ? tile(1) : scores;
-    Product<T> product = {gemm::Block(k_, w.key, 0, w.keys, features_),
+    Product<T> product = {Block(k_, w.key, 0, w.keys, features_),
                           {panel.q, features_, stride},
                           {scores, w.keys, stride}};
     bool has_tile = hides;
@@ -283,8 +282,7 @@ class QueryBlock {
                   panel.y + i, width_, stride);
     }
     const Matrix<const T> result = {panel.y, panel.queries, width_, 1, stride};
-    const Matrix<T> y =
-        gemm::Block(whole, panel.query, 0, panel.queries, width_);
+    const Matrix<T> y = Block(whole, panel.query, 0, panel.queries, width_);
     if (y.col_stride == 1 && padded == width_) {
       gemm::PackRows(result, y.data, y.row_stride);
     } else if (y.col_stride == 1) {
@@ -310,8 +308,7 @@ class QueryBlock {
       return;
     const bool is_zero = plan_.undefined == kZeroIfHidden || MaySkipHidden();
     for (int64_t j = 0; j < width_; ++j) {
-      y(query, j) =
-          is_zero || IsFinite(gemm::Block(v_, 0, j, v_.rows, 1)) ? 0 : NAN;
+      y(query, j) = is_zero || IsFinite(Block(v_, 0, j, v_.rows, 1)) ? 0 : NAN;
     }
   }
 

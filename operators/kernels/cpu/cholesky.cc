@@ -239,20 +239,14 @@ bool FactorBlocked(const Context& ctx, int64_t n, const T* a, T* l) {
   const Panels<T> panels{n};
   const int64_t threads = panels.ThreadsInTurn(ctx);
   const Scratch<T> x(threads * panels.elements_each());
-  std::atomic<int64_t> next = 0;
   std::atomic<bool> ok = true;
   Progress rows_done;
-  ParallelTeam(ctx, threads > 1 ? FactorNanoseconds<T>(n) : 0,
-               [&](const Team& team) {
-                 if (team.thread >= threads) return;
-                 T* own = x.data() + team.thread * panels.elements_each();
-                 for (int64_t p = next++; p < panels.count; p = next++) {
-                   if (!FactorPanel(n, a, l, panels.Begin(p), panels.End(p),
-                                    own, rows_done)) {
-                     ok = false;
-                   }
-                 }
-               });
+  ForPanelsInTurn(ctx, threads, panels.count, [&](int64_t p, int thread) {
+    if (!FactorPanel(n, a, l, panels.Begin(p), panels.End(p),
+                     &x[thread * panels.elements_each()], rows_done)) {
+      ok = false;
+    }
+  });
   return ok;
 }
 

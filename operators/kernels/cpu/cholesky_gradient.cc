@@ -9,7 +9,6 @@
 // beyond the diagonal.
 
 #include <array>
-#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -290,14 +289,10 @@ void GradientBlocked(const Context& ctx, int64_t n, const T* l, const T* dl,
                         {transposed, n, packed_size ? packed : nullptr},
                         rows_done.data()};
   work.transposed_l.Pack(threads > 1 ? ctx : ctx.OneThread());
-  std::atomic<int64_t> left = panels.count;
-  ParallelTeam(ctx, threads > 1 ? GradientNanoseconds<T>(n) : 0,
-               [&](const Team& team) {
-                 if (team.thread >= threads) return;
-                 T* own = x.data() + team.thread * panels.elements_each();
-                 for (int64_t p = --left; p >= 0; p = --left)
-                   work.SolvePanel(p, own);
-               });
+  ForPanelsInTurn(ctx, threads, panels.count, [&](int64_t turn, int thread) {
+    work.SolvePanel(panels.count - 1 - turn,
+                    &x[thread * panels.elements_each()]);
+  });
 }
 
 template <class T>

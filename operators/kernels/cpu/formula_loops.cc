@@ -95,9 +95,10 @@ HWY_INLINE V Evaluate(D d, V a, V b, V c) {
 
 // Of the elements at byte i, of which `bytes` count.
 template <class T, Function kF, class Load>
-HWY_INLINE gemm::Vector<T> ResultAt(const Block& a, const Block& b,
-                                    const Block& c, int64_t i, int64_t bytes,
-                                    const Load& load) {
+HWY_INLINE gemm::Vector<T> ResultAt(const FormulaBlock& a,
+                                    const FormulaBlock& b,
+                                    const FormulaBlock& c, int64_t i,
+                                    int64_t bytes, const Load& load) {
   const hn::ScalableTag<T> d;
   const auto first = load(a.At<T>(i));
   auto value = Evaluate<kF>(d, first, load(b.At<T>(i)), load(c.At<T>(i)));
@@ -106,7 +107,7 @@ HWY_INLINE gemm::Vector<T> ResultAt(const Block& a, const Block& b,
     const auto near = hn::Lt(hn::Abs(first), hn::Set(d, 39000));
     if (!hn::AllTrue(d, near)) {
       T exact[kWidestVector / sizeof(T)] = {};
-      const Block part = {a.At<char>(i), a.mask};
+      const FormulaBlock part = {a.At<char>(i), a.mask};
       ScalarLoop(kF, kDTypeOf<T>)(part, part, part,
                                   reinterpret_cast<char*>(exact), bytes);
       value = hn::IfThenElse(near, value, hn::LoadU(d, exact));
@@ -116,10 +117,11 @@ HWY_INLINE gemm::Vector<T> ResultAt(const Block& a, const Block& b,
 }
 
 template <class T, Function kF>
-void Run(const Block& a, const Block& b, const Block& c, char* result,
-         int64_t bytes) {
+void Run(const FormulaBlock& a, const FormulaBlock& b, const FormulaBlock& c,
+         char* result, int64_t bytes) {
   const hn::ScalableTag<T> d;
-  const Block x = a, y = b, z = c;  // Copies, which the stores cannot alias.
+  const FormulaBlock x = a, y = b,
+                     z = c;  // Copies, which the stores cannot alias.
   constexpr int64_t kWidth = gemm::kLanes<T> * sizeof(T);
   int64_t i = 0;
   for (; i + kWidth <= bytes; i += kWidth) {

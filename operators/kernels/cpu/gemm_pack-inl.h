@@ -140,13 +140,6 @@ HWY_INLINE void TransposeSquare([[maybe_unused]] Vector<T> (&v)[kLanes<T>]) {
 #endif
 }
 
-template <class T>
-Matrix<T> Block(const Matrix<T>& m, int64_t row, int64_t col, int64_t rows,
-                int64_t cols) {
-  return {m.data + row * m.row_stride + col * m.col_stride, rows, cols,
-          m.row_stride, m.col_stride};
-}
-
 // Copies `from` into rows that lie `stride` apart, each padded with zeros to
 // whole vectors.
 template <class T>

@@ -150,8 +150,43 @@ constexpr int64_t GroupVectors(int64_t size) {
   return gemm::RoundUp(size, kLanes<T>);
 }
 
-// The same for a full group of packed matrices of order kN. The smallest would
-// leave most of a square transpose idle.
+// The same for `members` matrices that follow one another, or as many as there
+// are lanes. One matrix, or very small ones, would leave most of a square
+// transpose idle.
+template <class T>
+HWY_NOINLINE void LoadMatrices(const T* from, int64_t members, int64_t size,
+                               Vector<T>* HWY_RESTRICT to) {
+  const Tag<T> d;
+  if (kLanes<T> == 1 || members == 1) {
+    for (int64_t e = 0; e < size; ++e) to[e] = hn::Set(d, from[e]);
+  } else if (members >= kLanes<T> && size == 4) {
+    hn::LoadInterleaved4(d, from, to[0], to[1], to[2], to[3]);
+  } else {
+    LoadGroup(from, Group<T>::Packed(members, size), size, to);
+  }
+}
+
+template <class T>
+HWY_NOINLINE void StoreMatrices(const Vector<T>* HWY_RESTRICT from,
+                                int64_t members, int64_t size, T* to) {
+  const Tag<T> d;
+  const bool full = members >= kLanes<T>;
+  if (kLanes<T> == 1 || members == 1) {
+    for (int64_t e = 0; e < size; ++e) to[e] = hn::GetLane(from[e]);
+  } else if (full && size == 1) {
+    hn::StoreU(from[0], d, to);
+  } else if (full && size == 2) {
+    hn::StoreInterleaved2(from[0], from[1], d, to);
+  } else if (full && size == 3) {
+    hn::StoreInterleaved3(from[0], from[1], from[2], d, to);
+  } else if (full && size == 4) {
+    hn::StoreInterleaved4(from[0], from[1], from[2], from[3], d, to);
+  } else {
+    StoreGroup(from, Group<T>::Packed(members, size), size, to);
+  }
+}
+
+// The same for a full group of order kN, where the smallest stay in registers.
 template <int kN, class T>
 HWY_INLINE void LoadFullGroup(const T* from, Vector<T>* to) {
   if constexpr (kN == 1) {
@@ -191,27 +226,6 @@ HWY_INLINE void ForGroups(const Context& ctx, int64_t count,
               nanoseconds_each * kLanes<T>, [&](int64_t begin, int64_t end) {
                 groups(begin * kLanes<T>, std::min(count, end * kLanes<T>));
               });
-}
-
-// Calls one(ctx, i) for i in [begin, end). Each thread takes whole matrices,
-// and all share the work of those left over.
-template <class One>
-HWY_INLINE void ForMatrices(const Context& ctx, int64_t begin, int64_t end,
-                            double nanoseconds_each, const One& one) {
-  constexpr double kWorthSharing = 100e3;
-  const int64_t shared = end - begin == 1 ? 1
-                         : nanoseconds_each > kWorthSharing
-                             ? (end - begin) % ctx.threads
-                             : 0;
-  if (begin + shared < end) {
-    BalancedFor(ctx, end - begin - shared, nanoseconds_each,
-                [&](int64_t first, int64_t last) {
-                  for (int64_t i = first; i < last; ++i) {
-                    one(ctx.OneThread(), begin + i);
-                  }
-                });
-  }
-  for (int64_t i = end - shared; i < end; ++i) one(ctx, i);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::linalg

@@ -14,18 +14,16 @@
 #define DOPPIO_OPERATORS_KERNELS_CPU_LINALG_PANEL_INL_H_
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <thread>
 
 #include "doppio/core/parallel.h"
 #include "doppio/operators/kernels/cpu/gemm_tile-inl.h"
 #include "doppio/operators/kernels/cpu/linalg_lanes-inl.h"
+#include "doppio/operators/kernels/progress.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
@@ -265,28 +263,6 @@ struct Panels {
     return std::clamp<int64_t>(std::min(count / 2, n / kLeastRowsEach), 1,
                                ctx.threads);
   }
-};
-
-// How far one thread has come, for another that needs its results. Threads work
-// on successive panels at once, each close behind the one before.
-class alignas(64) Progress {
- public:
-  void Reach(int64_t value) { value_.store(value, std::memory_order_release); }
-
-  void Await(int64_t value) const {
-    constexpr int kSpinsBeforeYielding = 256;
-    for (int spins = 0; value_.load(std::memory_order_acquire) < value;) {
-      if (spins < kSpinsBeforeYielding) {
-        ++spins;
-        hwy::Pause();
-      } else {
-        std::this_thread::yield();
-      }
-    }
-  }
-
- private:
-  std::atomic<int64_t> value_ = 0;
 };
 
 // A rough time on one core, for deciding on threads.

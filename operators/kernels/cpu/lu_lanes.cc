@@ -13,13 +13,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "doppio/operators/kernels/cpu/linalg_lanes-inl.h"
+#include "doppio/operators/kernels/cpu/numbers-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-constexpr int64_t kMostOrder = 20;  // So that a group stays in the cache.
+constexpr int64_t kMostOrder = internal::kMostLaneUnknowns;
 
 // A group of matrices, which become their factors. The scaling and the test are
 // those of lu_condition.h. A method's kN is the order, or 0 if that is not a
@@ -35,11 +35,7 @@ struct LaneFactors {
   }
   static HWY_INLINE V Set(T value) { return hn::Set(Tag<T>(), value); }
 
-  // Rounds down to a power of two that has a reciprocal.
-  static HWY_INLINE V Power(V x) {
-    const V power = hn::And(x, Set(std::numeric_limits<T>::infinity()));
-    return hn::Min(hn::Max(power, Set(kLeastPower<T>)), Set(kMostPower<T>));
-  }
+  static HWY_INLINE V Power(V x) { return PowerBelow<T>(x); }
 
   template <int kN>
   void Equilibrate() {
@@ -349,7 +345,7 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
                      const T* a, const T* b, T* x, int32_t* info) {
-  if (s.n > kMostOrder || s.m > kMostOrder) return 0;
+  if (!internal::SuitsLanes(s)) return 0;
   const int64_t count = CountInGroups<T>(s.batch.size());
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;

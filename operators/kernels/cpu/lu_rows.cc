@@ -65,18 +65,14 @@ HWY_INLINE int64_t FindPivot(const T* column, int64_t k, int64_t length) {
   return k;
 }
 
-// It works on a copy in which each column is contiguous and ends with a whole
-// vector.
 template <class T>
-void FactorColumns(int64_t n, int64_t begin, int64_t end, T* a,
-                   int64_t* swaps) {
+void FactorColumns(const Matrix<T>& a, int64_t begin, int64_t end,
+                   const Matrix<T>& room, int64_t* swaps) {
   const Tag<T> d;
-  const int64_t rows = n - begin, cols = end - begin;
+  const int64_t rows = a.rows - begin, cols = end - begin, n = a.row_stride;
   const int64_t length = gemm::RoundUp(rows, kLanes<T>);
-  // An odd number of vectors keeps the columns in different sets of the cache.
-  const int64_t stride = length | kLanes<T>;
-  const Scratch<T> scratch(cols * stride);
-  T *const copy = scratch.data(), *const corner = a + begin * n + begin;
+  const int64_t stride = room.col_stride;
+  T *const copy = room.data, *const corner = &a(begin, begin);
   TransposeInto(rows, cols, corner, n, length, copy, stride);
   for (int64_t k = 0; k < cols; ++k) {
     T* const column = copy + k * stride;
@@ -86,14 +82,13 @@ void FactorColumns(int64_t n, int64_t begin, int64_t end, T* a,
     if (row != k) {
       for (int64_t j = 0; j < cols; ++j)
         std::swap(copy[j * stride + k], copy[j * stride + row]);
-      T *const upper = a + (begin + k) * n, *const lower =
-                                                a + (begin + row) * n;
-      ForVectors<T>(
-          n, [&](int64_t j, const FirstLanes<T>& part) DOPPIO_INLINE_LAMBDA {
-            const Vector<T> old = part.Load(upper + j);
-            part.Store(part.Load(lower + j), upper + j);
-            part.Store(old, lower + j);
-          });
+      T *const upper = &a(begin + k, 0), *const lower = &a(begin + row, 0);
+      ForVectors<T>(a.cols, [&](int64_t j, const FirstLanes<T>& part)
+                                DOPPIO_INLINE_LAMBDA {
+                                  const Vector<T> old = part.Load(upper + j);
+                                  part.Store(part.Load(lower + j), upper + j);
+                                  part.Store(old, lower + j);
+                                });
     }
     // The first vector also holds rows that are finished.
     const int64_t first = k / kLanes<T> * kLanes<T>;
@@ -203,9 +198,9 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels::internal {
 
 template <class T>
-void FactorColumns(const Context& ctx, int64_t n, int64_t begin, int64_t end,
-                   T* a, int64_t* swaps) {
-  DOPPIO_FOR_DEVICE(ctx, linalg::FactorColumns<T>)(n, begin, end, a, swaps);
+void FactorColumns(const Context& ctx, const Matrix<T>& a, int64_t begin,
+                   int64_t end, const Matrix<T>& room, int64_t* swaps) {
+  DOPPIO_FOR_DEVICE(ctx, linalg::FactorColumns<T>)(a, begin, end, room, swaps);
 }
 
 template <class T>

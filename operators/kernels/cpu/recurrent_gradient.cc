@@ -186,9 +186,9 @@ class BackwardPass {
     if (d_in_.r) {
       const int64_t split = size_.r(false).split;
       T* const dr = d_in_.r + d * width * hidden;
-      AddProduct(gemm::Block(du, 0, 0, count, split),
+      AddProduct(Block(du, 0, 0, count, split),
                  {h_before_.data(), count, hidden, h_stride_}, dr);
-      AddProduct(gemm::Block(du, 0, split, count, width - split),
+      AddProduct(Block(du, 0, split, count, width - split),
                  {q_.data(), count, hidden, h_stride_}, dr + split * hidden);
     }
     if (d_in_.bias) {

@@ -14,7 +14,7 @@ inline constexpr int64_t kWidestVector = 64;
 
 // A block of elements. One whose elements are all equal has a mask of 0, and
 // only its first kWidestVector bytes are filled.
-struct Block {
+struct FormulaBlock {
   template <class T>
   T* At(int64_t byte) const {
     return reinterpret_cast<T*>(data + (byte & mask));
@@ -25,8 +25,8 @@ struct Block {
 };
 
 // It touches no more than `bytes` of each.
-using Loop = void (*)(const Block& a, const Block& b, const Block& c,
-                      char* result, int64_t bytes);
+using Loop = void (*)(const FormulaBlock& a, const FormulaBlock& b,
+                      const FormulaBlock& c, char* result, int64_t bytes);
 
 // Null if that function is not vectorised for that type.
 Loop VectorLoop(const Context& ctx, Function function, DType dtype);

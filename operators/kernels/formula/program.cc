@@ -33,9 +33,9 @@ void RepeatElement(const char* element, int64_t count, char* to) {
   }  // clang-format on
 }
 
-[[gnu::always_inline]] inline Block Uniform(const char* element,
-                                            int64_t element_bytes,
-                                            char* buffer) {
+[[gnu::always_inline]] inline FormulaBlock Uniform(const char* element,
+                                                   int64_t element_bytes,
+                                                   char* buffer) {
   switch (element_bytes) {  // clang-format off
     case 1: RepeatElement<1>(element, kWidestVector, buffer); break;
     case 4: RepeatElement<4>(element, kWidestVector / 4, buffer); break;
@@ -47,7 +47,7 @@ void RepeatElement(const char* element, int64_t count, char* to) {
 
 // Moves a block into its buffer, and fills the last vector up with zeros: stale
 // bits could be subnormal numbers, which are slow.
-void Pad(Block& block, int64_t bytes, char* buffer) {
+void Pad(FormulaBlock& block, int64_t bytes, char* buffer) {
   if (block.mask != kVaries) return;
   if (block.data != buffer) std::memcpy(buffer, block.data, bytes);
   std::memset(buffer + bytes, 0, RoundUp(bytes, kWidestVector) - bytes);
@@ -58,8 +58,9 @@ void Pad(Block& block, int64_t bytes, char* buffer) {
 
 // The input's elements for `count` outputs from `begin` on: where they lie, if
 // they are in a row, and otherwise gathered into the buffer.
-Block FormulaProgram::Fetch(const Binding& input, const char* data,
-                            int64_t begin, int64_t count, char* buffer) const {
+FormulaBlock FormulaProgram::Fetch(const Binding& input, const char* data,
+                                   int64_t begin, int64_t count,
+                                   char* buffer) const {
   const Axis* const axes = axes_.data() + input.first_axis;
   const size_t outermost = input.num_axes - 1;
   int64_t index[Shape::kMaxRank];
@@ -101,15 +102,16 @@ class FormulaProgram::Machine {
   // Room for any program made by ForBlocks, with blocks of a few vectors.
   static constexpr int64_t kStackBytes = 16 << 10;
 
-  // `memory` has room for each register's block, and then for a Block for each.
-  // `element_of` gives the address of an input that is one number.
+  // `memory` has room for each register's block, and then for a FormulaBlock
+  // for each. `element_of` gives the address of an input that is one number.
   template <class ElementOf>
   [[gnu::always_inline]] Machine(const FormulaProgram& program,
                                  int64_t block_bytes, char* memory,
                                  const ElementOf& element_of)
       : memory_(memory),
         block_bytes_(block_bytes),
-        registers_(reinterpret_cast<Block*>(buffer(program.num_registers_))) {
+        registers_(
+            reinterpret_cast<FormulaBlock*>(buffer(program.num_registers_))) {
     const int64_t element_bytes = program.element_bytes_;
     for (int reg = 0; reg < program.num_registers_; ++reg)
       registers_[reg] = {buffer(reg), kVaries};
@@ -127,12 +129,13 @@ class FormulaProgram::Machine {
 
   // The longest block with which the program fits kStackBytes.
   static int64_t BlockOnStack(const FormulaProgram& program) {
-    const int64_t each = kStackBytes / program.num_registers_ - sizeof(Block);
+    const int64_t each =
+        kStackBytes / program.num_registers_ - sizeof(FormulaBlock);
     return std::min<int64_t>(each / kWidestVector, 32) * kWidestVector;
   }
 
   char* buffer(int reg) const { return memory_ + reg * block_bytes_; }
-  Block& operator[](int reg) const { return registers_[reg]; }
+  FormulaBlock& operator[](int reg) const { return registers_[reg]; }
 
   // Where all operands are buffers, the loops may take whole vectors.
   void Execute(const std::vector<Instruction>& code, int64_t bytes,
@@ -147,7 +150,7 @@ class FormulaProgram::Machine {
  private:
   char* memory_;
   int64_t block_bytes_;
-  Block* registers_;
+  FormulaBlock* registers_;
 };
 
 void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
@@ -169,7 +172,7 @@ void FormulaProgram::RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs,
                   bytes = count * element_bytes_;
     const int64_t offset = begin * element_bytes_;
     for (const Binding& array : arrays_) {
-      Block& block = registers[array.reg];
+      FormulaBlock& block = registers[array.reg];
       if (array.num_axes == 1) {  // It is not broadcast.
         block.data = const_cast<char*>(data_of(array)) + offset;
       } else if (array.period > 0) {
@@ -257,8 +260,8 @@ void cpu::Evaluate(const Context& ctx, const FormulaProgram& program,
   if (size == 0) return;
   const Launch launch(ctx);
   const int64_t bytes =
-      program.num_registers_ *
-      (block * program.element_bytes_ + static_cast<int64_t>(sizeof(Block)));
+      program.num_registers_ * (block * program.element_bytes_ +
+                                static_cast<int64_t>(sizeof(FormulaBlock)));
   // Asking for scratch memory takes as long as a short formula.
   constexpr int64_t kOnStack = 2048;
   if (size <= block && bytes <= kOnStack) {

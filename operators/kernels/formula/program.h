@@ -90,8 +90,8 @@ class FormulaProgram {
   // `memory` has room for a Machine.
   void RunBlocks(Each<AnyIn> inputs, Each<AnyOut> outputs, int64_t first,
                  int64_t last, char* memory) const;
-  Block Fetch(const Binding& input, const char* data, int64_t begin,
-              int64_t count, char* buffer) const;
+  FormulaBlock Fetch(const Binding& input, const char* data, int64_t begin,
+                     int64_t count, char* buffer) const;
 
   int64_t size_ = 0, element_bytes_ = 1, block_size_ = 1;
   int num_registers_ = 0;

@@ -12,9 +12,9 @@ using enum Function;
 // F takes one, two or three elements.
 template <class T, class F>
 Loop Make(F /*function*/) {
-  return [](const Block& a, const Block& b, const Block& c, char* result,
-            int64_t bytes) {
-    const Block x = a, y = b, z = c;
+  return [](const FormulaBlock& a, const FormulaBlock& b, const FormulaBlock& c,
+            char* result, int64_t bytes) {
+    const FormulaBlock x = a, y = b, z = c;
     for (int64_t i = 0; i < bytes; i += sizeof(T)) {
       T& out = *reinterpret_cast<T*>(result + i);
       if constexpr (std::is_invocable_v<F, T>) {

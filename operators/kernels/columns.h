@@ -1,0 +1,76 @@
+// The working copies of the large decompositions, whose columns are contiguous.
+
+#ifndef DOPPIO_OPERATORS_KERNELS_COLUMNS_H_
+#define DOPPIO_OPERATORS_KERNELS_COLUMNS_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "doppio/core/parallel.h"
+#include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/column_kernels.h"
+#include "doppio/operators/kernels/transpose.h"
+
+namespace doppio::kernels {
+
+// Scratch memory as a matrix. Columns lie an odd number of blocks apart, which
+// aligns them and spreads a row over the sets of the cache.
+template <class T>
+class Columns : public Matrix<T> {
+ public:
+  Columns(int64_t rows, int64_t cols)
+      : Matrix<T>{nullptr, rows, cols, 1,
+                  RoundUp(rows, kColumnBlock) | kColumnBlock},
+        scratch_(cols * this->col_stride) {
+    this->data = scratch_.data();
+  }
+
+ private:
+  Scratch<T> scratch_;
+};
+
+// What lies right of and below an entry, with its row and column.
+template <class T>
+Matrix<T> Corner(const Matrix<T>& m, int64_t row, int64_t col) {
+  return Block(m, row, col, m.rows - row, m.cols - col);
+}
+
+// Calls body(begin, end) on ranges of A's columns, for work of a few passes
+// over their entries.
+template <class T, class Body>
+void ForColumns(const Context& ctx, const Matrix<T>& a, const Body& body) {
+  ParallelFor(ctx, CeilDiv(a.cols, kColumnBlock),
+              0.02 * kColumnBlock * a.rows * sizeof(T),
+              [&](int64_t begin, int64_t end) {
+                body(begin * kColumnBlock,
+                     std::min(a.cols, end * kColumnBlock));
+              });
+}
+
+// CopyMatrix for the columns [begin, end).
+template <class T>
+void CopyColumns(const Context& ctx, const Matrix<const T>& from, int64_t begin,
+                 int64_t end, const Matrix<T>& to) {
+  CopyMatrix<T>(ctx, Block(from, 0, begin, from.rows, end - begin),
+                Block(to, 0, begin, from.rows, end - begin));
+}
+
+// Rounds a magnitude down to a power of two that has a reciprocal.
+template <class R>
+R PowerBelow(R x) {
+  constexpr R kLeast = std::numeric_limits<R>::min();
+  return std::ldexp(R{1},
+                    std::ilogb(x > kLeast ? std::min(x, 1 / kLeast) : kLeast));
+}
+
+// Does nothing if `to` is null.
+template <class T>
+void FillWithNan(T* to, int64_t count) {
+  if (to) std::fill_n(to, count, T(1) * static_cast<RealOf<T>>(NAN));
+}
+
+}  // namespace doppio::kernels
+
+#endif  // DOPPIO_OPERATORS_KERNELS_COLUMNS_H_
