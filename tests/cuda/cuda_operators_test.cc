@@ -145,7 +145,7 @@ TEST(Sizes, SmallMatricesForEverySizeOfTeam) {
 }
 
 TEST(MatrixSolve, TellsSingularFromBadlyScaled) {
-  for (const DType type : singular::kTypes) {
+  for (const DType type : kMatrixTypes) {
     singular::ExpectProductsRefused(Cuda(), type, 1, 5);
     for (const auto& [count, n] : {std::pair{9, 4}, {3, 130}}) {
       if (n > 128 && type != DType::kFloat32) continue;

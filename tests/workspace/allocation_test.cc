@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <filesystem>
 #include <optional>
 
@@ -87,6 +88,39 @@ TEST(Allocation, ASmallNetStartsNoThread) {
   FeedModel(workspace, 200);
   workspace.Run(Model(), {.outputs = {"entropy"}, .threads = 4});
   EXPECT_GT(Threads(), before);
+}
+
+// The first run meets matrices that take every short cut, or are refused.
+TEST(Allocation, NoneInLinearAlgebraWhateverTheValues) {
+  const NetDef def = WithBackwardPass(
+      ParseNet(R"(
+    op { type: "Gram" input: "a" output: "square" }
+    op { type: "Eigh" input: "square" output: ["w", "v"] }
+    op { type: "SVD" input: "a" output: ["u", "s", "vh"] }
+    op { type: "QR" input: "a" output: ["q", "r"] }
+    op { type: "SLogDet" input: "square" output: ["sign", "log"] }
+    op { type: "MatrixExp" input: "square" output: "exp" }
+    op { type: "LeastSquares" input: ["a", "a"] output: ["x", "rest", "rank"] }
+    op { type: "Cholesky" input: "square" output: ["l", "info"] }
+    op { type: "CholeskyUpdate" input: ["l", "vh"] output: ["new_l", "new_info"] })"),
+      {{"v"}, {"u"}, {"q"}, {"log"}, {"exp"}, {"x"}, {"new_l"}}, {{"a"}});
+  for (const DType type : {DType::kFloat32, DType::kComplex128}) {
+    for (const Shape& shape :
+         {Shape{37, 4, 3}, Shape{3, 90, 40}, Shape{230, 210}}) {
+      Workspace workspace;
+      Tensor values = Tensor::Zeros(DType::kFloat64, shape);
+      values.data<double>()[0] = NAN;
+      workspace.Feed("a", values.Cast(type));
+      Net net(workspace, def, {.outputs = {"a_grad"}, .threads = 2});
+      net.Run();
+      for (int64_t i = 0; i < values.size(); ++i) {
+        values.data<double>()[i] = Random(1).Normal(i) / 16;
+      }
+      workspace.Feed("a", values.Cast(type));
+      EXPECT_EQ(AllocationsIn([&] { net.Run(); }), 0)
+          << values.type().ToString();
+    }
+  }
 }
 
 TEST(Allocation, NoneAfterTheFirstRun) {

@@ -151,11 +151,13 @@ int64_t LargestAt(int64_t n, const T* x) {
     const FirstNumbers<T> lanes(std::min<int64_t>(kNumbers<T>, n - i));
     const Choice<T> found = sizes(i, lanes) == largest;
     if (hn::AllFalse(d, found)) continue;
-    if constexpr (!kIsComplex<T>) return i + hn::FindFirstTrue(d, found);
+    // Among NaNs, a lane beyond the end may be the only one found.
+    if constexpr (!kIsComplex<T>)
+      return std::min(i + hn::FindFirstTrue(d, found), n - 1);
     T flags[kNumbers<T>];
     AllNumbers<T>().Store(FromReals<T>(hn::IfThenElseZero(found, Splat<T>(1))),
                           flags);
-    return i + (std::ranges::find(flags, T(1)) - flags);
+    return std::min(i + (std::ranges::find(flags, T(1)) - flags), n - 1);
   }
   return 0;
 }

@@ -70,8 +70,12 @@ void FindDependentColumns(const Context& ctx, Squares size, const T* r,
                           y.data());
   const R margin = NoiseMargin<R>(n);
   ForEachMatrix(ctx, count, n, [&](int64_t i) {
-    const bool independent = SumOfSquares(n, &y[i * n]) * margin * margin <
-                             SumOfSquares(n, &x[i * n]);
+    bool independent = SumOfSquares(n, &y[i * n]) * margin * margin <
+                       SumOfSquares(n, &x[i * n]);
+    // A subnormal number has no reciprocal, and few digits.
+    for (int64_t k = 0; k < n; ++k) {
+      independent &= std::real(r[(i * n + k) * n + k]) >= kLeastPower<R>;
+    }
     dependent[i] =
         n > 0 && !independent && !std::isnan(std::real(r[i * n * n]));
   });

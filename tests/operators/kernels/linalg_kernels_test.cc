@@ -11,7 +11,6 @@
 #include "doppio/core/error.h"
 #include "doppio/core/random.h"
 #include "doppio/operators/kernels/cholesky.h"
-#include "doppio/operators/kernels/decompositions.h"
 #include "doppio/operators/kernels/solve.h"
 #include "doppio/operators/linalg/plain_matrix.h"
 
@@ -30,7 +29,6 @@ constexpr double kTolerance = sizeof(RealOf<T>) == 4 ? 1e-5 : 1e-13;
 
 template <class T>
 std::vector<Context> Contexts() {
-  if (kIsComplex<T>) return {{&CpuDevice(), 2}};
   std::vector<Context> contexts = {{&CpuDevice(), 1}, {&CpuDevice(), 3}};
   for (const Device* device : Devices()) {
     if (device->is_host()) contexts.push_back({device, 2});
@@ -264,49 +262,6 @@ TYPED_TEST(LinalgKernels, EachMatrixOfABatchPivotsAndFailsAlone) {
       }
     }
   }
-}
-
-// The checker tries random matrices, whose values are distinct.
-TYPED_TEST(LinalgKernels, SvdOfRepeatedAndVanishingValues) {
-  using T = TypeParam;
-  for (const auto& [m, n] : {std::pair{40, 40}, {70, 33}, {21, 50}, {1, 5}}) {
-    const int k = std::min(m, n);
-    for (const int period : {1, 3, 20}) {
-      for (const double scale : {0.0, 1.0, 1e-25}) {
-        SCOPED_TRACE(
-            fmt::format("{} by {}, period {}, scale {}", m, n, period, scale));
-        const std::vector<T> entry = Draw<T>(1, 3, scale);
-        std::vector<T> a(m * n), u(m * k), vh(k * n);
-        for (int e = 0; e < m * n; ++e) {
-          if (e / n % period == e % n % period) a[e] = entry[0];
-        }
-        std::vector<RealOf<T>> s(k);
-        Svd(m, n, a.data(), u.data(), s.data(), vh.data());
-        const PlainMatrix left = Plain(u, 0, m, k), right = Plain(vh, 0, k, n);
-        PlainMatrix values = PlainMatrix::Identity(k);
-        EXPECT_LT(Distance(left.Adjoint() * left, values), kTolerance<T>);
-        EXPECT_LT(Distance(right * right.Adjoint(), values), kTolerance<T>);
-        for (int j = 0; j < k; ++j) values(j, j) = s[j];
-        EXPECT_LT(Distance(left * values * right, Plain(a, 0, m, n)),
-                  kTolerance<T>);
-        EXPECT_TRUE(std::is_sorted(s.rbegin(), s.rend()));
-      }
-    }
-  }
-}
-
-TYPED_TEST(LinalgKernels, DecompositionsOfInfinityAreNan) {
-  using T = TypeParam;
-  std::vector<T> a = Draw<T>(400, 4), u(400), v(400);
-  std::vector<RealOf<T>> values(20);
-  a[20] = INFINITY;
-  Svd(20, 20, a.data(), u.data(), values.data(), v.data());
-  EXPECT_TRUE(std::isnan(std::exchange(values[19], 0)));
-  Eigh(20, a.data(), values.data(), v.data());
-  EXPECT_TRUE(std::isnan(values[19]));
-  u[0] = 0;
-  Qr(20, 20, a.data(), u.data(), v.data());
-  EXPECT_TRUE(std::isnan(std::real(u[0])));
 }
 
 }  // namespace

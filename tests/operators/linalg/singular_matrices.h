@@ -8,35 +8,13 @@
 #include <cmath>
 #include <vector>
 
+#include "doppio/tests/operators/linalg/apply.h"
 #include "doppio/tests/temporary_folder.h"
 #include "doppio/workspace/check/assertions.h"
 #include "doppio/workspace/net.h"
 #include "doppio/workspace/workspace.h"
 
 namespace doppio::singular {
-
-inline constexpr DType kTypes[] = {DType::kFloat32, DType::kFloat64,
-                                   DType::kComplex64, DType::kComplex128};
-
-inline std::vector<Tensor> Apply(const char* type,
-                                 const std::vector<Tensor>& inputs,
-                                 const std::vector<std::string>& outputs,
-                                 const Arguments& args = {},
-                                 const Device& device = CpuDevice()) {
-  Workspace workspace;
-  std::vector<std::string> names = {"A", "B"};
-  names.resize(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i)
-    workspace.Feed(names[i], inputs[i]);
-  workspace.Run(MakeOperator(type, names, outputs, args), {.device = &device});
-  std::vector<Tensor> results;
-  for (const auto& name : outputs) results.push_back(workspace.Fetch(name));
-  return results;
-}
-
-inline Tensor Times(const Tensor& a, const Tensor& b, bool adjoint = false) {
-  return Apply("BatchMatMul", {a, b}, {"Y"}, {{"adj_a", adjoint}})[0];
-}
 
 // Multiplies by factors between e^-reach and e^reach that broadcast from
 // `shape`.
@@ -46,10 +24,6 @@ inline Tensor BadlyScaled(const Tensor& a, const Shape& shape, int64_t seed,
       Draw({Uniform(shape, -reach, reach)}, DType::kFloat64, seed)[0];
   const Tensor factors = Apply("Exp", {logs}, {"Y"})[0].Cast(a.dtype());
   return Apply("Mul", {a, factors}, {"Y"})[0];
-}
-
-inline std::vector<Complex128> Entries(const Tensor& a) {
-  return a.Cast(DType::kComplex128).ToVector<Complex128>();
 }
 
 // Products of rank n - 1 and n / 2, as they are and badly scaled.

@@ -11,8 +11,7 @@ namespace {
 // Batches and orders on both sides of each change of method.
 void ForEachMethod(void (*expect)(const Device&, DType, int64_t, int64_t)) {
   for (const Device* device : Devices()) {
-    for (const DType type : kTypes) {
-      if (IsComplex(type) && device != &CpuDevice()) continue;
+    for (const DType type : kMatrixTypes) {
       for (const auto& [count, n] : {std::pair{203, 2},
                                      {203, 3},
                                      {101, 6},
@@ -25,6 +24,7 @@ void ForEachMethod(void (*expect)(const Device&, DType, int64_t, int64_t)) {
     }
   }
   expect(CpuDevice(), DType::kFloat32, 3, 300);
+  expect(CpuDevice(), DType::kComplex64, 3, 150);
 }
 
 TEST(Singular, ProductsOfLowerRankAreRefused) {
