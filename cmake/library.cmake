@@ -59,22 +59,26 @@ doppio_compile_by_folder(doppio ${sources})
 
 file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS operators/kernels/cpu/*.cc)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# These only need their loops of fixed length unrolled. The rest of -O3 would double their size, and gain nothing.
+list(FILTER cpu_kernels INCLUDE REGEX "/(cholesky.*|.*_lanes|column_kernels|lu_rows|secular|triangular_solve)\\.cc$")
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS
+                            $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-fpeel-loops>)
 
 # These folders do no arithmetic of their own in a run, so their units are built for size.
 set(workspace_folders check distributed export inspect kfac layers onnx operators policy train transform)
 list(TRANSFORM workspace_folders PREPEND workspace_)
-foreach(folder ${workspace_folders} operators_attention operators_conv operators_recurrent)
+foreach(folder ${workspace_folders} operators_attention operators_conv operators_linalg operators_recurrent)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()
 # These have loops of their own.
 set_source_files_properties(workspace/transform/block_matrix.cc operators/attention/fused.cc
+                            operators/linalg/plain_matrix.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Under -march with AVX-512, g++ 12 warns of its own _mm512_undefined wherever Eigen uses it.
 file(GLOB eigen_kernels CONFIGURE_DEPENDS operators/kernels/linalg/*.cc)
-set_source_files_properties(${eigen_kernels} ${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_operators_kernels_linalg_cxx.cxx
-                            PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(${eigen_kernels} PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 
 set_target_properties(doppio PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

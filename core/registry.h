@@ -84,14 +84,17 @@ void Registry::Add(std::string_view name, Op prototype) {
   } else {
     static_assert((!IsNarrow(kDTypeOf<Types>) && ...),
                   "a narrow type is taken by a port that is marked kNarrow");
-    Methods m = {
-        [](const void* op) {
-          return OperatorObject(
-              new Op(*static_cast<const Op*>(op)),
-              [](void* old) { delete static_cast<Op*>(old); });
-        },
-        sizeof(Op),
-        [](void* op, Schema& s) { static_cast<Op*>(op)->Describe(s); }};
+    // What is marked cold is built for size, which saves more than its speed is
+    // worth.
+    Methods m = {[](const void* op) {
+                   return OperatorObject(
+                       new Op(*static_cast<const Op*>(op)),
+                       [](void* old) { delete static_cast<Op*>(old); });
+                 },
+                 sizeof(Op),
+                 [](void* op, Schema& s) __attribute__((cold)) {
+                   static_cast<Op*>(op)->Describe(s);
+                 }};
     if constexpr (requires { &Op::ParseArguments; }) {
       m.parse = [](void* op) { static_cast<Op*>(op)->ParseArguments(); };
     }
@@ -104,12 +107,13 @@ void Registry::Add(std::string_view name, Op prototype) {
       };
     }
     if constexpr (requires { &Op::Gradient; }) {
-      m.gradient = [](const void* op, GradientBuilder& g) {
-        static_cast<const Op*>(op)->Gradient(g);
-      };
+      m.gradient = [](const void* op, GradientBuilder& g)
+                       __attribute__((cold)) {
+                         static_cast<const Op*>(op)->Gradient(g);
+                       };
     }
     if constexpr (requires { &Op::Examples; }) {
-      m.examples = [](const void* op, Samples& s) {
+      m.examples = [](const void* op, Samples& s) __attribute__((cold)) {
         static_cast<const Op*>(op)->Examples(s);
       };
     }

@@ -53,26 +53,33 @@ void BalancedFor(const Context& ctx, int64_t count, double nanoseconds_each,
   });
 }
 
+// Calls a function object that outlives it.
+template <class... Args>
+class Callback {
+ public:
+  template <class Body>
+  Callback(const Body& body)
+      : body_(&body), call_([](const void* erased, Args... args) {
+          (*static_cast<const Body*>(erased))(args...);
+        }) {}
+
+  void operator()(Args... args) const { call_(body_, args...); }
+
+ private:
+  const void* body_;
+  void (*call_)(const void*, Args...);
+};
+
+// ParallelFor on ranges that begin at a multiple of `unit`. It builds its body
+// once, where ParallelFor also inlines it for one thread.
+void ForRanges(const Context& ctx, int64_t count, int64_t unit,
+               double nanoseconds_each, Callback<int64_t, int64_t> body);
+
 // Calls one(ctx, i) for i in [begin, end). Each thread takes whole matrices,
 // and all share the work of those left over.
-template <class One>
 void ForMatrices(const Context& ctx, int64_t begin, int64_t end,
-                 double nanoseconds_each, const One& one) {
-  constexpr double kWorthSharing = 100e3;
-  const int64_t shared = end - begin == 1 ? 1
-                         : nanoseconds_each > kWorthSharing
-                             ? (end - begin) % ctx.threads
-                             : 0;
-  if (begin + shared < end) {
-    BalancedFor(ctx, end - begin - shared, nanoseconds_each,
-                [&](int64_t first, int64_t last) {
-                  for (int64_t i = first; i < last; ++i) {
-                    one(ctx.OneThread(), begin + i);
-                  }
-                });
-  }
-  for (int64_t i = end - shared; i < end; ++i) one(ctx, i);
-}
+                 double nanoseconds_each,
+                 Callback<const Context&, int64_t> one);
 
 }  // namespace doppio::kernels
 

@@ -31,6 +31,7 @@ struct ColumnKernels {
                         T* y);
   // y = factor x, or factor conj(x). They may be the same.
   void (*scale)(int64_t n, T factor, bool conjugate, const T* x, T* y);
+  RealOf<T> (*sum_of_squares)(int64_t n, const T* x);
   // The largest magnitude of any part, or NaN unless all are finite.
   RealOf<T> (*largest)(int64_t n, const T* x);
   // The index of the first entry with the largest modulus. Its square must not

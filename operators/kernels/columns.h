@@ -4,12 +4,14 @@
 #define DOPPIO_OPERATORS_KERNELS_COLUMNS_H_
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
-#include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/column_kernels.h"
 #include "doppio/operators/kernels/transpose.h"
 
@@ -41,12 +43,7 @@ Matrix<T> Corner(const Matrix<T>& m, int64_t row, int64_t col) {
 // over their entries.
 template <class T, class Body>
 void ForColumns(const Context& ctx, const Matrix<T>& a, const Body& body) {
-  ParallelFor(ctx, CeilDiv(a.cols, kColumnBlock),
-              0.02 * kColumnBlock * a.rows * sizeof(T),
-              [&](int64_t begin, int64_t end) {
-                body(begin * kColumnBlock,
-                     std::min(a.cols, end * kColumnBlock));
-              });
+  ForRanges(ctx, a.cols, kColumnBlock, 0.02 * a.rows * sizeof(T), body);
 }
 
 // CopyMatrix for the columns [begin, end).
@@ -60,9 +57,12 @@ void CopyColumns(const Context& ctx, const Matrix<const T>& from, int64_t begin,
 // Rounds a magnitude down to a power of two that has a reciprocal.
 template <class R>
 R PowerBelow(R x) {
+  using Bits = std::conditional_t<sizeof(R) == 4, uint32_t, uint64_t>;
   constexpr R kLeast = std::numeric_limits<R>::min();
-  return std::ldexp(R{1},
-                    std::ilogb(x > kLeast ? std::min(x, 1 / kLeast) : kLeast));
+  constexpr Bits kExponent =
+      std::bit_cast<Bits>(std::numeric_limits<R>::infinity());
+  return std::clamp(std::bit_cast<R>(std::bit_cast<Bits>(x) & kExponent),
+                    kLeast, 1 / kLeast);
 }
 
 // Does nothing if `to` is null.

@@ -49,25 +49,44 @@ void MultiplyBlocks(const Context& ctx, const Product<T>& p,
   }
 }
 
-// Few rows would spend longer on splitting B than on multiplying by it.
+// Few rows would spend longer on splitting B than on multiplying by it. They go
+// one by one instead, if B's lines are long enough for that.
+template <class T>
+bool SuitsRows(const Product<T>& p) {
+  const int64_t length = p.b.col_stride == 1 ? p.b.cols : p.b.rows;
+  return p.c.rows <= 6 && length >= 6 * p.c.rows;
+}
+
 template <class T>
 void MultiplyRows(const Context& ctx, const Product<T>& p,
                   Conjugates conjugates) {
   const ColumnKernels<T>& kernels = ColumnKernelsFor<T>(ctx);
   const int64_t n = p.c.cols, depth = p.a.cols;
-  const Scratch<T> x(depth), y(n);
+  const Scratch<T> x(2 * depth), y(n);
   // The dot products conjugate B, and the combination does not.
   const bool dots = p.b.col_stride != 1;
   const bool flipped = dots != conjugates.b;
+  const bool adds_in_place =
+      !dots && !flipped && p.c.col_stride == 1 && p.beta == T(1);
   for (int64_t i = 0; i < p.c.rows; ++i) {
-    for (int64_t k = 0; k < depth; ++k) {
-      x[k] = flipped != conjugates.a ? std::conj(p.a(i, k)) : p.a(i, k);
+    const T* row = &p.a(i, 0);
+    if (p.a.col_stride != 1) {
+      for (int64_t k = 0; k < depth; ++k) x[k] = p.a(i, k);
+      row = x.data();
+    }
+    if (flipped != conjugates.a) {
+      kernels.split_row(depth, {.b = true}, row, x.data(), &x[depth]);
+      row = x.data();
+    }
+    if (adds_in_place) {
+      kernels.add(p.b.t(), p.alpha.real(), row, &p.c(i, 0));
+      continue;
     }
     if (dots) {
-      kernels.dots(p.b, x.data(), y.data());
+      kernels.dots(p.b, row, y.data());
     } else {
       std::fill_n(y.data(), n, T(0));
-      kernels.add(p.b.t(), 1, x.data(), y.data());
+      kernels.add(p.b.t(), 1, row, y.data());
     }
     for (int64_t j = 0; j < n; ++j) {
       const T term = p.alpha.real() * (flipped ? std::conj(y[j]) : y[j]);
@@ -102,13 +121,12 @@ void GemmOfAnyType(const Context& ctx, const Product<T>& p,
   if constexpr (!kIsComplex<T>) {
     cpu::Gemm(ctx, p);
   } else {
-    constexpr int64_t kFewRows = 2;
     const int64_t m = p.c.rows, n = p.c.cols;
     if (m == 0 || n == 0) return;
-    const bool narrow = std::min(m, n) <= kFewRows;
-    if (narrow ? n < m : p.c.col_stride != 1) {
-      return GemmOfAnyType<T>(ctx, {p.b.t(), p.a.t(), p.c.t(), p.alpha, p.beta},
-                              {conjugates.b, conjugates.a});
+    const Product<T> transposed{p.b.t(), p.a.t(), p.c.t(), p.alpha, p.beta};
+    const bool narrow = SuitsRows(p);
+    if (!narrow && (SuitsRows(transposed) || p.c.col_stride != 1)) {
+      return GemmOfAnyType(ctx, transposed, {conjugates.b, conjugates.a});
     }
     const Launch launch(ctx);
     const double nanoseconds = (m + 8.0) * n * p.a.cols * sizeof(T) / 256;

@@ -178,15 +178,13 @@ void SolveByHalves(const Context& ctx, const Triangle<T>& t,
 template <class T>
 void SolveOne(const Context& ctx, const Triangle<T>& t, const Matrix<T>& x) {
   constexpr int64_t kUnit = 128 / sizeof(T);
-  const int64_t n = x.rows, units = CeilDiv(x.cols, kUnit);
-  if (units < ctx.threads) return SolveByHalves(ctx, t, x);
-  ParallelFor(ctx, units, Nanoseconds<T>(0.5 * n * n * kUnit, 0),
-              [&](int64_t begin, int64_t end) {
-                const int64_t left = begin * kUnit;
-                SolveByHalves(
-                    ctx.OneThread(), t,
-                    Block(x, 0, left, n, std::min(x.cols, end * kUnit) - left));
-              });
+  const int64_t n = x.rows;
+  if (CeilDiv(x.cols, kUnit) < ctx.threads) return SolveByHalves(ctx, t, x);
+  ForRanges(ctx, x.cols, kUnit, Nanoseconds<T>(0.5 * n * n, 0),
+            [&](int64_t begin, int64_t end) {
+              SolveByHalves(ctx.OneThread(), t,
+                            Block(x, 0, begin, n, end - begin));
+            });
 }
 
 template <class T>

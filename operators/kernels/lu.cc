@@ -25,7 +25,7 @@ constexpr int64_t kWidth = 64 / kPartsOf<T>;
 template <class T>
 struct Eliminator {
   // X becomes L^-1 X, for a unit lower triangle L with X's row stride.
-  void Solve(const Matrix<T>& l, const Matrix<T>& x) const {
+  [[gnu::noinline]] void Solve(const Matrix<T>& l, const Matrix<T>& x) const {
     if (x.rows > kLeaf) {
       const int64_t half = RoundUp(x.rows / 2, kLeaf);
       Eliminate(Block(l, 0, 0, x.rows, half), x);
@@ -43,7 +43,8 @@ struct Eliminator {
   }
 
   // Applies some columns of L, from their diagonal down, to the same rows of X.
-  void Eliminate(const Matrix<T>& l, const Matrix<T>& x) const {
+  [[gnu::noinline]] void Eliminate(const Matrix<T>& l,
+                                   const Matrix<T>& x) const {
     const Matrix<T> top = Block(x, 0, 0, l.cols, x.cols);
     Solve(Block(l, 0, 0, l.cols, l.cols), top);
     Matrix<const RealOf<T>> factor = AsReal<const T>(top);
@@ -54,8 +55,8 @@ struct Eliminator {
   }
 
   // Factors the columns [begin, end) of A, from row `begin` down.
-  void Factor(const Matrix<T>& a, int64_t begin, int64_t end,
-              int64_t* swaps) const {
+  [[gnu::noinline]] void Factor(const Matrix<T>& a, int64_t begin, int64_t end,
+                                int64_t* swaps) const {
     if (end - begin > 2 * kLeaf) {
       const int64_t middle = begin + RoundUp((end - begin) / 2, kLeaf);
       const int64_t rows = a.rows - begin;

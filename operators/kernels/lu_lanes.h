@@ -8,8 +8,8 @@
 
 namespace doppio::kernels::internal {
 
-inline constexpr int64_t kMostLaneUnknowns =
-    20;  // So a group stays in the cache.
+// So that a group stays in the L2 cache.
+inline constexpr int64_t kMostLaneUnknowns = 40;
 
 inline bool SuitsLanes(const Systems& s) {
   return s.batch.size() > 1 && std::max(s.n, s.m) <= kMostLaneUnknowns;

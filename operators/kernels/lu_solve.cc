@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "doppio/core/error.h"
-#include "doppio/core/parallel.h"
 #include "doppio/core/scratch.h"
+#include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/complex_gemm.h"
 #include "doppio/operators/kernels/gemm.h"
 #include "doppio/operators/kernels/launch.h"
@@ -160,7 +160,7 @@ int64_t SolveSmall(const Context& ctx, const Systems& s, bool adjoint,
     const int64_t a_rows = s.a_batch.size() * n, b_rows = s.b_batch.size() * n;
     const Scratch<R> real_a(4 * a_rows * n), real_b(2 * b_rows * m);
     const Scratch<R> real_x(2 * s.batch.size() * n * m);
-    ParallelFor(ctx, a_rows, n, [&](int64_t i, int64_t end) {
+    ForRanges(ctx, a_rows, 1, n, [&](int64_t i, int64_t end) {
       for (; i < end; ++i) {
         R *const upper = &real_a[4 * i * n], *const lower = upper + 2 * n;
         for (int64_t j = 0; j < n; ++j) {
@@ -214,7 +214,7 @@ void cpu::MatrixSolve(const Context& ctx, const Systems& s, bool adjoint,
   const int64_t done = SolveSmall(ctx, s, adjoint, a, b, x, info);
   const int64_t count = s.batch.size() - done;
   const double n = s.n, nanoseconds = 100 + n * (n + s.m) * (1 + n / 50);
-  ParallelFor(ctx, count, nanoseconds, [&](int64_t begin, int64_t end) {
+  ForRanges(ctx, count, 1, nanoseconds, [&](int64_t begin, int64_t end) {
     SolveRange(count == 1 ? ctx : ctx.OneThread(), s, adjoint, done + begin,
                done + end, a, b, x, info);
   });

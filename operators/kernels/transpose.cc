@@ -18,8 +18,15 @@ void CopyMatrix(const Context& ctx, const Matrix<const T>& from,
   }
   const int64_t height = TransposedBlockSide(from.cols);
   const int64_t width = TransposedBlockSide(from.rows);
-  for (int64_t top = 0; top < from.rows; top += height) {
-    for (int64_t left = 0; left < from.cols; left += width) {
+  const int64_t down = CeilDiv(from.rows, height),
+                across = CeilDiv(from.cols, width);
+  // Successive blocks go along the shorter side, so the side that has its lines
+  // there is passed over once, and in order.
+  const bool tall = from.rows > from.cols;
+  for (int64_t outer = 0; outer < (tall ? down : across); ++outer) {
+    for (int64_t inner = 0; inner < (tall ? across : down); ++inner) {
+      const int64_t top = (tall ? outer : inner) * height;
+      const int64_t left = (tall ? inner : outer) * width;
       const int64_t rows = std::min(height, from.rows - top);
       const int64_t cols = std::min(width, from.cols - left);
       if constexpr (sizeof(T) <= sizeof(double)) {

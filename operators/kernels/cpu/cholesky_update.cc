@@ -115,8 +115,9 @@ template <class T>
 void CholeskyUpdate(const Context& ctx, const Systems& s, bool downdate,
                     const T* l, const T* x, T* updated) {
   const int64_t n = s.n, count = s.batch.size();
-  const int64_t grouped =
-      n * (n + s.m) <= 1024 ? CountInGroups<RealOf<T>>(count) : 0;
+  const int64_t grouped = kNumbers<T> > 1 && n * (n + s.m) <= 1024
+                              ? CountInGroups<RealOf<T>>(count)
+                              : 0;
   const double nanoseconds = n * (n + 20.0) * (s.m + 2) / kNumbers<T>;
   ForGroups<RealOf<T>>(ctx, grouped, nanoseconds,
                        [&](int64_t begin, int64_t end) {

@@ -14,16 +14,20 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-// Columns share their loads of x and y in fours. The last four may repeat one.
-constexpr int kTogether = 4;
-
+// As many columns as have room in the registers for a sum and a factor each.
 template <class T>
+constexpr int kMostTogether = gemm::kRegisters == 32 && !kIsComplex<T> ? 8 : 4;
+
+// Columns that share their loads of x and y. The last strip may repeat one.
+template <class T, int kTogether = kMostTogether<T>>
 struct Strip {
   HWY_INLINE Strip(const Matrix<const T>& a, int64_t first)
       : count(std::min<int64_t>(kTogether, a.cols - first)) {
+    const T* column = a.data + first * a.col_stride;
     DOPPIO_UNROLL
     for (int c = 0; c < kTogether; ++c) {
-      columns[c] = a.data + (first + std::min(c, count - 1)) * a.col_stride;
+      columns[c] = column;
+      if (c + 1 < count) column += a.col_stride;
       sums[c] = Broadcast(T(0));
     }
   }
@@ -67,33 +71,50 @@ struct Strip {
     DOPPIO_UNROLL
     for (int e = 0; e < kCount; ++e) {
       if (e < count * kPartsOf<T>) to[e] = add ? to[e] + totals[e] : totals[e];
-      sums[e / kPartsOf<T>] = Broadcast(T(0));
     }
   }
 
-  const int count;
+  int count;
   const T* columns[kTogether];
   Numbers<T> sums[kTogether], factors[kTogether];
 };
 
+// Summing in two levels keeps the rounding of a very long column small.
+template <class T>
+constexpr int64_t kRun = 256 * kNumbers<T>;
+
 template <class T>
 void Dots(const Matrix<const T>& a, const T* x, T* y) {
-  // Summing in two levels keeps the rounding of a very long column small.
-  constexpr int64_t kRun = 256 * kNumbers<T>;
-  for (int64_t j = 0; j < a.cols; j += kTogether) {
-    Strip<T> strip(a, j);
-    for (int64_t i = 0; i == 0 || i < a.rows; i += kRun) {
-      strip.template Pass<true, false>(i, std::min(i + kRun, a.rows), x,
-                                       nullptr);
+  for (int64_t i = 0; i == 0 || i < a.rows; i += kRun<T>) {
+    const Matrix<const T> run =
+        Block(a, i, 0, std::min(kRun<T>, a.rows - i), a.cols);
+    for (int64_t j = 0; j < run.cols; j += kMostTogether<T>) {
+      Strip<T> strip(run, j);
+      strip.template Pass<true, false>(0, run.rows, x + i, nullptr);
       strip.Flush(i > 0, y + j);
     }
   }
 }
 
 template <class T>
+RealOf<T> SumOfSquares(int64_t n, const T* x) {
+  Reals<T> total = Splat<T>(0);
+  for (int64_t begin = 0; begin < n; begin += kRun<T>) {
+    Reals<T> sum = Splat<T>(0);
+    ForNumbers<T>(begin, std::min(n, begin + kRun<T>),
+                  [&](int64_t i, auto lanes)
+                      DOPPIO_INLINE_LAMBDA { sum += Norm(lanes.Load(x + i)); });
+    total += sum;
+  }
+  return hn::GetLane(hn::SumOfLanes(Tag<RealOf<T>>(), total));
+}
+
+template <class T>
 void AddColumns(const Matrix<const T>& a, RealOf<T> alpha, const T* x, T* y) {
+  // More would only lengthen the chain of sums in each row.
+  constexpr int kTogether = 4;
   for (int64_t j = 0; j < a.cols; j += kTogether) {
-    Strip<T> strip(a, j);
+    Strip<T, kTogether> strip(a, j);
     strip.SetFactors(alpha, x + j);
     strip.template Pass<false, true>(0, a.rows, nullptr, y);
   }
@@ -102,7 +123,7 @@ void AddColumns(const Matrix<const T>& a, RealOf<T> alpha, const T* x, T* y) {
 template <class T>
 void AddHermitian(const Matrix<const T>& a, int64_t first, const T* x, T* y) {
   const int64_t square = std::min(kColumnBlock, a.rows);
-  for (int64_t j = 0; j < a.cols; j += kTogether) {
+  for (int64_t j = 0; j < a.cols; j += kMostTogether<T>) {
     Strip<T> strip(a, j);
     strip.SetFactors(1, x + first + j);
     strip.template Pass<true, false>(0, square, x, nullptr);
@@ -179,13 +200,10 @@ void SplitRow(int64_t n, Conjugates conjugates, const T* x, T* for_real,
 template <class T>
 const ColumnKernels<T>& ColumnKernelTable() {
   static constexpr ColumnKernels<T> kTable = {
-      Dots<T>,
-      AddColumns<T>,
-      AddHermitian<T>,
-      ScaleColumn<T>,
-      Largest<T>,
-      LargestAt<T>,
-      kIsComplex<T> ? &SplitRow<T> : nullptr};
+      Dots<T>,         AddColumns<T>,
+      AddHermitian<T>, ScaleColumn<T>,
+      SumOfSquares<T>, Largest<T>,
+      LargestAt<T>,    kIsComplex<T> ? &SplitRow<T> : nullptr};
   return kTable;
 }
 

@@ -190,7 +190,7 @@ bool MultiplyTiny(const Context& ctx, const Product<T>& p, const Batch& batch) {
     // With one row to a tile, a tall product does better by broadcasts.
     if (2 * widest > kLanes<T> && m > 2 * kTiny) return false;
     const auto kernel = kKernels[by_rows][depth - 1];
-    const double nanoseconds = 0.25 / kLanes<T> * (m * widest + n) * depth;
+    const double nanoseconds = 2 + 0.25 / kLanes<T> * (m * widest + n) * depth;
     if (!WorthThreads(ctx, nanoseconds * batch.count)) {
       kernel(p, batch);
       return true;

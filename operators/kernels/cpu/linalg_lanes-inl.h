@@ -222,10 +222,7 @@ constexpr int64_t CountInGroups(int64_t count) {
 template <class T, class Groups>
 HWY_INLINE void ForGroups(const Context& ctx, int64_t count,
                           double nanoseconds_each, const Groups& groups) {
-  ParallelFor(ctx, gemm::CeilDiv(count, kLanes<T>),
-              nanoseconds_each * kLanes<T>, [&](int64_t begin, int64_t end) {
-                groups(begin * kLanes<T>, std::min(count, end * kLanes<T>));
-              });
+  ForRanges(ctx, count, kLanes<T>, nanoseconds_each, groups);
 }
 
 }  // namespace doppio::kernels::HWY_NAMESPACE::linalg

@@ -250,7 +250,7 @@ struct LaneFactors {
   template <int kN>
   bool AreClearlyRegular(V typical) const {
     const int n = order<kN>();
-    V excess = Set(NoiseMargin<T>(n) * (n << n));
+    V excess = Set(NoiseMargin<T>(n) * n * static_cast<T>(int64_t{1} << n));
     for (int k = 0; k < n; ++k) excess *= typical * inverses[k];
     return hn::AllTrue(Tag<T>(), hn::Abs(excess) < Set(1));
   }
@@ -345,7 +345,7 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
                      const T* a, const T* b, T* x, int32_t* info) {
-  if (!internal::SuitsLanes(s)) return 0;
+  if (kLanes<T> == 1 || !internal::SuitsLanes(s)) return 0;
   const int64_t count = CountInGroups<T>(s.batch.size());
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;

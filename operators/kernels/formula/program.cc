@@ -33,6 +33,22 @@ void RepeatElement(const char* element, int64_t count, char* to) {
   }  // clang-format on
 }
 
+// A call of memcpy would take several times as long for a short row, which two
+// moves that may overlap cover.
+template <int kMove = 4>
+[[gnu::always_inline]] inline void CopyRow(const char* from, int64_t bytes,
+                                           char* to) {
+  if constexpr (kMove <= 32) {
+    if (bytes > 2 * kMove) return CopyRow<2 * kMove>(from, bytes, to);
+    if (bytes >= kMove) {
+      std::memcpy(to, from, kMove);
+      std::memcpy(to + bytes - kMove, from + bytes - kMove, kMove);
+      return;
+    }
+  }
+  std::memcpy(to, from, bytes);
+}
+
 [[gnu::always_inline]] inline FormulaBlock Uniform(const char* element,
                                                    int64_t element_bytes,
                                                    char* buffer) {
@@ -80,7 +96,7 @@ FormulaBlock FormulaProgram::Fetch(const Binding& input, const char* data,
     if (axes[0].stride == 0) {
       Repeat(data + at * element_bytes_, element_bytes_, run, to);
     } else {
-      std::memcpy(to, data + at * element_bytes_, run * element_bytes_);
+      CopyRow(data + at * element_bytes_, run * element_bytes_, to);
     }
     to += run * element_bytes_;
     count -= run;

@@ -12,6 +12,7 @@
 #include "doppio/operators/kernels/launch.h"
 #include "doppio/operators/kernels/linalg/divide_and_conquer.h"
 #include "doppio/operators/kernels/linalg/reductions.h"
+#include "doppio/operators/kernels/linalg/stacks.h"
 
 namespace doppio::kernels {
 namespace {
@@ -165,10 +166,35 @@ void QrOfOne(const Context& ctx, int64_t m, int64_t n, const T* from, T* to_q,
     }
   });
   q.Apply(ctx, c, true);
-  ForColumns<T>(ctx, c, [&](int64_t begin, int64_t end) {
-    CopyColumns<T>(ctx, c, begin, end, {to_q, m, k});
+  ForColumns<T>(ctx, c.t(), [&](int64_t top, int64_t bottom) {
+    CopyColumns<T>(ctx, c.t(), top, bottom, Matrix<T>{to_q, m, k}.t());
   });
   if (!finite) FillWithNan(to_q, m * k);
+}
+
+int64_t BlockHeight(int64_t n) { return std::max<int64_t>(1024, 8192 / n); }
+
+// A narrow matrix is one panel, which neither threads nor caches serve. So
+// blocks of its rows are factored as a batch, and then their triangles, stacked
+// on the rows that are left (Demmel and others, 2012).
+template <class T>
+void QrByBlocks(const Context& ctx, int64_t m, int64_t n, const T* a, T* q,
+                T* r) {
+  const int64_t count = m / BlockHeight(n) / 4 * 4;
+  const int64_t height = m / count, done = count * height,
+                rest = (m - done) * n;
+  const int64_t stacked = count * n + m - done;
+  const Scratch<T> block_qs(q ? done * n : 0), triangles(stacked * n);
+  const Scratch<T> stack_q(q ? stacked * n : 0);
+  Qr<T>(ctx, {count, height, n}, a, q ? block_qs.data() : nullptr,
+        triangles.data());
+  std::copy_n(a + done * n, rest, &triangles[count * n * n]);
+  Qr<T>(ctx, {1, stacked, n}, triangles.data(), q ? stack_q.data() : nullptr,
+        r);
+  if (!q) return;
+  MultiplyStacks<T>(ctx, count, {block_qs.data(), height, n},
+                    {stack_q.data(), n, n}, q);
+  std::copy_n(&stack_q[count * n * n], rest, q + done * n);
 }
 
 // A = U diag(s) V^H, for a scaled A that is not wide, and is overwritten. `s`
@@ -259,8 +285,14 @@ void Qr(const Context& ctx, Matrices size, const T* a, T* q, T* r) {
   const Launch launch(ctx);
   ForMatrices(ctx, internal::QrInLanes(ctx, size, a, q, r), size.count,
               Nanoseconds<T>(m, n, 2), [&](const Context& own, int64_t i) {
-                QrOfOne(own, m, n, a + i * m * n, ResultAt(q, i, m * k),
-                        r + i * k * n);
+                const T* const own_a = a + i * m * n;
+                T *const own_q = ResultAt(q, i, m * k), *const own_r =
+                                                            r + i * k * n;
+                if (n <= kPanel && m >= 4 * BlockHeight(n)) {
+                  QrByBlocks(own, m, n, own_a, own_q, own_r);
+                } else {
+                  QrOfOne(own, m, n, own_a, own_q, own_r);
+                }
               });
 }
 

@@ -93,7 +93,7 @@ class Exponentials {
   }
 
   void AddCubic(int k, R* sum) const {
-    ParallelFor(ctx_, whole_, 0.3, [&](int64_t begin, int64_t end) {
+    ForRanges(ctx_, whole_, 1, 0.3, [&](int64_t begin, int64_t end) {
       const auto part = [&](R* x) { return ArrayAt(x + begin, end - begin); };
       part(sum) += part(Power(3)) * Term(k + 3) + part(Power(2)) * Term(k + 2) +
                    part(Power(1)) * Term(k + 1);
@@ -188,24 +188,24 @@ void Exponentiate(const Context& ctx, Squares size, const T* a, const T* dy,
   const int64_t run = each > 256 ? 1 : RoundUp(1024 / each, 16);
   const int64_t runs = CeilDiv(size.count, run);
   const Context own = runs == 1 ? ctx : ctx.OneThread();
-  ParallelFor(ctx, runs, run * each * (4 + n / 16.0),
-              [&](int64_t r, int64_t end) {
-                for (; r < end; ++r) {
-                  const int64_t count = std::min(run, size.count - r * run);
-                  const int64_t at = r * run * each;
-                  const Exponentials<R> work(own, {count, n}, kPartsOf<T>, dy,
-                                             MultiplyParts<T>);
-                  T* const matrices = reinterpret_cast<T*>(work.matrices());
-                  if (dy) {
-                    cpu::Adjoint<T>(own, {count, n, n}, a + at, matrices);
-                    std::copy_n(dy + at, count * each,
-                                reinterpret_cast<T*>(work.directions()));
-                  } else {
-                    std::copy_n(a + at, count * each, matrices);
-                  }
-                  work.Run(reinterpret_cast<R*>(result + at));
+  ForRanges(ctx, runs, 1, run * each * (4 + n / 16.0),
+            [&](int64_t r, int64_t end) {
+              for (; r < end; ++r) {
+                const int64_t count = std::min(run, size.count - r * run);
+                const int64_t at = r * run * each;
+                const Exponentials<R> work(own, {count, n}, kPartsOf<T>, dy,
+                                           MultiplyParts<T>);
+                T* const matrices = reinterpret_cast<T*>(work.matrices());
+                if (dy) {
+                  cpu::Adjoint<T>(own, {count, n, n}, a + at, matrices);
+                  std::copy_n(dy + at, count * each,
+                              reinterpret_cast<T*>(work.directions()));
+                } else {
+                  std::copy_n(a + at, count * each, matrices);
                 }
-              });
+                work.Run(reinterpret_cast<R*>(result + at));
+              }
+            });
 }
 
 }  // namespace

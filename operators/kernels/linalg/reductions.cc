@@ -54,26 +54,26 @@ class Remainder {
   // on.
   template <class Body>
   void ForStrips(int64_t left, const Body& body) const {
-    ParallelFor(ctx_, ctx_.threads, kLeastParallelNanoseconds,
-                [&](int64_t share, int64_t last) {
-                  for (; share < last; ++share) ForStripsOf(share, left, body);
-                });
+    ForRanges(ctx_, ctx_.threads, 1, kLeastParallelNanoseconds,
+              [&](int64_t share, int64_t last) {
+                for (; share < last; ++share) ForStripsOf(share, left, body);
+              });
   }
 
   // The same, where body(begin, end, sum) adds a strip's terms to a vector as
   // long as A's columns.
   template <class Body>
   void SumStrips(int64_t left, T* sum, const Body& body) const {
-    ParallelFor(ctx_, ctx_.threads, kLeastParallelNanoseconds,
-                [&](int64_t share, int64_t last) {
-                  for (; share < last; ++share) {
-                    T* const own = share == 0 ? sum : &partial_sums_(0, share);
-                    std::fill_n(own, a.rows, T(0));
-                    ForStripsOf(share, left, [&](int64_t begin, int64_t end) {
-                      body(begin, end, own);
-                    });
-                  }
-                });
+    ForRanges(ctx_, ctx_.threads, 1, kLeastParallelNanoseconds,
+              [&](int64_t share, int64_t last) {
+                for (; share < last; ++share) {
+                  T* const own = share == 0 ? sum : &partial_sums_(0, share);
+                  std::fill_n(own, a.rows, T(0));
+                  ForStripsOf(share, left, [&](int64_t begin, int64_t end) {
+                    body(begin, end, own);
+                  });
+                }
+              });
     for (int share = 1; share < ctx_.threads; ++share) {
       const T one = 1;
       kernels_.add(Block<T>(partial_sums_, 0, share, a.rows, 1), 1, &one, sum);

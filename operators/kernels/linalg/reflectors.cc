@@ -14,10 +14,8 @@ RealOf<T> Reflectors<T>::Make(int64_t j, int64_t row) {
   using R = RealOf<T>;
   T* const x = &v_(row, j);
   const int64_t below = v_.rows - row - 1;
-  T squares;
-  kernels_.dots({x + 1, below, 1, 1, below}, x + 1, &squares);
   const R real = std::real(x[0]), imaginary = std::imag(x[0]);
-  const R tail = std::real(squares) + imaginary * imaginary;
+  const R tail = kernels_.sum_of_squares(below, x + 1) + imaginary * imaginary;
   T tau = 0, factor = 0;
   R beta = real;
   if (tail > internal::kLeastSquare<R>) {
@@ -52,7 +50,7 @@ void Reflectors<T>::ApplyPanel(const Context& ctx, int64_t first, bool adjoint,
   const int64_t count = std::min(kPanel, v_.cols - first);
   const Matrix<const T> v = Vectors(first, count), t = Triangle(first, count);
   const double nanoseconds = c.rows * count * sizeof(T) * kPartsOf<T> / 256.0;
-  ParallelFor(ctx, c.cols, nanoseconds, [&](int64_t begin, int64_t end) {
+  ForRanges(ctx, c.cols, 1, nanoseconds, [&](int64_t begin, int64_t end) {
     const Context own = ctx.OneThread();
     const int64_t cols = end - begin;
     const Scratch<T> room(2 * kPanel * cols);

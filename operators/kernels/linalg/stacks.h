@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "doppio/core/parallel.h"
+#include "doppio/operators/kernels/balance.h"
 #include "doppio/operators/kernels/gemm.h"
 
 namespace doppio::kernels {
@@ -43,7 +43,7 @@ template <class T>
 template <class Body>
 void ForEachMatrix(const Context& ctx, int64_t count, int64_t elements,
                    const Body& body) {
-  ParallelFor(ctx, count, 5 + elements, [&](int64_t i, int64_t end) {
+  ForRanges(ctx, count, 1, 5 + elements, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) body(i);
   });
 }
