@@ -28,6 +28,8 @@ class Case:
     # If any, the work is the gradients of Y for these, and the first is compared.
     trained: list[str] = field(default_factory=list)
     eigen: str = ""  # The operator, if eigen.cc has it.
+    # Outputs beside Y. With any, a peer gives Y first, and its signs may differ.
+    others: list[str] = field(default_factory=list)
 
     @property
     def arrays(self) -> list[Array]:
@@ -44,12 +46,14 @@ def operator(
 
 
 def normal(dtype: str, *shape: int) -> Array:
-    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+    random = np.random.default_rng(shape)
+    parts = [1, 1j] if dtype.startswith("complex") else [1]
+    return np.asarray(sum(p * random.standard_normal(shape) for p in parts), dtype)
 
 
 def covariance(dtype: str, *shape: int) -> Array:
     samples = normal(dtype, *shape[:-1], 2 * shape[-1] + 8)
-    return np.asarray(samples @ samples.mT / samples.shape[-1])
+    return np.asarray(samples @ samples.mT.conj() / samples.shape[-1])
 
 
 def cubes(shape: tuple[int, ...]) -> float:
@@ -63,7 +67,7 @@ def cholesky(dtype: str, *shape: int) -> Case:
         cubes(shape) / 3,
         lambda p, a: p.cholesky(a),
         inputs,
-        eigen="Cholesky",
+        eigen="" if dtype.startswith("complex") else "Cholesky",
     )
 
 
@@ -113,6 +117,77 @@ def general_solve(dtype: str, *shape: int) -> Case:
         lambda p, a, b: p.general_solve(a, b),
         inputs,
         eigen="MatrixSolve" if m == 1 else "",
+    )
+
+
+def eigh(dtype: str, *shape: int) -> Case:
+    return Case(
+        operator("Eigh", ["A"], ["Y", "V"]),
+        (4 / 3 + 2) * cubes(shape),  # The reduction, and undoing it.
+        lambda p, a: p.linalg.eigh(a),
+        {"A": covariance(dtype, *shape)},
+        others=["V"],
+    )
+
+
+def svd(dtype: str, *shape: int) -> Case:
+    def formula(p: Any, a: Any) -> Any:
+        u, s, vh = p.linalg.svd(a, full_matrices=False)
+        return s, u, vh
+
+    net = operator("SVD", ["A"], ["U", "Y", "Vh"])
+    inputs = {"A": normal(dtype, *shape)}
+    return Case(net, (8 / 3 + 4) * cubes(shape), formula, inputs, others=["U", "Vh"])
+
+
+def qr(dtype: str, *shape: int) -> Case:
+    return Case(
+        operator("QR", ["A"], ["Q", "Y"]),
+        4 * cubes(shape) * (1 - shape[-1] / shape[-2] / 3),
+        lambda p, a: tuple(p.linalg.qr(a))[::-1],
+        {"A": normal(dtype, *shape)},
+        others=["Q"],
+    )
+
+
+def least_squares(dtype: str, *shape: int) -> Case:
+    return Case(
+        operator("LeastSquares", ["A", "B"]),
+        2 * cubes(shape) * (1 - shape[-1] / shape[-2] / 3),
+        lambda p, a, b: p.least_squares(a, b),
+        {"A": normal(dtype, *shape), "B": normal(dtype, *shape[:-1], 1)},
+    )
+
+
+def determinant(dtype: str, *shape: int) -> Case:
+    return Case(
+        operator("SLogDet", ["A"], ["sign", "Y"]),
+        2 * cubes(shape) / 3,
+        lambda p, a: tuple(p.linalg.slogdet(a))[::-1],
+        {"A": covariance(dtype, *shape)},
+        others=["sign"],
+    )
+
+
+def exponential(dtype: str, *shape: int) -> Case:
+    return Case(
+        operator("MatrixExp", ["A"]),
+        10 * cubes(shape),  # Five products, before any squaring.
+        lambda p, a: p.exponential(a),
+        {"A": normal(dtype, *shape) / math.sqrt(shape[-1])},
+    )
+
+
+def update(dtype: str, *shape: int) -> Case:
+    inputs = {
+        "L": np.linalg.cholesky(covariance(dtype, *shape)),
+        "X": normal(dtype, *shape[:-1], 1),
+    }
+    return Case(
+        operator("CholeskyUpdate", ["L", "X"]),
+        3 * math.prod(shape),
+        lambda p, a, x: p.cholesky(a @ a.mT + x @ x.mT),
+        inputs,
     )
 
 
@@ -180,7 +255,9 @@ def emptied(make: "partial[Case]") -> Case:
 
 def rows() -> Iterator[tuple[str, "partial[Case]"]]:
     squares = "4x4 50x50 256x256 700x700 2048x2048 513x3x3 513x8x8 513x24x24 64x256x256"
-    table: list[tuple[str, Callable[..., Case], str, str]] = [
+    decomposed = "4096x3x3 512x12x12 30x30 600x600", "4096x3x3 600x600", "256x256"
+    # Each has a name, a maker, and sizes in float32, float64 and perhaps complex64.
+    table: list[tuple[str, Callable[..., Case], *tuple[str, ...]]] = [
         ("ResNet-50, batch", partial(whole, nets.resnet50), "1", ""),
         (
             "Perceptron",
@@ -196,7 +273,7 @@ def rows() -> Iterator[tuple[str, "partial[Case]"]]:
                 ("LeNet", nets.lenet, "64"),
             ]
         ],
-        ("Cholesky", cholesky, squares, "513x6x6 700x700"),
+        ("Cholesky", cholesky, squares, "513x6x6 700x700", "513x8x8 700x700"),
         ("CholeskyGradient", gradient, squares, "513x6x6 700x700"),
         *[
             (
@@ -208,7 +285,14 @@ def rows() -> Iterator[tuple[str, "partial[Case]"]]:
             for net in ["triangular_solves", "triangular_inverse", "general_inverse"]
         ],
         ("TriangularSolve", solve, "700x700 700x1 513x8x1", "700x700"),
-        ("MatrixSolve", general_solve, "700x1 513x6x1", ""),
+        ("MatrixSolve", general_solve, "700x1 513x6x1", "", "700x1"),
+        ("Eigh", eigh, *decomposed),
+        ("SVD", svd, *decomposed),
+        ("QR", qr, f"{decomposed[0]} 4000x200", *decomposed[1:]),
+        ("LeastSquares", least_squares, "4096x6x4 4000x200 100000x8"),
+        ("SLogDet", determinant, "4096x4x4 600x600"),
+        ("MatrixExp", exponential, "4096x4x4 256x256"),
+        ("CholeskyUpdate", update, "4096x6x6 600x600"),
         ("Gram", gram, "1000x784", ""),
         (
             "TTContraction",
@@ -223,8 +307,8 @@ def rows() -> Iterator[tuple[str, "partial[Case]"]]:
             "1024x1024x1024",
         ),
     ]
-    for name, make, single, double in table:
-        for dtype, shapes in [("float32", single), ("float64", double)]:
+    for name, make, *sizes in table:
+        for dtype, shapes in zip(["float32", "float64", "complex64"], sizes):
             for shape in shapes.split():
                 note = "" if dtype == "float32" else f", {dtype}"
                 yield (

@@ -38,13 +38,16 @@ def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, f
         output(
             BUILD / "doppio", "grad", net, "--of=Y", "--wrt", wanted, "--output", net
         )
+    elif case.others:
+        results = ["Y", *case.others]
     compared = ["--fetch", results[0]] if results else []
     output(BUILD / "doppio", "run", *operands, *compared, "--output", result)
     operands += ["--fetch", ",".join(results)] if results else []
     ours = np.load(result).ravel()
     for peer in peers:
         theirs = np.load(folder / f"{peer} {row}.npy").ravel()
-        if not np.linalg.norm(ours - theirs) <= 1000 * np.finfo(
+        error = abs(ours) - abs(theirs) if case.others else ours - theirs
+        if not np.linalg.norm(error) <= 1000 * np.finfo(
             ours.dtype
         ).eps * np.linalg.norm(theirs):
             sys.exit(f"{row}: Doppio and {peer} disagree")
@@ -53,7 +56,10 @@ def measure(row: str, case: Case, peers: list[str], folder: Path) -> dict[str, f
             "median_ns"
         ]
         * 1e-9,
-        "float32 operations": case.operations * ours.itemsize / 4,
+        # A complex multiply-add is four real ones.
+        "float32 operations": case.operations
+        * case.arrays[0].itemsize
+        / (2 if np.iscomplexobj(case.arrays[0]) else 4),
         "memory": float(
             output(
                 BUILD / "bench/limits",

@@ -28,7 +28,8 @@ class PyTorch:
         import torch
 
         self.torch, self.tril, self.cholesky = torch, torch.tril, torch.linalg.cholesky
-        self.general_solve = torch.linalg.solve
+        self.general_solve, self.linalg = torch.linalg.solve, torch.linalg
+        self.exponential = torch.linalg.matrix_exp
         f = torch.nn.functional
         self.layers = {
             "FC": lambda x, w, b: f.linear(x.flatten(1), w, b),
@@ -52,6 +53,9 @@ class PyTorch:
             loss(*[w.requires_grad_() for w in weights]), weights
         )
 
+    def least_squares(self, a: Any, b: Any) -> Any:
+        return self.torch.linalg.lstsq(a, b, driver="gels").solution
+
     def solve(self, a: Any, b: Any, lower: bool) -> Any:
         return self.torch.linalg.solve_triangular(a, b, upper=not lower)
 
@@ -69,7 +73,8 @@ class JAX:
 
         jax.config.update("jax_enable_x64", True)
         self.jax, self.tril = jax, jax.numpy.tril
-        self.general_solve = jax.numpy.linalg.solve
+        self.general_solve, self.linalg = jax.numpy.linalg.solve, jax.numpy.linalg
+        self.exponential = jax.scipy.linalg.expm
         lax = jax.lax
 
         def pool(
@@ -104,6 +109,10 @@ class JAX:
 
     def cholesky(self, a: Any) -> Any:
         return self.jax.lax.linalg.cholesky(a, symmetrize_input=False)
+
+    def least_squares(self, a: Any, b: Any) -> Any:
+        q, r = self.linalg.qr(a)
+        return self.solve(r, q.mT @ b, lower=False)
 
     def solve(self, a: Any, b: Any, lower: bool) -> Any:
         return self.jax.lax.linalg.triangular_solve(a, b, left_side=True, lower=lower)
@@ -216,7 +225,7 @@ def main(name: str, folder: str, *wanted: str) -> None:
     peer, makers, seconds = PEERS[name](), dict(rows()), {}
     for row in wanted:
         if call := peer.prepare(case := makers[row]()):
-            result = call()[0] if case.trained else call()
+            result = call()[0] if case.trained or case.others else call()
             np.save(f"{folder}/{name} {row}.npy", np.asarray(result))
             if isinstance(peer, Eigen):
                 seconds[row] = median_seconds(call) / peer.REPEATS, 0.0

@@ -41,6 +41,8 @@ target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
                        -fvisibility=hidden -fvisibility-inlines-hidden -fopenmp-simd -ffunction-sections -fdata-sections)
+# Padding before each target of a jump takes a hundredth of the library, and gains nothing.
+target_compile_options(doppio PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-align-jumps>)
 # The linker would merge Eigen's templates with a host's, which may be built for other vectors and alignments.
 target_compile_definitions(doppio PRIVATE Eigen=DoppioEigen)
 target_compile_definitions(doppio PUBLIC ${fmt_definitions})
@@ -67,7 +69,7 @@ set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS
 # These folders do no arithmetic of their own in a run, so their units are built for size.
 set(workspace_folders check distributed export inspect kfac layers onnx operators policy train transform)
 list(TRANSFORM workspace_folders PREPEND workspace_)
-foreach(folder ${workspace_folders} operators_attention operators_conv operators_linalg operators_recurrent)
+foreach(folder ${workspace_folders} operators_attention operators_conv operators_einsum operators_linalg operators_recurrent)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()

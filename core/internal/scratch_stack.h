@@ -27,6 +27,20 @@ struct alignas(64) ScratchStack {
   std::vector<ScratchStack> of_shares;
 };
 
+// While it lives, the thread's scratch memory is its own, and is freed with it.
+// That suits large work that is done once.
+class ScopedScratch {
+ public:
+  ScopedScratch() : before_(ScratchStack::Lend(&stack_)) {}
+  ~ScopedScratch() { ScratchStack::Lend(before_); }
+  ScopedScratch(const ScopedScratch&) = delete;
+  ScopedScratch& operator=(const ScopedScratch&) = delete;
+
+ private:
+  ScratchStack stack_;
+  ScratchStack* before_;
+};
+
 }  // namespace doppio
 
 #endif  // DOPPIO_CORE_INTERNAL_SCRATCH_STACK_H_

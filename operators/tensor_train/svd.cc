@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "doppio/core/internal/scratch_stack.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/kernels/decompositions.h"
 #include "doppio/operators/linalg/plain_matrix.h"
@@ -137,6 +138,7 @@ struct TTSVD {
           train.tt_ranks[k] * train.inp_sizes[k] * train.out_sizes[k];
       const int64_t cols = std::ssize(rest) / rows, most = std::min(rows, cols);
       std::vector<double> u(rows * most), values(most), vh(most * cols);
+      const ScopedScratch scratch;
       kernels::Svd(Context{}, {1, rows, cols}, rest.data(), u.data(),
                    values.data(), vh.data());
       Truncate(values, total, k, train, lost);

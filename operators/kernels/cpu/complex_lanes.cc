@@ -37,7 +37,7 @@ HWY_INLINE Numbers<T> LessProducts(Numbers<T> start, int count,
                                    const Numbers<T>* x, int64_t x_step,
                                    const Numbers<T>* y, int64_t y_step) {
   Numbers<T> other = Broadcast(T(0));
-#pragma GCC unroll 1
+  DOPPIO_KEEP_LOOP
   for (int k = 0; k < count; ++k, x += x_step, y += y_step) {
     const Numbers<T> sum = Accumulated<false, kConjugate>(*x, *y, other);
     other = start;

@@ -32,10 +32,10 @@ constexpr RealOf<T> kEpsilon = std::numeric_limits<RealOf<T>>::epsilon();
 // The factor between a group's matrices and their working copies.
 template <class T>
 struct Scaling {
-  HWY_INLINE explicit Scaling(const Range<T>& range)
-      : power(PowerBelow<T>(range.largest)),
-        inverse(Splat<T>(1) / power),
-        poison(range.poison) {}
+  static HWY_INLINE Scaling For(const Range<T>& range) {
+    const Reals<T> below = PowerBelow<T>(range.largest);
+    return {below, Splat<T>(1) / below, range.poison};
+  }
 
   HWY_INLINE Numbers<T> Working(Numbers<T> x) const {
     return Scaled(Scaled(x, inverse), Splat<T>(kWorkingSize));
@@ -78,24 +78,30 @@ struct Rotation {
   V shift;  // What moves from the first diagonal entry to the second.
 };
 
-// Calls visit(p, q) for all pairs p < q until it turns no lane in a whole
-// sweep. Returns NaN for the lanes that still turn in the last sweep, and
-// otherwise 0. The order is equivalent to going by rows, but successive pairs
-// are disjoint, so their square roots overlap.
+// Calls visit(group, p, q) for all pairs p < q until it turns no lane in a
+// whole sweep. Adds NaN to the poison of the lanes that still turn in the last
+// one. The order is equivalent to going by rows, but successive pairs are
+// disjoint, so their square roots overlap. The smallest matrices need several
+// groups for that.
 template <class T, int kN, class Visit>
-HWY_INLINE Reals<T> Sweep(int n, const Visit& visit) {
-  const Tag<RealOf<T>> d;
-  for (int sweep = 1;; ++sweep) {
-    Choice<T> turned = hn::FirstN(d, 0);
+HWY_INLINE void Sweep(int n, int groups, Scaling<T>* scalings,
+                      const Visit& visit) {
+  for (int sweep = 1; sweep <= kMostSweeps; ++sweep) {
+    Choice<T> turned = hn::FirstN(Tag<RealOf<T>>(), 0);
     For<2 * kN>(1, 2 * n - 2, [&](int sum) DOPPIO_INLINE_LAMBDA {
       For<kN>(std::max(0, sum - n + 1), (sum + 1) / 2,
               [&](int p) DOPPIO_INLINE_LAMBDA {
-                turned = hn::Or(turned, visit(p, sum - p));
+                DOPPIO_KEEP_LOOP
+                for (int group = 0; group < groups; ++group) {
+                  const Choice<T> turns = visit(group, p, sum - p);
+                  turned = hn::Or(turned, turns);
+                  if (sweep < kMostSweeps) continue;
+                  scalings[group].poison +=
+                      hn::IfThenElseZero(turns, Splat<T>(NAN));
+                }
               });
     });
-    if (hn::AllFalse(d, turned) || sweep == kMostSweeps) {
-      return hn::IfThenElseZero(turned, Splat<T>(NAN));
-    }
+    if (hn::AllFalse(Tag<RealOf<T>>(), turned)) return;
   }
 }
 
@@ -144,37 +150,72 @@ HWY_INLINE void FixPhases(const LaneMatrix<T>& u, const LaneMatrix<T>& other,
   }
 }
 
-// Rotates the lower triangle of A from both sides until it is diagonal. V may
-// have no rows.
-template <class T, int kN>
-HWY_INLINE Reals<T> Diagonalize(const LaneMatrix<T> a, const LaneMatrix<T> v) {
-  const int n = a.rows;
-  return Sweep<T, kN>(n, [&](int p, int q) DOPPIO_INLINE_LAMBDA {
-    const Reals<T> first = Re(a(p, p)), second = Re(a(q, q));
-    const Choice<T> turns =
-        Norm(a(q, p)) > hn::MulAdd(hn::Abs(first * second),
-                                   Splat<T>(kEpsilon<T> * kEpsilon<T>),
-                                   Splat<T>(internal::kLeastSquare<RealOf<T>>));
-    if (hn::AllFalse(Tag<RealOf<T>>(), turns)) return turns;
-    const Rotation<T> rotation(turns, first, second, Conj(a(q, p)));
-    a(p, p) = FromReals<T>(first - rotation.shift);
-    a(q, q) = FromReals<T>(second + rotation.shift);
-    a(q, p) = Select(turns, Broadcast(T(0)), a(q, p));
-    for (int k = 0; k < p; ++k) {
-      Numbers<T> x = Conj(a(p, k)), y = Conj(a(q, k));
-      rotation.Apply(x, y);
-      a(p, k) = Conj(x);
-      a(q, k) = Conj(y);
-    }
-    for (int k = p + 1; k < q; ++k) {
-      Numbers<T> y = Conj(a(q, k));
-      rotation.Apply(a(k, p), y);
-      a(q, k) = Conj(y);
-    }
-    for (int k = q + 1; k < n; ++k) rotation.Apply(a(k, p), a(k, q));
-    rotation.Apply(v, p, q);
-    return turns;
-  });
+// The working copies of the groups that sweep together: a matrix whose columns
+// or lower triangle are rotated, its right vectors, and a row of sizes.
+template <class T>
+class Groups {
+ public:
+  static constexpr int kMost = 4, kElementsInCache = 144;
+
+  HWY_INLINE Groups(int m, int n, bool vectors)
+      : most(std::clamp(kElementsInCache / (m * n), 1, kMost)),
+        m_(m),
+        n_(n),
+        vector_rows_(vectors ? n : 0),
+        room_(most * (m + n + 1) * n) {}
+
+  // How many there are from matrix `first` on.
+  HWY_INLINE int CountFrom(int64_t first, int64_t end) const {
+    return std::min<int64_t>(most, CeilDiv(end - first, kNumbers<T>));
+  }
+  HWY_INLINE LaneMatrix<T> a(int group) const {
+    return {Row(group, 0), m_, n_};
+  }
+  HWY_INLINE LaneMatrix<T> v(int group) const {
+    return {Row(group, m_), vector_rows_, n_};
+  }
+  HWY_INLINE Numbers<T>* sizes(int group) const { return Row(group, m_ + n_); }
+
+  const int most;
+
+ private:
+  HWY_INLINE Numbers<T>* Row(int group, int row) const {
+    return &room_[(group * (m_ + n_ + 1) + row) * n_];
+  }
+
+  const int m_, n_, vector_rows_;
+  const Scratch<Numbers<T>> room_;
+};
+
+// Clears entry (q, p) of the lower triangle of A from both sides, unless it is
+// negligible.
+template <class T>
+HWY_INLINE Choice<T> RotateBothSides(const LaneMatrix<T> a,
+                                     const LaneMatrix<T> v, int p, int q) {
+  const Reals<T> first = Re(a(p, p)), second = Re(a(q, q));
+  const Choice<T> turns =
+      Norm(a(q, p)) > hn::MulAdd(hn::Abs(first * second),
+                                 Splat<T>(kEpsilon<T> * kEpsilon<T>),
+                                 Splat<T>(internal::kLeastSquare<RealOf<T>>));
+  if (hn::AllFalse(Tag<RealOf<T>>(), turns)) return turns;
+  const Rotation<T> rotation(turns, first, second, Conj(a(q, p)));
+  a(p, p) = FromReals<T>(first - rotation.shift);
+  a(q, q) = FromReals<T>(second + rotation.shift);
+  a(q, p) = Select(turns, Broadcast(T(0)), a(q, p));
+  for (int k = 0; k < p; ++k) {
+    Numbers<T> x = Conj(a(p, k)), y = Conj(a(q, k));
+    rotation.Apply(x, y);
+    a(p, k) = Conj(x);
+    a(q, k) = Conj(y);
+  }
+  for (int k = p + 1; k < q; ++k) {
+    Numbers<T> y = Conj(a(q, k));
+    rotation.Apply(a(k, p), y);
+    a(q, k) = Conj(y);
+  }
+  for (int k = q + 1; k < a.rows; ++k) rotation.Apply(a(k, p), a(k, q));
+  rotation.Apply(v, p, q);
+  return turns;
 }
 
 // kN is the order, or 0 if that is not a constant.
@@ -182,71 +223,75 @@ template <class T, int kN>
 void EighGroups(int any_order, int64_t begin, int64_t end, const T* all_a,
                 RealOf<T>* all_w, T* all_v) {
   const int n = kN ? kN : any_order;
-  const LaneArray<T> entries(n * n), vectors(n * n);
+  const LaneArray<T> entries(n * n);
   const LaneArray<RealOf<T>> w(n);
-  Numbers<T> registers[std::max(2 * kN * kN, 1)];
-  const LaneMatrix<T> given{entries.data(), n, n};
-  const LaneMatrix<T> a{kN ? registers : entries.data(), n, n};
-  const LaneMatrix<T> v{kN ? registers + n * n : vectors.data(),
-                        kN || all_v ? n : 0, n};
-  const LaneMatrix<T> none{nullptr, 0, n};
-  for (int64_t first = begin; first < end; first += kNumbers<T>) {
-    entries.Load(all_a, first, end);
-    Range<T> range;
-    for (int i = 0; i < n; ++i) {
-      given(i, i) = FromReals<T>(Re(given(i, i)));
-      for (int j = 0; j <= i; ++j) range.Add(given(i, j));
+  const Groups<T> work(n, n, kN || all_v);
+  const LaneMatrix<T> given{entries.data(), n, n}, none{nullptr, 0, n};
+  for (; begin < end; begin += work.most * kNumbers<T>) {
+    const int groups = work.CountFrom(begin, end);
+    Scaling<T> scalings[Groups<T>::kMost];
+    DOPPIO_KEEP_LOOP
+    for (int g = 0; g < groups; ++g) {
+      entries.Load(all_a, begin + g * kNumbers<T>, end);
+      Range<T> range;
+      for (int i = 0; i < n; ++i) {
+        given(i, i) = FromReals<T>(Re(given(i, i)));
+        for (int j = 0; j <= i; ++j) range.Add(given(i, j));
+      }
+      const Scaling<T> scaling = scalings[g] = Scaling<T>::For(range);
+      for (int i = 0; i < n; ++i) {
+        for (int j = 0; j <= i; ++j)
+          work.a(g)(i, j) = scaling.Working(given(i, j));
+      }
+      SetIdentity(work.v(g));
     }
-    Scaling<T> scaling(range);
-    for (int i = 0; i < n; ++i) {
-      for (int j = 0; j <= i; ++j) a(i, j) = scaling.Working(given(i, j));
+    Sweep<T, kN>(n, groups, scalings,
+                 [&](int g, int p, int q) DOPPIO_INLINE_LAMBDA {
+                   return RotateBothSides(work.a(g), work.v(g), p, q);
+                 });
+    DOPPIO_KEEP_LOOP
+    for (int g = 0; g < groups; ++g) {
+      const int64_t first = begin + g * kNumbers<T>;
+      for (int i = 0; i < n; ++i)
+        w[i] = scalings[g].Restored(Re(work.a(g)(i, i)));
+      SortColumns(n, w.data(), work.v(g), none);
+      w.Store(all_w, first, end);
+      if (!all_v) continue;
+      for (int e = 0; e < n * n; ++e) entries[e] = work.v(g).data[e];
+      FixPhases(given, none, scalings[g].poison);
+      entries.Store(all_v, first, end);
     }
-    SetIdentity(v);
-    scaling.poison += Diagonalize<T, kN>(a, v);
-    for (int i = 0; i < n; ++i) w[i] = scaling.Restored(Re(a(i, i)));
-    SortColumns(n, w.data(), v, none);
-    w.Store(all_w, first, end);
-    if (!all_v) continue;
-    FixPhases(v, none, scaling.poison);
-    for (int e = 0; e < kN * kN; ++e) vectors[e] = v.data[e];
-    vectors.Store(all_v, first, end);
   }
 }
 
-// Rotates the columns of the tall A until they are orthogonal, and gives their
-// squared lengths. V may have no rows.
-template <class T, int kN>
-HWY_INLINE Reals<T> Orthogonalize(const LaneMatrix<T> a, const LaneMatrix<T> v,
-                                  Reals<T>* squares) {
+// Makes two columns of A orthogonal, unless they are. `squares` are the squared
+// lengths of all.
+template <class T>
+HWY_INLINE Choice<T> RotateColumns(const LaneMatrix<T> a, const LaneMatrix<T> v,
+                                   Numbers<T>* squares, RealOf<T> tolerance,
+                                   int p, int q) {
   using V = Reals<T>;
-  using R = RealOf<T>;
-  const R tolerance = kEpsilon<T> * (1 + std::sqrt(static_cast<R>(a.rows)) / 2);
   // A column that ought to vanish would go on shrinking.
-  const V least = Splat<T>(sizeof(R) == 4 ? 0x1p-36 : 0x1p-200);
-  for (int j = 0; j < a.cols; ++j) {
-    squares[j] = Splat<T>(0);
-    for (int i = 0; i < a.rows; ++i) squares[j] += Norm(a(i, j));
+  const V least = Splat<T>(sizeof(RealOf<T>) == 4 ? 0x1p-36 : 0x1p-200);
+  const V first = Re(squares[p]), second = Re(squares[q]);
+  Numbers<T> off = Broadcast(T(0));
+  for (int i = 0; i < a.rows; ++i) off = ConjMulAdd(a(i, p), a(i, q), off);
+  const Choice<T> turns =
+      hn::And(Norm(off) > Splat<T>(tolerance * tolerance) * first * second,
+              hn::Min(first, second) > least);
+  if (hn::AllFalse(Tag<RealOf<T>>(), turns)) return turns;
+  const Rotation<T> rotation(turns, first, second, off);
+  V new_first = Splat<T>(0), new_second = new_first;
+  for (int i = 0; i < a.rows; ++i) {
+    Numbers<T> x = a(i, p), y = a(i, q);
+    rotation.Apply(x, y);
+    new_first += Norm(a(i, p) = x);
+    new_second += Norm(a(i, q) = y);
   }
-  return Sweep<T, kN>(a.cols, [&](int p, int q) DOPPIO_INLINE_LAMBDA {
-    Numbers<T> off = Broadcast(T(0));
-    for (int i = 0; i < a.rows; ++i) off = ConjMulAdd(a(i, p), a(i, q), off);
-    const Choice<T> turns = hn::And(
-        Norm(off) > Splat<T>(tolerance * tolerance) * squares[p] * squares[q],
-        hn::Min(squares[p], squares[q]) > least);
-    if (hn::AllFalse(Tag<R>(), turns)) return turns;
-    const Rotation<T> rotation(turns, squares[p], squares[q], off);
-    V first = Splat<T>(0), second = first;
-    for (int i = 0; i < a.rows; ++i) {
-      Numbers<T> x = a(i, p), y = a(i, q);
-      rotation.Apply(x, y);
-      first += Norm(a(i, p) = x);
-      second += Norm(a(i, q) = y);
-    }
-    squares[p] = hn::IfThenElse(turns, first, squares[p]);
-    squares[q] = hn::IfThenElse(turns, second, squares[q]);
-    rotation.Apply(v, p, q);
-    return turns;
-  });
+  squares[p] = FromReals<T>(hn::IfThenElse(turns, new_first, first));
+  squares[q] = FromReals<T>(hn::IfThenElse(turns, new_second, second));
+  rotation.Apply(v, p, q);
+  return turns;
 }
 
 // With orthogonal columns A V = U S. Dividing them by S would fail where a
@@ -255,47 +300,64 @@ HWY_INLINE Reals<T> Orthogonalize(const LaneMatrix<T> a, const LaneMatrix<T> v,
 template <class T, int kN>
 void SvdGroups(Matrices size, int64_t begin, int64_t end, const T* all_a,
                T* all_u, RealOf<T>* all_s, T* all_vh) {
+  using R = RealOf<T>;
   const int m = kN ? kN : size.rows, n = kN ? kN : size.cols;
-  const int k = std::min(m, n);
+  const int k = std::min(m, n), length = std::max(m, n);
   const bool wide = m < n, vectors = all_u || all_vh;
   const LaneArray<T> entries(m * n), us(m * k), vhs(k * n);
-  const LaneArray<RealOf<T>> s(k);
-  Numbers<T> registers[std::max(3 * kN * kN, 1)];
-  const LaneMatrix<T> whole{kN ? registers : entries.data(), m, n};
-  const LaneMatrix<T> u{kN ? registers + m * n : us.data(), m, k};
-  const LaneMatrix<T> vh{kN ? registers + 2 * m * n : vhs.data(), k, n};
-  const LaneMatrix<T> a = wide ? whole.t() : whole, left = wide ? vh.t() : u;
-  const LaneMatrix<T> right =
-      Block(wide ? u : vh.t(), 0, 0, kN || vectors ? k : 0, k);
-  for (int64_t first = begin; first < end; first += kNumbers<T>) {
-    entries.Load(all_a, first, end);
-    Range<T> range;
-    for (int e = 0; e < m * n; ++e) range.Add(entries[e]);
-    Scaling<T> scaling(range);
-    for (int e = 0; e < m * n; ++e) whole.data[e] = scaling.Working(entries[e]);
-    SetIdentity(right);
-    Reals<T> squares[kN ? kN : kMostLaneOrder];
-    scaling.poison += Orthogonalize<T, kN>(a, right, squares);
-    for (int j = 0; j < k; ++j) s[j] = {{hn::Neg(hn::Sqrt(squares[j]))}};
-    SortColumns(k, s.data(), a, right);
-    for (int j = 0; j < k; ++j) s[j] = scaling.Restored(hn::Abs(Re(s[j])));
-    s.Store(all_s, first, end);
-    if (!vectors) continue;
-    if constexpr (kN > 0) {
-      HouseholderQr(a, left);
-    } else {
-      HouseholderQrOfAnySize(a, left);
+  const LaneArray<R> s(k);
+  const Groups<T> work(length, k, kN || vectors);
+  const LaneMatrix<T> whole{entries.data(), m, n},
+      given = wide ? whole.t() : whole;
+  const LaneMatrix<T> u{us.data(), m, k},
+      v = LaneMatrix<T>{vhs.data(), k, n}.t();
+  const R tolerance = kEpsilon<T> * (1 + std::sqrt(static_cast<R>(length)) / 2);
+  for (; begin < end; begin += work.most * kNumbers<T>) {
+    const int groups = work.CountFrom(begin, end);
+    Scaling<T> scalings[Groups<T>::kMost];
+    DOPPIO_KEEP_LOOP
+    for (int g = 0; g < groups; ++g) {
+      entries.Load(all_a, begin + g * kNumbers<T>, end);
+      Range<T> range;
+      for (int e = 0; e < m * n; ++e) range.Add(entries[e]);
+      const Scaling<T> scaling = scalings[g] = Scaling<T>::For(range);
+      for (int j = 0; j < k; ++j) {
+        Reals<T> square = Splat<T>(0);
+        for (int i = 0; i < length; ++i) {
+          square += Norm(work.a(g)(i, j) = scaling.Working(given(i, j)));
+        }
+        work.sizes(g)[j] = FromReals<T>(square);
+      }
+      SetIdentity(work.v(g));
     }
-    for (int e = 0; kIsComplex<T> && e < k * k; ++e) {
-      right.data[e] = Conj(right.data[e]);
+    Sweep<T, kN>(k, groups, scalings,
+                 [&](int g, int p, int q) DOPPIO_INLINE_LAMBDA {
+                   return RotateColumns(work.a(g), work.v(g), work.sizes(g),
+                                        tolerance, p, q);
+                 });
+    DOPPIO_KEEP_LOOP
+    for (int g = 0; g < groups; ++g) {
+      const int64_t first = begin + g * kNumbers<T>;
+      for (int j = 0; j < k; ++j)
+        s[j] = {{hn::Neg(hn::Sqrt(Re(work.sizes(g)[j])))}};
+      SortColumns(k, s.data(), work.a(g), work.v(g));
+      for (int j = 0; j < k; ++j)
+        s[j] = scalings[g].Restored(hn::Abs(Re(s[j])));
+      s.Store(all_s, first, end);
+      if (!vectors) continue;
+      if constexpr (kN > 0) {
+        HouseholderQr(work.a(g), u);
+      } else {
+        HouseholderQrOfAnySize(work.a(g), wide ? v : u);
+      }
+      for (int i = 0; i < k; ++i) {
+        for (int j = 0; j < k; ++j)
+          (wide ? u : v)(i, j) = Conj(work.v(g)(i, j));
+      }
+      FixPhases(u, v, scalings[g].poison);
+      us.Store(all_u, first, end);
+      vhs.Store(all_vh, first, end);
     }
-    FixPhases(u, vh.t(), scaling.poison);
-    for (int e = 0; e < kN * kN; ++e) {
-      us[e] = u.data[e];
-      vhs[e] = vh.data[e];
-    }
-    us.Store(all_u, first, end);
-    vhs.Store(all_vh, first, end);
   }
 }
 

@@ -20,6 +20,9 @@
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/cpu/linalg_lanes-inl.h"
 
+// For a loop whose copies would only take room.
+#define DOPPIO_KEEP_LOOP _Pragma("GCC unroll 1")
+
 HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 

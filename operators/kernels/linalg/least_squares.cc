@@ -32,7 +32,7 @@ void LeastSquares(const Context& ctx, const LeastSquaresProblems& p, const T* a,
                   const T* b, T* x, T* residual, int32_t* info) {
   const Systems& s = p.batches;
   const int64_t count = s.batch.size(), matrices = s.a_batch.size();
-  if (count == 0) return;
+  if (count == 0 || (!info && (p.sides == 0 || p.rows + p.cols == 0))) return;
   const Launch launch(ctx);
   const int64_t m = std::max(p.rows, p.cols), k = std::min(p.rows, p.cols);
   const bool wide = p.rows < p.cols, least_norm = wide != p.adjoint;

@@ -132,7 +132,7 @@ class Exponentials {
   // Leaves the first four powers of A / 2^s.
   void MakePowers() const {
     // A is first brought down only so far that its powers cannot overflow.
-    constexpr int kMostExponent = std::numeric_limits<R>::max_exponent / 8;
+    constexpr int kMostExponent = std::numeric_limits<R>::max_exponent / 5;
     for (int64_t i = 0; i < size_.count; ++i) {
       const R norm = Norm(Power(1) + i * each_, 0x1p-30);
       squarings_[i] = 0;
