@@ -44,17 +44,28 @@ Value OrZeros(Builder& b, Value x, Value like) {
   return x ? x : b.Op("FillLike", {like});
 }
 
-Value OverPairs(Builder& b, std::string_view term, Value values, Value like) {
-  const Value ones = b.Op("FillLike", {b.Op("Real", {like})}, {{"value", 1.0}});
+Value OverPairs(Builder& b, std::string_view term, Value values, Value u,
+                Value vh) {
+  const auto ones_like = [&](Value x) {
+    return b.Op("FillLike", {b.Op("Real", {x})}, {{"value", 1.0}});
+  };
+  const auto along_rows = [&](const char* type, Value x) {
+    return b.Op(type, {x}, {{"axes", {-1}}});
+  };
+  const Value ones = ones_like(Product(b, u, u, kFirst));
   const Value rows = ScaledRows(b, ones, values), columns = Adjoint(b, rows);
-  const Value top =
-      b.Op("ReduceMax", {b.Op("Abs", {columns})}, {{"axes", {-1}}});
+  // The margin is the kernels' RoundingMargin. A sum is sure to lose a term of
+  // a quarter of epsilon, whatever the type.
   const Value inverses =
-      b.Formula(fmt::format("a, b, top, eye -> t = {}; eye > 0 && t == 0 ? 0 : "
-                            "top + abs(t) / 16 == top ? nan : 1 / t",
+      b.Formula(fmt::format("a, b, top, m, n, eye -> t = {}; "
+                            "margin = 4 + 3 * sqrt(min(max(m, n), 4096)); "
+                            "eye > 0 && t == 0 ? 0 : top + abs(t) / (4 * "
+                            "margin) == top ? nan : 1 / t",
                             term),
-                {rows, columns, top, b.Op("Eye", {ones})});
-  return b.Op("CastLike", {inverses, like});
+                {rows, columns, along_rows("ReduceMax", b.Op("Abs", {columns})),
+                 along_rows("ReduceSum", ones_like(Adjoint(b, u))),
+                 along_rows("ReduceSum", ones_like(vh)), b.Op("Eye", {ones})});
+  return b.Op("CastLike", {inverses, u});
 }
 
 Value WithPhaseGradient(Builder& b, Value u, Value du, Value turns) {

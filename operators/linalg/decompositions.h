@@ -42,9 +42,10 @@ Value OrZeros(Builder& b, Value x, Value like);
 
 // The matrix of 1 / term, where that is a formula of a = values[i] and
 // b = values[j]. It is NaN where the term is lost in the rounding of the
-// values, but 0 on the diagonal if it is a difference. `like` gives its shape
-// and type.
-Value OverPairs(Builder& b, std::string_view term, Value values, Value like);
+// values, but 0 on the diagonal if it is a difference. `u` and `vh` are the
+// factors that go with the values.
+Value OverPairs(Builder& b, std::string_view term, Value values, Value u,
+                Value vh);
 
 // dU, with what it gains because the phase of each column of U follows that
 // column's largest entry. The gradients by those phases are the imaginary parts

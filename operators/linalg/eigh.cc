@@ -110,7 +110,7 @@ struct EighGradient {
       const Value turned =
           WithPhaseGradient(b, v, dv, Product(b, v, dv, kFirst));
       x = b.Op("Mul",
-               {Product(b, v, turned, kFirst), OverPairs(b, "b - a", w, v)});
+               {Product(b, v, turned, kFirst), OverPairs(b, "b - a", w, v, v)});
     }
     if (dw) x = b.Op("MatrixSetDiag", {x, b.Op("CastLike", {dw, v})});
     const Value da = Product(b, Product(b, v, x, kNeither), v, kSecond);

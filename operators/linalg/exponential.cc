@@ -85,11 +85,20 @@ struct MatrixExpGradient {
     const auto join = [&](Value first, Value second, int axis) {
       return b.Op("Concat", {first, second}, {{"axis", axis}});
     };
+    // That block is linear in dY, whose size would only add squarings.
+    const Value dy = b.input(1);
+    const Value sizes = b.Formula("re, im -> abs(re) + abs(im)",
+                                  {b.Op("Real", {dy}), b.Op("Imag", {dy})});
+    const Value total = b.Op("ReduceSum", {sizes}, {{"axes", {-2, -1}}});
+    const Value scale = b.Op(
+        "CastLike",
+        {b.Op("StopGradient", {b.Formula("x -> max(x, 1)", {total})}), dy});
     const Value whole =
-        b.Op("MatrixExp", {join(join(h, b.input(1), -1),
+        b.Op("MatrixExp", {join(join(h, b.Op("Div", {dy, scale}), -1),
                                 join(b.Op("FillLike", {h}), h, -1), -2)});
     const Value upper = b.Op("Split", {whole}, {{"axis", -2}}, 2)[0];
-    b.SetOutput(0, b.Op("Split", {upper}, {{"axis", -1}}, 2)[1]);
+    b.SetOutput(
+        0, b.Op("Mul", {b.Op("Split", {upper}, {{"axis", -1}}, 2)[1], scale}));
   }
 };
 

@@ -119,9 +119,11 @@ struct QrGradient {
     const Value y =
         b.Op("Add", {Product(b, q, b.Op("Sub", {k, inside}), kNeither), dq});
     const Value first_columns = b.Op("Eye", {r});
-    const Value z = b.Op("TriangularSolve",
-                         {Product(b, r, first_columns, kSecond), Adjoint(b, y)},
-                         {{"lower", 0}});
+    // Found so, U^-1 is NaN where the columns are dependent.
+    const Value leading =
+        Product(b, q, Product(b, r, first_columns, kSecond), kNeither);
+    const Value inverse = b.Op("LeastSquares", {leading, q}, {}, 3)[0];
+    const Value z = Product(b, inverse, y, kSecond);
     b.SetOutput(0, b.Op("Add", {Product(b, q, dr, kNeither),
                                 Product(b, z, first_columns, kFirst)}));
   }

@@ -146,9 +146,9 @@ struct SvdGradient {
     du = WithPhaseGradient(b, u, du, add(Product(b, u, du, kFirst), n));
     const Value m = Product(b, u, du, kFirst);
     const Value j = less(m, Adjoint(b, m)), k = less(n, Adjoint(b, n));
-    Value x = b.Op("Mul", {less(j, k), OverPairs(b, "b + a", s, m)});
+    Value x = b.Op("Mul", {less(j, k), OverPairs(b, "b + a", s, u, vh)});
     if (!of_product) {
-      x = add(x, b.Op("Mul", {add(j, k), OverPairs(b, "b - a", s, m)}));
+      x = add(x, b.Op("Mul", {add(j, k), OverPairs(b, "b - a", s, u, vh)}));
     }
     const Value inverse = b.Op("Reciprocal", {s});
     const Value outside_u = less(du, Product(b, u, m, kNeither));

@@ -22,6 +22,10 @@ struct Turn {
   // Replaces the diagonal entry. It becomes NaN or 0 where a downdate fails.
   HWY_INLINE Turn(bool hyperbolic, Numbers<T>& diagonal, Numbers<T> x)
       : downdate(hyperbolic) {
+    // A subnormal square would make it no rotation, and spoil the whole column.
+    const Reals<T> power = PowerBelow<T>(hn::Max(Size(diagonal), Size(x)));
+    diagonal = Scaled(diagonal, Splat<T>(1) / power);
+    x = Scaled(x, Splat<T>(1) / power);
     const Reals<T> root = hn::Sqrt(downdate ? Norm(diagonal) - Norm(x)
                                             : Norm(diagonal) + Norm(x));
     const Choice<T> none = root == Splat<T>(0);
@@ -29,7 +33,7 @@ struct Turn {
     cosine = Select(none, Broadcast(T(1)), Scaled(diagonal, inverse));
     sine = Scaled(x, inverse);
     secant = downdate ? Scaled(cosine, Splat<T>(1) / Norm(cosine)) : cosine;
-    diagonal = FromReals<T>(root);
+    diagonal = FromReals<T>(root * power);
   }
 
   // A downdate is stable only if X takes the new L (Bojanczyk and others,

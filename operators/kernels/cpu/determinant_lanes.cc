@@ -60,7 +60,9 @@ HWY_INLINE Reals<T> Balance(const LaneMatrix<T>& a) {
     }
     for (int i = 0; i < n; ++i) {
       for (int j = 0; j < n; ++j) {
-        a(i, j) = Scaled(a(i, j), sizes[i] * sizes[n + j]);
+        // In this order neither step leaves the range.
+        a(i, j) = Scaled(Scaled(a(i, j), hn::Max(sizes[i], sizes[n + j])),
+                         hn::Min(sizes[i], sizes[n + j]));
       }
     }
   }

@@ -11,6 +11,7 @@
 #include "doppio/core/scratch.h"
 #include "doppio/operators/kernels/linalg/stacks.h"
 #include "doppio/operators/kernels/lu_condition.h"
+#include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels {
 namespace {
@@ -53,10 +54,10 @@ RealOf<T> SumOfSquares(int64_t n, const T* x) {
 }  // namespace
 
 template <class T>
-void FindDependentColumns(const Context& ctx, Squares size, const T* r,
+void FindDependentColumns(const Context& ctx, Matrices size, const T* r,
                           bool* dependent) {
   using R = RealOf<T>;
-  const int64_t count = size.count, n = size.n;
+  const int64_t count = size.count, n = size.cols;
   const Scratch<T> unit(count * n * n), x(count * n), y(count * n);
   const Scratch<R> sizes(count * 2 * n);
   ForEachMatrix(ctx, count, n * n, [&](int64_t i) {
@@ -68,7 +69,7 @@ void FindDependentColumns(const Context& ctx, Squares size, const T* r,
                           x.data());
   cpu::TriangularSolve<T>(ctx, systems, {false, true}, unit.data(), x.data(),
                           y.data());
-  const R margin = NoiseMargin<R>(n);
+  const R margin = RoundingMargin<R>(size.rows);
   ForEachMatrix(ctx, count, n, [&](int64_t i) {
     bool independent = SumOfSquares(n, &y[i * n]) * margin * margin <
                        SumOfSquares(n, &x[i * n]);

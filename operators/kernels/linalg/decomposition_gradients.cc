@@ -10,7 +10,6 @@
 #include "doppio/operators/kernels/launch.h"
 #include "doppio/operators/kernels/linalg/column_rank.h"
 #include "doppio/operators/kernels/linalg/stacks.h"
-#include "doppio/operators/kernels/lu_condition.h"
 
 namespace doppio::kernels {
 namespace {
@@ -68,7 +67,7 @@ void DivideByEigenvalueGaps(const Matrix<const T>& v, const RealOf<T>* w,
   using R = RealOf<T>;
   const int64_t n = m.rows;
   const R noise =
-      NoiseMargin<R>(n) * std::max(std::abs(w[0]), std::abs(w[n - 1]));
+      RoundingMargin<R>(n) * std::max(std::abs(w[0]), std::abs(w[n - 1]));
   const auto is_read = [&](int64_t j) {
     return MagnitudeOfColumn(dv, j) != 0 || (dw && dw[j] != 0);
   };
@@ -210,6 +209,7 @@ void SvdGradient(const Context& ctx, Matrices size, SvdFactors<T> f,
   const int64_t k = std::min(m, n);
   if (count * k == 0) return;
   const Launch launch(ctx);
+  const R margin = RoundingMargin<R>(std::max(m, n));
   const bool wide = m < n, vectors = d.u || d.vh;
   const Stack<T> us{f.u, m, k}, vhs{f.vh, k, n};
   const Scratch<T> x(vectors ? count * k * k : 0),
@@ -227,7 +227,7 @@ void SvdGradient(const Context& ctx, Matrices size, SvdFactors<T> f,
         std::fill_n(da + i * m * n, m * n, T(0));
       }
       const SvdTerms<T> terms = {of_product,
-                                 NoiseMargin<R>(k),
+                                 margin,
                                  MatrixAt(f.u, i, m, k),
                                  f.s + i * k,
                                  d.s ? d.s + i * k : nullptr,
@@ -246,7 +246,7 @@ void SvdGradient(const Context& ctx, Matrices size, SvdFactors<T> f,
   if (!vectors || m != n) {
     ForEachMatrix(ctx, count, m * n, [&](int64_t index) {
       const R* const s = f.s + index * k;
-      const R noise = NoiseMargin<R>(k) * s[0];
+      const R noise = margin * s[0];
       const T* const from = (vectors ? da : wide ? f.vh : f.u) + index * m * n;
       T* const to = &half[index * m * n];
       for (int64_t i = 0, e = 0; i < m; ++i) {
@@ -284,7 +284,7 @@ void QrGradient(const Context& ctx, Matrices size, const T* q, const T* r,
       for (int64_t j = 0; j < k; ++j) square[row * k + j] = r[row * n + j];
     }
   });
-  FindDependentColumns<T>(ctx, {count, k}, square.data(), dependent.data());
+  FindDependentColumns<T>(ctx, {count, m, k}, square.data(), dependent.data());
   const Stack<T> qs{q, m, k}, drs{dr ? upper.data() : nullptr, k, n};
   MultiplyOrClear<T>(ctx, count, qs.h(), {dq, m, k}, g.data());
   MultiplyOrClear<T>(ctx, count, drs, Stack<T>{r, k, n}.h(), p.data());

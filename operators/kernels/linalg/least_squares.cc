@@ -43,7 +43,7 @@ void LeastSquares(const Context& ctx, const LeastSquaresProblems& p, const T* a,
   const Scratch<bool> dependent(matrices);
   if (wide) cpu::Adjoint<T>(ctx, {matrices, k, m}, a, tall.data());
   Qr<T>(ctx, {matrices, m, k}, wide ? tall.data() : a, q.data(), r.data());
-  FindDependentColumns<T>(ctx, {matrices, k}, r.data(), dependent.data());
+  FindDependentColumns<T>(ctx, {matrices, m, k}, r.data(), dependent.data());
 
   const int64_t run = LongestRun(s);
   const bool has_residual = residual && !least_norm && m > k;

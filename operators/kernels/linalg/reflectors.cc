@@ -57,7 +57,17 @@ void Reflectors<T>::ApplyPanel(const Context& ctx, int64_t first, bool adjoint,
     const Matrix<T> part = Block(c, 0, begin, c.rows, cols);
     const Matrix<T> products{room.data(), count, cols, 1, kPanel};
     const Matrix<T> factors{&room[kPanel * cols], count, cols, 1, kPanel};
-    GemmOfAnyType<T>(own, {v.t(), part, products}, {.a = true});
+    // Summing in two levels keeps the rounding of very long columns small.
+    const int64_t runs = std::clamp<int64_t>(c.rows / 512, 1, 512);
+    const int64_t run = RoundUp(CeilDiv(c.rows, runs), kColumnBlock);
+    for (int64_t top = 0; top < c.rows; top += run) {
+      const int64_t rows = std::min(run, c.rows - top);
+      GemmOfAnyType<T>(
+          own,
+          {Block(v, top, 0, rows, count).t(), Block(part, top, 0, rows, cols),
+           products, 1, T(top > 0)},
+          {.a = true});
+    }
     GemmOfAnyType<T>(own, {adjoint ? t.t() : t, products, factors},
                      {.a = adjoint});
     GemmOfAnyType<T>(own, {v, factors, part, -1, 1});

@@ -71,9 +71,12 @@ class Accuracy : public testing::TestWithParam<DType> {
         Try(*device, batch, hermitian, test);
       }
     }
-    // So large that threads share the reductions. Every type has one kind.
-    seed_ = static_cast<int>(GetParam()) % 4;
+#if !defined(__SANITIZE_ADDRESS__)  // There each would take minutes.
+    // So large that threads share the reductions. Each type gets another kind.
+    seed_ = 3 * (std::ranges::find(kMatrixTypes, GetParam()) - kMatrixTypes);
     Try(CpuDevice(), {1, 400, 400}, hermitian, test);
+    if (!hermitian) Try(CpuDevice(), {1, 4500, 9}, hermitian, test);
+#endif
   }
 
   std::vector<Tensor> Run(const char* type, const std::vector<Tensor>& inputs,

@@ -212,6 +212,105 @@ TEST_P(HardCases, LeastSquaresRefusesLowerRankButNotBadScaling) {
   }
 }
 
+// Sums of equal terms round all one way, which leaves the most of a column that
+// ought to vanish.
+TEST_P(HardCases, ConstantColumnsAreDependentAtAnyHeight) {
+  for (const Device* device : Devices()) {
+    for (const auto& [count, m, n] : {std::tuple{17, 200, 4},
+                                      {17, 500, 2},
+                                      {3, 300, 3},
+                                      {2, 4000, 2},
+                                      {1, 3000, 34},
+                                      {1, 70000, 2}}) {
+      // The first column is the sum of the others, which take turns.
+      std::vector<double> entries(count * m * n);
+      for (int row = 0; row < count * m; ++row) {
+        const int own = 1 + Random(m).Below(row, n - 1);
+        entries[row * n] = entries[row * n + own] = 1 + 0.1 * (row / m % 17);
+      }
+      const Tensor a = Tensor::Of({count, m, n}, entries).Cast(GetParam());
+      const Tensor info = Apply("LeastSquares", {a, Drawn({m, 1})},
+                                {"X", "rest", "info"}, {}, *device)[2];
+      EXPECT_THAT(info.ToVector<int32_t>(), testing::Each(1))
+          << m << " on " << device->name;
+      if (device != &CpuDevice()) continue;
+      const Tensor dy = Drawn(a.shape());
+      for (const std::string& net : {kQr + Op("Copy", R"("Q")", "Y"),
+                                     Op("PolarFactor", R"("A")", "Y")}) {
+        EXPECT_THAT(NanMatrices(GradientOf(net, a, &dy)), testing::Each(true))
+            << m;
+      }
+    }
+  }
+}
+
+// The second of these columns lies beyond the first panel, and so meets it in a
+// product.
+TEST(HardCases32, ConstantColumnsAreDependentAcrossPanels) {
+  constexpr int64_t kRows = 60000, kCols = 33;
+  Tensor a = Apply("GaussianFill", {}, {"A"}, {{"shape", {kRows, kCols}}})[0];
+  float* const entries = a.data<float>();
+  for (int64_t i = 0; i < kRows; ++i)
+    entries[i * kCols] = entries[i * kCols + kCols - 1] = 1.3F;
+  const std::vector<Tensor> got =
+      Apply("LeastSquares", {a, Tensor::Zeros(DType::kFloat32, {kRows, 1})},
+            {"X", "rest", "info"}, {}, *Devices().back());
+  EXPECT_THAT(got[2].ToVector<int32_t>(), ElementsAre(1));
+}
+
+TEST_P(HardCases, AForwardDerivativeThatDoesNotExistIsNan) {
+  Workspace workspace;
+  workspace.Feed("A", WithValues(GetParam(), 4, 2, {1, 0, 2, 1}));
+  workspace.Feed("A_tangent", Drawn({2, 4, 2}));
+  workspace.Run(WithForwardDerivative(ParseNet(kQr), {{"Q"}}, {{"A"}}));
+  EXPECT_THAT(NanMatrices(workspace.Fetch("Q_tangent")),
+              ElementsAre(true, false));
+}
+
+TEST_P(HardCases, AnUpdateKeepsLargeEntriesBesideTinyOnes) {
+  const double tiny = IsSingle(GetParam()) ? 3e-23 : 2e-162;
+  for (const int count : {1, 16}) {
+    const Tensor x =
+        Tensor::Of<double>({2, 3}, {tiny, 1, 0, 1, 0, 1}).Cast(GetParam());
+    const Tensor y =
+        Apply("CholeskyUpdate", {Tensor::Zeros(GetParam(), {count, 2, 2}), x},
+              {"Y"})[0];
+    EXPECT_NEAR(Entries(y)[3].real(), std::numbers::sqrt2, tolerance());
+    const Tensor huge =
+        Tensor::Of<double>({count, 1, 1}, std::vector<double>(count, 1 / tiny));
+    const Tensor both =
+        Apply("CholeskyUpdate", {huge.Cast(GetParam()), huge.Cast(GetParam())},
+              {"Y"})[0];
+    EXPECT_NEAR(Entries(both)[0].real() * tiny, std::numbers::sqrt2,
+                tolerance());
+  }
+}
+
+TEST_P(HardCases, ASubnormalLineLeavesADeterminant) {
+  const double tiny = IsSingle(GetParam()) ? 0x1p-135 : 0x1p-1040;
+  const Tensor a =
+      Tensor::Of<double>({2, 2}, {tiny, 0, 0, -1}).Cast(GetParam());
+  const std::vector<Tensor> got = Apply("SLogDet", {a}, {"sign", "log"});
+  EXPECT_THAT(Entries(got[0]), ElementsAre(-1.0));
+  EXPECT_NEAR(Entries(got[1])[0].real() / std::log(tiny), 1, tolerance());
+}
+
+TEST_P(HardCases, TheSecondDerivativeOfAnExponentialIsLinearInItsSeed) {
+  const auto second = [&](double scale) {
+    const auto scaled = [](const Tensor& x, double by) {
+      return Apply("Scale", {x}, {"Y"}, {{"scale", by}})[0];
+    };
+    Workspace workspace;
+    workspace.Feed("A", Drawn({4, 4}));
+    workspace.Feed("dY", scaled(Drawn({4, 4}, 4), scale));
+    workspace.Run(WithBackwardPass(
+        MakeNet({MakeOperator("MatrixExpGradient", {"A", "dY"}, {"Z"})}),
+        {{"Z"}}, {{"A"}}));
+    return scaled(workspace.Fetch("A_grad"), 1 / scale);
+  };
+  EXPECT_LT(Distance(second(0x1p60), second(1)), tolerance());
+}
+
 // Scaling a column of A by s divides that row of X by s.
 TEST_P(HardCases, TheGradientOfLeastSquaresSurvivesBadScaling) {
   const auto gradient = [&](const Tensor& scales) {
