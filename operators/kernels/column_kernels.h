@@ -16,7 +16,7 @@ namespace doppio::kernels {
 // A multiple of every vector's length, and of a cache line's.
 inline constexpr int64_t kColumnBlock = 16;
 
-// Each matrix has contiguous columns.
+// Each matrix has contiguous columns, unless it says otherwise.
 template <class T>
 struct ColumnKernels {
   // y = A^H x.
@@ -41,6 +41,11 @@ struct ColumnKernels {
   // product, as complex_gemm.cc describes.
   void (*split_row)(int64_t n, Conjugates conjugates, const T* x, T* for_real,
                     T* for_imaginary);
+  // For a complex T: turns the transpose of a lower triangle into that of its
+  // Cholesky factor, and returns whether all pivots were positive and finite.
+  // It is row-major, and its rows have room for whole vectors. It spoils the
+  // rest.
+  bool (*factor_rows)(const Matrix<T>& a);
 };
 
 template <class T>

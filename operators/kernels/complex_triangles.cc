@@ -55,7 +55,6 @@ class CholeskyPanel {
       Subtract(top, bottom);
       for (int64_t i = top; i < bottom; ++i) {
         FinishRow(top, i);
-        Divide(i);
         kernels_.split_row(width, {.a = true}, &x_(i, 0), &x_(i, 0),
                            &x_(i, kWidth));
       }
@@ -63,16 +62,10 @@ class CholeskyPanel {
     CopyMatrix<T>(ctx_, Block(x_, 0, 0, begin_, width).t(),
                   Block(l_, begin_, 0, width, begin_));
     Subtract(begin_, end);
-    bool ok = true;
-    for (int64_t i = begin_; i < end; ++i) {
-      for (int64_t j = begin_; j < i; ++j) l_(i, j) = x_(j, i - begin_);
-      FinishRow(begin_, i);
-      const RealOf<T> root = std::sqrt(x_(i, i - begin_).real());
-      ok &= root > 0 && std::isfinite(root);
-      l_(i, i) = root;
-      Divide(i);
-      rows_done.Reach(i + 1);
-    }
+    const Matrix<T> corner = Corner(x_, begin_, 0);
+    const bool ok = kernels_.factor_rows(corner);
+    CopyMatrix<T>(ctx_, corner.t(), Block(l_, begin_, begin_, width, width));
+    rows_done.Reach(end);
     for (int64_t i = begin_; i < end; ++i) {
       std::fill_n(&l_(i, i) + 1, l_.cols - 1 - i, T(0));
     }
@@ -88,15 +81,12 @@ class CholeskyPanel {
                AsReal(Matrix<T>{x_.data, 2 * top, x_.cols, kWidth}),
                AsReal(Block(x_, top, 0, bottom - top, x_.cols)), -1, 1});
   }
-  // And those of the rows [top, i) from row i.
+  // Takes those of the rows [top, i) from row i, and divides it by its pivot.
   void FinishRow(int64_t top, int64_t i) const {
-    T factors[std::max(kWidth, kLeaf)];
+    T factors[kLeaf], *const row = &x_(i, 0);
     for (int64_t j = top; j < i; ++j) factors[j - top] = std::conj(l_(i, j));
-    kernels_.add(Block(x_, top, 0, i - top, x_.cols).t(), -1, factors,
-                 &x_(i, 0));
-  }
-  void Divide(int64_t i) const {
-    kernels_.scale(x_.cols, 1 / l_(i, i).real(), false, &x_(i, 0), &x_(i, 0));
+    kernels_.add(Block(x_, top, 0, i - top, x_.cols).t(), -1, factors, row);
+    kernels_.scale(x_.cols, 1 / l_(i, i).real(), false, row, row);
   }
 
   const Context& ctx_;

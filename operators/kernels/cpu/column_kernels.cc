@@ -1,6 +1,7 @@
 #include "doppio/operators/kernels/column_kernels.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "doppio/operators/kernels/cpu/targets.h"
 #define HWY_TARGET_INCLUDE "doppio/operators/kernels/cpu/column_kernels.cc"
@@ -195,15 +196,51 @@ void SplitRow(int64_t n, Conjugates conjugates, const T* x, T* for_real,
   });
 }
 
+template <class T>
+bool FactorRows(const Matrix<T>& a) {
+  constexpr int64_t kStep = kNumbers<T>;
+  const AllNumbers<T> lanes;
+  const int64_t n = a.rows, stride = a.row_stride;
+  // Stale bits could be subnormal numbers, which are slow.
+  for (int64_t i = 0; i < n; ++i) {
+    std::fill(&a(i, n), &a(i, RoundUp(n, kStep)), T(0));
+  }
+  bool ok = true;
+  T* row = a.data;
+  for (int64_t k = 0; k < n; ++k, row += stride) {
+    const RealOf<T> root = std::sqrt(std::real(row[k]));
+    ok &= root > 0 && std::isfinite(root);
+    for (int64_t j = k - k % kStep; j < n; j += kStep) {
+      lanes.Store(Scaled(lanes.Load(row + j), Splat<T>(1 / root)), row + j);
+    }
+    for (int64_t j = k - k % kStep; j < n; j += kStep) {
+      const Numbers<T> column = lanes.Load(row + j);
+      T* other = row + stride + j;
+      for (int64_t i = k + 1; i < std::min(n, j + kStep);
+           ++i, other += stride) {
+        lanes.Store(NegConjMulAdd(Broadcast(row[i]), column, lanes.Load(other)),
+                    other);
+      }
+    }
+    row[k] = root;
+  }
+  return ok;
+}
+
 }  // namespace
 
 template <class T>
 const ColumnKernels<T>& ColumnKernelTable() {
   static constexpr ColumnKernels<T> kTable = {
-      Dots<T>,         AddColumns<T>,
-      AddHermitian<T>, ScaleColumn<T>,
-      SumOfSquares<T>, Largest<T>,
-      LargestAt<T>,    kIsComplex<T> ? &SplitRow<T> : nullptr};
+      Dots<T>,
+      AddColumns<T>,
+      AddHermitian<T>,
+      ScaleColumn<T>,
+      SumOfSquares<T>,
+      Largest<T>,
+      LargestAt<T>,
+      kIsComplex<T> ? &SplitRow<T> : nullptr,
+      kIsComplex<T> ? &FactorRows<T> : nullptr};
   return kTable;
 }
 
