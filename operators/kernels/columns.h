@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -63,6 +64,27 @@ R PowerBelow(R x) {
       std::bit_cast<Bits>(std::numeric_limits<R>::infinity());
   return std::clamp(std::bit_cast<R>(std::bit_cast<Bits>(x) & kExponent),
                     kLeast, 1 / kLeast);
+}
+
+// 1 / x. No square overflows or vanishes on the way, and it takes a fraction of
+// the time of the C library's division.
+template <class R>
+[[gnu::always_inline]] inline std::complex<R> Reciprocal(
+    const std::complex<R>& x) {
+  const R scale =
+      1 / PowerBelow(std::max(std::abs(x.real()), std::abs(x.imag())));
+  const R re = x.real() * scale, im = x.imag() * scale;
+  const R inverse = 1 / (re * re + im * im);
+  return {re * inverse * scale, -im * inverse * scale};
+}
+
+// sum - x y, without the C library's search for infinities.
+template <class R>
+[[gnu::always_inline]] inline std::complex<R> NegMulAdd(
+    const std::complex<R>& x, const std::complex<R>& y,
+    const std::complex<R>& sum) {
+  return {sum.real() - (x.real() * y.real() - x.imag() * y.imag()),
+          sum.imag() - (x.real() * y.imag() + x.imag() * y.real())};
 }
 
 // Does nothing if `to` is null.

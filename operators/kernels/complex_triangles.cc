@@ -144,16 +144,21 @@ void SolveByHalves(const Context& ctx, const Triangle<T>& t,
     return solve(second, rest);
   }
   const ColumnKernels<T>& kernels = ColumnKernelsFor<T>(ctx);
+  const RealOf<T> sign = t.conjugate ? -1 : 1;
   for (int64_t known = 0; known < n; ++known) {
     const int64_t i = t.lower ? known : n - 1 - known,
                   first = t.lower ? 0 : i + 1;
     const auto entry = [&](int64_t j) {
-      return t.conjugate ? std::conj(t.entries(i, j)) : t.entries(i, j);
+      return T(t.entries(i, j).real(), sign * t.entries(i, j).imag());
     };
-    const T inverse = T(1) / entry(i);
+    const T inverse = Reciprocal(entry(i));
     if (x.cols == 1) {
       T sum = x(i, 0);
-      for (int64_t k = first; k < first + known; ++k) sum -= entry(k) * x(k, 0);
+      // The newest unknown comes last, so the rest need not wait for it.
+      for (int64_t step = 0; step < known; ++step) {
+        const int64_t k = t.lower ? step : n - 1 - step;
+        sum = NegMulAdd(entry(k), x(k, 0), sum);
+      }
       x(i, 0) = sum * inverse;
       continue;
     }
@@ -210,10 +215,11 @@ void GradientByHalves(const Context& ctx, const Matrix<const T>& l,
     return GradientByHalves(ctx, l11, s11);
   }
   for (int64_t j = n - 1; j >= 0; --j) {
-    const T inverse = T(1) / l(j, j);
+    const T inverse = Reciprocal(l(j, j));
     for (int64_t i = n - 1; i >= j; --i) {
       T sum = s(i, j);
-      for (int64_t k = n - 1; k > j; --k) sum -= s(i, k) * l(k, j);
+      for (int64_t k = n - 1; k > j; --k)
+        sum = NegMulAdd(s(i, k), l(k, j), sum);
       sum *= inverse;
       s(j, i) = std::conj(sum);
       s(i, j) = i == j ? sum.real() : sum;

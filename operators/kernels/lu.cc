@@ -83,7 +83,8 @@ struct Eliminator {
     for (int64_t k = 0; k < cols; ++k) {
       T* const column = &copy(0, k);
       for (int64_t j = 0; j < k; ++j) {
-        for (int64_t i = j + 1; i < k; ++i) column[i] -= copy(i, j) * column[j];
+        for (int64_t i = j + 1; i < k; ++i)
+          column[i] = NegMulAdd(copy(i, j), column[j], column[i]);
       }
       kernels.add(Block(copy, k, 0, rows - k, k), -1, column, column + k);
       const int64_t row = k + kernels.largest_at(rows - k, column + k);
@@ -92,7 +93,7 @@ struct Eliminator {
         for (int64_t j = 0; j < cols; ++j) std::swap(copy(k, j), copy(row, j));
         SwapRows(&a(begin + k, 0), &a(begin + row, 0), a.cols);
       }
-      kernels.scale(rows - k - 1, T(1) / column[k], false, column + k + 1,
+      kernels.scale(rows - k - 1, Reciprocal(column[k]), false, column + k + 1,
                     column + k + 1);
     }
     CopyMatrix<T>(ctx, copy, own);

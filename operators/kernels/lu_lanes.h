@@ -1,22 +1,17 @@
 #ifndef DOPPIO_OPERATORS_KERNELS_LU_LANES_H_
 #define DOPPIO_OPERATORS_KERNELS_LU_LANES_H_
 
-#include <algorithm>
 #include <cstdint>
 
 #include "doppio/operators/kernels/solve.h"
 
 namespace doppio::kernels::internal {
 
-// So that a group stays in the L2 cache.
-inline constexpr int64_t kMostLaneUnknowns = 40;
+// How many of the first systems suit the vector lanes, in float or double.
+template <class T>
+int64_t CountInLanes(const Context& ctx, const Systems& systems);
 
-inline bool SuitsLanes(const Systems& s) {
-  return s.batch.size() > 1 && std::max(s.n, s.m) <= kMostLaneUnknowns;
-}
-
-// MatrixSolve for as many of the first systems as suit the vector lanes, in
-// float or double. Returns how many that was.
+// MatrixSolve for those. Returns how many they were.
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& systems, bool adjoint,
                      const T* a, const T* b, T* x, int32_t* info);

@@ -19,7 +19,12 @@ HWY_BEFORE_NAMESPACE();
 namespace doppio::kernels::HWY_NAMESPACE::linalg {
 namespace {
 
-constexpr int64_t kMostOrder = internal::kMostLaneUnknowns;
+// Larger matrices are solved sooner one by one. The more lanes share a group's
+// n^3 operations, the later that is.
+template <class T>
+constexpr int64_t kMostOrder = kLanes<T> >= 16  ? 62
+                               : kLanes<T> >= 8 ? 50
+                                                : 40;
 
 // A group of matrices, which become their factors. The scaling and the test are
 // those of lu_condition.h. A method's kN is the order, or 0 if that is not a
@@ -74,7 +79,7 @@ struct LaneFactors {
           hn::BitCast(integers, Power(row_scales[i])) -
           hn::BitCast(integers, Power(column_scales[i])));
     }
-    V roots[kMostOrder];
+    V roots[kMostOrder<T>];
     for (int64_t i = 0; i < n; ++i) roots[i] = hn::Sqrt(hn::Abs(a[i * n + i]));
     Mask unbounded = hn::FirstN(Tag<T>(), 0);
     for (int64_t i = 0; i < n; ++i) {
@@ -258,7 +263,7 @@ struct LaneFactors {
   HWY_NOINLINE Mask IsRegular() const {
     const int n = order();
     V* const a = entries;
-    V x[kMostOrder], y[kMostOrder];
+    V x[kMostOrder<T>], y[kMostOrder<T>];
     for (int64_t i = 0; i < n; ++i) x[i] = Set(ProbeEntry(i));
     Substitute<0, false>(1, x);
     V largest = Set(0), signal = Set(0), noise = Set(0);
@@ -284,8 +289,9 @@ struct LaneFactors {
   V* const entries;
   bool scaled;
   Mask well_scaled;
-  V row_scales[kMostOrder], column_scales[kMostOrder];
-  V pivots[kMostOrder], inverses[kMostOrder];  // The second are 1 / U[k, k].
+  V row_scales[kMostOrder<T>], column_scales[kMostOrder<T>];
+  V pivots[kMostOrder<T>],
+      inverses[kMostOrder<T>];  // The second are 1 / U[k, k].
 };
 
 // The group that starts at system `first`. With no B it is the identity.
@@ -343,10 +349,16 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
 }  // namespace
 
 template <class T>
+int64_t CountInLanes(const Systems& s) {
+  return std::max(s.n, s.m) <= kMostOrder<T> ? CountInGroups<T>(s.batch.size())
+                                             : 0;
+}
+
+template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
                      const T* a, const T* b, T* x, int32_t* info) {
-  if (kLanes<T> == 1 || !internal::SuitsLanes(s)) return 0;
-  const int64_t count = CountInGroups<T>(s.batch.size());
+  const int64_t count = CountInLanes<T>(s);
+  if (kLanes<T> == 1 || count == 0) return 0;
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;
   constexpr decltype(&SolveGroups<T, 0>) kByOrder[] = {
@@ -367,6 +379,11 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
+int64_t internal::CountInLanes(const Context& ctx, const Systems& systems) {
+  return DOPPIO_DISPATCH(ctx, linalg::CountInLanes<T>)(systems);
+}
+
+template <class T>
 int64_t internal::SolveInLanes(const Context& ctx, const Systems& systems,
                                bool adjoint, const T* a, const T* b, T* x,
                                int32_t* info) {
@@ -374,12 +391,11 @@ int64_t internal::SolveInLanes(const Context& ctx, const Systems& systems,
                                                        b, x, info);
 }
 
-template int64_t internal::SolveInLanes(const Context&, const Systems&, bool,
-                                        const float*, const float*, float*,
-                                        int32_t*);
-template int64_t internal::SolveInLanes(const Context&, const Systems&, bool,
-                                        const double*, const double*, double*,
-                                        int32_t*);
+#define DOPPIO_INSTANTIATE(T)                                             \
+  template decltype(internal::CountInLanes<T>) internal::CountInLanes<T>; \
+  template decltype(internal::SolveInLanes<T>) internal::SolveInLanes<T>
+DOPPIO_INSTANTIATE(float);
+DOPPIO_INSTANTIATE(double);
 
 }  // namespace doppio::kernels
 #endif
