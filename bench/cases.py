@@ -67,7 +67,7 @@ def cholesky(dtype: str, *shape: int) -> Case:
         cubes(shape) / 3,
         lambda p, a: p.cholesky(a),
         inputs,
-        eigen="" if dtype.startswith("complex") else "Cholesky",
+        eigen="Cholesky",
     )
 
 
@@ -285,7 +285,7 @@ def rows() -> Iterator[tuple[str, "partial[Case]"]]:
             for net in ["triangular_solves", "triangular_inverse", "general_inverse"]
         ],
         ("TriangularSolve", solve, "700x700 700x1 513x8x1", "700x700"),
-        ("MatrixSolve", general_solve, "700x1 513x6x1", "", "700x1"),
+        ("MatrixSolve", general_solve, "700x1 513x6x1", "", "700x1 256x24x1 256x40x1"),
         ("Eigh", eigh, *decomposed),
         ("SVD", svd, *decomposed),
         ("QR", qr, f"{decomposed[0]} 4000x200", *decomposed[1:]),

@@ -185,7 +185,7 @@ class Eigen:
 
     def prepare(self, case: Case) -> Call | None:
         a, b = case.arrays[0], case.arrays[-1]
-        if not case.eigen or a.shape[-1] > self.LARGEST:
+        if not case.eigen or a.dtype.kind == "c" or a.shape[-1] > self.LARGEST:
             return None
         library = ctypes.CDLL(str(Path(__file__).parent / "../build/bench/eigen.so"))
         a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
