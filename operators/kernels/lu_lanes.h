@@ -9,7 +9,7 @@ namespace doppio::kernels::internal {
 
 // How many of the first systems suit the vector lanes, in float or double.
 template <class T>
-int64_t CountInLanes(const Context& ctx, const Systems& systems);
+int64_t SystemsInLanes(const Context& ctx, const Systems& systems);
 
 // MatrixSolve for those. Returns how many they were.
 template <class T>

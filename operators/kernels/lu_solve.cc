@@ -156,7 +156,7 @@ int64_t SolveSmall(const Context& ctx, const Systems& s, bool adjoint,
     using R = RealOf<T>;
     const int64_t n = s.n, m = s.m;
     const Systems real{s.batch, s.a_batch, s.b_batch, 2 * n, m};
-    if (internal::CountInLanes<R>(ctx, real) == 0) return 0;
+    if (internal::SystemsInLanes<R>(ctx, real) == 0) return 0;
     const int64_t a_rows = s.a_batch.size() * n, b_rows = s.b_batch.size() * n;
     const Scratch<R> real_a(4 * a_rows * n), real_b(2 * b_rows * m);
     const Scratch<R> real_x(2 * s.batch.size() * n * m);

@@ -290,8 +290,8 @@ struct LaneFactors {
   bool scaled;
   Mask well_scaled;
   V row_scales[kMostOrder<T>], column_scales[kMostOrder<T>];
-  V pivots[kMostOrder<T>],
-      inverses[kMostOrder<T>];  // The second are 1 / U[k, k].
+  V pivots[kMostOrder<T>];
+  V inverses[kMostOrder<T>];  // 1 / U[k, k].
 };
 
 // The group that starts at system `first`. With no B it is the identity.
@@ -349,7 +349,7 @@ void SolveGroups(const Systems& s, bool adjoint, int64_t begin, int64_t end,
 }  // namespace
 
 template <class T>
-int64_t CountInLanes(const Systems& s) {
+int64_t SystemsInLanes(const Systems& s) {
   return std::max(s.n, s.m) <= kMostOrder<T> ? CountInGroups<T>(s.batch.size())
                                              : 0;
 }
@@ -357,8 +357,8 @@ int64_t CountInLanes(const Systems& s) {
 template <class T>
 int64_t SolveInLanes(const Context& ctx, const Systems& s, bool adjoint,
                      const T* a, const T* b, T* x, int32_t* info) {
-  const int64_t count = CountInLanes<T>(s);
-  if (kLanes<T> == 1 || count == 0) return 0;
+  const int64_t count = SystemsInLanes<T>(s);
+  if (count == 0) return 0;
   const double nanoseconds =
       5 + s.n * (s.n + 8.0) * (s.n + s.m) / 3 / kLanes<T>;
   constexpr decltype(&SolveGroups<T, 0>) kByOrder[] = {
@@ -379,8 +379,8 @@ HWY_AFTER_NAMESPACE();
 namespace doppio::kernels {
 
 template <class T>
-int64_t internal::CountInLanes(const Context& ctx, const Systems& systems) {
-  return DOPPIO_DISPATCH(ctx, linalg::CountInLanes<T>)(systems);
+int64_t internal::SystemsInLanes(const Context& ctx, const Systems& systems) {
+  return DOPPIO_DISPATCH(ctx, linalg::SystemsInLanes<T>)(systems);
 }
 
 template <class T>
@@ -391,8 +391,8 @@ int64_t internal::SolveInLanes(const Context& ctx, const Systems& systems,
                                                        b, x, info);
 }
 
-#define DOPPIO_INSTANTIATE(T)                                             \
-  template decltype(internal::CountInLanes<T>) internal::CountInLanes<T>; \
+#define DOPPIO_INSTANTIATE(T)                                                 \
+  template decltype(internal::SystemsInLanes<T>) internal::SystemsInLanes<T>; \
   template decltype(internal::SolveInLanes<T>) internal::SolveInLanes<T>
 DOPPIO_INSTANTIATE(float);
 DOPPIO_INSTANTIATE(double);

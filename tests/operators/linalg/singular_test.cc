@@ -17,7 +17,9 @@ void ForEachMethod(void (*expect)(const Device&, DType, int64_t, int64_t)) {
                                      {101, 6},
                                      {3, 6},
                                      {35, 20},
+                                     {11, 21},
                                      {9, 31},
+                                     {5, 50},
                                      {9, 62},
                                      {3, 70}}) {
         expect(*device, type, count, n);
