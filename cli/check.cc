@@ -43,14 +43,16 @@ CheckOptions CheckOptionsFromFlags() {
                                                 : FLAGS_output,
                           .projections = FLAGS_projections};
   if (WasGiven("checks")) options.checks = ChecksFromFlags();
-  const NetOptions net_options = OptionsFromFlags();
-  if (net_options.threads > 0) options.threads = net_options.threads;
+  const bool is_c = FLAGS_device == GeneratedCDevice().name;
+  const Device* const device =
+      is_c ? &GeneratedCDevice() : OptionsFromFlags().device;
+  if (WasGiven("threads")) options.threads = FLAGS_threads;
   if (WasGiven("device")) {
     options.devices = {&CpuDevice()};
-    if (net_options.device != &CpuDevice()) {
-      options.devices.push_back(net_options.device);
-    }
+    if (device != &CpuDevice()) options.devices.push_back(device);
   }
+  // No other check runs generated code.
+  if (is_c && !WasGiven("checks")) options.checks = {Check::kDevice};
   for (const char* flag : {"plugin", "device", "threads"}) {
     std::string value;
     if (WasGiven(flag) && gflags::GetCommandLineOption(flag, &value)) {
@@ -102,11 +104,12 @@ const Registration kCheck({
     .most_operands = std::numeric_limits<size_t>::max(),
     .summary = "Tests operators or a net, or replays a failure.",
     .example = "doppio check Cholesky TTContraction --seeds 20",
-    .flags = {"seed: The first seed for sizes and values.", "seeds", "checks",
-              "json", "output: For failures' files, if not a temporary folder.",
-              "device: Compare the CPU with this device alone.",
-              "threads: The number to compare with one thread; by default 3.",
-              "input", "params", "init", "fetch", "projections"},
+    .flags =
+        {"seed: The first seed for sizes and values.", "seeds", "checks",
+         "json", "output: For failures' files, if not a temporary folder.",
+         "device: Compare the CPU with this device alone; c is compiled code.",
+         "threads: The number to compare with one thread; by default 3.",
+         "input", "params", "init", "fetch", "projections"},
     .run = RunCheck,
 });
 

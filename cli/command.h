@@ -15,6 +15,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/io/tensor_files.h"
 #include "doppio/workspace/load.h"
+#include "doppio/workspace/train/options.h"
 #include "doppio/workspace/workspace.h"
 
 DECLARE_string(input);
@@ -76,6 +77,9 @@ std::string FlagOfOption(std::string_view option);
 
 // From --device, DOPPIO_DEVICE, --threads and --optimize.
 NetOptions OptionsFromFlags();
+
+// From --loss, --optimizer and the other flags of `train` that shape a step.
+TrainingOptions TrainingOptionsFromFlags();
 
 // From --params, --init, --input, --fetch and --seed.
 LoadOptions LoadOptionsFromFlags();

@@ -85,6 +85,8 @@ int64_t MemoryFromFlag() {
   return static_cast<int64_t>(bytes);
 }
 
+}  // namespace
+
 TrainingOptions TrainingOptionsFromFlags() {
   TrainingOptions options = {
       .loss = FLAGS_loss,
@@ -118,6 +120,8 @@ TrainingOptions TrainingOptionsFromFlags() {
   options.net.outputs = SplitList(FLAGS_fetch);
   return options;
 }
+
+namespace {
 
 FitOptions FitOptionsFromFlags() {
   FitOptions options = {.training = TrainingOptionsFromFlags(),

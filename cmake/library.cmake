@@ -67,7 +67,7 @@ set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS
                             $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-fpeel-loops>)
 
 # These folders do no arithmetic of their own in a run, so their units are built for size.
-set(workspace_folders check distributed export inspect kfac layers onnx operators policy train transform)
+set(workspace_folders check compile distributed export inspect kfac layers onnx operators policy train transform)
 list(TRANSFORM workspace_folders PREPEND workspace_)
 foreach(folder ${workspace_folders} operators_attention operators_conv operators_einsum operators_linalg operators_recurrent)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx

@@ -11,7 +11,7 @@ set(public_headers
   workspace/plan.h workspace/workspace.h workspace/operators/families.h
   workspace/operators/files.h
   workspace/c_api.h workspace/load.h workspace/predictor.h workspace/session.h
-  workspace/check/assertions.h workspace/check/check.h workspace/distributed/job.h
+  workspace/check/assertions.h workspace/check/check.h workspace/compile/compile.h workspace/distributed/job.h
   workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
   workspace/layers/layers.h workspace/layers/model.h workspace/inspect/summary.h
   workspace/interrupt.h workspace/run_operator.h workspace/io/tensor_text.h workspace/train/fit.h

@@ -21,6 +21,16 @@ bool IsListed(const auto& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+// Whether it is one of the words, which have a space between them.
+inline bool HasWord(std::string_view words, std::string_view word) {
+  for (std::string_view rest = words; !rest.empty();) {
+    const size_t end = std::min(rest.find(' '), rest.size());
+    if (rest.substr(0, end) == word) return true;
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
+  return false;
+}
+
 // "[2, ?]", for -1.
 DOPPIO_EXPORT std::string OpenExtentsAsText(
     const std::vector<int64_t>& extents);

@@ -37,6 +37,10 @@ inline constexpr std::array kAllChecks = {Check::kComplete,  Check::kContract,
                                           Check::kGradient,  Check::kSecond};
 DOPPIO_EXPORT std::string_view Name(Check check);
 
+// For CheckOptions::devices alone, and never among them by default. It compiles
+// each case to C, and builds that with the environment's CC and CFLAGS.
+DOPPIO_EXPORT const Device& GeneratedCDevice();
+
 struct CheckOptions {
   const Registry* registry = &DefaultRegistry();
   // The seeds are first_seed, first_seed + 1, ...

@@ -335,7 +335,7 @@ void CheckContract(const Trial& trial, const CheckOptions& options,
   if (trial.kind->prepare && !trial.kind->schema.has_regions) {
     ExpectShapeRule(trial);
     for (const Device* device : options.devices) {
-      if (!device->is_host()) continue;
+      if (!device->is_host() || device == &GeneratedCDevice()) continue;
       const bool shares =
           device == options.devices[0] || device->always_threads;
       const int threads = shares ? options.threads : 1;

@@ -30,25 +30,6 @@ bool IsCheck(const Node& node) {
          });
 }
 
-// Regions that run as nets of their own draw as such.
-bool DrawsNumbers(const Node& node) {
-  return node.is_random() && !node.works_on_blobs();
-}
-
-void NumberRandomNodes(Graph& graph) {
-  uint64_t count = 0;
-  for (Node& node : graph.nodes) {
-    if (!DrawsNumbers(node)) continue;
-    const NetDef& net = *graph.source;
-    const bool has_own = node.origin >= 0 &&
-                         net.op(node.origin).device_option().has_random_seed();
-    const uint64_t seed =
-        (has_own ? net.op(node.origin).device_option() : net.device_option())
-            .random_seed();
-    node.random_stream = seed << 32 | count++;
-  }
-}
-
 }  // namespace
 
 CompiledNet::CompiledNet(const Workspace& workspace, const NetDef& def,

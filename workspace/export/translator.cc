@@ -25,11 +25,7 @@ const Translation* FindTranslation(std::string_view type) {
         WindowTranslations(), LayerTranslations(), ImageTranslations(),
         PadTranslations(), QuantizedTranslations()}) {
     for (const Translation& row : table) {
-      for (std::string_view rest = row.types; !rest.empty();) {
-        const size_t end = std::min(rest.find(' '), rest.size());
-        if (rest.substr(0, end) == type) return &row;
-        rest.remove_prefix(std::min(end + 1, rest.size()));
-      }
+      if (HasWord(row.types, type)) return &row;
     }
   }
   return nullptr;

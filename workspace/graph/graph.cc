@@ -131,6 +131,24 @@ std::string Graph::Place(const Node& node) const {
   return part ? place + ", in its " + node.type() : place;
 }
 
+bool DrawsNumbers(const Node& node) {
+  return node.is_random() && !node.works_on_blobs();
+}
+
+void NumberRandomNodes(Graph& graph) {
+  uint64_t count = 0;
+  for (Node& node : graph.nodes) {
+    if (!DrawsNumbers(node)) continue;
+    const NetDef& net = *graph.source;
+    const bool has_own = node.origin >= 0 &&
+                         net.op(node.origin).device_option().has_random_seed();
+    const uint64_t seed =
+        (has_own ? net.op(node.origin).device_option() : net.device_option())
+            .random_seed();
+    node.random_stream = seed << 32 | count++;
+  }
+}
+
 void CheckNode(const Node& node, Mistakes& mistakes) {
   node.kind->CheckPorts(node.inputs, node.outputs, mistakes);
   node.kind->Create(node.args, mistakes);

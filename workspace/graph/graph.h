@@ -116,6 +116,12 @@ NetDef ToNetDef(const Graph& graph);
 // Adds the mistakes in a node's ports and arguments.
 void CheckNode(const Node& node, Mistakes& mistakes);
 
+// Whether it draws from the net's random numbers. Regions that run as nets of
+// their own draw as such.
+bool DrawsNumbers(const Node& node);
+// Gives each of those its Node::random_stream.
+void NumberRandomNodes(Graph& graph);
+
 // Replaces the nodes that `chosen` picks with their expansions, and so on
 // within those. One that has none, or declines, stays.
 void ExpandNodes(Graph& graph, const std::function<bool(const Node&)>& chosen);

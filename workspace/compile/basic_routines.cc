@@ -1,0 +1,190 @@
+// Memory, masks, integers and the functions of Formula, in C. They give what
+// the runtime does for NaN and for overflow.
+
+#include "doppio/workspace/compile/routines.h"
+
+namespace doppio::codegen {
+
+std::span<const RoutineText> BasicRoutines() {
+  using enum RoutineText::Family;
+  // clang-format off
+  static constexpr RoutineText kRoutines[] = {
+{"load", kFloat, "INLINE $T load_$N(const $E* p) { return *p; }"},
+{"load", kVector, R"c(
+INLINE $T load_$N(const $E* p) {
+  $T a;
+  __builtin_memcpy(&a, p, sizeof a);
+  return a;
+})c"},
+{"store", kFloat, "INLINE void store_$N($E* p, $T a) { *p = a; }"},
+{"store", kVector, "INLINE void store_$N($E* p, $T a) { __builtin_memcpy(p, &a, sizeof a); }"},
+{"gather", kFloat, "INLINE $T gather_$N(const $S* p, int stride) { return (void)stride, ($E)*p; }"},
+{"gather", kVector, R"c(
+INLINE $T gather_$N(const $S* p, int stride) {
+  $E lanes[LANES_$N];
+  for (int l = 0; l < LANES_$N; ++l) lanes[l] = ($E)p[l * stride];
+  return @load(lanes);
+})c"},
+{"scatter", kFloat, "INLINE void scatter_$N($E* p, int stride, $T a) { (void)stride, *p = a; }"},
+{"scatter", kVector, R"c(
+INLINE void scatter_$N($E* p, int stride, $T a) {
+  for (int l = 0; l < LANES_$N; ++l) p[l * stride] = a[l];
+})c"},
+{"splat", kFloat, "INLINE $T splat_$N($E a) { return a; }"},
+{"splat", kVector, R"c(
+INLINE $T splat_$N($E a) {
+  const $T zeros = {0};
+  return a - zeros;
+})c"},
+{"select", kFloat, "INLINE $T select_$N($M mask, $T a, $T b) { return mask ? a : b; }"},
+{"select", kVector, R"c(
+INLINE $T select_$N($M mask, $T a, $T b) {
+  return ($T)((mask & ($M)a) | (~mask & ($M)b));
+})c"},
+{"fold", kFloat, "INLINE $T fold_$N($T a) { return a; }"},
+{"fold", kVector, R"c(
+INLINE $E fold_$N($T a) {
+  $H halves[2];
+  __builtin_memcpy(halves, &a, sizeof a);
+  return @<fold:$X(sizeof a == sizeof halves ? @<$X(halves[0], halves[1]) : halves[0]);
+})c"},
+
+{"add", kAnyFloat, "INLINE $T add_$N($T a, $T b) { return a + b; }"},
+{"mul", kAnyFloat, "INLINE $T mul_$N($T a, $T b) { return a * b; }"},
+{"min", kAnyFloat, "INLINE $T min_$N($T a, $T b) { return @select((b < a) | (b != b), b, a); }"},
+{"max", kAnyFloat, "INLINE $T max_$N($T a, $T b) { return @select((a < b) | (b != b), b, a); }"},
+{"relu", kAnyFloat, "INLINE $T relu_$N($T a) { return @select(a < 0, @splat(0), a); }"},
+{"sign", kAnyFloat, R"c(
+INLINE $T sign_$N($T a) {
+  return @select(a > 0, @splat(1), @select(a < 0, @splat(-1), a));
+})c"},
+{"flush", kAnyFloat, "INLINE $T flush_$N($T a) { return @select(@abs(a) < $L_MIN, @splat(0), a); }"},
+{"abs", kFloat, "INLINE $T abs_$N($T a) { return fabs$F(a); }"},
+{"abs", kVector, "INLINE $T abs_$N($T a) { return ($T)(($U)a << 1 >> 1); }"},
+{"round", kFloat, "INLINE $T round_$N($T a) { return rint$F(a); }"},
+{"sigmoid", kFloat, "INLINE $T sigmoid_$N($T a) { return 1 / (1 + exp$F(-a)); }"},
+{"sqrt", kVector, R"c(
+INLINE $T sqrt_$N($T a) {
+#if defined(__AVX__)
+  if (sizeof($E) == 4) __asm__("vsqrtps %0, %0" : "+v"(a));
+  else __asm__("vsqrtpd %0, %0" : "+v"(a));
+#elif defined(__SSE2__)
+  if (sizeof($E) == 4) __asm__("sqrtps %0, %0" : "+x"(a));
+  else __asm__("sqrtpd %0, %0" : "+x"(a));
+#else
+  for (int l = 0; l < LANES_$N; ++l) a[l] = @@sqrt(a[l]);
+#endif
+  return a;
+})c"},
+
+// The coefficients are minimax fits, whose errors are 1.3e-8 and 1e-7.
+{"limit", kAnyFloat, R"c(
+/* NaN stays. */
+INLINE $T limit_$N($T a, $E least, $E most) {
+  return @select(a < least, @splat(least), @select(a > most, @splat(most), a));
+})c"},
+{"split_exp", kFloat, "INLINE $T split_exp_$N($T a, $T* power) { return *power = 1, expm1$F(a); }"},
+{"split_exp", kFloat32Vector, R"c(
+/* Returns t, where e^a = power (1 + t) and the power is one of two. */
+INLINE $T split_exp_$N($T a, $T* power) {
+  /* The sum rounds a / ln 2 to a whole n, and ends in the exponent of 2^n. */
+  const $U bits = ($U)(a * 1.442695f + 12583039.0f);
+  const $T n = __builtin_convertvector(($M)(bits - 0x4b40007fu), $T);
+  const $T r = a - n * 0.693359375f + n * 2.1219444e-4f, r2 = r * r;
+  const $T low = 0.49999997f + r * 0.16666543f;
+  const $T high = 0.0416672f + r * 0.008366538f + r2 * 0.0013882518f;
+  *power = ($T)(bits << 23);
+  return r + r2 * low + r2 * r2 * high;
+})c"},
+{"exp", kFloat32Vector, R"c(
+/* A result that would be subnormal is 0, since those are slow. */
+INLINE $T exp_$N($T a) {
+  $T power;
+  const $T t = @split_exp(@limit(a, -87.33f, 89), &power);
+  const $T y = @select(power > FLT_MAX, (1 + t) * 1.7014118e38f * 2, power + power * t);
+  return @select(a < -87.33f, @splat(0), y);
+})c"},
+{"sigmoid", kFloat32Vector, R"c(
+INLINE $T sigmoid_$N($T a) {
+  $T power;
+  const $T t = @split_exp(@limit(-a, -80, 88.9f), &power);
+  return 1 / (1 + power * (1 + t));
+})c"},
+{"tanh", kFloat32Vector, R"c(
+/* (e^2a - 1) / (e^2a + 1) */
+INLINE $T tanh_$N($T a) {
+  $T power;
+  const $T t = @split_exp(@limit(a + a, -20, 20), &power);
+  return (power * t + (power - 1)) / (power * t + (power + 1));
+})c"},
+{"erf", kFloat32Vector, R"c(
+INLINE $T erf_$N($T a) {
+  const $T x = @limit(a, -4, 4), s = x * x;
+  const $T high = -6.197848e-4f + s * (8.7637374e-5f + s * (-5.668483e-6f + s * 1.4185262e-7f));
+  return @tanh(x * (1.1283792f + s * (0.102769054f + s * (-1.9183062e-4f + s * high))));
+})c"},
+
+{"add", kInteger, "INLINE $T add_$N($T a, $T b) { return ($T)(($U)a + ($U)b); }"},
+{"sub", kInteger, "INLINE $T sub_$N($T a, $T b) { return ($T)(($U)a - ($U)b); }"},
+{"mul", kInteger, "INLINE $T mul_$N($T a, $T b) { return ($T)(($U)a * ($U)b); }"},
+{"neg", kInteger, "INLINE $T neg_$N($T a) { return ($T)(0 - ($U)a); }"},
+{"equal", kInteger, "INLINE bool equal_$N($T a, $T b) { return a == b; }"},
+{"unequal", kInteger, "INLINE bool unequal_$N($T a, $T b) { return a != b; }"},
+{"less", kInteger, "INLINE bool less_$N($T a, $T b) { return a < b; }"},
+{"at_most", kInteger, "INLINE bool at_most_$N($T a, $T b) { return a <= b; }"},
+{"div", kInteger, R"c(
+/* The least number over -1 would trap. */
+INLINE $T div_$N($T a, $T b) { return @less(b, 0) && b == ($T)-1 ? @neg(a) : ($T)(a / b); })c"},
+{"fmod", kInteger, "INLINE $T fmod_$N($T a, $T b) { return @sub(a, @mul(@div(a, b), b)); }"},
+{"pow", kInteger, R"c(
+/* A negative exponent divides, towards zero. */
+INLINE $T pow_$N($T a, $T b) {
+  $T power = 1;
+  if (@less(b, 0) && a != 1 && a != ($T)-1) return 0;
+  for (; b != 0; b /= 2, a = @mul(a, a)) {
+    if (b % 2 != 0) power = @mul(power, a);
+  }
+  return power;
+})c"},
+{"abs", kInteger, "INLINE $T abs_$N($T a) { return a > 0 ? a : @neg(a); }"},
+{"sign", kInteger, "INLINE $T sign_$N($T a) { return ($T)((a > 0) - @less(a, 0)); }"},
+{"min", kInteger, "INLINE $T min_$N($T a, $T b) { return a < b ? a : b; }"},
+{"max", kInteger, "INLINE $T max_$N($T a, $T b) { return a < b ? b : a; }"},
+{"relu", kInteger, "INLINE $T relu_$N($T a) { return @max(a, 0); }"},
+{"bitand", kInteger, "INLINE $T bitand_$N($T a, $T b) { return a & b; }"},
+{"bitor", kInteger, "INLINE $T bitor_$N($T a, $T b) { return a | b; }"},
+{"bitxor", kInteger, "INLINE $T bitxor_$N($T a, $T b) { return a ^ b; }"},
+{"bitnot", kInteger, "INLINE $T bitnot_$N($T a) { return ($T)~a; }"},
+{"shl", kInteger, "INLINE $T shl_$N($T a, $T b) { return ($U)b < 8 * sizeof a ? ($T)(($U)a << b) : 0; }"},
+{"shr", kInteger, "INLINE $T shr_$N($T a, $T b) { return ($T)(($U)b < 8 * sizeof a ? a >> b : -@less(a, 0)); }"},
+{"saturate", kInteger, R"c(
+INLINE $T saturate_$N($S a) {
+  const $T most = $L_MAX, least = ($T)~most;
+  return a != a ? 0 : a <= ($S)least ? least : a >= ($S)most ? most : ($T)a;
+})c"},
+
+// As core/random.h draws them.
+{"random_bits", kInteger, R"c(
+/* SplitMix64 */
+INLINE uint64_t random_bits_$N(uint64_t key, uint64_t count) {
+  uint64_t z = key + count * 0x9e3779b97f4a7c15u;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
+  z = (z ^ z >> 27) * 0x94d049bb133111ebu;
+  return z ^ z >> 31;
+})c"},
+{"draw_mask", kInteger, R"c(
+/* The numbers depend on the seed, the count of runs and the operator. */
+ROUTINE void draw_mask_$N(const int64_t* random_state, uint64_t stream, double ratio,
+                          int count, bool* kept) {
+  const uint64_t least = (uint64_t)ceil(ratio * 9007199254740992.0);
+  uint64_t key = (uint64_t)random_state[0];
+  key = @random_bits(~@random_bits(key, (uint64_t)random_state[1] + 1), 0);
+  key = @random_bits(~@random_bits(key, stream + 1), 0);
+  for (int i = 0; i < count; ++i) kept[i] = @random_bits(key, (uint64_t)i + 1) >> 11 >= least;
+})c"},
+  };
+  // clang-format on
+  return kRoutines;
+}
+
+}  // namespace doppio::codegen

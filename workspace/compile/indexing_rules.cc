@@ -1,0 +1,209 @@
+// Operators that read or write at places which data decide.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "doppio/core/error.h"
+#include "doppio/workspace/compile/rules.h"
+
+namespace doppio::codegen {
+namespace {
+
+// The slices that Gather takes from a table, and SparseToDense adds to one.
+struct TableSlices {
+  TableSlices(const Site& s, const Operand& table, const Operand& indices,
+              const Operand& slices) {
+    const Shape& shape = table.shape();
+    const int axis = shape.Axis(s.node.Int("axis"));
+    const bool wraps = s.node.FindArg("wrap_indices")
+                           ? s.node.Int("wrap_indices")
+                           : s.node.Int("axis") == 0;
+    const Shape own =
+        indices.shape().From(s.node.Int("match_outer") ? axis : 0);
+    const Shape taken = {shape.First(axis).size(), own.size(),
+                         shape.From(axis + 1).size()};
+    const Operand rows =
+        CheckedIndices(s, indices, shape[axis], wraps)
+            .As({s.node.Int("match_outer") ? taken[0] : 1, taken[1]});
+    loops = s.Over(taken);
+    in_table = s.p.Load(
+        table.buffer,
+        table.As(taken.With(1, shape[axis])).At({loops[0], 0, loops[2]}),
+        s.Read(rows, {loops[0], loops[1]}), taken[2]);
+    in_slices = s.Read(slices.As(taken), loops);
+  }
+
+  Index loops;
+  Expr in_table, in_slices;
+};
+
+// Whether the places are known now, and none of them is out of range.
+bool HasConstantPlaces(const Site& s, int64_t extent) {
+  const std::optional<Tensor> indices = s.elements(1);
+  if (!indices) return false;
+  const Tensor wide = indices->Cast(DType::kInt64);
+  return std::ranges::all_of(wide.values<int64_t>(),
+                             [&](int64_t i) { return i >= 0 && i < extent; });
+}
+
+void LowerGather(const Site& s) {
+  if (HasConstantPlaces(s, s.shape(0)[s.node.Int("axis")])) return LowerMove(s);
+  const Operand table = s.in(0), indices = s.in(1);
+  const TableSlices slices(s, table, indices, s.out(0));
+  s.Write(slices.loops, {{slices.in_slices, slices.in_table}});
+}
+
+void LowerSparseToDense(const Site& s) {
+  const Operand y = s.out(0), indices = s.in(0);
+  const TableSlices slices(s, y, indices, s.in(1));
+  if (s.has(3)) {
+    s.Copy(s.in(3), y);
+  } else {
+    s.Fill(y, s.p.Number(y.dtype(), 0));
+  }
+  s.Write(slices.loops, {{slices.in_table, slices.in_slices, Function::kAdd}});
+}
+
+// The place in `data` of the update at that position.
+Expr ScatteredPlace(const Site& s, const Operand& data, Index at) {
+  const int axis = data.shape().Axis(s.node.Int("axis"));
+  const Expr row =
+      s.Read(CheckedIndices(s, s.in(1), data.shape()[axis], true), at);
+  at[axis] = 0;
+  return s.p.Load(data.buffer, data.At(at), row,
+                  data.shape().From(axis + 1).size());
+}
+
+void LowerScatter(const Site& s) {
+  const std::string_view reduction = s.node.Text("reduction");
+  if (reduction == "none" &&
+      HasConstantPlaces(s, s.shape(0)[s.node.Int("axis")]))
+    return LowerMove(s);
+  const Index at = s.Over(s.shape(2));
+  const Expr place = ScatteredPlace(s, s.out(0), at);
+  s.Copy(s.in(0), s.out(0));
+  s.Write(at, {{place, s.Read(s.in(2), at),
+                reduction == "add"   ? Function::kAdd
+                : reduction == "mul" ? Function::kMul
+                : reduction == "min" ? Function::kMin
+                : reduction == "max" ? Function::kMax
+                                     : Function::kCopy}});
+}
+
+void LowerScatterGradient(const Site& s) {
+  const Index at = s.Over(s.shape(2));
+  Expr slope = ScatteredPlace(s, s.in(0), at);
+  if (s.node.Int("last_only")) {
+    const Operand last = s.Temporary("last", {DType::kInt32, s.shape(0)});
+    const Expr place = ScatteredPlace(s, last, at),
+               own = s.p.Position(at[s.shape(2).Axis(s.node.Int("axis"))]);
+    s.Write(at, {{place, own}});
+    slope = s.p.Formula("dy, is_last -> is_last ? dy : 0",
+                        {slope, s.p.Apply(Function::kEqual, {place, own})});
+  }
+  s.Write(s.out(0), at, slope);
+}
+
+void LowerScatterAssign(const Site& s) {
+  const Operand y = s.out(0);
+  const Operand rows = CheckedIndices(s, s.in(1), y.shape()[0], false).Flat();
+  const Shape slices = {rows.size(), y.shape().From(1).size()};
+  const Index at = s.Over(slices);
+  s.Copy(s.in(0), y);
+  s.Write(
+      at,
+      {{s.p.Load(y.buffer, y.offset + at[1], s.Read(rows, {at[0]}), slices[1]),
+        s.Read(s.in(2).As(slices), at)}});
+}
+
+// The dense update, of which the rows that no index names keep nothing.
+void LowerSparseUpdate(const Site& s) {
+  DOPPIO_ENFORCE(s.node.Int("sum_repeats"),
+                 "compiled code needs sum_repeats=1");
+  const bool is_adam = s.type() == "SparseAdam";
+  const int tables = is_adam ? 3 : 2;
+  const Operand indices = s.in(tables), param = s.in(0);
+  std::vector<Operand> inputs;
+  for (int i = 0; i < s.num_inputs(); ++i) {
+    if (i != tables) inputs.push_back(s.in(i));
+  }
+  inputs[tables] = s.Op("SparseToDense", {indices, inputs[tables], param})[0];
+  const std::vector<Operand> updated =
+      s.Op(is_adam ? "Adam" : "Adagrad", inputs,
+           s.node.args.Without("sum_repeats").Without("enableRAdam"), tables);
+  const Operand ones = s.Temporary("ones", {param.dtype(), indices.shape()});
+  s.Fill(ones, s.p.Number(param.dtype(), 1));
+  const Operand uses = s.Op("SparseToDense", {indices, ones, param})[0];
+  const Index at = s.Over(param.shape());
+  std::vector<Store> stores;
+  for (int i = 0; i < tables; ++i) {
+    if (!s.wants(i)) continue;
+    stores.push_back({s.Read(s.out(i), at),
+                      s.p.Apply(Function::kSelect,
+                                {s.Read(uses, {at[0]}), s.Read(updated[i], at),
+                                 s.Read(s.in(i), at)})});
+  }
+  s.Write(at, std::move(stores));
+}
+
+// A binary search without branches, in a table that NaN pads.
+void LowerQuantileEncode(const Site& s) {
+  const Tensor boundaries = s.elements(1).value().Cast(DType::kFloat64);
+  const auto room =
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(boundaries.size() + 1));
+  std::vector<double> padded = boundaries.ToVector<double>();
+  padded.resize(room - 1, NAN);
+  const Operand table =
+      s.Constant(s.p.buffer(s.in(1).buffer).name,
+                 Tensor::Of({room - 1}, padded).Cast(s.dtype(0)));
+  const Operand x = s.in(0).Flat(), y = s.out(0).As({x.size(), 2});
+  const Affine i = s.Over(x.size());
+  Expr count = s.p.Position(0);
+  for (int64_t step = room / 2; step > 0; step /= 2) {
+    const Expr is_beyond =
+        s.p.Apply(Function::kAtMost,
+                  {s.p.Load(table.buffer, step - 1, count, 1), s.Read(x, {i})});
+    count = s.p.Formula("count, is_beyond, step -> count + is_beyond * step",
+                        {count, is_beyond, s.p.Position(step)});
+  }
+  const Expr share = s.p.Formula(
+      "n, count -> count / n",
+      {s.p.Number(x.dtype(), static_cast<double>(boundaries.size())), count});
+  s.Write({i},
+          {{s.Read(y, {i, 0}), share},
+           {s.Read(y, {i, 1}), s.p.Apply(Function::kMul, {share, share})}});
+}
+
+}  // namespace
+
+Operand CheckedIndices(const Emitter& e, const Operand& indices, int64_t extent,
+                       bool wraps, std::string_view what) {
+  const Index at = e.Over(indices.shape());
+  const Expr index = e.Read(indices, at),
+             end = e.p.Integer(index->dtype, extent);
+  e.FailIf(at,
+           e.p.Formula(
+               wraps ? "i, n -> i < -n || i >= n" : "i, n -> i < 0 || i >= n",
+               {index, end}),
+           fmt::format("{} is out of the range [{}, {})", what,
+                       wraps ? -extent : 0, extent));
+  const Expr row =
+      wraps ? e.p.Formula("i, n -> i < 0 ? i + n : i", {index, end}) : index;
+  return e.Compute("indices", indices.shape(), at,
+                   e.p.Cast(row, DType::kInt32));
+}
+
+Rules IndexingRules() {
+  static constexpr Rule kRules[] = {
+      {"Gather BatchGather", LowerGather},
+      {"SparseToDense", LowerSparseToDense},
+      {"Scatter", LowerScatter},
+      {"ScatterGradient", LowerScatterGradient},
+      {"ScatterAssign", LowerScatterAssign},
+      {"SparseAdam SparseAdagrad", LowerSparseUpdate},
+      {"QuantileEncode", LowerQuantileEncode}};
+  return kRules;
+}
+
+}  // namespace doppio::codegen

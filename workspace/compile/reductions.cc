@@ -1,0 +1,137 @@
+#include "doppio/workspace/compile/reductions.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "doppio/workspace/compile/pieces.h"
+#include "doppio/workspace/compile/vector_axis.h"
+
+namespace doppio::codegen {
+namespace {
+
+// Two units that each take four cycles need so many sums.
+constexpr int64_t kEnoughSums = 8;
+// The terms of a block, for each of its sums.
+constexpr int64_t kLongestRun = 2048;
+
+class ReductionSplitter {
+ public:
+  ReductionSplitter(Program& program, const Statement& nest)
+      : p_(program), iterations_(program.Iterations(nest.axes)) {
+    for (const Expr reduction : nest.terms(Term::kReduce))
+      ++together_[reduction->axes];
+  }
+
+  Expr Split(Expr reduction) {
+    const int dot_axis = reduction->lanes > 1
+                             ? kNoAxis
+                             : VectorAxisOf(p_, reduction, iterations_);
+    const int axis = dot_axis != kNoAxis ? dot_axis : LongestAxis(reduction);
+    const int lanes = dot_axis != kNoAxis ? MostLanes(reduction->dtype) : 1;
+    const int64_t extent = p_.axis(axis).extent;
+    // Each way should have a few steps, since joining them takes one.
+    const int64_t ways = std::clamp<int64_t>(
+        std::min(kEnoughSums / together_.at(reduction->axes),
+                 extent / lanes / 4),
+        1, IsFloat(reduction->dtype) ? 4 : 1);
+    std::vector<Expr> totals, widest;
+    for (const Piece& piece : PiecesOf(extent, lanes, static_cast<int>(ways))) {
+      for (int way = 0; way < piece.ways; ++way) {
+        const Expr part = PartOf(reduction, axis, piece, way);
+        if (piece.lanes == lanes) {
+          widest.push_back(part);
+        } else {
+          totals.push_back(Folded(reduction, part));
+        }
+      }
+    }
+    if (!widest.empty()) {
+      const Expr total = Combined(reduction, widest);
+      totals.push_back(lanes > 1 ? Folded(reduction, total) : total);
+    }
+    return Combined(reduction, totals);
+  }
+
+ private:
+  int LongestAxis(Expr reduction) const {
+    return std::ranges::max(reduction->axes, {},
+                            [&](int axis) { return p_.axis(axis).extent; });
+  }
+
+  // Reductions that share an axis share its parts, and so their loops.
+  Affine Shared(int axis, int64_t start, const Axis& part) {
+    const auto key =
+        std::tuple(axis, start, part.extent, part.step, part.vector);
+    if (!parts_.contains(key)) parts_[key] = p_.NewAxis(part);
+    return parts_[key];
+  }
+
+  Expr PartOf(Expr reduction, int axis, const Piece& piece, int way) {
+    const CType vector = {reduction->dtype, piece.lanes};
+    const Affine counter =
+        Shared(axis, piece.start, {piece.extent, piece.ways, vector});
+    std::vector<int> axes = reduction->axes;
+    std::erase(axes, axis);
+    for (const int inner : counter.axes()) axes.push_back(inner);
+    return InBlocks(reduction->function, axes,
+                    p_.Substitute(reduction->operands[0],
+                                  {{axis, counter + piece.start +
+                                              p_.WidthOf(vector) * way}}));
+  }
+
+  Expr InBlocks(Function function, std::vector<int> axes, Expr body) {
+    double run = 1;
+    for (const int axis : axes)
+      run *= static_cast<double>(p_.axis(axis).extent) / p_.axis(axis).step;
+    if (function != Function::kAdd || !IsFloat(body->dtype) ||
+        run < 2 * kLongestRun)
+      return p_.Reduce(function, axes, body);
+    const int first = axes[0];
+    if (axes.size() > 1)
+      return InBlocks(function, {first},
+                      InBlocks(function, {axes.begin() + 1, axes.end()}, body));
+    const Axis whole = p_.axis(first);
+    const int64_t block = kLongestRun * whole.step, rest = whole.extent % block;
+    const auto from = [&](const Affine& start, int64_t extent) {
+      const Affine counter =
+          Shared(first, start.offset, {extent, whole.step, whole.vector});
+      return p_.Reduce(function, counter.axes(),
+                       p_.Substitute(body, {{first, start + counter}}));
+    };
+    const Affine outer = Shared(first, -1, {whole.extent / block});
+    const Expr blocks =
+        InBlocks(function, outer.axes(), from(outer * block, block));
+    return rest == 0
+               ? blocks
+               : p_.Apply(function, {blocks, from(whole.extent - rest, rest)});
+  }
+
+  Expr Folded(Expr reduction, Expr vector) {
+    return p_.Build(
+        {Term::kFold, vector->dtype, reduction->function, {vector}});
+  }
+
+  // In pairs, so that few steps wait for each other.
+  Expr Combined(Expr reduction, std::vector<Expr> parts) {
+    for (size_t i = 0; i + 1 < parts.size(); i += 2)
+      parts.push_back(p_.Apply(reduction->function, {parts[i], parts[i + 1]}));
+    return parts.back();
+  }
+
+  Program& p_;
+  const double iterations_;
+  std::map<std::vector<int>, int64_t>
+      together_;  // By the axes that they share.
+  std::map<std::tuple<int, int64_t, int64_t, int64_t, CType>, Affine> parts_;
+};
+
+}  // namespace
+
+void SplitReductions(Program& program, Statement& nest) {
+  ReductionSplitter splitter(program, nest);
+  Rewrite(program, nest, [&](Expr term) {
+    return term->kind == Term::kReduce ? splitter.Split(term) : term;
+  });
+}
+
+}  // namespace doppio::codegen
