@@ -37,6 +37,7 @@ target_compile_definitions(doppio_cli PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}
 target_compile_options(doppio_cli PRIVATE -O0)
 target_link_libraries(doppio_cli PRIVATE doppio gflags glog::glog nlohmann_json::nlohmann_json)
 
+include(cmake/doppio-compile.cmake)
 include(cmake/install.cmake)
 
 if(DOPPIO_PYTHON)

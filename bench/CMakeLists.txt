@@ -8,3 +8,5 @@ add_library(eigen_peer MODULE EXCLUDE_FROM_ALL eigen.cc)
 set_target_properties(eigen_peer PROPERTIES PREFIX "" OUTPUT_NAME eigen CXX_STANDARD 20)
 target_compile_options(eigen_peer PRIVATE -march=native -fopenmp -w)
 target_link_libraries(eigen_peer PRIVATE Eigen3::Eigen -fopenmp)
+
+add_subdirectory(compiled)

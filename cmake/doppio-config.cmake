@@ -1,4 +1,4 @@
-# find_package(doppio) gives the shared library, doppio::doppio. COMPONENTS give more:
+# find_package(doppio) gives the shared library, doppio::doppio, and the function doppio_compile. COMPONENTS give more:
 #
 #   static   doppio::static, the static library
 #   testing  doppio::testing, which adds GoogleTest and its main for workspace/check/assertions.h
@@ -10,6 +10,7 @@ if(NOT Protobuf_FOUND)
   find_dependency(Protobuf)
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/doppio-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/doppio-compile.cmake)
 
 if("static" IN_LIST doppio_FIND_COMPONENTS)
   find_dependency(glog)

@@ -23,7 +23,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/doppio)
 install(EXPORT doppio NAMESPACE doppio:: FILE doppio-targets.cmake DESTINATION ${package_folder})
 install(EXPORT doppio_static NAMESPACE doppio:: FILE doppio-static.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(doppio-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES cmake/doppio-config.cmake ${PROJECT_BINARY_DIR}/doppio-config-version.cmake
+install(FILES cmake/doppio-compile.cmake cmake/doppio-config.cmake
+              ${PROJECT_BINARY_DIR}/doppio-config-version.cmake
         DESTINATION ${package_folder})
 
 # Paths in these start from the file itself, so that an installation may be moved.

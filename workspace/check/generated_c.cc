@@ -174,7 +174,7 @@ std::optional<Tensors> RunGeneratedC(const Subject& subject,
   try {
     code = CodeOf(subject, first_parameter);
   } catch (const Error& error) {
-    refusal = error.cause();
+    if (refusal.empty()) refusal = error.cause();
     return std::nullopt;
   }
   const BuildFolder folder;

@@ -77,49 +77,48 @@ INLINE $T sqrt_$N($T a) {
   return a;
 })c"},
 
-// The coefficients are minimax fits, whose errors are 1.3e-8 and 1e-7.
-{"limit", kAnyFloat, R"c(
-/* NaN stays. */
-INLINE $T limit_$N($T a, $E least, $E most) {
-  return @select(a < least, @splat(least), @select(a > most, @splat(most), a));
-})c"},
-{"split_exp", kFloat, "INLINE $T split_exp_$N($T a, $T* power) { return *power = 1, expm1$F(a); }"},
-{"split_exp", kFloat32Vector, R"c(
-/* Returns t, where e^a = power (1 + t) and the power is one of two. */
-INLINE $T split_exp_$N($T a, $T* power) {
-  /* The sum rounds a / ln 2 to a whole n, and ends in the exponent of 2^n. */
-  const $U bits = ($U)(a * 1.442695f + 12583039.0f);
-  const $T n = __builtin_convertvector(($M)(bits - 0x4b40007fu), $T);
-  const $T r = a - n * 0.693359375f + n * 2.1219444e-4f, r2 = r * r;
-  const $T low = 0.49999997f + r * 0.16666543f;
-  const $T high = 0.0416672f + r * 0.008366538f + r2 * 0.0013882518f;
-  *power = ($T)(bits << 23);
-  return r + r2 * low + r2 * r2 * high;
+// The coefficients are minimax fits. A recurrent net waits for each result, so
+// the sums are grouped to be short, and the extremes are put right at the end.
+{"power_of_two", kFloat, "INLINE $T power_of_two_$N($T a, $T* n) { return *n = rint$F(a), exp2$F(*n); }"},
+{"power_of_two", kFloat32Vector, R"c(
+/* Returns 2^n for the whole n that is nearest to a, which is in [-126, 128]. */
+INLINE $T power_of_two_$N($T a, $T* n) {
+  /* The sum rounds, and ends in the exponent of the power. */
+  const $U bits = ($U)(a + 12583039.0f);
+  *n = __builtin_convertvector(($M)(bits - 0x4b40007fu), $T);
+  return ($T)(bits << 23);
 })c"},
 {"exp", kFloat32Vector, R"c(
 /* A result that would be subnormal is 0, since those are slow. */
 INLINE $T exp_$N($T a) {
-  $T power;
-  const $T t = @split_exp(@limit(a, -87.33f, 89), &power);
-  const $T y = @select(power > FLT_MAX, (1 + t) * 1.7014118e38f * 2, power + power * t);
-  return @select(a < -87.33f, @splat(0), y);
+  $T n;
+  const $T power = @power_of_two(a * 1.442695f, &n);
+  const $T r = a - n * 0.693359375f + n * 2.1219444e-4f, r2 = r * r;
+  const $T high = 0.0416672f + r * 0.008366538f + r2 * 0.0013882518f;
+  const $T y = 1 + (r + r2 * (0.49999997f + r * 0.16666543f + r2 * high));
+  /* 2^128 alone would overflow. */
+  const $T large = @select(a > 89, @splat(INFINITY), y * 1.7014118e38f * 2);
+  return @select(a < -87.33f, @splat(0), @select((n > 127) | (a > 89), large, y * power));
 })c"},
 {"sigmoid", kFloat32Vector, R"c(
 INLINE $T sigmoid_$N($T a) {
-  $T power;
-  const $T t = @split_exp(@limit(-a, -80, 88.9f), &power);
-  return 1 / (1 + power * (1 + t));
+  $T n;
+  const $T b = a * -1.442695f, power = @power_of_two(b, &n), r = b - n, r2 = r * r;
+  const $T high = 0.24022351f + r * 0.055505004f + r2 * (0.009666265f + r * 0.0013333539f);
+  const $T y = 1 / (1 + power + power * 0.6931471f * r + power * r2 * high);
+  return @select(@abs(a) > 87, @select(a < 0, @splat(0), @splat(1)), y);
 })c"},
 {"tanh", kFloat32Vector, R"c(
-/* (e^2a - 1) / (e^2a + 1) */
+/* A ratio of polynomials, which is never more than 1. */
 INLINE $T tanh_$N($T a) {
-  $T power;
-  const $T t = @split_exp(@limit(a + a, -20, 20), &power);
-  return (power * t + (power - 1)) / (power * t + (power + 1));
+  const $T s = a * a, s2 = s * s;
+  const $T p = a + a * s * 0.1338398f + a * s2 * (0.0034989964f + s * 2.0661268e-5f + s2 * 1.341983e-8f);
+  const $T q = 1 + s * 0.467173f + s2 * (0.025890207f + s * 3.291039e-4f + s2 * 7.804732e-7f);
+  return @select((s > 81) | (@abs(p) > q), @select(a < 0, @splat(-1), @splat(1)), p / q);
 })c"},
 {"erf", kFloat32Vector, R"c(
 INLINE $T erf_$N($T a) {
-  const $T x = @limit(a, -4, 4), s = x * x;
+  const $T x = @max(@min(a, @splat(4)), @splat(-4)), s = x * x;
   const $T high = -6.197848e-4f + s * (8.7637374e-5f + s * (-5.668483e-6f + s * 1.4185262e-7f));
   return @tanh(x * (1.1283792f + s * (0.102769054f + s * (-1.9183062e-4f + s * high))));
 })c"},

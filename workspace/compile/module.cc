@@ -244,6 +244,15 @@ class ModuleBuilder {
       DOPPIO_ENFORCE(operand, "the shape of \"{}\" depends on data", name);
       return values.emplace_back(operand);
     };
+    // The state comes first, since the next call waits for it.
+    for (const auto& [name, value] : source.updates) {
+      if (p_.buffer(buffers_[name]).kind != Buffer::kState) continue;
+      const Operand state = targets.emplace_back(e.Whole(buffers_[name])),
+                    next = result(name, value);
+      DOPPIO_ENFORCE(next.type == state.type,
+                     "the state \"{}\" is {}, but its next value is {}", name,
+                     state.type.ToString(), next.type.ToString());
+    }
     for (size_t i = 0; i < source.outputs.size(); ++i) {
       const std::string& name = source.outputs[i];
       const TensorType type = result(name, source.results[i]).type;
@@ -256,14 +265,6 @@ class ModuleBuilder {
           same != known.end() ? *same : AddBuffer(Buffer::kOutput, name, type);
       function.outputs.push_back(buffer);
       targets.push_back(e.Whole(buffer));
-    }
-    for (const auto& [name, value] : source.updates) {
-      if (p_.buffer(buffers_[name]).kind != Buffer::kState) continue;
-      const Operand state = targets.emplace_back(e.Whole(buffers_[name])),
-                    next = result(name, value);
-      DOPPIO_ENFORCE(next.type == state.type,
-                     "the state \"{}\" is {}, but its next value is {}", name,
-                     state.type.ToString(), next.type.ToString());
     }
     e.CopyAtOnce(values, targets);
   }

@@ -12,7 +12,7 @@ namespace {
 // A longer expression gets a variable.
 constexpr size_t kLongestOperand = 64;
 // A loop is unrolled if that gives no more terms than this.
-constexpr double kMostUnrolledTerms = 320;
+constexpr double kMostUnrolledTerms = 150;
 
 class NestPrinter {
  public:

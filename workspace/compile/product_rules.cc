@@ -56,8 +56,10 @@ Factor FactorOfProduct(const Site& s, int input) {
   const std::string side = input == 0 ? "a" : "b";
   const Operand x = s.in(input);
   const bool transposed = s.node.Int("trans_" + side);
-  if (s.type() == "MatMul")
-    return {AsMatrix(x, s.node.Int("axis_" + side)), transposed};
+  if (s.type() == "MatMul") {
+    const std::string axis = "axis_" + side;
+    return {AsMatrix(x, s.node.FindArg(axis) ? s.node.Int(axis) : 1), transposed};
+  }
   if (x.shape().rank() == 1) return {x.As({x.size(), 1}), input == 0};
   return {x, transposed || s.node.Int("adj_" + side)};
 }

@@ -158,7 +158,7 @@ class Program {
   Expr Simplified(const Term& term);  // Null if it stays as it is.
   Expr SimplifiedCast(Expr x, DType to);
 
-  std::vector<Axis> axes_;
+  std::deque<Axis> axes_;
   std::map<CType, Affine> widths_;
   std::deque<Buffer> buffers_;
   std::multimap<size_t, int> constants_;  // By hash.

@@ -31,7 +31,7 @@ class ReductionSplitter {
     const int64_t extent = p_.axis(axis).extent;
     // Each way should have a few steps, since joining them takes one.
     const int64_t ways = std::clamp<int64_t>(
-        std::min(kEnoughSums / together_.at(reduction->axes),
+        std::min(CeilDiv(kEnoughSums, together_.at(reduction->axes)),
                  extent / lanes / 4),
         1, IsFloat(reduction->dtype) ? 4 : 1);
     std::vector<Expr> totals, widest;
