@@ -2,7 +2,7 @@
 #
 #   *.cc  the program example_FOLDER, which runs in that folder
 #   run   a script that runs in an empty folder, with doppio on its PATH,
-#         and there too a program example_FOLDER_PART for each subfolder PART
+#         and there too a program example_FOLDER_PART for each subfolder PART, which targets.cmake may add to
 #
 # One with a download_*.py needs a model from elsewhere, so its program is only built.
 # One with a CMakeLists.txt is a project of its own, for the installed library.
@@ -32,6 +32,7 @@ foreach(folder ${folders})
       add_executable(${name}_${part} ${sources})
       target_link_libraries(${name}_${part} PRIVATE doppio)
     endforeach()
+    include(${path}/targets.cmake OPTIONAL)
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
     add_test(NAME ${name} COMMAND ${path}/run
              WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})

@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 
 # Each NAME_test.cc is a program of its own, so that one can be built alone. But most of a short file's time would go
 # to its headers, so the files of these folders are compiled as one, and make the program FOLDER_test.
-set(joined_folders cli graph passes executor)
-set(own_programs several_machines_test train_test diagnostics_test)
+set(joined_folders cli compile graph passes executor)
+set(own_programs several_machines_test train_test diagnostics_test compiled_nets_test)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET doppio_cuda)
   list(FILTER test_sources EXCLUDE REGEX "/cuda_[a-z]+_test.cc$")

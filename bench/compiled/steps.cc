@@ -78,7 +78,8 @@ void EigenLstm(const float* x, float* y) {
   sums.noalias() += w * Input<16>(x);
   sums.noalias() += r * h;
   const Eigen::Array<float, 48, 1> gates = sums.head<48>().array().logistic();
-  c = gates.tail<16>() * c.array() + gates.head<16>() * sums.tail<16>().array().tanh();
+  c = gates.tail<16>() * c.array() +
+      gates.head<16>() * sums.tail<16>().array().tanh();
   h = gates.segment<16>(16) * c.array().tanh();
   Output<16>(y).noalias() = h;
 }

@@ -21,14 +21,21 @@ INLINE $T load_$N(const $E* p) {
 {"gather", kFloat, "INLINE $T gather_$N(const $S* p, int stride) { return (void)stride, ($E)*p; }"},
 {"gather", kVector, R"c(
 INLINE $T gather_$N(const $S* p, int stride) {
-  $E lanes[LANES_$N];
-  for (int l = 0; l < LANES_$N; ++l) lanes[l] = ($E)p[l * stride];
-  return @load(lanes);
+  $T a = {0};
+  UNROLL for (int l = 0; l < LANES_$N; ++l) a[l] = ($E)p[l * stride];
+  return a;
+})c"},
+{"widen", kFloat, "INLINE $T widen_$N(const $S* p) { return *p; }"},
+{"widen", kVector, R"c(
+INLINE $T widen_$N(const $S* p) {
+  $M a = {0};
+  UNROLL for (int l = 0; l < LANES_$N; ++l) a[l] = p[l];
+  return __builtin_convertvector(a, $T);
 })c"},
 {"scatter", kFloat, "INLINE void scatter_$N($E* p, int stride, $T a) { (void)stride, *p = a; }"},
 {"scatter", kVector, R"c(
 INLINE void scatter_$N($E* p, int stride, $T a) {
-  for (int l = 0; l < LANES_$N; ++l) p[l * stride] = a[l];
+  UNROLL for (int l = 0; l < LANES_$N; ++l) p[l * stride] = a[l];
 })c"},
 {"splat", kFloat, "INLINE $T splat_$N($E a) { return a; }"},
 {"splat", kVector, R"c(

@@ -136,9 +136,12 @@ std::string Identifiers::New(std::string_view text, std::string_view prefix) {
   // An exporter's long names differ at their ends.
   constexpr size_t kLongest = 40;
   if (text.starts_with("doppio/")) text.remove_prefix(7);
+  if (text.size() > kLongest) {
+    text.remove_prefix(text.size() - kLongest);
+    if (const size_t word = text.find_first_of("/._ "); word < kLongest / 2) text.remove_prefix(word);
+  }
   std::string name;
-  for (const char c :
-       text.substr(text.size() - std::min(text.size(), kLongest))) {
+  for (const char c : text) {
     if (IsLower(c) || IsUpper(c) || IsDigit(c)) {
       name += IsUpper(c) ? static_cast<char>(c - 'A' + 'a') : c;
     } else if (!name.empty() && name.back() != '_') {

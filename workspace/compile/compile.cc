@@ -34,6 +34,14 @@ void CheckNames(const CompileOptions& options) {
                  "C cannot include a header that is called \"{}\"", file);
 }
 
+std::vector<CompiledPort> PortsOf(const Program& program,
+                                  const std::vector<int>& buffers) {
+  std::vector<CompiledPort> ports;
+  for (const int number : buffers)
+    ports.push_back({program.buffer(number).name, program.buffer(number).type});
+  return ports;
+}
+
 GeneratedC Compile(const Workspace& workspace, const NetDef& net,
                    const NetDef& model, const CompileOptions& options) {
   CheckNames(options);
@@ -47,14 +55,11 @@ GeneratedC Compile(const Workspace& workspace, const NetDef& net,
       options.header_name.empty() ? options.name + ".h" : options.header_name,
       files.constant_bytes);
   PrintHeader(module, scratch, naming, options, files);
-  const auto port = [&](int number) {
-    return CompiledPort{module.program.buffer(number).name,
-                        module.program.buffer(number).type};
-  };
-  for (const int input : module.run().inputs)
-    files.inputs.push_back(port(input));
-  for (const int output : module.run().outputs)
-    files.outputs.push_back(port(output));
+  files.inputs = PortsOf(module.program, module.run().inputs);
+  files.outputs = PortsOf(module.program, module.run().outputs);
+  if (options.training)
+    files.training_inputs =
+        PortsOf(module.program, module.entry_points[2].inputs);
   return files;
 }
 

@@ -24,9 +24,7 @@ struct CompiledPort {
 struct CompileOptions {
   // It begins every name that the header declares, as in model_run.
   std::string name = "model";
-  // In the order of the function's parameters. After them come the inputs that
-  // the net declares in full and the workspace lacks. Any other blob that the
-  // net reads is built in, with its value in the workspace.
+  // In the order of the function's parameters. After them come those that the outputs need, the net declares in full and the workspace lacks. Any other blob that the net reads is built in, with its value in the workspace.
   std::vector<CompiledPort> inputs = {};
   // By default the net's external_output, or else its last operator's outputs.
   // Those that are carried are left out.
@@ -47,6 +45,7 @@ struct CompileOptions {
 struct GeneratedC {
   std::string header, source;
   std::vector<CompiledPort> inputs, outputs;  // Those of NAME_run.
+  std::vector<CompiledPort> training_inputs;  // NAME_train gives the loss.
   int64_t state_bytes = 0, constant_bytes = 0;
 };
 

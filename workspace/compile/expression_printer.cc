@@ -95,8 +95,10 @@ CText ExpressionPrinter::Loaded(Expr load, CType type) const {
   const int64_t stride = LaneStride(load);
   if (stride == 1 && load->dtype == type.dtype)
     return {fmt::format("{}(&{})", routines_.Use("load", type), element)};
-  return {fmt::format("{}(&{}, {})",
-                      routines_.Use("gather:" + SuffixOf({load->dtype}), type),
+  const std::string from = SuffixOf({load->dtype});
+  if (stride == 1 && SizeOf(load->dtype) < 4)
+    return {fmt::format("{}(&{})", routines_.Use("widen:" + from, type), element)};
+  return {fmt::format("{}(&{}, {})", routines_.Use("gather:" + from, type),
                       element, stride)};
 }
 

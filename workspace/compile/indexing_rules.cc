@@ -147,26 +147,27 @@ void LowerSparseUpdate(const Site& s) {
   s.Write(at, std::move(stores));
 }
 
-// A binary search without branches, in a table that NaN pads.
+// All elements descend a search tree together, a level at a time. The children
+// of node n are 2n and 2n + 1, and NaN pads it.
 void LowerQuantileEncode(const Site& s) {
   const Tensor boundaries = s.elements(1).value().Cast(DType::kFloat64);
-  const auto room =
-      static_cast<int64_t>(std::bit_ceil<uint64_t>(boundaries.size() + 1));
-  std::vector<double> padded = boundaries.ToVector<double>();
-  padded.resize(room - 1, NAN);
-  const Operand table =
-      s.Constant(s.p.buffer(s.in(1).buffer).name,
-                 Tensor::Of({room - 1}, padded).Cast(s.dtype(0)));
+  const auto depth = static_cast<int64_t>(std::bit_width<uint64_t>(boundaries.size()));
+  const int64_t room = int64_t{1} << depth;
+  std::vector<double> keys(room, NAN);
+  for (int64_t rank = 1; rank <= boundaries.size(); ++rank)
+    keys[(room + rank) >> (std::countr_zero<uint64_t>(rank) + 1)] = boundaries.data<double>()[rank - 1];
+  const Operand tree = s.Constant(s.p.buffer(s.in(1).buffer).name, Tensor::Of({room}, keys).Cast(s.dtype(0)));
   const Operand x = s.in(0).Flat(), y = s.out(0).As({x.size(), 2});
+  if (x.size() == 0) return;
   const Affine i = s.Over(x.size());
-  Expr count = s.p.Position(0);
-  for (int64_t step = room / 2; step > 0; step /= 2) {
-    const Expr is_beyond =
-        s.p.Apply(Function::kAtMost,
-                  {s.p.Load(table.buffer, step - 1, count, 1), s.Read(x, {i})});
-    count = s.p.Formula("count, is_beyond, step -> count + is_beyond * step",
-                        {count, is_beyond, s.p.Position(step)});
-  }
+  const Operand nodes = s.Temporary("node", {DType::kInt32, x.shape()});
+  const Expr node = s.Read(nodes, {i});
+  s.Fill(nodes, s.p.Position(1));
+  s.ForEach({depth}, [&](const Emitter& e, const Index&) {
+    const Expr is_beyond = e.p.Apply(Function::kAtMost, {e.p.Load(tree.buffer, 0, node, 1), e.Read(x, {i})});
+    e.Write(nodes, {i}, e.p.Formula("node, is_beyond -> 2 * node + is_beyond", {node, is_beyond}));
+  });
+  const Expr count = s.p.Apply(Function::kSub, {node, s.p.Position(room)});
   const Expr share = s.p.Formula(
       "n, count -> count / n",
       {s.p.Number(x.dtype(), static_cast<double>(boundaries.size())), count});

@@ -117,6 +117,12 @@ void Lowering::Lower(Node node, const std::vector<bool>& wanted) {
     LowerWidened(node, wanted);
   } catch (const Error& error) {
     Report(reports_.unsupported, node, error);
+    // Its readers may have more to report.
+    for (const Value output : node.outputs) {
+      const std::optional<TensorType> type = TypeOf(output);
+      if (type && HasCForm(*type) && !OperandOf(output))
+        known(output).operand = emitter_.Temporary("", *type);
+    }
   }
 }
 

@@ -73,10 +73,11 @@ class ModuleBuilder {
     for (size_t i = 0; i < sources.size(); ++i) {
       EntryPoint& function = module_.entry_points[i + 1];
       for (const int input : inputs_) {
-        // What only the other function reads, such as labels, is left out.
+        // One that was asked for stays, unless it is for the other function.
         const std::string& name = p_.buffer(input).name;
         if (sources[i].Needs(name) ||
-            !sources[sources.size() - 1 - i].Needs(name))
+            (std::ranges::count(options_.inputs, name, &CompiledPort::name) > 0 &&
+             !sources[sources.size() - 1 - i].Needs(name)))
           function.inputs.push_back(input);
       }
       Lower(sources[i], function);

@@ -58,7 +58,8 @@ Factor FactorOfProduct(const Site& s, int input) {
   const bool transposed = s.node.Int("trans_" + side);
   if (s.type() == "MatMul") {
     const std::string axis = "axis_" + side;
-    return {AsMatrix(x, s.node.FindArg(axis) ? s.node.Int(axis) : 1), transposed};
+    return {AsMatrix(x, s.node.FindArg(axis) ? s.node.Int(axis) : 1),
+            transposed};
   }
   if (x.shape().rank() == 1) return {x.As({x.size(), 1}), input == 0};
   return {x, transposed || s.node.Int("adj_" + side)};

@@ -32,6 +32,10 @@ bool IsLogic(Function function) {
 
 }  // namespace
 
+bool HasCForm(const TensorType& type) {
+  return !IsComplex(type.dtype) && !(IsFloat(type.dtype) && IsNarrow(type.dtype)) && type.bytes() <= 1 << 30;
+}
+
 double NumberOf(Expr constant) {
   return IsFloat(constant->dtype) ? std::bit_cast<double>(constant->bits)
                                   : static_cast<double>(constant->bits);
@@ -79,10 +83,8 @@ std::pair<int64_t, int64_t> Program::RangeOf(const Affine& index) const {
 }
 
 int Program::AddBuffer(Buffer buffer) {
-  const DType dtype = buffer.type.dtype;
-  DOPPIO_ENFORCE(!IsComplex(dtype) && !(IsFloat(dtype) && IsNarrow(dtype)),
-                 "compiled code has no {}", dtype);
-  DOPPIO_ENFORCE(buffer.type.bytes() <= 1 << 30,
+  DOPPIO_ENFORCE(HasCForm({buffer.type.dtype, {}}), "compiled code has no {}", buffer.type.dtype);
+  DOPPIO_ENFORCE(HasCForm(buffer.type),
                  "compiled code has no tensor of more than 1 GiB, such as {}",
                  buffer.type.ToString());
   buffers_.push_back(std::move(buffer));

@@ -89,6 +89,9 @@ struct Term {
   int lanes = 1;
 };
 
+// Whether C has such elements, and an int can index so many.
+bool HasCForm(const TensorType& type);
+
 // That of a constant.
 double NumberOf(Expr constant);
 
@@ -107,7 +110,7 @@ class Program {
   // The least and the greatest value, before any axis counts vectors.
   std::pair<int64_t, int64_t> RangeOf(const Affine& index) const;
 
-  // These throw if C has no such type, or an int cannot index so many.
+  // These throw unless the type has a form in C.
   int AddBuffer(Buffer buffer);
   // Equal constants share a buffer, which keeps the first name.
   int AddConstant(const std::string& name, Tensor elements,

@@ -13,7 +13,7 @@ constexpr std::string_view kMacros = R"c(#include <float.h>
 
 /* The width of the processor's vectors. Define it as 0 for plain C. */
 #if defined(DOPPIO_VECTOR_BYTES)
-#elif !defined(__GNUC__) || (__GNUC__ < 5 && !defined(__clang__))
+#elif !defined(__GNUC__) || (__GNUC__ < 9 && !defined(__clang__))
 #define DOPPIO_VECTOR_BYTES 0
 #elif defined(__AVX512F__)
 #define DOPPIO_VECTOR_BYTES 64
@@ -34,7 +34,7 @@ constexpr std::string_view kMacros = R"c(#include <float.h>
 #endif
 
 #if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__OPTIMIZE_SIZE__)
-#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL _Pragma("GCC unroll 16")
 #else
 #define UNROLL
 #endif

@@ -1,4 +1,5 @@
-// Clones a spilling heuristic, improves on it by PPO, and exports the policy:
+// Clones a spilling heuristic, improves on it by PPO, and exports the policy,
+// as a net and as C:
 //
 //   example_register_allocation_learn FOLDER [SEEDS]
 //
@@ -13,6 +14,7 @@
 
 #include "agent.h"
 #include "doppio/core/error.h"
+#include "doppio/workspace/compile/compile.h"
 
 namespace regalloc {
 namespace {
@@ -51,7 +53,7 @@ Chooser Asking(Actor& actor) {
 }
 
 // Beside the model go observations for a server to try, with their answers.
-void Export(const Model& model, const Observations& observations,
+void Export(Model& model, const Observations& observations,
             const std::string& folder) {
   std::vector<const Observation*> batch;
   for (size_t i = 0; i < observations.size(); i += 4)
@@ -62,6 +64,13 @@ void Export(const Model& model, const Observations& observations,
   doppio::WriteTensors(folder + "/observations.npz", tensors);
   doppio::WriteTensor(folder + "/actions.npy",
                       model.Predict("action", tensors));
+
+  doppio::CompileOptions options = {.name = "eviction",
+                                    .llvm_class = "regalloc::EvictionModel"};
+  for (const auto& [name, all] : tensors)
+    options.inputs.push_back({name, {all.dtype(), all.shape().With(0, 1)}});
+  doppio::CompileToFiles(model.workspace(), model.InferenceNet({"action"}),
+                         folder + "/eviction.c", options);
 }
 
 bool Learn(int seed, const std::string& folder) {
