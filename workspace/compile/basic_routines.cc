@@ -16,6 +16,15 @@ INLINE $T load_$N(const $E* p) {
   __builtin_memcpy(&a, p, sizeof a);
   return a;
 })c"},
+{"held", kFloat, "INLINE $T held_$N($T a) { return a; }"},
+{"held", kVector, R"c(
+/* GCC would load a constant again for each product that it is in. */
+INLINE $T held_$N($T a) {
+#if defined(__AVX__) && !defined(__clang__)
+  __asm__("" : "+v"(a));
+#endif
+  return a;
+})c"},
 {"store", kFloat, "INLINE void store_$N($E* p, $T a) { *p = a; }"},
 {"store", kVector, "INLINE void store_$N($E* p, $T a) { __builtin_memcpy(p, &a, sizeof a); }"},
 {"gather", kFloat, "INLINE $T gather_$N(const $S* p, int stride) { return (void)stride, ($E)*p; }"},
@@ -28,8 +37,10 @@ INLINE $T gather_$N(const $S* p, int stride) {
 {"widen", kFloat, "INLINE $T widen_$N(const $S* p) { return *p; }"},
 {"widen", kVector, R"c(
 INLINE $T widen_$N(const $S* p) {
+  $S narrow __attribute__((vector_size(LANES_$N * sizeof($S))));
   $M a = {0};
-  UNROLL for (int l = 0; l < LANES_$N; ++l) a[l] = p[l];
+  __builtin_memcpy(&narrow, p, sizeof narrow);
+  UNROLL for (int l = 0; l < LANES_$N; ++l) a[l] = narrow[l];
   return __builtin_convertvector(a, $T);
 })c"},
 {"scatter", kFloat, "INLINE void scatter_$N($E* p, int stride, $T a) { (void)stride, *p = a; }"},

@@ -96,7 +96,7 @@ CText ExpressionPrinter::Loaded(Expr load, CType type) const {
   if (stride == 1 && load->dtype == type.dtype)
     return {fmt::format("{}(&{})", routines_.Use("load", type), element)};
   const std::string from = SuffixOf({load->dtype});
-  if (stride == 1 && SizeOf(load->dtype) < 4)
+  if (stride == 1 && SizeOf(load->dtype) < 4 && load->dtype != DType::kBool)
     return {fmt::format("{}(&{})", routines_.Use("widen:" + from, type), element)};
   return {fmt::format("{}(&{}, {})", routines_.Use("gather:" + from, type),
                       element, stride)};

@@ -60,7 +60,10 @@ class NestPrinter {
 
   CText Operand(Expr term) {
     if (variables_.contains(term)) return {variables_[term]};
-    const CText value = printer_.Spell(term);
+    CText value = printer_.Spell(term);
+    if (term->kind == Term::kLoad && uses_[term] > 2 && IsFloat(term->dtype) &&
+        term->lanes * SizeOf(term->dtype) >= 16 && p_.buffer(term->buffer).kind == Buffer::kConstant)
+      value = {fmt::format("{}({})", routines_.Use("held", term->type()), value.text)};
     const bool is_shared = term->kind != Term::kConstant && uses_[term] > 1;
     return is_shared || value.text.size() > kLongestOperand
                ? Declare(term, value)

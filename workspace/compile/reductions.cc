@@ -71,8 +71,10 @@ class ReductionSplitter {
     const Affine counter =
         Shared(axis, piece.start, {piece.extent, piece.ways, vector});
     std::vector<int> axes = reduction->axes;
-    std::erase(axes, axis);
-    for (const int inner : counter.axes()) axes.push_back(inner);
+    // Lanes come from the innermost loop.
+    auto place = axes.erase(std::ranges::find(axes, axis));
+    if (piece.lanes > 1) place = axes.end();
+    for (const int inner : counter.axes()) axes.insert(place, inner);
     return InBlocks(reduction->function, axes,
                     p_.Substitute(reduction->operands[0],
                                   {{axis, counter + piece.start +

@@ -59,6 +59,7 @@ class Tiler {
   void Append(Statement nest, int vector_axis) {
     const bool has_vectors = vector_axis != kNoAxis;
     SortAxes(nest);
+    SortReductionAxes(nest);
     ShareAxes(nest);
     if (!has_vectors) PackForDotProducts(nest);
     const auto sums = std::ssize(nest.terms(Term::kReduce));
@@ -118,6 +119,20 @@ class Tiler {
     if (!target) return;
     for (const int axis : target->index.axes())
       MoveLast(nest, Affine::Of(axis));
+  }
+
+  // So that they read in order what will not be packed for them.
+  void SortReductionAxes(Statement& nest) {
+    Rewrite(p_, nest, [&](Expr old) {
+      if (old->axes.size() < 2) return old;
+      Affine reach;
+      for (const int axis : old->axes) reach.strides[axis] = 1;
+      for (const Expr load : TermsOf(old->operands)) {
+        if (load->kind != Term::kLoad || p_.buffer(load->buffer).kind == Buffer::kConstant) continue;
+        for (auto& [axis, total] : reach.strides) total += std::abs(load->index.stride(axis));
+      }
+      return p_.Reduce(old->function, reach.axes(), old->operands[0]);
+    });
   }
 
   // Reductions with equal extents then run in one loop.
