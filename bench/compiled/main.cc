@@ -73,8 +73,12 @@ void Measure(const Row& row) {
   for (int round = 0; round < kRounds; ++round) {
     for (int k = 0; k < 3; ++k) {
       const auto start = std::chrono::steady_clock::now();
-      for (int call = 0; call < kCalls; ++call)
-        steps[k](x[call % kSamples], y[k]);
+      uint32_t draw = round;
+      for (int call = 0; call < kCalls; ++call) {
+        // The samples come in no order that a processor could learn.
+        draw = draw * 1664525 + 1013904223;
+        steps[k](x[(draw >> 16) % kSamples], y[k]);
+      }
       const std::chrono::duration<double, std::nano> taken =
           std::chrono::steady_clock::now() - start;
       times[k].push_back(taken.count() / kCalls);

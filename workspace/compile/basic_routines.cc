@@ -67,11 +67,64 @@ INLINE $E fold_$N($T a) {
   return @<fold:$X(sizeof a == sizeof halves ? @<$X(halves[0], halves[1]) : halves[0]);
 })c"},
 
+// Plain C takes every step, and so keeps only their number.
+{"nonzeros", kFloat, "INLINE uint64_t nonzeros_$N(const $E* p, int count) { return (void)p, (uint64_t)count; }"},
+{"take", kFloat, "INLINE bool take_$N(uint64_t* left, int* i) { return (*i = (int)--*left) >= 0; }"},
+{"nonzeros", kFloat32Vector, R"c(
+/* A bit for each of at most 64 elements. */
+INLINE uint64_t nonzeros_$N(const $E* p, int count) {
+  uint64_t bits = 0;
+  int i = 0;
+#if defined(__SSE2__)
+  UNROLL for (; i <= count - LANES_$N; i += LANES_$N) {
+    const $T a = @load(p + i);
+#if DOPPIO_VECTOR_BYTES == 64
+    const uint64_t some = __builtin_ia32_cmpps512_mask(a, @splat(0), /* != */ 4, 0xffff, 4);
+#elif DOPPIO_VECTOR_BYTES == 32
+    const uint64_t some = (uint64_t)__builtin_ia32_movmskps256(($T)(a != 0));
+#else
+    const uint64_t some = (uint64_t)__builtin_ia32_movmskps(($T)(a != 0));
+#endif
+    bits |= some << i;
+  }
+#endif
+  for (; i < count; ++i) bits |= (uint64_t)(p[i] != 0) << i;
+  return bits;
+})c"},
+{"take", kFloat32Vector, R"c(
+INLINE bool take_$N(uint64_t* bits, int* lowest) {
+  if (*bits == 0) return false;
+  *lowest = __builtin_ctzll(*bits);
+  *bits &= *bits - 1;
+  return true;
+})c"},
+
 {"add", kAnyFloat, "INLINE $T add_$N($T a, $T b) { return a + b; }"},
 {"mul", kAnyFloat, "INLINE $T mul_$N($T a, $T b) { return a * b; }"},
 {"min", kAnyFloat, "INLINE $T min_$N($T a, $T b) { return @select((b < a) | (b != b), b, a); }"},
 {"max", kAnyFloat, "INLINE $T max_$N($T a, $T b) { return @select((a < b) | (b != b), b, a); }"},
-{"relu", kAnyFloat, "INLINE $T relu_$N($T a) { return @select(a < 0, @splat(0), a); }"},
+// These keep a NaN. GCC does not find the one instruction by itself.
+{"raised", kFloat, "INLINE $T raised_$N($T a, $E least) { return a < least ? least : a; }"},
+{"raised", kVector, R"c(
+INLINE $T raised_$N($T a, $E least) {
+#if defined(__AVX__) && !defined(__clang__)
+  __asm__("vmax$P %0, %1, %0" : "+v"(a) : "v"(@splat(least)));
+  return a;
+#else
+  return @select(a < least, @splat(least), a);
+#endif
+})c"},
+{"lowered", kFloat, "INLINE $T lowered_$N($T a, $E most) { return a > most ? most : a; }"},
+{"lowered", kVector, R"c(
+INLINE $T lowered_$N($T a, $E most) {
+#if defined(__AVX__) && !defined(__clang__)
+  __asm__("vmin$P %0, %1, %0" : "+v"(a) : "v"(@splat(most)));
+  return a;
+#else
+  return @select(a > most, @splat(most), a);
+#endif
+})c"},
+{"relu", kAnyFloat, "INLINE $T relu_$N($T a) { return @raised(a, 0); }"},
 {"sign", kAnyFloat, R"c(
 INLINE $T sign_$N($T a) {
   return @select(a > 0, @splat(1), @select(a < 0, @splat(-1), a));
@@ -84,11 +137,9 @@ INLINE $T sign_$N($T a) {
 {"sqrt", kVector, R"c(
 INLINE $T sqrt_$N($T a) {
 #if defined(__AVX__)
-  if (sizeof($E) == 4) __asm__("vsqrtps %0, %0" : "+v"(a));
-  else __asm__("vsqrtpd %0, %0" : "+v"(a));
+  __asm__("vsqrt$P %0, %0" : "+v"(a));
 #elif defined(__SSE2__)
-  if (sizeof($E) == 4) __asm__("sqrtps %0, %0" : "+x"(a));
-  else __asm__("sqrtpd %0, %0" : "+x"(a));
+  __asm__("sqrt$P %0, %0" : "+x"(a));
 #else
   for (int l = 0; l < LANES_$N; ++l) a[l] = @@sqrt(a[l]);
 #endif
@@ -96,7 +147,7 @@ INLINE $T sqrt_$N($T a) {
 })c"},
 
 // The coefficients are minimax fits. A recurrent net waits for each result, so
-// the sums are grouped to be short, and the extremes are put right at the end.
+// the sums are grouped to be short.
 {"power_of_two", kFloat, "INLINE $T power_of_two_$N($T a, $T* n) { return *n = rint$F(a), exp2$F(*n); }"},
 {"power_of_two", kFloat32Vector, R"c(
 /* Returns 2^n for the whole n that is nearest to a, which is in [-126, 128]. */
@@ -121,22 +172,23 @@ INLINE $T exp_$N($T a) {
 {"sigmoid", kFloat32Vector, R"c(
 INLINE $T sigmoid_$N($T a) {
   $T n;
-  const $T b = a * -1.442695f, power = @power_of_two(b, &n), r = b - n, r2 = r * r;
+  /* At the lower end the power is infinite. */
+  const $T b = @raised(@lowered(a, 40), -88.6f) * -1.442695f;
+  const $T power = @power_of_two(b, &n), r = b - n, r2 = r * r;
   const $T high = 0.24022351f + r * 0.055505004f + r2 * (0.009666265f + r * 0.0013333539f);
-  const $T y = 1 / (1 + power + power * 0.6931471f * r + power * r2 * high);
-  return @select(@abs(a) > 87, @select(a < 0, @splat(0), @splat(1)), y);
+  return 1 / (1 + power * (1 + r * 0.6931471f + r2 * high));
 })c"},
 {"tanh", kFloat32Vector, R"c(
-/* A ratio of polynomials, which is never more than 1. */
+/* A ratio of polynomials, which passes 1 where the result rounds to that. */
 INLINE $T tanh_$N($T a) {
-  const $T s = a * a, s2 = s * s;
-  const $T p = a + a * s * 0.1338398f + a * s2 * (0.0034989964f + s * 2.0661268e-5f + s2 * 1.341983e-8f);
+  const $T s = @lowered(a * a, 81), s2 = s * s;
+  const $T p = a + a * s * (0.1338398f + s * 0.0034989964f + s2 * (2.0661268e-5f + s * 1.341983e-8f));
   const $T q = 1 + s * 0.467173f + s2 * (0.025890207f + s * 3.291039e-4f + s2 * 7.804732e-7f);
-  return @select((s > 81) | (@abs(p) > q), @select(a < 0, @splat(-1), @splat(1)), p / q);
+  return @raised(@lowered(p / q, 1), -1);
 })c"},
 {"erf", kFloat32Vector, R"c(
 INLINE $T erf_$N($T a) {
-  const $T x = @max(@min(a, @splat(4)), @splat(-4)), s = x * x;
+  const $T x = @raised(@lowered(a, 4), -4), s = x * x;
   const $T high = -6.197848e-4f + s * (8.7637374e-5f + s * (-5.668483e-6f + s * 1.4185262e-7f));
   return @tanh(x * (1.1283792f + s * (0.102769054f + s * (-1.9183062e-4f + s * high))));
 })c"},

@@ -138,7 +138,8 @@ std::string Identifiers::New(std::string_view text, std::string_view prefix) {
   if (text.starts_with("doppio/")) text.remove_prefix(7);
   if (text.size() > kLongest) {
     text.remove_prefix(text.size() - kLongest);
-    if (const size_t word = text.find_first_of("/._ "); word < kLongest / 2) text.remove_prefix(word);
+    if (const size_t word = text.find_first_of("/._ "); word < kLongest / 2)
+      text.remove_prefix(word);
   }
   std::string name;
   for (const char c : text) {

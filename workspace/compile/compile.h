@@ -24,7 +24,9 @@ struct CompiledPort {
 struct CompileOptions {
   // It begins every name that the header declares, as in model_run.
   std::string name = "model";
-  // In the order of the function's parameters. After them come those that the outputs need, the net declares in full and the workspace lacks. Any other blob that the net reads is built in, with its value in the workspace.
+  // In the order of the function's parameters. After them come those that the
+  // outputs need, the net declares in full and the workspace lacks. Any other
+  // blob that the net reads is built in, with its value in the workspace.
   std::vector<CompiledPort> inputs = {};
   // By default the net's external_output, or else its last operator's outputs.
   // Those that are carried are left out.

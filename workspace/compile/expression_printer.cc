@@ -97,7 +97,8 @@ CText ExpressionPrinter::Loaded(Expr load, CType type) const {
     return {fmt::format("{}(&{})", routines_.Use("load", type), element)};
   const std::string from = SuffixOf({load->dtype});
   if (stride == 1 && SizeOf(load->dtype) < 4 && load->dtype != DType::kBool)
-    return {fmt::format("{}(&{})", routines_.Use("widen:" + from, type), element)};
+    return {
+        fmt::format("{}(&{})", routines_.Use("widen:" + from, type), element)};
   return {fmt::format("{}(&{}, {})", routines_.Use("gather:" + from, type),
                       element, stride)};
 }

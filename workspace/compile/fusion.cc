@@ -120,6 +120,8 @@ class Fuser {
     const bool reduces = !definition.terms(Term::kReduce).empty();
     const bool is_vector =
         IsFloat(target->dtype) && StaysInType(definition, target->dtype);
+    // The parts of a product share their loads, so they stay together.
+    if (reduces && uses_.readers(target->buffer).size() > 1) return false;
     double count = 0;
     for (const int reader : uses_.readers(target->buffer)) {
       const Statement& nest = block_[reader];

@@ -151,12 +151,15 @@ void LowerSparseUpdate(const Site& s) {
 // of node n are 2n and 2n + 1, and NaN pads it.
 void LowerQuantileEncode(const Site& s) {
   const Tensor boundaries = s.elements(1).value().Cast(DType::kFloat64);
-  const auto depth = static_cast<int64_t>(std::bit_width<uint64_t>(boundaries.size()));
+  const auto depth =
+      static_cast<int64_t>(std::bit_width<uint64_t>(boundaries.size()));
   const int64_t room = int64_t{1} << depth;
   std::vector<double> keys(room, NAN);
   for (int64_t rank = 1; rank <= boundaries.size(); ++rank)
-    keys[(room + rank) >> (std::countr_zero<uint64_t>(rank) + 1)] = boundaries.data<double>()[rank - 1];
-  const Operand tree = s.Constant(s.p.buffer(s.in(1).buffer).name, Tensor::Of({room}, keys).Cast(s.dtype(0)));
+    keys[(room + rank) >> (std::countr_zero<uint64_t>(rank) + 1)] =
+        boundaries.data<double>()[rank - 1];
+  const Operand tree = s.Constant(s.p.buffer(s.in(1).buffer).name,
+                                  Tensor::Of({room}, keys).Cast(s.dtype(0)));
   const Operand x = s.in(0).Flat(), y = s.out(0).As({x.size(), 2});
   if (x.size() == 0) return;
   const Affine i = s.Over(x.size());
@@ -164,8 +167,11 @@ void LowerQuantileEncode(const Site& s) {
   const Expr node = s.Read(nodes, {i});
   s.Fill(nodes, s.p.Position(1));
   s.ForEach({depth}, [&](const Emitter& e, const Index&) {
-    const Expr is_beyond = e.p.Apply(Function::kAtMost, {e.p.Load(tree.buffer, 0, node, 1), e.Read(x, {i})});
-    e.Write(nodes, {i}, e.p.Formula("node, is_beyond -> 2 * node + is_beyond", {node, is_beyond}));
+    const Expr is_beyond = e.p.Apply(
+        Function::kAtMost, {e.p.Load(tree.buffer, 0, node, 1), e.Read(x, {i})});
+    e.Write(nodes, {i},
+            e.p.Formula("node, is_beyond -> 2 * node + is_beyond",
+                        {node, is_beyond}));
   });
   const Expr count = s.p.Apply(Function::kSub, {node, s.p.Position(room)});
   const Expr share = s.p.Formula(

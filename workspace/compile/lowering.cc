@@ -168,7 +168,8 @@ bool Lowering::IsBetterComputed(const Node& node,
   }
   if (widens_bytes) known(node.outputs[0]).is_compact = true;
   // Weights of fewer bits are unpacked to bytes, which vectors can read.
-  return widens_bytes || (prepared.expands && !node.inputs.empty() && node.Reads(0) && !known(node.inputs[0]).is_compact);
+  return widens_bytes || (prepared.expands && !node.inputs.empty() &&
+                          node.Reads(0) && !known(node.inputs[0]).is_compact);
 }
 
 // A constant is called after the largest that it is made from.

@@ -76,7 +76,8 @@ class ModuleBuilder {
         // One that was asked for stays, unless it is for the other function.
         const std::string& name = p_.buffer(input).name;
         if (sources[i].Needs(name) ||
-            (std::ranges::count(options_.inputs, name, &CompiledPort::name) > 0 &&
+            (std::ranges::count(options_.inputs, name, &CompiledPort::name) >
+                 0 &&
              !sources[sources.size() - 1 - i].Needs(name)))
           function.inputs.push_back(input);
       }

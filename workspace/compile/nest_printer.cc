@@ -62,8 +62,10 @@ class NestPrinter {
     if (variables_.contains(term)) return {variables_[term]};
     CText value = printer_.Spell(term);
     if (term->kind == Term::kLoad && uses_[term] > 2 && IsFloat(term->dtype) &&
-        term->lanes * SizeOf(term->dtype) >= 16 && p_.buffer(term->buffer).kind == Buffer::kConstant)
-      value = {fmt::format("{}({})", routines_.Use("held", term->type()), value.text)};
+        term->lanes * SizeOf(term->dtype) >= 16 &&
+        p_.buffer(term->buffer).kind == Buffer::kConstant)
+      value = {fmt::format("{}({})", routines_.Use("held", term->type()),
+                           value.text)};
     const bool is_shared = term->kind != Term::kConstant && uses_[term] > 1;
     return is_shared || value.text.size() > kLongestOperand
                ? Declare(term, value)
@@ -102,11 +104,18 @@ class NestPrinter {
       if (group.empty()) return;
       const std::vector<int> axes = group[0]->axes;
       std::erase_if(group, [&](Expr term) { return term->axes != axes; });
-      std::vector<Expr> bodies;
+      std::vector<Expr> starts, bodies;
+      for (const Expr reduction : group) {
+        starts.push_back(
+            reduction->operands.size() > 1
+                ? reduction->operands[1]
+                : p_.Identity(reduction->function, reduction->dtype));
+      }
+      Reduce(starts);
       for (const Expr reduction : group) {
         const std::string name = variables_[reduction] =
             fmt::format("sum{}", num_sums_++);
-        const Expr start = p_.Identity(reduction->function, reduction->dtype);
+        const Expr start = starts[bodies.size()];
         Line(fmt::format("{} {} = {};", printer_.TypeOf(reduction), name,
                          printer_.As(start, reduction->type()).text));
         bodies.push_back(reduction->operands[0]);
@@ -143,6 +152,18 @@ class NestPrinter {
                terms, [](Expr term) { return term->kind == Term::kReduce; });
   }
 
+  void OpenSparseLoop(int axis, const std::string& counter, Expr product) {
+    const Expr factor = product->operands[0];
+    const std::string left = fmt::format("t{}", num_temporaries_++);
+    Line(fmt::format(
+        "uint64_t {} = {}({}, {});", left,
+        routines_.Use("nonzeros", product->type()),
+        scope_.Address(factor->buffer, factor->index.With({{axis, 0}})),
+        p_.axis(axis).extent));
+    Line(fmt::format("for (int {0}; {1}(&{2}, &{0});) {{", counter,
+                     routines_.Use("take", product->type()), left));
+  }
+
   void Loops(char letter, std::span<const int> axes,
              const std::vector<Expr>& roots,
              const std::function<void()>& body) {
@@ -160,13 +181,17 @@ class NestPrinter {
         scope_.counters,
         [&](const auto& entry) { return entry.second[0] == letter; });
     const std::string counter = fmt::format("{}{}", letter, same_letter);
-    routines_.UseType(axis.vector);
-    const Affine step = p_.WidthOf(axis.vector) * axis.step;
-    Line(fmt::format("{0}for (int {1} = 0; {1} < {2}; {3}) {{",
-                     Unrolls(axes, roots) ? "UNROLL " : "", counter,
-                     axis.extent,
-                     step == 1 ? "++" + counter
-                               : counter + " += " + scope_.IndexText(step)));
+    if (axis.skips_zeros) {
+      OpenSparseLoop(axes[0], counter, roots[0]);
+    } else {
+      routines_.UseType(axis.vector);
+      const Affine step = p_.WidthOf(axis.vector) * axis.step;
+      Line(fmt::format("{0}for (int {1} = 0; {1} < {2}; {3}) {{",
+                       Unrolls(axes, roots) ? "UNROLL " : "", counter,
+                       axis.extent,
+                       step == 1 ? "++" + counter
+                                 : counter + " += " + scope_.IndexText(step)));
+    }
     const std::map<Expr, std::string> outside = variables_;
     scope_.counters[axes[0]] = counter;
     ++depth_;

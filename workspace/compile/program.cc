@@ -33,7 +33,9 @@ bool IsLogic(Function function) {
 }  // namespace
 
 bool HasCForm(const TensorType& type) {
-  return !IsComplex(type.dtype) && !(IsFloat(type.dtype) && IsNarrow(type.dtype)) && type.bytes() <= 1 << 30;
+  return !IsComplex(type.dtype) &&
+         !(IsFloat(type.dtype) && IsNarrow(type.dtype)) &&
+         type.bytes() <= 1 << 30;
 }
 
 double NumberOf(Expr constant) {
@@ -83,7 +85,8 @@ std::pair<int64_t, int64_t> Program::RangeOf(const Affine& index) const {
 }
 
 int Program::AddBuffer(Buffer buffer) {
-  DOPPIO_ENFORCE(HasCForm({buffer.type.dtype, {}}), "compiled code has no {}", buffer.type.dtype);
+  DOPPIO_ENFORCE(HasCForm({buffer.type.dtype, {}}), "compiled code has no {}",
+                 buffer.type.dtype);
   DOPPIO_ENFORCE(HasCForm(buffer.type),
                  "compiled code has no tensor of more than 1 GiB, such as {}",
                  buffer.type.ToString());

@@ -40,6 +40,9 @@ struct Axis {
   CType vector = {};
   // Whether it is no counter, but the number of lanes that such a vector has.
   bool is_width = false;
+  // Whether it is of a sum of products, and leaves out the steps whose first
+  // factor is 0.
+  bool skips_zeros = false;
 };
 
 struct Buffer {
@@ -53,6 +56,7 @@ struct Buffer {
   Tensor elements = {};  // Of a constant.
   bool is_uniform = false;
   bool is_packed = false;  // Whether it has been laid out for one loop.
+  bool is_sparse = false;  // Whether many zeros are likely.
 };
 
 struct Term;
@@ -65,9 +69,11 @@ struct Term {
     kIndex,  // `index` as a number.
     kLoad,  // buffer[index + row_stride * operands[0]], if there is an operand.
     kCast,
-    kApply,   // `function` of the operands. Comparisons give bool.
-    kReduce,  // Combines its operand over `axes` by `function`, lane by lane.
-    kFold,    // Combines its operand's lanes by `function`.
+    kApply,  // `function` of the operands. Comparisons give bool.
+    // Combines its operand over `axes` by `function`, lane by lane. It starts
+    // from a second operand, if ChainSums has given it one.
+    kReduce,
+    kFold,  // Combines its operand's lanes by `function`.
   };
 
   bool DependsOn(int axis) const { return free_axes.contains(axis); }
@@ -116,6 +122,7 @@ class Program {
   int AddConstant(const std::string& name, Tensor elements,
                   bool is_packed = false);
   const Buffer& buffer(int number) const { return buffers_[number]; }
+  void ExpectZeros(int number) { buffers_[number].is_sparse = true; }
   int num_buffers() const { return static_cast<int>(buffers_.size()); }
 
   // The code that a function returns for this, from 1 on.

@@ -1,6 +1,7 @@
 #include "doppio/workspace/compile/reductions.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "doppio/workspace/compile/pieces.h"
@@ -14,15 +15,46 @@ constexpr int64_t kEnoughSums = 8;
 // The terms of a block, for each of its sums.
 constexpr int64_t kLongestRun = 2048;
 
+constexpr int64_t kMaskBits = 64;
+
+// For a sum of x[k] times vectors of finite weights, where a ReLU wrote x, that
+// load. Its zeros add nothing, and their weights need not be read.
+Expr SparseFactorOf(const Program& program, Expr sum) {
+  const Expr body = sum->operands[0];
+  if (sum->function != Function::kAdd || sum->axes.size() != 1 ||
+      sum->type() != CType{DType::kFloat32, MostLanes(DType::kFloat32)} ||
+      body->kind != Term::kApply || body->function != Function::kMul)
+    return nullptr;
+  const int64_t extent = program.axis(sum->axes[0]).extent;
+  const Expr x = body->operands[0], w = body->operands[1];
+  if (extent < kMaskBits / 2 || extent >= 2 * kLongestRun ||
+      !x->is_direct_load() || !w->is_direct_load() || x->lanes > 1 ||
+      x->index.stride(sum->axes[0]) != 1 ||
+      !program.buffer(x->buffer).is_sparse ||
+      program.buffer(w->buffer).kind != Buffer::kConstant)
+    return nullptr;
+  const auto is_finite = [](float weight) { return std::isfinite(weight); };
+  return std::ranges::all_of(program.buffer(w->buffer).elements.values<float>(),
+                             is_finite)
+             ? x
+             : nullptr;
+}
+
 class ReductionSplitter {
  public:
   ReductionSplitter(Program& program, const Statement& nest)
       : p_(program), iterations_(program.Iterations(nest.axes)) {
-    for (const Expr reduction : nest.terms(Term::kReduce))
+    for (const Expr reduction : nest.terms(Term::kReduce)) {
       ++together_[reduction->axes];
+      factors_[reduction->axes].insert(SparseFactorOf(program, reduction));
+    }
   }
 
   Expr Split(Expr reduction) {
+    const std::set<Expr>& factors = factors_.at(reduction->axes);
+    if (factors.size() == 1 && *factors.begin() &&
+        together_.at(reduction->axes) >= kLeastWide)
+      return OverNonzeros(reduction);
     const int dot_axis = reduction->lanes > 1
                              ? kNoAxis
                              : VectorAxisOf(p_, reduction, iterations_);
@@ -46,13 +78,30 @@ class ReductionSplitter {
       }
     }
     if (!widest.empty()) {
-      const Expr total = Combined(reduction, widest);
+      const Expr total = InPairs(p_, reduction->function, widest);
       totals.push_back(lanes > 1 ? Folded(reduction, total) : total);
     }
-    return Combined(reduction, totals);
+    return InPairs(p_, reduction->function, totals);
   }
 
  private:
+  Expr OverNonzeros(Expr sum) {
+    const int axis = sum->axes[0];
+    const int64_t extent = p_.axis(axis).extent, rest = extent % kMaskBits;
+    std::vector<Expr> parts;
+    const auto add = [&](const Affine& start, int64_t count) {
+      const Affine counter =
+          Shared(axis, start.offset, {.extent = count, .skips_zeros = true});
+      parts.push_back(
+          p_.Sum({start, counter},
+                 p_.Substitute(sum->operands[0], {{axis, start + counter}})));
+    };
+    if (extent > rest)
+      add(Shared(axis, -1, {extent / kMaskBits}) * kMaskBits, kMaskBits);
+    if (rest > 0) add(extent - rest, rest);
+    return InPairs(p_, Function::kAdd, parts);
+  }
+
   int LongestAxis(Expr reduction) const {
     return std::ranges::max(reduction->axes, {},
                             [&](int axis) { return p_.axis(axis).extent; });
@@ -82,11 +131,8 @@ class ReductionSplitter {
   }
 
   Expr InBlocks(Function function, std::vector<int> axes, Expr body) {
-    double run = 1;
-    for (const int axis : axes)
-      run *= static_cast<double>(p_.axis(axis).extent) / p_.axis(axis).step;
     if (function != Function::kAdd || !IsFloat(body->dtype) ||
-        run < 2 * kLongestRun)
+        StepsOf(p_, axes) < 2 * kLongestRun)
       return p_.Reduce(function, axes, body);
     const int first = axes[0];
     if (axes.size() > 1)
@@ -113,21 +159,28 @@ class ReductionSplitter {
         {Term::kFold, vector->dtype, reduction->function, {vector}});
   }
 
-  // In pairs, so that few steps wait for each other.
-  Expr Combined(Expr reduction, std::vector<Expr> parts) {
-    for (size_t i = 0; i + 1 < parts.size(); i += 2)
-      parts.push_back(p_.Apply(reduction->function, {parts[i], parts[i + 1]}));
-    return parts.back();
-  }
-
   Program& p_;
   const double iterations_;
-  std::map<std::vector<int>, int64_t>
-      together_;  // By the axes that they share.
+  // By the axes that reductions share: their number, and their sparse factors.
+  std::map<std::vector<int>, int64_t> together_;
+  std::map<std::vector<int>, std::set<Expr>> factors_;
   std::map<std::tuple<int, int64_t, int64_t, int64_t, CType>, Affine> parts_;
 };
 
 }  // namespace
+
+double StepsOf(const Program& program, const std::vector<int>& axes) {
+  double steps = program.Iterations(axes);
+  for (const int axis : axes)
+    steps /= static_cast<double>(program.axis(axis).step);
+  return steps;
+}
+
+Expr InPairs(Program& program, Function function, std::vector<Expr> parts) {
+  for (size_t i = 0; i + 1 < parts.size(); i += 2)
+    parts.push_back(program.Apply(function, {parts[i], parts[i + 1]}));
+  return parts.back();
+}
 
 void SplitReductions(Program& program, Statement& nest) {
   ReductionSplitter splitter(program, nest);

@@ -146,6 +146,7 @@ std::string Routines::Instantiated(std::string_view text,
       case 'U': return type.lanes > 1 ? 'u' + SuffixOf(type).substr(1) : SizeOf(type.dtype) == 8 ? "uint64_t" : "uint32_t";
       case 'H': return UseType(half);
       case 'F': return type.dtype == DType::kFloat32 ? "f" : "";
+      case 'P': return type.dtype == DType::kFloat32 ? "ps" : "pd";
       case 'L': return LimitsPrefix(type.dtype);
       case 'S': return TypeWithSuffix(variant);
       case 'R': return variant == "small" ? "UNROLL " : "";

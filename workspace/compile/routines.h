@@ -20,6 +20,7 @@ namespace doppio::codegen {
 //   $H       the vector of half as many lanes
 //   $F, $L   "f" and "FLT" for float, or "" and "DBL"; for an integer, $L is
 //            such as "INT32"
+//   $P       what ends an x86 instruction for it: "ps" or "pd"
 //   $X, $S   what follows a colon in the name, and the type with that suffix
 //   $R       UNROLL, if that is "small"
 //   @name    another routine for this type, @@name for its elements, and @<name

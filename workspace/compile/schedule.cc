@@ -48,6 +48,8 @@ void ScheduleBlock(Program& program, Block& block, int depth) {
     if (nest.kind != Statement::kNest) continue;
     MergeAxes(program, nest);
     if (DefinesBuffer(program, nest, depth)) {
+      if (nest.stores[0].value->function == Function::kRelu)
+        program.ExpectZeros(nest.stores[0].target->buffer);
       const int axis = VectorAxisOf(program, nest, /*may_relayout=*/true);
       if (axis != kNoAxis) TryRelayout(program, block, uses, position, axis);
     }

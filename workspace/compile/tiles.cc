@@ -60,10 +60,13 @@ class Tiler {
     const bool has_vectors = vector_axis != kNoAxis;
     SortAxes(nest);
     SortReductionAxes(nest);
-    ShareAxes(nest);
+    const DType dtype = nest.stores[0].value->dtype;
+    // Wide sums fill the registers each by itself, and take turns.
+    const bool is_wide = has_vectors && p_.axis(vector_axis).extent >=
+                                            kLeastWide * MostLanes(dtype);
+    if (!is_wide) ShareAxes(nest);
     if (!has_vectors) PackForDotProducts(nest);
     const auto sums = std::ssize(nest.terms(Term::kReduce));
-    const DType dtype = nest.stores[0].value->dtype;
     const bool has_tiles = sums > 0 && IsFloat(dtype) && !nest.axes.empty() &&
                            nest.stores[0].target->is_direct_load();
     if (!has_vectors && !has_tiles) return Finish(std::move(nest));
@@ -95,6 +98,8 @@ class Tiler {
         Unroll(part, column.axes()[0], {0, width, piece.lanes, piece.ways});
       if (rows == kNoAxis) {
         Finish(std::move(part));
+        if (piece.ways >= kLeastWide && has_vectors)
+          ChainSums(p_, nests_.back());
         continue;
       }
       const int together = EvenShare(
@@ -128,8 +133,11 @@ class Tiler {
       Affine reach;
       for (const int axis : old->axes) reach.strides[axis] = 1;
       for (const Expr load : TermsOf(old->operands)) {
-        if (load->kind != Term::kLoad || p_.buffer(load->buffer).kind == Buffer::kConstant) continue;
-        for (auto& [axis, total] : reach.strides) total += std::abs(load->index.stride(axis));
+        if (load->kind != Term::kLoad ||
+            p_.buffer(load->buffer).kind == Buffer::kConstant)
+          continue;
+        for (auto& [axis, total] : reach.strides)
+          total += std::abs(load->index.stride(axis));
       }
       return p_.Reduce(old->function, reach.axes(), old->operands[0]);
     });

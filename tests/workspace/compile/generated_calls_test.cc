@@ -155,6 +155,40 @@ TEST(GeneratedCalls, FailInABranchThatRefusesTheShapesOnlyIfItIsTaken) {
   EXPECT_THAT(built.Floats("y"), ElementsAre(-1, -2));
 }
 
+TEST(GeneratedCalls, SkipTheZerosOfAReluAndNothingElse) {
+  const NetDef net = ParseNet(R"(
+      op { type: "Relu" input: "x" output: "h" }
+      op { type: "Dense" input: ["h", "w", "b"] output: "y" })");
+  // Less than a mask, whole ones, and a rest that ends within a vector.
+  for (const int64_t width : {37, 128, 149}) {
+    for (const char* flags :
+         {"-O2 -march=native", "-O1", "-DDOPPIO_VECTOR_BYTES=0"}) {
+      std::vector<Tensor> drawn =
+          Draw({Normal({1, width}), Normal({width, 80}), Normal({80})});
+      const bool is_finite = width != 128 || flags[1] != 'D';
+      if (!is_finite) drawn[1].data<float>()[0] = INFINITY;
+      Workspace workspace;
+      workspace.FeedParameter("w", drawn[1]);
+      workspace.FeedParameter("b", drawn[2]);
+      BuiltNet built(workspace, net, {.inputs = {FloatPort("x", {1, width})}},
+                     flags);
+      EXPECT_EQ(built.code.source.find("nonzeros") != std::string::npos,
+                is_finite);
+      for (const float end : {0.f, 2.f, NAN}) {
+        drawn[0].values<float>().front() = drawn[0].values<float>().back() =
+            end;
+        workspace.Feed("x", drawn[0]);
+        workspace.Run(net);
+        built.Run({{"x", drawn[0]}});
+        EXPECT_THAT(built.Floats("y"),
+                    Pointwise(testing::NanSensitiveFloatNear(2e-5),
+                              workspace.Get("y").ToVector<float>()))
+            << width << " with " << flags;
+      }
+    }
+  }
+}
+
 TEST(GeneratedCalls, GiveFunctionsWithinAFewUnitsInTheLastPlace) {
   const NetDef net = ParseNet(R"net(
       op { type: "Formula" input: "x" output: ["exp", "tanh", "sigmoid", "erf"]
