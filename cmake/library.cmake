@@ -41,8 +41,10 @@ target_include_directories(doppio PUBLIC $<BUILD_INTERFACE:${tree_headers}>)
 target_include_directories(doppio SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(doppio PRIVATE -fno-math-errno -fno-semantic-interposition
                        -fvisibility=hidden -fvisibility-inlines-hidden -fopenmp-simd -ffunction-sections -fdata-sections)
-# Padding before each target of a jump takes a hundredth of the library, and gains nothing.
-target_compile_options(doppio PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-align-jumps>)
+# Padding before functions and jumps' targets, and the unwinding tables of split functions, each take a hundredth of the
+# library.
+target_compile_options(doppio PRIVATE
+                       "$<$<CXX_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps;-fno-reorder-blocks-and-partition>")
 # The linker would merge Eigen's templates with a host's, which may be built for other vectors and alignments.
 target_compile_definitions(doppio PRIVATE Eigen=DoppioEigen)
 target_compile_definitions(doppio PUBLIC ${fmt_definitions})
@@ -66,16 +68,20 @@ list(FILTER cpu_kernels INCLUDE REGEX "/(cholesky.*|.*_lanes|column_kernels|lu_r
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS
                             $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-fpeel-loops>)
 
-# These folders do no arithmetic of their own in a run, so their units are built for size.
-set(workspace_folders check compile distributed export inspect kfac layers onnx operators policy train transform)
+# These folders do no arithmetic of their own in a run, so their units are built for size, as are a few files.
+set(workspace_folders check compile distributed export inspect io kfac layers onnx operators passes policy train transform)
 list(TRANSFORM workspace_folders PREPEND workspace_)
 foreach(folder ${workspace_folders} operators_attention operators_conv operators_einsum operators_linalg operators_recurrent)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()
+set(set_up backward inference_form load optimizers plan run_operator serving/declarations)
+list(TRANSFORM set_up REPLACE ".+" "workspace/\\0.cc")
+set_source_files_properties(${set_up} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 # These have loops of their own.
 set_source_files_properties(workspace/transform/block_matrix.cc operators/attention/fused.cc
-                            operators/linalg/plain_matrix.cc
+                            operators/linalg/plain_matrix.cc workspace/io/table.cc workspace/io/table_cells.cc
+                            workspace/io/column_values.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Under -march with AVX-512, g++ 12 warns of its own _mm512_undefined wherever Eigen uses it.

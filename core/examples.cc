@@ -81,6 +81,8 @@ Example& Example::Only(std::initializer_list<DType> suited) {
 Samples::Samples(std::function<int64_t(int64_t, int64_t)> pick)
     : pick_(std::move(pick)) {}
 
+int64_t Samples::Size(int64_t low, int64_t high) { return pick_(low, high); }
+
 Example& Samples::Add(std::string_view name,
                       std::initializer_list<Sample> inputs,
                       const Arguments& args) {

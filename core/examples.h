@@ -90,7 +90,7 @@ class DOPPIO_EXPORT Samples {
  public:
   // A size in [low, high]. Let ranges cross vector widths and block edges, and
   // start them at 0 where an empty input is valid.
-  int64_t Size(int64_t low, int64_t high) { return pick_(low, high); }
+  int64_t Size(int64_t low, int64_t high);
 
   Example& Add(std::string_view name, std::initializer_list<Sample> inputs,
                const Arguments& args = {});

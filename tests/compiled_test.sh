@@ -28,8 +28,8 @@ microcontroller() {
   [[ $(arm-none-eabi-nm firmware/sine.elf | grep -cE 'alloc|sbrk') == 0 ]]
   timeout 60 qemu-system-arm -M mps2-an386 -nographic -semihosting -kernel firmware/sine.elf </dev/null 2>&1 | tee printed
   echo 0.5 >x.csv
-  doppio run "$example/model.pbtxt" --init "$example/init.pbtxt" --input x.csv --output y.csv
-  awk -v expected="$(tail -n 1 y.csv)" '/^Before/ { agrees = ($NF - expected) ^ 2 < 1e-11 } END { exit !agrees }' printed
+  doppio run "$example/model.pbtxt" --init "$example/init.pbtxt" --input x.csv >y.txt
+  awk -v expected="$(tail -n 1 y.txt)" '/^Before/ { agrees = ($NF - expected) ^ 2 < 1e-11 } END { exit !agrees }' printed
 }
 
 llvm() {

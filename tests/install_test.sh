@@ -28,6 +28,33 @@ doppio grad "$example/net.pbtxt" --of y --wrt x --output grad.pbtxt "${plugin[@]
 doppio run grad.pbtxt --fetch x_grad "${plugin[@]}" | grep -E '\b1\b.*\b2\b.*\b1\b'
 doppio check Snake "${plugin[@]}" | grep -E '^Snake( +passed){6}'
 
+# A net is compiled during a build, and again when its weights change. The program needs nothing of Doppio.
+mkdir compiled
+echo 'op { type: "Mul" input: ["x", "w"] output: "y" }' >compiled/net.pbtxt
+cat >compiled/main.c <<'END'
+#include <stdio.h>
+#include "scale.h"
+int main(void) {
+  static scale_state state;
+  float x = 3;
+  scale_reset(&state);
+  return scale_run(&state, &x, &x) || printf("%g\n", x) < 0;
+}
+END
+cat >compiled/CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.25)
+project(compiled LANGUAGES C CXX)
+find_package(doppio REQUIRED)
+doppio_compile(scale NET net.pbtxt PARAMS w=weights.csv SHAPE x=1x1)
+add_executable(app main.c)
+target_link_libraries(app PRIVATE scale)
+END
+for weight in 2 5; do
+  echo $weight >compiled/weights.csv
+  project compiled compiled/build
+  [[ $(compiled/build/app) == $((3 * weight)) && $(ldd compiled/build/app) != *libdoppio* ]]
+done
+
 # A test program with a faulty Snake: every installed header compiles, the suite notices, and
 # the command that it prints repeats the failure.
 mkdir faulty

@@ -5,7 +5,7 @@
 #include "board.h"
 #include "model.h"
 
-enum { kSteps = 4000, kTests = 21 };
+enum { kSteps = 20000, kTests = 21 };
 
 static model_state state;
 
@@ -36,5 +36,5 @@ int main(void) {
   }
   Print("Mean error after training: ");
   PrintNumber(error);
-  return error < 0.05f ? 0 : 1;
+  return error < 0.02f ? 0 : 1;
 }

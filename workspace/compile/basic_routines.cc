@@ -136,13 +136,16 @@ INLINE $T sign_$N($T a) {
 {"sigmoid", kFloat, "INLINE $T sigmoid_$N($T a) { return 1 / (1 + exp$F(-a)); }"},
 {"sqrt", kVector, R"c(
 INLINE $T sqrt_$N($T a) {
+if (sizeof a >= 16) {
 #if defined(__AVX__)
-  __asm__("vsqrt$P %0, %0" : "+v"(a));
+    __asm__("vsqrt$P %0, %0" : "+v"(a));
+    return a;
 #elif defined(__SSE2__)
-  __asm__("sqrt$P %0, %0" : "+x"(a));
-#else
-  for (int l = 0; l < LANES_$N; ++l) a[l] = @@sqrt(a[l]);
+    __asm__("sqrt$P %0, %0" : "+x"(a));
+    return a;
 #endif
+  }
+  for (int l = 0; l < LANES_$N; ++l) a[l] = @@sqrt(a[l]);
   return a;
 })c"},
 
