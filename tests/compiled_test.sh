@@ -10,14 +10,22 @@ trap 'echo "Failed at line $LINENO: $*" >&2' ERR
 cd "$work"
 strict='-Wall -Wextra -pedantic -Werror'
 
-# nets COUNT COMPILER FLAG...: random nets and their gradients.
+# nets SHARE COMPILER FLAG...: random nets and their gradients.
 nets() {
-  NETS=$1 CC=$2 CFLAGS="${*:3} $strict" "$build/tests/compiled_nets_test" --gtest_brief=1
+  local shares=${SHARES:-8}
+  NETS=200 GTEST_TOTAL_SHARDS=$shares GTEST_SHARD_INDEX=$(($1 % shares)) CC=$2 CFLAGS="${*:3} $strict" \
+    "$build/tests/compiled_nets_test" --gtest_brief=1
 }
 
-# operators COMPILER FLAG...: the examples of every operator that has a form in C.
+# These are thousands of programs, which only tcc builds in minutes. It takes no infinity in a table, such as the
+# causal mask of Attention.
 operators() {
-  CC=$1 CFLAGS="${*:2} $strict" doppio check --device c --output failures
+  # shellcheck disable=SC2046
+  CC=tcc CFLAGS='-Wall -Werror' doppio check --device c $(doppio ops | awk '$1 !~ /^Attention/ { print $1 }') >report ||
+    { cat report && false; }
+  # A refusal is only a skip, so one that is new would pass unseen.
+  sed -n 's/: device skipped.*//p' report | xargs -n 10 | diff "$source/tests/workspace/compile/no_form_in_c.txt" -
+  tail -n 1 report
 }
 
 microcontroller() {

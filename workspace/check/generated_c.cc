@@ -48,7 +48,9 @@ int main(void) {{
   model_reset(&state);
   const int code = model_run({arguments});
   if (code != 0) return fputs(model_error(code), stderr), 1;
-  for (int i = {inputs}; i < {count}; ++i) fwrite(ports[i], 1, bytes[i], stdout);
+  for (int i = {inputs}; i < {count}; ++i) {{
+    if (bytes[i] > 0) fwrite(ports[i], 1, bytes[i], stdout);
+  }}
   return 0;
 }}
 )c";

@@ -235,6 +235,20 @@ INLINE $T saturate_$N($S a) {
   return a != a ? 0 : a <= ($S)least ? least : a >= ($S)most ? most : ($T)a;
 })c"},
 
+{"outranks", kFloat, "INLINE bool outranks_$N($T a, $T b) { return !(a <= b) && b == b; }"},
+{"outranks", kInteger, "INLINE bool outranks_$N($T a, $T b) { return a > b; }"},
+{"top_k", kFloat | kInteger, R"c(
+/* Inserts each place among those of the k largest so far. */
+ROUTINE void top_k_$N(int n, int k, int stride, const $T* x, int32_t* places) {
+  for (int i = 0; i < n; ++i) {
+    int j = i < k ? i : k;
+    for (; j > 0 && @outranks(x[i * stride], x[places[(j - 1) * stride] * stride]); --j) {
+      if (j < k) places[j * stride] = places[(j - 1) * stride];
+    }
+    if (j < k) places[j * stride] = i;
+  }
+})c"},
+
 // As core/random.h draws them.
 {"random_bits", kInteger, R"c(
 /* SplitMix64 */

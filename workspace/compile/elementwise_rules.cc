@@ -106,7 +106,7 @@ void LowerDropout(const Site& s) {
           {.number = s.p.Integer(DType::kUInt64,
                                  std::bit_cast<int64_t>(s.node.random_stream))},
           {.number = s.p.Number(DType::kFloat64, s.node.Float("ratio"))},
-          {.number = s.p.Integer(DType::kInt32, mask.size())},
+          s.Count(mask.size()),
           {mask.buffer, mask.offset, true}});
   if (s.wants(0)) WriteKept(s, mask);
 }

@@ -75,6 +75,7 @@ class Emitter {
   void ForEach(const Shape& shape, const Body& body) const;
   void Call(std::string routine, CType type,
             std::vector<CallArgument> arguments) const;
+  CallArgument Count(int64_t n) const { return {.number = p.Position(n)}; }
   void Append(Statement statement) const;
 
   Program& p;

@@ -117,6 +117,74 @@ void LowerScatterAssign(const Site& s) {
         s.Read(s.in(2).As(slices), at)}});
 }
 
+// A row's gradient goes to the last slice that was assigned to it.
+void LowerScatterAssignGradient(const Site& s) {
+  const Operand dy = s.in(0).As({s.shape(0)[0], s.shape(0).From(1).size()});
+  const Operand rows = CheckedIndices(s, s.in(1), dy.shape()[0], false).Flat();
+  const Operand last =
+      s.Temporary("last", {DType::kInt32, dy.shape().First(1)});
+  Index at = s.Over(dy.shape().With(0, rows.size()));
+  const Expr row = s.Read(rows, {at[0]}), own = s.p.Position(at[0]),
+             winner = s.p.Load(last.buffer, 0, row, 1);
+  s.Fill(last, s.p.Position(-1));
+  s.Write({at[0]}, {{winner, own}});
+  const auto write = [&](const Operand& y, Expr slope, Expr a, Expr b) {
+    s.Write(y, at,
+            s.p.Formula("dy, counts -> counts ? dy : 0",
+                        {slope, s.p.Apply(Function::kEqual, {a, b})}));
+  };
+  if (s.wants(1))
+    write(s.out(1).As(dy.shape().With(0, rows.size())),
+          s.p.Load(dy.buffer, dy.At({0, at[1]}), row, dy.shape()[1]), winner,
+          own);
+  at = s.Over(dy.shape());
+  if (s.wants(0))
+    write(s.out(0).As(dy.shape()), s.Read(dy, at), s.Read(last, {at[0]}),
+          s.p.Position(-1));
+}
+
+// The segment of each of so many rows, which is the count of ends up to it.
+Operand SegmentsOfRows(const Site& s, int64_t count) {
+  const Operand lengths =
+      CheckedIndices(s, s.in(1), count + 1, false, "a length");
+  const Affine k = s.Over(lengths.size());
+  const Expr total =
+      s.p.Sum({k}, s.p.Cast(s.Read(lengths, {k}), DType::kInt64));
+  s.FailIf({},
+           s.p.Formula("total, n -> total != n", {total, s.p.Position(count)}),
+           fmt::format("the lengths do not add up to {}", count));
+  const Operand marks = s.Temporary("ends", {DType::kInt32, {count + 1}});
+  const Expr end = s.Read(s.Op("CumSum", {lengths})[0], {k});
+  s.Fill(marks, s.p.Position(0));
+  s.Write({k}, {{s.p.Load(marks.buffer, 0, end, 1), s.p.Position(1),
+                 Function::kAdd}});
+  return s.Op("CumSum", {marks.As({count})})[0];
+}
+
+void LowerSegments(const Site& s) {
+  const bool sums = s.type() == "SumSegments";
+  Operand x = s.in(0);
+  if (sums && s.has(2))
+    x = s.Op("Gather", {x, s.in(2)}, {{"wrap_indices", 0}})[0];
+  const Shape rows = {sums ? x.shape()[0] : s.shape(2)[0],
+                      x.shape().From(1).size()};
+  const Operand segments = SegmentsOfRows(s, rows[0]), y = s.out(0);
+  const Index at = s.Over(rows);
+  const Expr segment = s.Read(segments, {at[0]});
+  const auto of_segment = [&](const Operand& table) {
+    return s.p.Load(table.buffer, table.offset + at[1], segment, rows[1]);
+  };
+  const Expr term = s.p.Formula(
+      "x, weight, length -> x * weight / length",
+      {sums ? s.Read(x.As(rows), at) : of_segment(x),
+       s.has(3) ? s.Read(s.in(3), {at[0]}) : s.p.Position(1),
+       s.node.Int("mean") ? s.p.Load(s.in(1).buffer, s.in(1).offset, segment, 1)
+                          : s.p.Position(1)});
+  if (!sums) return s.Write(y.As(rows), at, term);
+  s.Fill(y, s.p.Number(y.dtype(), 0));
+  s.Write(at, {{of_segment(y), term, Function::kAdd}});
+}
+
 // The dense update, of which the rows that no index names keep nothing.
 void LowerSparseUpdate(const Site& s) {
   DOPPIO_ENFORCE(s.node.Int("sum_repeats"),
@@ -208,6 +276,8 @@ Rules IndexingRules() {
       {"Scatter", LowerScatter},
       {"ScatterGradient", LowerScatterGradient},
       {"ScatterAssign", LowerScatterAssign},
+      {"ScatterAssignGradient", LowerScatterAssignGradient},
+      {"SumSegments SpreadSegments", LowerSegments},
       {"SparseAdam SparseAdagrad", LowerSparseUpdate},
       {"QuantileEncode", LowerQuantileEncode}};
   return kRules;

@@ -18,10 +18,6 @@ Affine StartOf(const Operand& matrices, const Index& batch) {
   return matrices.At(Joined(batch, {0, 0}));
 }
 
-CallArgument Count(const Emitter& e, int64_t count) {
-  return {.number = e.p.Integer(DType::kInt32, count)};
-}
-
 Operand OutputOrTemporary(const Site& s, int output, std::string_view role,
                           const TensorType& type) {
   return s.wants(output) ? s.out(output) : s.Temporary(role, type);
@@ -51,7 +47,7 @@ void LowerCholesky(const Site& s) {
   if (!has_jitter) s.Fill(added, s.p.Number(a.dtype(), 0));
   if (n == 0) s.Fill(info, s.p.Number(DType::kInt32, 0));
   s.ForEach(n > 0 ? batch : Shape{0}, [&](const Emitter& e, const Index& at) {
-    std::vector<CallArgument> arguments = {Count(e, n),
+    std::vector<CallArgument> arguments = {e.Count(n),
                                            {a.buffer, StartOf(a, at)},
                                            {l.buffer, StartOf(l, at), true},
                                            {info.buffer, info.At(at), true}};
@@ -88,14 +84,14 @@ void LowerTriangularSolve(const Site& s) {
     for (const Piece& columns : PiecesOf(m, MostLanes(x.dtype()))) {
       const int64_t start = first * m + columns.start;
       e.Call(RoutineFor("substitute", n), {x.dtype(), columns.lanes},
-             {Count(e, n),
-              Count(e, columns.extent),
+             {e.Count(n),
+              e.Count(columns.extent),
               {a.buffer, StartOf(a, at) + first * (n + 1)},
-              Count(e, sign * (adjoint ? 1 : n)),
-              Count(e, sign * (adjoint ? n : 1)),
+              e.Count(sign * (adjoint ? 1 : n)),
+              e.Count(sign * (adjoint ? n : 1)),
               {b.buffer, StartOf(b, at) + start},
               {x.buffer, StartOf(x, at) + start, true},
-              Count(e, sign * m)});
+              e.Count(sign * m)});
     }
   });
 }
@@ -117,8 +113,8 @@ void LowerMatrixSolve(const Site& s) {
                 order = s.Temporary("order", {DType::kInt32, {n}});
   s.ForEach(batch, [&](const Emitter& e, const Index& at) {
     e.Call("solve", {a.dtype()},
-           {Count(e, n),
-            Count(e, b.shape()[-1]),
+           {e.Count(n),
+            e.Count(b.shape()[-1]),
             {a.buffer, StartOf(a, at)},
             {b.buffer, StartOf(b, at)},
             {x.buffer, StartOf(x, at), true},

@@ -17,7 +17,7 @@ const Rule* FindRule(std::string_view type) {
   for (const Rules table :
        {ElementwiseRules(), MoveRules(), ProductRules(), WindowRules(),
         ReductionRules(), IndexingRules(), ClassificationRules(),
-        LinearAlgebraRules(), QuantizedRules()}) {
+        LinearAlgebraRules(), QuantizedRules(), RankingRules()}) {
     for (const Rule& rule : table) {
       if (HasWord(rule.types, type)) return &rule;
     }

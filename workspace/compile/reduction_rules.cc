@@ -78,12 +78,6 @@ void LowerSumGradient(const Site& s) {
           s.type() == "ReduceMeanGradient" ? MeanOf(s, dy, at.count) : dy);
 }
 
-// [before, axis, after]
-Shape AroundAxis(const Shape& x, int64_t given) {
-  const int axis = x.Axis(given);
-  return {x.First(axis).size(), x[axis], x.From(axis + 1).size()};
-}
-
 void LowerArgExtreme(const Site& s) {
   const Operand x = s.in(0).As(AroundAxis(s.shape(0), s.node.Int("axis")));
   const Operand first = FirstExtremes(
@@ -133,6 +127,11 @@ void LowerSoftmax(const Site& s) {
 }
 
 }  // namespace
+
+Shape AroundAxis(const Shape& x, int64_t given) {
+  const int axis = x.Axis(given);
+  return {x.First(axis).size(), x[axis], x.From(axis + 1).size()};
+}
 
 Operand ReduceRows(const Emitter& e, std::string_view role, Function function,
                    const Operand& x) {

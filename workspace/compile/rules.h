@@ -25,6 +25,7 @@ Rules LinearAlgebraRules();
 Rules MoveRules();
 Rules ProductRules();
 Rules QuantizedRules();
+Rules RankingRules();
 Rules ReductionRules();
 Rules WindowRules();
 
@@ -34,6 +35,9 @@ void LowerMove(const Site& s);
 
 // Applies the node's argument `activation`.
 Expr Activated(const Site& s, Expr x);
+
+// [before, axis, after]
+Shape AroundAxis(const Shape& x, int64_t given);
 
 // Reduces the second axis of x, which stays with extent 1.
 Operand ReduceRows(const Emitter& e, std::string_view role, Function function,

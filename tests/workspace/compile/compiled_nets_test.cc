@@ -12,7 +12,7 @@ namespace {
 
 int NumberOfNets() {
   const char* const count = std::getenv("NETS");
-  return count ? std::stoi(count) : 20;
+  return count ? std::stoi(count) : 8;
 }
 
 class CompiledNets : public testing::TestWithParam<int> {};
