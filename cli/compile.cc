@@ -1,5 +1,7 @@
 #include "doppio/workspace/compile/compile.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "doppio/cli/command.h"
@@ -86,6 +88,9 @@ int Compile(const Operands& operands) {
       "Wrote {} and its header. They need {} bytes of constants and {} bytes "
       "of state.\n",
       FLAGS_output, files.constant_bytes, files.state_bytes);
+  if (!files.fixed_inputs.empty())
+    Print("These inputs are built in, since --shape does not name them: {}\n",
+          fmt::join(files.fixed_inputs, ", "));
   return 0;
 }
 

@@ -53,15 +53,16 @@ class Backward {
     dy_sums_ = sum_over_positions(dy_);
     product_sums_ = sum_over_positions(
         b.Formula("dy, x, m -> dy * (x - m)", {dy_, in.x, mean_}));
-    if (mean)
-      d_mean_ = b.Formula("s, r -> -s * r", {scale_and_sum(dy_sums_), r_});
+    centre_ = mean ? scale_and_sum(dy_sums_) : Filled(0);
     d_variance_ = VarianceGradientFromR(scale_and_sum(product_sums_));
   }
 
   Value AsStatistic(Value v) const { return ResizedLike(b_, v, in_.count); }
 
   // For gradients that arrive at the statistics themselves.
-  void AddMeanGradient(Value d) { d_mean_ = Add(d_mean_, AsStatistic(d)); }
+  void AddMeanGradient(Value d) {
+    d_mean_ = d_mean_ ? Add(d_mean_, AsStatistic(d)) : AsStatistic(d);
+  }
   void AddVarianceGradient(Value d) {
     d_variance_ = Add(d_variance_, AsStatistic(d));
   }
@@ -69,7 +70,9 @@ class Backward {
     d_variance_ = Add(d_variance_, VarianceGradientFromR(AsStatistic(d)));
   }
 
-  Value MeanGradient() const { return d_mean_; }
+  Value MeanGradient() const {
+    return b_.Formula("s, r -> -s * r", {centre_, r_});
+  }
   Value VarianceGradient() const { return d_variance_; }
   Value ScaleGradient() const {
     return b_.SumLike(b_.Formula("p, r -> p * r", {product_sums_, r_}),
@@ -81,11 +84,14 @@ class Backward {
     const Value scale = in_.scale ? in_.scale : Filled(1);
     const Value slope =
         b_.Formula("d, n -> 2 * d / max(n, 1)", {d_variance_, in_.count});
-    const Value shift =
-        d_mean_ ? b_.Formula("d, n -> d / max(n, 1)", {d_mean_, in_.count})
-                : Filled(0);
-    return b_.Formula("dy, r, s, x, m, a, c -> dy * r * s + (x - m) * a + c",
-                      {dy_, r_, scale, in_.x, mean_, slope, shift});
+    const auto share = [&](Value sum) {
+      return b_.Formula("d, n -> d / max(n, 1)", {sum, in_.count});
+    };
+    // What cancels does so before r, which may be large, can round it.
+    return b_.Formula(
+        "dy, r, s, u, x, m, a, c -> (dy * s - u) * r + (x - m) * a + c",
+        {dy_, r_, scale, share(centre_), in_.x, mean_, slope,
+         d_mean_ ? share(d_mean_) : Filled(0)});
   }
   // For statistics that do not depend on X.
   Value DirectInputGradient() const {
@@ -107,7 +113,9 @@ class Backward {
   Grouped in_;
   Value mean_, r_, dy_;
   Value dy_sums_, product_sums_;  // Of dY and of dY (X - mean), over positions.
-  Value d_mean_, d_variance_;
+  Value centre_;                  // The sum of scale dY, if X is centred.
+  Value d_mean_;                  // Only what has been added.
+  Value d_variance_;
 };
 
 void SetGradient(GradientBuilder& g, NormInput input, Value gradient) {

@@ -52,6 +52,13 @@ TEST_F(CompileCommand, TakesShapesFromExamples) {
   EXPECT_THAT(Read("m.h"), HasSubstr("x: float32 [2, 2]"));
 }
 
+TEST_F(CompileCommand, SaysWhichInputsItBuildsIn) {
+  folder_.Put("net.pbtxt",
+              R"(op { type: "Dense" input: ["x", "w", "b"] output: "y" })");
+  EXPECT_THAT(Compile("--input x.csv --shape b=1 --output m.c"),
+              HasSubstr("does not name them: x"));
+}
+
 TEST_F(CompileCommand, WritesATrainingStep) {
   Compile(
       "--shape x=1x2,t=1x1 --loss 'mse(y, t)' --optimizer sgd --lr 0.25 "
@@ -73,7 +80,7 @@ TEST_F(CompileCommand, RefusesWithoutWriting) {
   const auto refusal = [&](const std::string& flags) {
     return Compile("--output m.c " + flags, 1);
   };
-  EXPECT_THAT(refusal(""), HasSubstr("\"x\""));
+  EXPECT_THAT(refusal(""), HasSubstr("reads x"));
   EXPECT_THAT(refusal("--shape x=1x2 --carry x"), HasSubstr("INPUT=OUTPUT"));
   EXPECT_THAT(refusal("--shape x=1x2 --lr 1"), HasSubstr("--loss"));
   EXPECT_THAT(refusal("--shape x=1x2,z=1"), HasSubstr("\"z\""));

@@ -48,6 +48,8 @@ struct GeneratedC {
   std::string header, source;
   std::vector<CompiledPort> inputs, outputs;  // Those of NAME_run.
   std::vector<CompiledPort> training_inputs;  // NAME_train gives the loss.
+  // The blobs that are built in, though they are no parameters.
+  std::vector<std::string> fixed_inputs;
   int64_t state_bytes = 0, constant_bytes = 0;
 };
 

@@ -38,7 +38,9 @@ class LiveBuffers {
 
   bool Prune(Statement& statement) {
     std::erase_if(statement.stores, [&](const Store& store) {
-      return store.target && !IsLive(store.target->buffer);
+      const bool changes_nothing =
+          store.target == store.value && store.combine == Function::kCopy;
+      return store.target && (changes_nothing || !IsLive(store.target->buffer));
     });
     Sweep(statement.body);
     Sweep(statement.otherwise);

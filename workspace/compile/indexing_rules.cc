@@ -185,34 +185,42 @@ void LowerSegments(const Site& s) {
   s.Write(at, {{of_segment(y), term, Function::kAdd}});
 }
 
-// The dense update, of which the rows that no index names keep nothing.
+// The dense update of the rows that are named. Repeats get the same new row.
 void LowerSparseUpdate(const Site& s) {
   DOPPIO_ENFORCE(s.node.Int("sum_repeats"),
                  "compiled code needs sum_repeats=1");
   const bool is_adam = s.type() == "SparseAdam";
   const int tables = is_adam ? 3 : 2;
-  const Operand indices = s.in(tables), param = s.in(0);
+  const Operand rows =
+      CheckedIndices(s, s.in(tables), s.shape(0)[0], true).Flat();
+  const Shape slices = {rows.size(), s.shape(0).From(1).size()};
+  const Index at = s.Over(slices);
+  const Expr row = s.Read(rows, {at[0]});
+  const auto in_row = [&](const Operand& table, Expr which) {
+    return s.p.Load(table.buffer, table.offset + at[1], which, slices[1]);
+  };
   std::vector<Operand> inputs;
-  for (int i = 0; i < s.num_inputs(); ++i) {
-    if (i != tables) inputs.push_back(s.in(i));
-  }
-  inputs[tables] = s.Op("SparseToDense", {indices, inputs[tables], param})[0];
+  for (int i = 0; i < tables; ++i)
+    inputs.push_back(s.Compute("rows", slices, at, in_row(s.in(i), row)));
+  // The gradients of a row meet at the last index that names it.
+  const Expr last =
+      s.p.Load(s.Temporary("last", {DType::kInt32, s.shape(0).First(1)}).buffer,
+               0, row, 1);
+  const Operand sums = s.Temporary("sums", inputs[0].type);
+  s.Write({at[0]}, {{last, s.p.Position(at[0])}});
+  s.Fill(sums, s.p.Number(sums.dtype(), 0));
+  s.Write(at, {{in_row(sums, last), s.Read(s.in(tables + 1).As(slices), at),
+                Function::kAdd}});
+  inputs.push_back(s.Compute("gradient", slices, at, in_row(sums, last)));
+  for (int i = tables + 2; i < s.num_inputs(); ++i) inputs.push_back(s.in(i));
   const std::vector<Operand> updated =
       s.Op(is_adam ? "Adam" : "Adagrad", inputs,
            s.node.args.Without("sum_repeats").Without("enableRAdam"), tables);
-  const Operand ones = s.Temporary("ones", {param.dtype(), indices.shape()});
-  s.Fill(ones, s.p.Number(param.dtype(), 1));
-  const Operand uses = s.Op("SparseToDense", {indices, ones, param})[0];
-  const Index at = s.Over(param.shape());
-  std::vector<Store> stores;
   for (int i = 0; i < tables; ++i) {
     if (!s.wants(i)) continue;
-    stores.push_back({s.Read(s.out(i), at),
-                      s.p.Apply(Function::kSelect,
-                                {s.Read(uses, {at[0]}), s.Read(updated[i], at),
-                                 s.Read(s.in(i), at)})});
+    s.Copy(s.in(i), s.out(i));
+    s.Write(at, {{in_row(s.out(i), row), s.Read(updated[i], at)}});
   }
-  s.Write(at, std::move(stores));
 }
 
 // All elements descend a search tree together, a level at a time. The children

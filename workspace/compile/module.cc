@@ -144,6 +144,11 @@ class ModuleBuilder {
     module_.state[buffers_[name]] = purpose;
   }
 
+  bool IsInput(const std::string& name) const {
+    return buffers_.contains(name) &&
+           p_.buffer(buffers_.at(name)).kind == Buffer::kInput;
+  }
+
   NetDef StepOf(const NetWithLoss& model) {
     TrainingOptions options = *options_.training;
     DOPPIO_ENFORCE(options.optimizer != Optimizer::kKfac &&
@@ -181,11 +186,9 @@ class ModuleBuilder {
       source.updates[input] = value_of(output);
     for (int id = 0; id < graph.num_values(); ++id) {
       const std::string name = graph.names[id];
-      const Blob* const blob = workspace_.FindBlob(name);
-      const bool is_weight =
-          blob && (blob->is_parameter() || name.starts_with("doppio/"));
-      if (!is_weight || graph.Fed(name).id != id || graph.Last(name).id == id ||
-          options_.carry.contains(name))
+      // What the net reads and then writes lasts, unless each call brings it.
+      if (!workspace_.Has(name) || IsInput(name) || graph.Fed(name).id != id ||
+          graph.Last(name).id == id || options_.carry.contains(name))
         continue;
       AddState(name, "");
       source.updates[name] = value_of(name);
@@ -248,7 +251,6 @@ class ModuleBuilder {
     };
     // The state comes first, since the next call waits for it.
     for (const auto& [name, value] : source.updates) {
-      if (p_.buffer(buffers_[name]).kind != Buffer::kState) continue;
       const Operand state = targets.emplace_back(e.Whole(buffers_[name])),
                     next = result(name, value);
       DOPPIO_ENFORCE(next.type == state.type,
@@ -296,6 +298,8 @@ void BuildModule(const Workspace& workspace, const NetDef& net,
   ModuleBuilder(workspace, options, module).Build(net, model);
   for (EntryPoint& function : module.entry_points) {
     FuseNests(module.program, function.body);
+    HoistChecks(function.body);
+    ScatterInPlace(module.program, function.body);
     ForwardCopies(module.program, function.body);
     ScheduleNests(module.program, function.body);
   }

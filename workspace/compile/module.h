@@ -47,6 +47,13 @@ struct ScratchPlan {
   std::map<DType, int64_t> sizes;  // Likewise.
 };
 
+// What the header declares after the name, and within the class for LLVM.
+inline constexpr std::string_view
+    kDeclaredNames = "state state_size reset run train error",
+    kLlvmMembers =
+        "LookupArgIndex LookupResultIndex arg_data result_data Run error "
+        "state_ ports_ status_ std";
+
 // What the two files have in common.
 struct Naming {
   Naming(const Module& module, const std::string& name);

@@ -204,7 +204,7 @@ void LowerAdjointOfMove(const Site& s) {
 void LowerResize(const Site& s) {
   DOPPIO_ENFORCE(s.node.Text("mode") == "nearest",
                  "compiled code resizes only to the nearest element");
-  LowerMove(s);
+  (s.type() == "Resize" ? LowerMove : LowerAdjointOfMove)(s);
 }
 
 }  // namespace
@@ -241,7 +241,7 @@ Rules MoveRules() {
        "Tile NumpyTile TileLike Pad PadImage ResizeNearest ImagePatches "
        "MatrixAdjoint MatrixBandPart MatrixDiagPart MatrixSetDiag",
        LowerMove},
-      {"Resize", LowerResize},
+      {"Resize ResizeGradient", LowerResize},
       {"SumTiles PadGradient PadImageGradient ResizeNearestGradient",
        LowerAdjointOfMove}};
   return kRules;

@@ -1,13 +1,18 @@
+#include <ranges>
+
 #include "doppio/workspace/compile/module.h"
+#include "doppio/workspace/train/step_writer.h"
 
 namespace doppio::codegen {
 
 Naming::Naming(const Module& module, const std::string& name)
     : program(module.program), name(name) {
-  for (const char* own :
-       {"state", "state_size", "reset", "run", "train", "error"})
-    identifiers.New(own, name);
+  for (const auto own : std::views::split(kDeclaredNames, ' '))
+    identifiers.New({own.begin(), own.end()}, name);
   // What users see gets the first choice.
+  for (const auto& [buffer, purpose] : module.state) {
+    if (program.buffer(buffer).name == train::kRateBlob) Of(buffer);
+  }
   for (const EntryPoint& function : module.entry_points) Signature(function);
   for (const auto& [buffer, purpose] : module.state) Of(buffer);
 }

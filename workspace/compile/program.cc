@@ -35,7 +35,7 @@ bool IsLogic(Function function) {
 bool HasCForm(const TensorType& type) {
   return !IsComplex(type.dtype) &&
          !(IsFloat(type.dtype) && IsNarrow(type.dtype)) &&
-         type.bytes() <= 1 << 30;
+         type.shape.size() <= 1 << 25;
 }
 
 double NumberOf(Expr constant) {
@@ -87,9 +87,10 @@ std::pair<int64_t, int64_t> Program::RangeOf(const Affine& index) const {
 int Program::AddBuffer(Buffer buffer) {
   DOPPIO_ENFORCE(HasCForm({buffer.type.dtype, {}}), "compiled code has no {}",
                  buffer.type.dtype);
-  DOPPIO_ENFORCE(HasCForm(buffer.type),
-                 "compiled code has no tensor of more than 1 GiB, such as {}",
-                 buffer.type.ToString());
+  DOPPIO_ENFORCE(
+      HasCForm(buffer.type),
+      "compiled code has no tensor of more than 2^25 elements, such as {}",
+      buffer.type.ToString());
   buffers_.push_back(std::move(buffer));
   return num_buffers() - 1;
 }

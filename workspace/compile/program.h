@@ -95,7 +95,8 @@ struct Term {
   int lanes = 1;
 };
 
-// Whether C has such elements, and an int can index so many.
+// Whether C has such elements, and they are not too many. Finding the loops of
+// a move takes 80 bytes for each.
 bool HasCForm(const TensorType& type);
 
 // That of a constant.

@@ -14,6 +14,8 @@ namespace {
 
 using Operands = std::vector<Operand>;
 
+constexpr int64_t kMostCountedSteps = 10000;
+
 class RegionWriter {
  public:
   RegionWriter(const ControlFlow& flow, const Emitter& emitter, Reports reports,
@@ -114,7 +116,29 @@ class RegionWriter {
     }
   }
 
-  int64_t NumSteps() const {
+  // Of a While whose condition follows from constants, as an ONNX Loop's count
+  // does. It lowers the body for each step, and throws the statements away.
+  std::optional<int64_t> CountSteps() const {
+    Mistakes ignored;
+    std::vector<bool> carried(wanted_.size());
+    std::fill_n(carried.begin(), flow_.num_carried, true);
+    const RegionWriter trial(flow_, e_, {ignored, ignored}, inputs_, carried);
+    Operands ports = inputs_;
+    for (int64_t steps = 0; steps <= kMostCountedSteps && ports[0]; ++steps) {
+      const Expr goes_on = ConditionIn(ports[0]);
+      if (goes_on->kind != Term::kConstant) break;
+      if (!goes_on->bits) return steps;
+      Block unused;
+      std::copy_n(trial.Inline(0, e_.Within(unused), ports, ignored).begin(),
+                  flow_.num_carried, ports.begin());
+    }
+    return std::nullopt;
+  }
+
+  std::optional<int64_t> NumSteps() const {
+    if (flow_.kind == ControlFlow::Kind::kWhile)
+      return std::ssize(wanted_) > flow_.num_carried ? CountSteps()
+                                                     : std::nullopt;
     std::vector<const TensorType*> sequences;
     for (int i = flow_.num_carried; i < flow_.first_captured(); ++i)
       sequences.push_back(&inputs_[i].type);
@@ -122,13 +146,13 @@ class RegionWriter {
   }
 
   Operands Loop() {
-    const bool is_scan = flow_.kind == ControlFlow::Kind::kScan;
-    const int64_t steps = is_scan ? NumSteps() : -1;
+    const int64_t steps = NumSteps().value_or(-1);
+    const bool is_counted = steps >= 0;
     const int carried = flow_.num_carried;
     const bool is_live = flow_.has_effects || std::ranges::count(wanted_, true);
     // Any carried value may lead to what is wanted.
     std::fill_n(wanted_.begin(), carried, is_live);
-    const Affine counter = is_scan ? e_.Over(steps) : 0;
+    const Affine counter = is_counted ? e_.Over(steps) : 0;
     const Affine row = flow_.reverse ? steps - 1 - counter : counter;
     Operands ports = inputs_;
     for (int i = carried; i < flow_.first_captured(); ++i)
@@ -140,7 +164,7 @@ class RegionWriter {
       ports[i] = Outside(flow_.body().inputs[i], inputs_[i].type);
       e_.Copy(inputs_[i], ports[i]);
     }
-    Statement loop = {.kind = is_scan ? Statement::kLoop : Statement::kWhile,
+    Statement loop = {.kind = is_counted ? Statement::kLoop : Statement::kWhile,
                       .axes = counter.axes()};
     const Emitter inside = e_.Within(loop.body);
     const Operands results = Inline(0, inside, ports, reports_.invalid);
@@ -148,7 +172,12 @@ class RegionWriter {
     for (int i = 0; i < std::ssize(results); ++i) {
       if (!results[i]) return outputs;
       if (i >= carried) {
-        DOPPIO_ENFORCE(is_scan, "it stacks rows, whose number depends on data");
+        DOPPIO_ENFORCE(
+            is_counted || !wanted_[i],
+            "its number of steps depends on data or is over {}, so it cannot "
+            "keep a value from each, as a stacked output or its gradient must",
+            kMostCountedSteps);
+        if (!is_counted) continue;
         outputs[i] = Outside(
             flow_.body().outputs[i],
             {results[i].dtype(), Shape{steps}.Concat(results[i].shape())});
@@ -164,7 +193,7 @@ class RegionWriter {
       targets.push_back(outputs[i] = ports[i]);
     }
     inside.CopyAtOnce(sources, targets);
-    if (!is_scan) loop.condition = ConditionIn(ports[0]);
+    if (!is_counted) loop.condition = ConditionIn(ports[0]);
     if (is_live && steps != 0) e_.Append(std::move(loop));
     return outputs;
   }

@@ -215,6 +215,26 @@ void LowerConv(const Site& s) {
   Convolution(s, x, w, y).WriteOutput(y, finish);
 }
 
+void LowerIntegerConv(const Site& s) {
+  const auto centred = [&](int input, std::string_view role) {
+    const Index at = s.Over(s.shape(input));
+    const Expr zero = s.has(input + 2) ? s.Read(s.in(input + 2).Flat(), {at[0]})
+                                       : s.p.Position(0);
+    return s.Compute(
+        role, s.shape(input), at,
+        s.p.Formula("q, zero -> q - zero",
+                    {s.p.Cast(s.Read(s.in(input), at), DType::kInt32), zero}));
+  };
+  const Images x = ImagesIn(s, centred(0, "pixels")),
+               w(centred(1, "weights"), /*channels_last=*/false),
+               y = ImagesIn(s, s.out(0));
+  Convolution(s, x, w, y).WriteOutput(y, [&](Expr sum, const Affine& channel) {
+    return s.has(4)
+               ? s.p.Apply(Function::kAdd, {sum, s.Read(s.in(4), {channel})})
+               : sum;
+  });
+}
+
 void LowerConvGradient(const Site& s) {
   const Images x = ImagesIn(s, s.in(0)), w = ImagesIn(s, s.in(1)),
                dy = ImagesIn(s, s.in(2));
@@ -300,6 +320,7 @@ void LowerPoolGradient(const Site& s) {
 Rules WindowRules() {
   static constexpr Rule kRules[] = {
       {"Conv Conv1D Conv2D Conv3D ConvTranspose", LowerConv},
+      {"IntegerConv", LowerIntegerConv},
       {"ConvGradient Conv1DGradient Conv2DGradient Conv3DGradient "
        "ConvTransposeGradient",
        LowerConvGradient},

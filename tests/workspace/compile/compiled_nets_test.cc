@@ -21,7 +21,8 @@ TEST_P(CompiledNets, AgreeWithTheRuntime) {
   const ShapedNet net(GetParam());
   const CheckReport report =
       net.Check({.checks = {Check::kDevice},
-                 .devices = {&CpuDevice(), &GeneratedCDevice()}});
+                 .devices = {&CpuDevice(), &GeneratedCDevice()},
+                 .failure_folder = TemporaryFailureFolder()});
   // A refusal of the backward pass alone would be a note beside a pass.
   EXPECT_TRUE(Passed({report}) && report[Check::kDevice].detail.empty())
       << ReportsAsText({report}) << NetAsText(net.net());

@@ -42,6 +42,19 @@ TEST(GeneratedCalls, CarryStateFromZerosOrFromItsFirstValue) {
   EXPECT_EQ(workspace.Names(), std::vector<std::string>{"b"});
 }
 
+TEST(GeneratedCalls, KeepWhatTheNetReadsAndThenWrites) {
+  Workspace workspace;
+  workspace.Feed("total", Tensor::Scalar(10.f));
+  BuiltNet built(
+      workspace,
+      ParseNet(R"(op { type: "Add" input: ["total", "x"] output: "total" })"),
+      {.inputs = {FloatPort("x", {})}});
+  for (const float total : {11, 12, 13}) {
+    built.Run({{"x", Tensor::Scalar(1.f)}});
+    EXPECT_THAT(built.Floats("total"), ElementsAre(total));
+  }
+}
+
 TEST(GeneratedCalls, FollowTheRuntimeThroughAKalmanFilter) {
   Workspace workspace;
   const NetDef net = ReadNet(DOPPIO_SOURCE_DIR "/bench/compiled/kalman.pbtxt");
@@ -136,6 +149,34 @@ TEST(GeneratedCalls, LoopForAsLongAsTheDataSay) {
     built.Run({{"x", Tensor::Scalar(3.f)}, {"limit", Tensor::Scalar(limit)}});
     EXPECT_THAT(built.Floats("y"), ElementsAre(y));
   }
+}
+
+TEST(GeneratedCalls, StackTheRowsOfAWhileWhoseStepsAreKnown) {
+  const NetDef net = ParseNet(R"(
+      op { type: "LT" input: ["i", "limit"] output: "go" }
+      op { type: "While" input: ["go", "i", "x"] output: ["", "", "", "rows"]
+        arg { name: "num_carried" i: 3 }
+        arg { name: "body" n {
+          external_input: ["go", "i", "x"]
+          external_output: ["go", "i", "x", "x"]
+          op { type: "Formula" input: "i" output: "i" arg { name: "formula" s: "i -> i + 1" } }
+          op { type: "Sqr" input: "x" output: "x" }
+          op { type: "LT" input: ["i", "limit"] output: "go" } } } })");
+  Workspace workspace;
+  workspace.Feed("i", Tensor::Scalar(0));
+  const CompileOptions options = {.inputs = {FloatPort("x", {})},
+                                  .outputs = {"rows"}};
+  std::vector<float> rows;
+  for (int limit = 0; limit < 4; ++limit) {
+    workspace.Feed("limit", Tensor::Scalar(limit));
+    BuiltNet built(workspace, net, options);
+    built.Run({{"x", Tensor::Scalar(2.f)}});
+    EXPECT_EQ(built.Floats("rows"), rows);
+    rows.push_back(std::exp2(2 << limit));
+  }
+  workspace.Feed("limit", Tensor::Scalar(1 << 30));
+  EXPECT_THAT(ErrorOf([&] { CompileToC(workspace, net, options); }),
+              HasSubstr("is over 10000"));
 }
 
 TEST(GeneratedCalls, FailInABranchThatRefusesTheShapesOnlyIfItIsTaken) {

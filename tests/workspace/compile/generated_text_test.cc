@@ -154,7 +154,7 @@ TEST_F(GeneratedText, NamesTheCauseOfARefusal) {
   EXPECT_THAT(with([](Options& o) { o.inputs[0].type.shape = {1, 23}; }),
               HasSubstr("Dense"));
   EXPECT_THAT(with([](Options& o) { o.inputs[0].type.shape = {1 << 30, 24}; }),
-              HasSubstr("1 GiB"));
+              HasSubstr("2^25 elements"));
   EXPECT_THAT(with([](Options& o) { o.outputs = {"score"}; }),
               HasSubstr("no output \"score\""));
   EXPECT_THAT(with([](Options& o) { o.carry = {{"image", "hidden"}}; }),
@@ -163,6 +163,10 @@ TEST_F(GeneratedText, NamesTheCauseOfARefusal) {
               HasSubstr("C identifier"));
   EXPECT_THAT(with([](Options& o) { o.llvm_class = "llvm::class"; }),
               HasSubstr("C identifier"));
+  EXPECT_THAT(with([](Options& o) { o.llvm_class = "model_state"; }),
+              HasSubstr("not taken"));
+  EXPECT_THAT(with([](Options& o) { o.name = "math"; }),
+              HasSubstr("would hide"));
   EXPECT_THAT(with([](Options& o) { o.header_name = "a\"b.h"; }),
               HasSubstr("cannot include"));
   EXPECT_THAT(

@@ -154,6 +154,49 @@ TEST_F(GeneratedTraining, TrainsThroughAnLstm) {
   ExpectSameSteps(net, {2, 6, 4}, {.loss = loss_, .learning_rate = 0.02});
 }
 
+// The table's name is that of the state's member for the rate.
+class GeneratedTable : public GeneratedTraining {
+ protected:
+  GeneratedTable() { AddWeights({{"learning_rate", {4000, 3}}}); }
+
+  // The state has room for so many tables, and for less than one more.
+  void ExpectSameStepsIn(int tables, const std::string& text,
+                         Optimizer optimizer) {
+    const NetDef net = ParseNet(R"(
+        op { type: "Formula" input: "x" output: "size" arg { name: "formula" s: "x -> 3 * x" } }
+        op { type: "Cast" input: "size" output: "ids" arg { name: "to" s: "int32" } })" +
+                                text);
+    const TrainingOptions training = {
+        .loss = loss_, .optimizer = optimizer, .learning_rate = 0.1};
+    EXPECT_EQ(
+        CompileToC(workspace_, net, OptionsFor({8, 5}, training)).state_bytes /
+            (4000 * 3 * 4),
+        tables);
+    ExpectSameSteps(net, {8, 5}, training);
+  }
+};
+
+TEST_F(GeneratedTable, IsUpdatedRowByRow) {
+  ExpectSameStepsIn(3, R"(
+      op { type: "Gather" input: ["learning_rate", "ids"] output: "rows" }
+      op { type: "ReduceSum" input: "rows" output: "logits"
+           arg { name: "axes" ints: 1 } arg { name: "keepdims" i: 0 } })",
+                    Optimizer::kAdam);
+}
+
+TEST_F(GeneratedTable, HasOneGradientForAllStepsOfAScan) {
+  ExpectSameStepsIn(2, R"(
+      op { type: "Transpose" input: "ids" output: "steps" }
+      op { type: "ConstantFill" output: "zeros" arg { name: "shape" ints: [8, 3] } }
+      op { type: "Scan" input: ["zeros", "steps"] output: "logits"
+        arg { name: "num_carried" i: 1 }
+        arg { name: "body" n { external_input: ["h", "i"] external_output: "h"
+          op { type: "Gather" input: ["learning_rate", "i"] output: "rows" }
+          op { type: "Add" input: ["h", "rows"] output: "h" }
+          op { type: "Tanh" input: "h" output: "h" } } } })",
+                    Optimizer::kSgd);
+}
+
 // As examples/classifier/run does, which asks the runtime for this accuracy.
 TEST_F(GeneratedTraining, TrainsTheClassifier) {
   const std::string example = DOPPIO_SOURCE_DIR "/examples/classifier/",
