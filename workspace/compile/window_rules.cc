@@ -51,6 +51,14 @@ int64_t ArgumentFor(const Site& s, const std::string& name, int axis,
   return s.node.FindArg(name) ? s.node.Int(name) : fallback;
 }
 
+// `excess` is how much longer than the input the windows are together.
+int64_t PadBefore(const Site& s, int axis, int64_t excess) {
+  if (s.node.Int("legacy_pad") == 2) return excess / 2;
+  const std::string_view same = s.node.Text("auto_pad");
+  if (!same.starts_with("SAME")) return ArgumentFor(s, "pad", axis, 0);
+  return (std::max<int64_t>(excess, 0) + (same == "SAME_LOWER")) / 2;
+}
+
 // Counters for an image, an output position and a tap, and the input position
 // that these read. That is in the input with its padding.
 class Sliding {
@@ -67,8 +75,7 @@ class Sliding {
                                   ArgumentFor(s, "stride", i, 1),
                                   ArgumentFor(s, "dilation", i, 1)};
       const int64_t span = axis.Source(axis.out - 1, axis.kernel - 1) + 1;
-      axis.pad = s.node.Int("legacy_pad") == 2 ? (span - axis.in) / 2
-                                               : ArgumentFor(s, "pad", i, 0);
+      axis.pad = PadBefore(s, i, span - axis.in);
       const int64_t before = std::max<int64_t>(axis.pad, 0);
       axes.push_back(axis);
       origin_.push_back(before);
