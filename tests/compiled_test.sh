@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One of the tests that need other toolchains. scripts/test-compiled installs those, and runs them all.
-set -euo pipefail
+set -Eeuo pipefail
 source=$(cd "$(dirname "$0")/.." && pwd)
 build=$source/build
 PATH=$build:$PATH
@@ -33,11 +33,11 @@ microcontroller() {
   cmake -S "$example" -B firmware -G Ninja --toolchain cortex-m4.cmake --log-level=WARNING
   cmake --build firmware
   arm-none-eabi-size firmware/sine.elf
-  [[ $(arm-none-eabi-nm firmware/sine.elf | grep -cE 'alloc|sbrk') == 0 ]]
+  arm-none-eabi-nm firmware/sine.elf | awk '/alloc|sbrk/ { print; heap = 1 } END { exit heap }'
   timeout 60 qemu-system-arm -M mps2-an386 -nographic -semihosting -kernel firmware/sine.elf </dev/null 2>&1 | tee printed
   echo 0.5 >x.csv
   doppio run "$example/model.pbtxt" --init "$example/init.pbtxt" --input x.csv >y.txt
-  awk -v expected="$(tail -n 1 y.txt)" '/^Before/ { agrees = ($NF - expected) ^ 2 < 1e-11 } END { exit !agrees }' printed
+  awk -v expected="$(tail -n 1 y.txt | tr -d "[]")" '/^Before/ { agrees = ($NF - expected) ^ 2 < 1e-11 } END { exit !agrees }' printed
 }
 
 llvm() {
