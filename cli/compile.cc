@@ -104,8 +104,7 @@ const Registration kCompile({
     .flags = {"output: The .c file. Its header goes beside it.",
               "shape: The inputs, in order: x=1x32,ids=1x8:int64.", "fetch",
               "name", "carry", "params", "init", "seed",
-              "input: First values of state, and values to build in. Without "
-              "--shape, examples of the inputs.",
+              "input: First state, values to build in, or examples for shapes.",
               "llvm_class", "loss: Also writes a training step for this loss.",
               "optimizer: sgd, adam or adagrad.", "lr", "momentum",
               "weight_decay", "clip", "train", "freeze"},

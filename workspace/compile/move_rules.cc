@@ -29,7 +29,8 @@ using Boxes = std::map<std::vector<BoxAxis>, std::vector<Pair>>;
 
 // Joins equal boxes that are evenly spaced, until there are none.
 Boxes BoxesOf(std::vector<Pair> elements) {
-  Boxes boxes = {{{}, std::move(elements)}};
+  Boxes boxes;
+  boxes[{}] = std::move(elements);
   for (bool has_joined = true; std::exchange(has_joined, false);) {
     Boxes next;
     for (auto& [axes, starts] : boxes) {

@@ -103,8 +103,6 @@ class SourcePrinter {
       if (!written.contains(access.buffer)) buffers.push_back(access.buffer);
       written[access.buffer] |= access.writes;
     }
-    std::ranges::stable_partition(buffers,
-                                  [&](int buffer) { return !written[buffer]; });
     for (const Statement& nest : group.body) {
       for (const Expr term : TermsOf(nest.roots()))
         axes.insert(term->free_axes.begin(), term->free_axes.end());
@@ -115,11 +113,14 @@ class SourcePrinter {
       parameters.push_back("int " + counter);
       arguments.push_back(counter);
     }
-    for (const int buffer : buffers) {
-      parameters.push_back(fmt::format(
-          "{}{}* {}", written[buffer] ? "" : "const ",
-          TypeName({p_.buffer(buffer).type.dtype}), naming_.Of(buffer)));
-      arguments.push_back(ScopeFor(true).name_of(buffer));
+    for (const bool writes : {false, true}) {
+      for (const int buffer : buffers) {
+        if (written[buffer] != writes) continue;
+        parameters.push_back(fmt::format(
+            "{}{}* {}", writes ? "" : "const ",
+            TypeName({p_.buffer(buffer).type.dtype}), naming_.Of(buffer)));
+        arguments.push_back(ScopeFor(true).name_of(buffer));
+      }
     }
     if (parameters.empty()) parameters = {"void"};
     const std::vector<Store>& stores = group.body.back().stores;
