@@ -44,21 +44,24 @@ CheckOptions CheckOptionsFromFlags() {
                           .projections = FLAGS_projections};
   if (WasGiven("checks")) options.checks = ChecksFromFlags();
   const bool is_c = FLAGS_device == GeneratedCDevice().name;
-  const Device* const device =
-      is_c ? &GeneratedCDevice() : OptionsFromFlags().device;
-  if (WasGiven("threads")) options.threads = FLAGS_threads;
-  if (WasGiven("device")) {
-    options.devices = {&CpuDevice()};
-    if (device != &CpuDevice()) options.devices.push_back(device);
-  }
-  // No other check runs generated code.
-  if (is_c && !WasGiven("checks")) options.checks = {Check::kDevice};
   for (const char* flag : {"plugin", "device", "threads"}) {
     std::string value;
     if (WasGiven(flag) && gflags::GetCommandLineOption(flag, &value)) {
       options.replay_flags += fmt::format(
           "{}--{} '{}'", options.replay_flags.empty() ? "" : " ", flag, value);
     }
+  }
+  if (is_c) {
+    FLAGS_device = CpuDevice().name;  // For an init net.
+    // No other check runs generated code.
+    if (!WasGiven("checks")) options.checks = {Check::kDevice};
+  }
+  const NetOptions net_options = OptionsFromFlags();
+  if (net_options.threads > 0) options.threads = net_options.threads;
+  if (WasGiven("device")) {
+    const Device* const other = is_c ? &GeneratedCDevice() : net_options.device;
+    options.devices = {&CpuDevice()};
+    if (other != &CpuDevice()) options.devices.push_back(other);
   }
   return options;
 }

@@ -89,8 +89,11 @@ TEST_F(CompileCommand, RefusesWithoutWriting) {
 }
 
 TEST_F(CompileCommand, IsADeviceOfTheChecker) {
+  folder_.Put(
+      "init.pbtxt",
+      R"(op { type: "XavierFill" output: "w" arg { name: "shape" ints: [2, 1] } })");
   const std::string check =
-      "check net.pbtxt --params w.npz --input x.csv --device c";
+      "check net.pbtxt --init init.pbtxt --input x.csv --device c";
   EXPECT_THAT(Doppio(check), HasSubstr("passed"));
   // This compiler makes a mistake.
   folder_.Put("faulty.sh", R"(
