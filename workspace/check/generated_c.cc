@@ -18,6 +18,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/core/sys/process.h"
 #include "doppio/workspace/check/check.h"
 #include "doppio/workspace/compile/module.h"
 #include "doppio/workspace/graph/analysis.h"
@@ -99,29 +100,19 @@ class BuildFolder {
 
   // Returns what the program wrote. Throws, with its errors, unless it
   // succeeds.
-  std::string Execute(std::vector<std::string> words,
+  std::string Execute(const std::vector<std::string>& words,
                       std::string_view input = "") const {
     const std::string files[] = {*this / "in", *this / "out", *this / "errors"};
     Put("in", input);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    for (const int stream : {0, 1, 2}) {
-      posix_spawn_file_actions_addopen(
-          &actions, stream, files[stream].c_str(),
-          stream == 0 ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    }
-    std::vector<char*> arguments;
-    for (std::string& word : words) arguments.push_back(word.data());
-    arguments.push_back(nullptr);
-    pid_t process = 0;
-    const int error = posix_spawnp(&process, arguments[0], &actions, nullptr,
-                                   arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
+    const auto [error, status] = RunProgram(words, [&](auto* actions) {
+      for (const int stream : {0, 1, 2}) {
+        posix_spawn_file_actions_addopen(
+            actions, stream, files[stream].c_str(),
+            stream == 0 ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC, 0600);
+      }
+    });
     DOPPIO_ENFORCE(error == 0, "cannot run {}: {}", words[0],
                    std::generic_category().message(error));
-    int status = -1;
-    while (waitpid(process, &status, 0) < 0 && errno == EINTR) {
-    }
     DOPPIO_ENFORCE(status == 0, "{} {}: {}",
                    std::filesystem::path(words[0]).filename().string(),
                    WIFSIGNALED(status) ? "crashed" : "failed",

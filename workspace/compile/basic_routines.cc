@@ -136,7 +136,7 @@ INLINE $T sign_$N($T a) {
 {"sigmoid", kFloat, "INLINE $T sigmoid_$N($T a) { return 1 / (1 + exp$F(-a)); }"},
 {"sqrt", kVector, R"c(
 INLINE $T sqrt_$N($T a) {
-if (sizeof a >= 16) {
+  if (sizeof a >= 16) {
 #if defined(__AVX__)
     __asm__("vsqrt$P %0, %0" : "+v"(a));
     return a;

@@ -23,18 +23,9 @@ class NestPrinter {
         printer_(scope_, routines, [this](Expr x) { return Operand(x); }) {}
 
   void Print(const Statement& nest) {
-    uses_.clear();
+    const std::vector<Expr> roots = nest.computed();
+    uses_ = CountUses(roots);
     variables_.clear();
-    std::vector<Expr> roots;
-    for (const Store& store : nest.stores) {
-      roots.push_back(store.value);
-      if (store.target && !store.target->operands.empty())
-        roots.push_back(store.target->operands[0]);
-    }
-    for (const Expr root : roots) ++uses_[root];
-    for (const Expr term : TermsOf(roots)) {
-      for (const Expr operand : term->operands) ++uses_[operand];
-    }
     Loops('i', nest.axes, roots, [&] { PrintStores(nest); });
   }
 

@@ -50,6 +50,15 @@ std::vector<Expr> TermsOf(const std::vector<Expr>& roots) {
   return terms;
 }
 
+std::map<Expr, int> CountUses(const std::vector<Expr>& roots) {
+  std::map<Expr, int> uses;
+  for (const Expr root : roots) ++uses[root];
+  for (const Expr term : TermsOf(roots)) {
+    for (const Expr operand : term->operands) ++uses[operand];
+  }
+  return uses;
+}
+
 bool Program::Order::operator()(const Term& a, const Term& b) const {
   const auto key = [](const Term& t) {
     return std::tie(t.kind, t.dtype, t.function, t.operands, t.bits, t.buffer,

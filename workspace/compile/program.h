@@ -105,6 +105,9 @@ double NumberOf(Expr constant);
 // All that `roots` are made of, each once and after its operands.
 std::vector<Expr> TermsOf(const std::vector<Expr>& roots);
 
+// How often each of those is a root or an operand.
+std::map<Expr, int> CountUses(const std::vector<Expr>& roots);
+
 // Owns what its methods return. For one thread at a time.
 class Program {
  public:

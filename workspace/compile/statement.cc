@@ -36,15 +36,18 @@ std::vector<Expr> Statement::roots() const {
   return all;
 }
 
-std::vector<Expr> Statement::terms() const {
-  std::vector<Expr> computed = {condition};
+std::vector<Expr> Statement::computed() const {
+  if (condition) return {condition};
+  std::vector<Expr> all;
   for (const Store& store : stores) {
-    computed.push_back(store.value);
+    all.push_back(store.value);
     if (store.target && !store.target->operands.empty())
-      computed.push_back(store.target->operands[0]);
+      all.push_back(store.target->operands[0]);
   }
-  return TermsOf(computed);
+  return all;
 }
+
+std::vector<Expr> Statement::terms() const { return TermsOf(computed()); }
 
 std::vector<Expr> Statement::terms(Term::Kind wanted) const {
   std::vector<Expr> found = terms();

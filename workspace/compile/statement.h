@@ -46,7 +46,9 @@ struct Statement {
 
   // The targets and the values of its stores.
   std::vector<Expr> roots() const;
-  // Each term that its stores compute, which a target itself is not.
+  // The values of its stores and the rows of their targets, or its condition.
+  std::vector<Expr> computed() const;
+  // All that those are made of.
   std::vector<Expr> terms() const;
   // Those of that kind among them.
   std::vector<Expr> terms(Term::Kind kind) const;

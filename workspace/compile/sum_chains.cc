@@ -12,12 +12,8 @@ constexpr double kLongestChainedSum = 32;
 
 class SumChainer {
  public:
-  SumChainer(Program& program, const Statement& nest) : p_(program) {
-    for (const Store& store : nest.stores) ++uses_[store.value];
-    for (const Expr term : nest.terms()) {
-      for (const Expr operand : term->operands) ++uses_[operand];
-    }
-  }
+  SumChainer(Program& program, const Statement& nest)
+      : p_(program), uses_(CountUses(nest.computed())) {}
 
   // It goes down through the terms that have one use, outside reductions.
   Expr Chained(Expr x) {

@@ -210,14 +210,18 @@ bool IsTransposed(const Site& s) {
   return s.type().starts_with("ConvTranspose");
 }
 
+Convolution::Finish BiasAndActivation(const Site& s, int bias) {
+  return [&s, bias](Expr sum, const Affine& channel) {
+    if (s.has(bias))
+      sum = s.p.Apply(Function::kAdd, {sum, s.Read(s.in(bias), {channel})});
+    return Activated(s, sum);
+  };
+}
+
 void LowerConv(const Site& s) {
   const Images x = ImagesIn(s, s.in(0)), w = ImagesIn(s, s.in(1)),
                y = ImagesIn(s, s.out(0));
-  const auto finish = [&](Expr sum, const Affine& channel) {
-    if (s.has(2))
-      sum = s.p.Apply(Function::kAdd, {sum, s.Read(s.in(2), {channel})});
-    return Activated(s, sum);
-  };
+  const Convolution::Finish finish = BiasAndActivation(s, 2);
   if (IsTransposed(s)) return Convolution(s, y, w, x).WriteInput(y, finish);
   Convolution(s, x, w, y).WriteOutput(y, finish);
 }
@@ -235,11 +239,7 @@ void LowerIntegerConv(const Site& s) {
   const Images x = ImagesIn(s, centred(0, "pixels")),
                w(centred(1, "weights"), /*channels_last=*/false),
                y = ImagesIn(s, s.out(0));
-  Convolution(s, x, w, y).WriteOutput(y, [&](Expr sum, const Affine& channel) {
-    return s.has(4)
-               ? s.p.Apply(Function::kAdd, {sum, s.Read(s.in(4), {channel})})
-               : sum;
-  });
+  Convolution(s, x, w, y).WriteOutput(y, BiasAndActivation(s, 4));
 }
 
 void LowerConvGradient(const Site& s) {

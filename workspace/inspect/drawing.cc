@@ -1,7 +1,6 @@
 // Nets as Graphviz graphs.
 
 #include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/core/sys/process.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inspect/annotation.h"
 #include "doppio/workspace/inspect/net_shapes.h"
@@ -184,22 +184,15 @@ void RunGraphviz(const std::string& drawing, const std::string& svg_path) {
                      std::fflush(input.get()) == 0 &&
                      lseek(fileno(input.get()), 0, SEEK_SET) == 0,
                  "cannot write a temporary file: {}", std::strerror(errno));
-  std::string program = "dot", format = "-Tsvg", output = "-o" + svg_path;
-  char* arguments[] = {program.data(), format.data(), output.data(), nullptr};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(input.get()), STDIN_FILENO);
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, "dot", &actions, nullptr, arguments, environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const auto [error, status] =
+      RunProgram({"dot", "-Tsvg", "-o" + svg_path}, [&](auto* actions) {
+        posix_spawn_file_actions_adddup2(actions, fileno(input.get()),
+                                         STDIN_FILENO);
+      });
   DOPPIO_ENFORCE(error == 0,
                  "SVG needs Graphviz, whose `dot` cannot be run ({}); install "
                  "it, or write a .dot file",
                  std::strerror(error));
-  int status = -1;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
   DOPPIO_ENFORCE(status == 0, "Graphviz's `dot` failed");
 }
 
