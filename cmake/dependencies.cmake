@@ -13,7 +13,6 @@ find_package(gflags REQUIRED)
 find_package(glog REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
 # From version 22 on Protobuf needs Abseil, which only its own package knows. Debian 12 has none.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
@@ -21,5 +20,3 @@ if(NOT Protobuf_FOUND)
 endif()
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
-# libzip's own CMake package insists on its command-line tools.
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)

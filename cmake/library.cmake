@@ -54,7 +54,7 @@ target_link_options(doppio PRIVATE LINKER:--gc-sections LINKER:--version-script=
 set_property(TARGET doppio APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/doppio.map)
 target_link_libraries(doppio
   PUBLIC fmt::fmt protobuf::libprotobuf
-  PRIVATE Eigen3::Eigen hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB
+  PRIVATE Eigen3::Eigen hwy::hwy glog::glog Threads::Threads ZLIB::ZLIB
           nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # A static program links whole objects, and wants only some of these. Highway's files also include themselves.
@@ -102,4 +102,4 @@ target_include_directories(doppio_static INTERFACE $<BUILD_INTERFACE:${tree_head
 target_include_directories(doppio_static SYSTEM INTERFACE $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(doppio_static
   PUBLIC fmt::fmt protobuf::libprotobuf
-  PRIVATE hwy::hwy glog::glog Threads::Threads PkgConfig::libzip ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy glog::glog Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})

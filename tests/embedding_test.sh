@@ -43,6 +43,11 @@ nm -DC --defined-only "$library" >exports.txt
 [[ $(grep -cE 'Eigen::|hwy::|^\S+ \S std::|doppio::executor::' exports.txt) == 0 ]]
 grep -q 'doppio::Predictor::Run' exports.txt
 
+# A host may have its own version of these, or must not have them at all.
+ldd "$library" prefix/bin/doppio doppio-static >dependencies.txt
+grep -q 'libz\.so' dependencies.txt
+[[ $(grep -cE 'lib(crypto|ssl|bz2)\.so' dependencies.txt) == 0 ]]
+
 shared=$(stat -Lc %s "$library") small=$(stat -c %s app/small)
 echo "Stripped, the shared library has $shared bytes and the small predictor $small"
 [[ $configuration != Release ]] || ((shared < 10000000 && small < 3000000))

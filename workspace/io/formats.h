@@ -27,7 +27,7 @@ const Tensor& ForNumPy(const Tensor& tensor, Tensor& widened);
 std::string NpyHeader(const TensorType& type);
 std::string_view NpyElements(const Tensor& tensor);
 
-NamedTensors ReadNpz(const std::string& path, int64_t file_size);
+NamedTensors ReadNpz(const std::string& path);
 NamedTensors ParseNpz(std::string_view bytes);
 void WriteNpz(const std::string& temporary, const NamedTensors& tensors);
 

@@ -74,7 +74,7 @@ NamedTensors ReadTensors(const std::string& path) {
                  "{}: an archive's name must end in .npz or .safetensors",
                  path);
   return InContext(path, [&] {
-    return Extension(path) == ".npz" ? io::ReadNpz(path, size)
+    return Extension(path) == ".npz" ? io::ReadNpz(path)
                                      : io::ReadSafetensors(path, size);
   });
 }
