@@ -1,6 +1,6 @@
 #include "doppio/core/argument.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
@@ -81,8 +81,8 @@ std::string Argument::ToString() const {
   const size_t count = ints().size() + floats().size() + strings().size();
   std::vector<std::string> parts;
   for (size_t i = 0; i < std::min(count, kMostShown); ++i) {
-    parts.push_back(kind() == Kind::kInt     ? fmt::to_string(ints()[i])
-                    : kind() == Kind::kFloat ? fmt::to_string(floats()[i])
+    parts.push_back(kind() == Kind::kInt     ? std::to_string(ints()[i])
+                    : kind() == Kind::kFloat ? fmt::format("{}", floats()[i])
                                              : '"' + strings()[i] + '"');
   }
   if (count > kMostShown) parts.emplace_back("...");

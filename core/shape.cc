@@ -1,13 +1,22 @@
 #include "doppio/core/shape.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "doppio/core/error.h"
 
 namespace doppio {
+namespace {
+
+std::string ExtentsAsText(std::span<const int64_t> dims) {
+  std::string text = "[";
+  for (const int64_t dim : dims) {
+    if (text.size() > 1) text += ", ";
+    text += std::to_string(dim);
+  }
+  return text + "]";
+}
+
+}  // namespace
 
 Shape::Shape(std::initializer_list<int64_t> dims)
     : Shape(std::span(dims.begin(), dims.size())) {}
@@ -20,12 +29,12 @@ Shape::Shape(std::span<const int64_t> dims) {
   constexpr int64_t kMostElements = int64_t{1} << 58;
   int64_t bound = 1;
   for (const int64_t dim : dims) {
-    DOPPIO_ENFORCE(dim >= 0, "shape [{}] has a negative extent",
-                   fmt::join(dims, ", "));
+    DOPPIO_ENFORCE(dim >= 0, "shape {} has a negative extent",
+                   ExtentsAsText(dims));
     DOPPIO_ENFORCE(
         !__builtin_mul_overflow(bound, std::max<int64_t>(dim, 1), &bound) &&
             bound <= kMostElements,
-        "shape [{}] is too large", fmt::join(dims, ", "));
+        "shape {} is too large", ExtentsAsText(dims));
     dims_[rank_++] = dim;
     size_ *= dim;
   }
@@ -67,9 +76,7 @@ Shape Shape::Without(int64_t axis) const {
   return First(Axis(axis)).Concat(From(Axis(axis) + 1));
 }
 
-std::string Shape::ToString() const {
-  return fmt::format("[{}]", fmt::join(begin(), end(), ", "));
-}
+std::string Shape::ToString() const { return ExtentsAsText({begin(), end()}); }
 
 Shape Broadcast(const Shape& a, const Shape& b) {
   const int rank = std::max(a.rank(), b.rank());

@@ -1,7 +1,5 @@
 #include "doppio/operators/matmul/matrix_layout.h"
 
-#include <fmt/compile.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -87,11 +85,16 @@ void AskForCompact(Shapes& s, int input, const MatrixLayout& layout,
   s.Derive(input, key, MatrixLayout::kHeader + bytes, make, std::move(restore));
 }
 
+// Every plan makes these, and fmt::format takes longer.
+std::string PackingKey(std::string key, const MatrixLayout& layout) {
+  for (const int64_t number : {layout.rows, layout.cols})
+    key.append(" ").append(std::to_string(number));
+  return key.append(layout.transposed ? " 1" : " 0");
+}
+
 template <class T>
 void AskForPacked(Shapes& s, int input, const MatrixLayout& layout) {
-  const std::string key =
-      fmt::format(FMT_COMPILE("gemm {} {} {:d}"), layout.rows, layout.cols,
-                  layout.transposed);
+  const std::string key = PackingKey("gemm", layout);
   const int64_t count =
       kernels::PackedSize<T>(s.context(), layout.rows, layout.cols);
   if (layout.MayBeCompact(s.context(), kDTypeOf<T>))
@@ -103,9 +106,7 @@ template <class T>
 void AskForPackedNarrow(Shapes& s, int input, const MatrixLayout& layout) {
   const DType type = s.dtype(input);
   s.Rearrange(
-      input,
-      fmt::format(FMT_COMPILE("narrow gemm {} {} {:d} {}"), layout.rows,
-                  layout.cols, layout.transposed, sizeof(T)),
+      input, PackingKey("narrow gemm " + std::to_string(sizeof(T)), layout),
       CheckedMul(
           kernels::PackedNarrowSize<T>(s.context(), layout.rows, layout.cols),
           SizeOf(type)),

@@ -1,7 +1,5 @@
 #include "doppio/workspace/transform/compress.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -285,8 +283,8 @@ std::string CompressionAsText(const Compression& c) {
   std::string text = fmt::format(
       "{} is now TT with inp_sizes {}, out_sizes {} and tt_ranks {}.\n\n"
       "{:<16}{:>12}{:>12}{:>10}\n",
-      c.layer, c.inp_sizes, c.out_sizes, c.tt_ranks, "", "before", "after",
-      "ratio");
+      c.layer, OpenExtentsAsText(c.inp_sizes), OpenExtentsAsText(c.out_sizes),
+      OpenExtentsAsText(c.tt_ranks), "", "before", "after", "ratio");
   const auto add = [&](Compression::Change change, const std::string& before,
                        const std::string& after) {
     std::ranges::replace(change.what, '_', ' ');
