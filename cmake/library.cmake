@@ -20,7 +20,7 @@ foreach(stem proto/doppio workspace/onnx/onnx)
     DEPENDS ${stem}.proto)
   list(APPEND schema_sources ${output}.cc)
 endforeach()
-set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS "-w;$<$<CONFIG:Release>:-Os>")
 # All the messages of nets are public.
 set_property(SOURCE ${schema}.cc APPEND PROPERTY COMPILE_OPTIONS -fvisibility=default)
 set(descriptors ${generated}/doppio/proto/doppio.descriptors)
@@ -75,9 +75,23 @@ foreach(folder ${workspace_folders} operators_attention operators_conv operators
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()
-set(set_up backward inference_form load optimizers plan run_operator serving/declarations)
+set(set_up backward inference_form load optimizers plan run_operator serving/declarations serving/function)
 list(TRANSFORM set_up REPLACE ".+" "workspace/\\0.cc")
 set_source_files_properties(${set_up} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# The same goes for these files of other folders, which neither a run nor the making of a plan spends time in. Each
+# folder's are a unit of their own.
+function(doppio_build_for_size folder)
+  list(TRANSFORM ARGN REPLACE ".+" "${folder}/\\0.cc" OUTPUT_VARIABLE files)
+  string(MAKE_C_IDENTIFIER ${folder}/set_up group)
+  set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${group})
+  set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${group}_cxx.cxx
+                              PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endfunction()
+doppio_build_for_size(core builder examples registry schema)
+doppio_build_for_size(operators/kernels/formula derivative syntax)
+doppio_build_for_size(workspace/executor compiled_body fold_inverse ported_graph stage)
+doppio_build_for_size(workspace/graph analysis differentiate expand incremental_inference jacobian matcher net_def
+                      recompute region region_def region_gradient)
 # These have loops of their own.
 set_source_files_properties(workspace/transform/block_matrix.cc operators/attention/fused.cc
                             operators/linalg/plain_matrix.cc workspace/io/table.cc workspace/io/table_cells.cc

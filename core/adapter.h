@@ -95,12 +95,27 @@ struct Adapter<Op, kMethod, void (Base::*)(Ps...) const> {
   }
 
   template <size_t... kIndex>
+  [[gnu::cold]] static void CallCold(const void* op, const Context& ctx,
+                                     const Operands& operands) {
+    Call<kIndex...>(op, ctx, operands);
+  }
+
+  template <bool kCold, size_t... kIndex>
   static constexpr RawOverload Make(std::optional<DType> type,
                                     std::index_sequence<kIndex...>) {
-    return {type, kParameters, &Call<kIndex...>};
+    if constexpr (kCold) {
+      return {type, kParameters, &CallCold<kIndex...>};
+    } else {
+      return {type, kParameters, &Call<kIndex...>};
+    }
   }
   static constexpr RawOverload Make(std::optional<DType> type = std::nullopt) {
-    return Make(type, std::index_sequence_for<Ps...>());
+    return Make<false>(type, std::index_sequence_for<Ps...>());
+  }
+  // The method is then built for size.
+  static constexpr RawOverload MakeCold(
+      std::optional<DType> type = std::nullopt) {
+    return Make<true>(type, std::index_sequence_for<Ps...>());
   }
 };
 

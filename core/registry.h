@@ -30,7 +30,7 @@ class DOPPIO_EXPORT Registry {
   // taken or the methods do not fit the schema. docs/architecture.md describes
   // the methods.
   template <class Op, class... Types>
-  void Add(std::string_view name, Op prototype = Op());
+  [[gnu::cold]] void Add(std::string_view name, Op prototype = Op());
 
   // The same for float and double, and for those and the complex types.
   template <class Op>
@@ -74,6 +74,29 @@ class DOPPIO_EXPORT Registry {
   std::vector<std::shared_ptr<const OperatorKind>> kinds_;  // Sorted by name.
 };
 
+namespace internal {
+
+// What only a cold function calls is built for size. g++ loses that mark when
+// it turns a lambda into a pointer.
+template <class Op>
+[[gnu::cold]] void CallDescribe(void* op, Schema& s) {
+  static_cast<Op*>(op)->Describe(s);
+}
+template <class Op>
+[[gnu::cold]] void CallExpand(const void* op, Builder& b) {
+  static_cast<const Op*>(op)->Expand(b);
+}
+template <class Op>
+[[gnu::cold]] void CallGradient(const void* op, GradientBuilder& g) {
+  static_cast<const Op*>(op)->Gradient(g);
+}
+template <class Op>
+[[gnu::cold]] void CallExamples(const void* op, Samples& s) {
+  static_cast<const Op*>(op)->Examples(s);
+}
+
+}  // namespace internal
+
 template <class Op, class... Types>
 void Registry::Add(std::string_view name, Op prototype) {
   using internal::Adapter;
@@ -84,17 +107,12 @@ void Registry::Add(std::string_view name, Op prototype) {
   } else {
     static_assert((!IsNarrow(kDTypeOf<Types>) && ...),
                   "a narrow type is taken by a port that is marked kNarrow");
-    // What is marked cold is built for size, which saves more than its speed is
-    // worth.
     Methods m = {[](const void* op) {
                    return OperatorObject(
                        new Op(*static_cast<const Op*>(op)),
                        [](void* old) { delete static_cast<Op*>(old); });
                  },
-                 sizeof(Op),
-                 [](void* op, Schema& s) __attribute__((cold)) {
-                   static_cast<Op*>(op)->Describe(s);
-                 }};
+                 sizeof(Op), &internal::CallDescribe<Op>};
     if constexpr (requires { &Op::ParseArguments; }) {
       m.parse = [](void* op) { static_cast<Op*>(op)->ParseArguments(); };
     }
@@ -102,20 +120,13 @@ void Registry::Add(std::string_view name, Op prototype) {
       m.prepare = [](void* op, Shapes& s) { static_cast<Op*>(op)->Prepare(s); };
     }
     if constexpr (requires { &Op::Expand; }) {
-      m.expand = [](const void* op, Builder& b) {
-        static_cast<const Op*>(op)->Expand(b);
-      };
+      m.expand = &internal::CallExpand<Op>;
     }
     if constexpr (requires { &Op::Gradient; }) {
-      m.gradient = [](const void* op, GradientBuilder& g)
-                       __attribute__((cold)) {
-                         static_cast<const Op*>(op)->Gradient(g);
-                       };
+      m.gradient = &internal::CallGradient<Op>;
     }
     if constexpr (requires { &Op::Examples; }) {
-      m.examples = [](const void* op, Samples& s) __attribute__((cold)) {
-        static_cast<const Op*>(op)->Examples(s);
-      };
+      m.examples = &internal::CallExamples<Op>;
     }
     if constexpr (requires { &Op::RunOnBlobs; }) {
       m.run_on_blobs = [](void* op, const BlobOperands& operands) {
@@ -131,10 +142,10 @@ void Registry::Add(std::string_view name, Op prototype) {
     }
     next = m.references;
     if constexpr (requires { &Op::Reference; }) {
-      *next = Adapter<Op, &Op::Reference>::Make();
+      *next = Adapter<Op, &Op::Reference>::MakeCold();
     } else if constexpr ((requires { &Op::template Reference<Wide<Types>>; } &&
                           ...)) {
-      ((*next++ = Adapter<Op, &Op::template Reference<Wide<Types>>>::Make(
+      ((*next++ = Adapter<Op, &Op::template Reference<Wide<Types>>>::MakeCold(
             kDTypeOf<Wide<Types>>)),
        ...);
     }
