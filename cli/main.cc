@@ -10,6 +10,7 @@
 
 #include "doppio/cli/command.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/log.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/operators/files.h"
@@ -152,6 +153,7 @@ int Main(std::vector<std::string> words) {
     return 0;
   }
   const Operands operands = Parse(command, words);
+  StartLogging(FLAGS_v);
   Registry& registry = DefaultRegistry();
   registry = FLAGS_file_operators
                  ? WithFileOperators(registry)
@@ -167,8 +169,6 @@ int main(int argc, char** argv) {
   // A closed pipe or a limit on file size is an error, not a signal.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  FLAGS_logtostderr = true;  // glog would write files in /tmp.
-  google::InitGoogleLogging("doppio");
   try {
     const int status = doppio::cli::Main({argv + 1, argv + argc});
     DOPPIO_ENFORCE(std::fflush(stdout) == 0, "cannot write the output");
