@@ -21,6 +21,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 include(GNUInstallDirs)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 include(cmake/dependencies.cmake)
+if(DOPPIO_PORTABLE_LIBRARIES)  # For scripts/build-wheel.
+  include(cmake/portable.cmake)
+endif()
 include(cmake/public_headers.cmake)
 include(cmake/unity.cmake)
 include(cmake/library.cmake)

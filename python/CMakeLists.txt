@@ -5,16 +5,33 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB bindings CONFIGURE_DEPENDS *.cc)
-nanobind_add_module(doppio_python NB_SUPPRESS_WARNINGS ${bindings})
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS *.cc)
+if(SKBUILD_SABI_VERSION)
+  set(abi STABLE_ABI)
+  # nanobind asks for this target, which CMake 3.25 lacks. On Linux both are only Python's headers.
+  add_library(Python::SABIModule ALIAS Python::Module)
+endif()
+nanobind_add_module(doppio_python NB_SUPPRESS_WARNINGS ${abi} ${bindings})
 doppio_compile_by_folder(doppio_python ${bindings})
 set_target_properties(doppio_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 target_compile_definitions(doppio_python PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(doppio_python PRIVATE doppio)
+target_link_options(doppio_python PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map)
 nanobind_add_stub(doppio_python_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
                   DEPENDS doppio_python)
 
 install(TARGETS doppio_python LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES doppio/__init__.py doppio/__main__.py doppio/testing.py doppio/py.typed
-              ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi
-        DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY doppio/ DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
+        PATTERN __pycache__ EXCLUDE PATTERN .* EXCLUDE)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+if(DOPPIO_PORTABLE_LIBRARIES)
+  set(licenses ${SKBUILD_METADATA_DIR}/licenses)
+  cmake_path(GET nanobind_ROOT PARENT_PATH nanobind)
+  file(GLOB nanobind_license ${nanobind}-*.dist-info/licenses/LICENSE)
+  install(FILES ${nanobind_license} DESTINATION ${licenses} RENAME nanobind.txt)
+  # nanobind's hash map has its licence only at the top of each header.
+  file(READ ${nanobind}/ext/robin_map/include/tsl/robin_map.h header)
+  string(REGEX REPLACE "#ifndef.*" "" notice "${header}")
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/robin-map.txt "${notice}")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/robin-map.txt DESTINATION ${licenses})
+endif()
