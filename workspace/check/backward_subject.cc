@@ -252,6 +252,7 @@ std::optional<Subject> TryBackward(const Subject& subject,
         Backward(subject, outputs, alone, random);
         accepted.insert(accepted.end(), group.begin(), group.end());
       } catch (const Error& error) {
+        if (error.code() == ErrorCode::kNotFound) throw;
         // Outputs after the first may be saved for the backward pass alone.
         if (accepted.empty() && !IsDeliberate(subject, outputs, alone)) {
           throw;

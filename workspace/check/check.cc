@@ -21,7 +21,16 @@ namespace {
 
 constexpr int kMostShrinkingSteps = 200;
 
-// What is wrong, if anything is.
+// Differentiation, widening and the checks themselves emit built-in operators,
+// as do most gradient rules.
+Registry WithBuiltins(Registry registry) {
+  for (const std::string& name : DefaultRegistry().Names()) {
+    if (!registry.Find(name)) registry.Replace(DefaultRegistry().Get(name));
+  }
+  return registry;
+}
+
+// What is wrong, if anything is. Throws if the check lacks an operator.
 std::optional<std::string> Attempt(Check check, const Trial& trial,
                                    const CheckOptions& options, Tally& tally) {
   constexpr decltype(&CheckContract) kFunctions[] = {
@@ -32,6 +41,9 @@ std::optional<std::string> Attempt(Check check, const Trial& trial,
   if (trial.tied && check < Check::kDevice) return {};
   try {
     kFunctions[static_cast<int>(check)](trial, options, tally);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kNotFound) throw;
+    return error.what();
   } catch (const std::exception& error) {
     return error.what();
   }
@@ -107,11 +119,17 @@ class Examination {
   void Try(const Trial& trial, const Recipe* recipe = nullptr) {
     for (const Check check : kAllChecks) {
       if (!IsOpen(check)) continue;
-      auto message = Attempt(check, trial, options_, TallyOf(check));
-      if (!message) continue;
-      FailedTrial failure = {trial, check};
-      if (recipe && options_.shrink) Shrink(*recipe, failure, *message);
-      Record(failure, *message);
+      try {
+        auto message = Attempt(check, trial, options_, TallyOf(check));
+        if (!message) continue;
+        FailedTrial failure = {trial, check};
+        if (recipe && options_.shrink) Shrink(*recipe, failure, *message);
+        Record(failure, *message);
+      } catch (const Error& missing) {
+        // That says nothing of whether its results or its gradients are right.
+        report_[Check::kComplete] = {Verdict::kFailed, 0, missing.what()};
+        Settle(check, Verdict::kSkipped, "something that it needs is missing");
+      }
     }
   }
 
@@ -286,8 +304,11 @@ void TryExamples(const OperatorKind& kind, const CheckOptions& options,
 }  // namespace
 }  // namespace check
 
-CheckReport CheckOperator(std::string_view type, const CheckOptions& options) {
-  const OperatorKind& kind = options.registry->Get(type);
+CheckReport CheckOperator(std::string_view type, const CheckOptions& given) {
+  const OperatorKind& kind = given.registry->Get(type);
+  const Registry registry = check::WithBuiltins(*given.registry);
+  CheckOptions options = given;
+  options.registry = &registry;
   const bool borrows = !kind.examples && !kind.schema.gradient_of.empty();
   check::Examination examination(kind.schema.name, options);
   check::JudgeCompleteness(kind, examination);
@@ -319,7 +340,8 @@ std::vector<Tensor> Draw(const std::vector<Sample>& samples, DType type,
 CheckReport CheckCall(const OperatorDef& def, const std::vector<Tensor>& inputs,
                       const ReferenceFunction& reference,
                       const CheckOptions& options) {
-  check::Trial trial = check::TrialOf(*options.registry, def, inputs);
+  const Registry registry = check::WithBuiltins(*options.registry);
+  check::Trial trial = check::TrialOf(registry, def, inputs);
   trial.reference = reference;
   check::Examination examination(def.type(), options);
   examination.Settle(Check::kComplete, Verdict::kSkipped, "it is one call");
@@ -330,11 +352,12 @@ CheckReport CheckCall(const OperatorDef& def, const std::vector<Tensor>& inputs,
 CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
                      const std::vector<std::string>& outputs,
                      const CheckOptions& options) {
+  const Registry registry = check::WithBuiltins(workspace.registry());
   check::Subject subject = {
-      &workspace.registry(),
+      &registry,
       std::make_shared<NetDef>(check::WithFloatsOf(DType::kFloat32, net))};
   subject.output_names = outputs;
-  const Graph graph = ToGraph(net, workspace.registry());
+  const Graph graph = ToGraph(net, registry);
   for (const std::string& name : workspace.Names()) {
     if (!graph.Fed(name)) continue;
     subject.input_names.push_back(name);
@@ -359,7 +382,8 @@ CheckReport CheckNet(const NetDef& net, const Workspace& workspace,
 
 CheckReport ReplayCheck(const std::string& folder,
                         const CheckOptions& options) {
-  const auto [trial, failed] = check::ReadFailure(folder, *options.registry);
+  const Registry registry = check::WithBuiltins(*options.registry);
+  const auto [trial, failed] = check::ReadFailure(folder, registry);
   DOPPIO_ENFORCE(trial.kind || failed > Check::kReference,
                  "a net has no {} check", Name(failed));
   CheckOptions once = options;

@@ -54,6 +54,53 @@ TEST_F(Checker, PassesASoundOperator) {
   }
 }
 
+const Registry& OnlyTheCube() {
+  static const Registry registry = [] {
+    Registry own;
+    own.AddReal<Cube>("Planted", {Fault::kNone});
+    return own;
+  }();
+  return registry;
+}
+
+DOPPIO_CHECK_OPERATORS(OwnRegistry, {.registry = &OnlyTheCube()});
+
+TEST_F(Checker, NeedsNoBuiltInOperatorInTheRegistry) {
+  const OperatorDef op = MakeOperator("Planted", {"X", "W"}, {"Y"});
+  const std::vector<Tensor> inputs = Draw({Normal({5}), Normal({5})});
+  EXPECT_TRUE(HasRightGradients(op, inputs, {.registry = &OnlyTheCube()}));
+  Workspace workspace(OnlyTheCube());
+  workspace.Feed("X", inputs[0]);
+  workspace.Feed("W", inputs[1]);
+  EXPECT_EQ(CheckNet(MakeNet({op}), workspace, {"Y"})[Check::kSecond].verdict,
+            Verdict::kPassed);
+
+  registry_ = Registry();
+  registry_.AddReal<Cube>("Planted", {Fault::kWrongCurvature});
+  options_.failure_folder = TemporaryFailureFolder();
+  EXPECT_THAT(CheckCall(op, inputs, {}, options_)[Check::kSecond].detail,
+              HasSubstr("differences give"));
+  const CheckReport again =
+      ReplayCheck(options_.failure_folder + "/Planted-second", options_);
+  EXPECT_THAT(again[Check::kSecond].detail, HasSubstr("differences give"));
+  std::filesystem::remove_all(options_.failure_folder);
+}
+
+TEST_F(Checker, TellsAMissingOperatorFromAWrongGradient) {
+  const CheckReport report = Edited([](OperatorKind& kind) {
+    kind.gradient = [](const void*, GradientBuilder& g) {
+      g.SetInputGrad(0, g.Op("NeverAdded", {g.output_grad(0)}));
+    };
+  });
+  EXPECT_FALSE(Passed({report}));
+  EXPECT_THAT(report[Check::kComplete].detail,
+              HasSubstr("unknown operator \"NeverAdded\""));
+  for (const Check check : {Check::kGradient, Check::kSecond}) {
+    EXPECT_EQ(report[check].verdict, Verdict::kSkipped);
+    EXPECT_THAT(report[check].detail, HasSubstr("is missing"));
+  }
+}
+
 // The norm of one number has the second derivative 1 / y - x^2 / y^3, which is
 // 0 or rounding. With this seed it is rounding in float32 alone.
 TEST_F(Checker, PassesTermsThatSeldomFailToCancel) {
