@@ -1,6 +1,5 @@
 #include "doppio/workspace/check/check.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <limits>
 
@@ -9,6 +8,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/core/registry.h"
 #include "doppio/core/sys/file.h"
+#include "doppio/workspace/check/option_names.h"
 
 DEFINE_int64(seeds, 1, "How many seeds to try, from --seed on.");
 DEFINE_string(
@@ -21,20 +21,6 @@ DEFINE_int64(
 namespace doppio::cli {
 namespace {
 
-std::vector<Check> ChecksFromFlags() {
-  std::vector<std::string> names;
-  for (const Check check : kAllChecks) names.emplace_back(Name(check));
-  std::vector<Check> checks;
-  for (const std::string& name : SplitList(FLAGS_checks)) {
-    const auto found = std::ranges::find(names, name);
-    DOPPIO_ENFORCE(found != names.end(),
-                   "--checks must be among {}, got \"{}\"", Join(names), name);
-    checks.push_back(kAllChecks[found - names.begin()]);
-  }
-  DOPPIO_ENFORCE(!checks.empty(), "--checks names no check");
-  return checks;
-}
-
 CheckOptions CheckOptionsFromFlags() {
   CheckOptions options = {.first_seed = FLAGS_seed,
                           .seeds = FLAGS_seeds,
@@ -42,7 +28,8 @@ CheckOptions CheckOptionsFromFlags() {
                                                 ? TemporaryFailureFolder()
                                                 : FLAGS_output,
                           .projections = FLAGS_projections};
-  if (WasGiven("checks")) options.checks = ChecksFromFlags();
+  if (WasGiven("checks"))
+    options.checks = ChecksNamed(SplitList(FLAGS_checks), "--checks");
   const bool is_c = FLAGS_device == GeneratedCDevice().name;
   for (const char* flag : {"plugin", "device", "threads"}) {
     std::string value;
@@ -51,17 +38,12 @@ CheckOptions CheckOptionsFromFlags() {
           "{}--{} '{}'", options.replay_flags.empty() ? "" : " ", flag, value);
     }
   }
-  if (is_c) {
-    FLAGS_device = CpuDevice().name;  // For an init net.
-    // No other check runs generated code.
-    if (!WasGiven("checks")) options.checks = {Check::kDevice};
-  }
+  if (is_c) FLAGS_device = CpuDevice().name;  // For an init net.
   const NetOptions net_options = OptionsFromFlags();
   if (net_options.threads > 0) options.threads = net_options.threads;
   if (WasGiven("device")) {
-    const Device* const other = is_c ? &GeneratedCDevice() : net_options.device;
-    options.devices = {&CpuDevice()};
-    if (other != &CpuDevice()) options.devices.push_back(other);
+    CompareCpuWith(is_c ? GeneratedCDevice() : *net_options.device,
+                   WasGiven("checks"), options);
   }
   return options;
 }

@@ -2,14 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/proto/defs.h"
-#include "doppio/workspace/inspect/input_types.h"
-#include "doppio/workspace/train/loss.h"
+#include "doppio/workspace/compile/inputs_to_compile.h"
 
 DEFINE_string(name, "model", "What the generated names begin with.");
 DEFINE_string(carry, "",
@@ -20,37 +16,6 @@ DECLARE_string(shape);
 
 namespace doppio::cli {
 namespace {
-
-// Those of --shape in its order, or without that flag those of --input.
-std::vector<CompiledPort> InputsToCompile(const Workspace& workspace,
-                                          const NetDef& net) {
-  std::vector<CompiledPort> inputs;
-  const std::vector<std::string> items = SplitList(FLAGS_shape);
-  NamedTypes types = inspect::ParseTypes(items, net);
-  std::vector<std::string> order;
-  for (const std::string& item : items) {
-    const std::string name = item.substr(0, item.rfind('='));
-    order.push_back(name);
-    // An example gives the type that the item leaves out.
-    if (types.contains(name) && workspace.Has(name) &&
-        item.find(':', name.size()) == item.npos)
-      types[name].dtype = workspace.GetBlob(name).type().dtype;
-  }
-  for (const std::string& name :
-       items.empty() ? FedInputs(workspace) : std::vector<std::string>())
-    types[name] = workspace.GetBlob(name).type();
-  order.insert(order.end(), net.external_input().begin(),
-               net.external_input().end());
-  const std::vector<std::string> read = BlobsRead(
-      WasGiven("loss") ? AddLoss(workspace, net, FLAGS_loss).net : net);
-  order.insert(order.end(), read.begin(), read.end());
-  for (const std::string& name : order) {
-    if (const auto type = types.extract(name))
-      inputs.push_back({name, type.mapped()});
-  }
-
-  return inputs;
-}
 
 std::map<std::string, std::string> CarriesFromFlag() {
   std::map<std::string, std::string> carry;
@@ -81,7 +46,8 @@ int Compile(const Operands& operands) {
   CheckOutputs(operands[0], Content::kOther);
   Workspace workspace;
   const NetDef net = LoadModel(workspace, operands[0], LoadOptionsFromFlags());
-  options.inputs = InputsToCompile(workspace, net);
+  options.inputs =
+      InputsToCompile(workspace, net, SplitList(FLAGS_shape), options.training);
   const GeneratedC files =
       CompileToFiles(workspace, net, FLAGS_output, options);
   Print(

@@ -1,13 +1,10 @@
-#include <algorithm>
-
 #include "doppio/cli/command.h"
 #include "doppio/cli/outputs.h"
 #include "doppio/core/error.h"
-#include "doppio/core/internal/text.h"
-#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/io/json.h"
 #include "doppio/workspace/kfac/tags.h"
+#include "doppio/workspace/kfac/tags_text.h"
 
 DECLARE_string(freeze);
 DECLARE_string(train);
@@ -33,36 +30,6 @@ void PrintJson(const TaggedNet& tagged) {
                        .ToString());
 }
 
-std::string FormOf(const CurvatureBlock& block) {
-  if (!block.reason.empty()) return "diagonal, since " + block.reason;
-  if (block.factors.empty()) return "diagonal";
-  const auto factor = [&](int side) {
-    return fmt::format("{}{}", block.factors[side],
-                       block.is_diagonal[side] ? " (diagonal)" : "");
-  };
-  return fmt::format("factors {} and {}", factor(0), factor(1));
-}
-
-void PrintTable(const TaggedNet& tagged) {
-  size_t width = 0;
-  for (const CurvatureBlock& block : tagged.blocks)
-    width = std::max(width, Join(block.parameters).size());
-  for (const CurvatureBlock& block : tagged.blocks) {
-    Print("{:{}}  {:15}  {}{}\n", Join(block.parameters), width,
-          block.kind_name(), FormOf(block),
-          block.pieces > 1 ? fmt::format(", in {} pieces", block.pieces) : "");
-  }
-  for (const OperatorDef& def : tagged.net.op()) {
-    if (def.type() != "LossTag") continue;
-    std::vector<std::string> settings;
-    for (const Argument& arg : ArgumentsOf(def))
-      settings.push_back(arg.name() + " " + arg.ToString());
-    Print("Loss on {}: {}\n", def.input(0), Join(settings));
-  }
-  if (!tagged.untagged_loss.empty())
-    Print("The loss has no tag: {}.\n", tagged.untagged_loss);
-}
-
 int Tag(const Operands& operands) {
   DOPPIO_ENFORCE(!FLAGS_loss.empty(), "--loss is needed");
   CheckOutputs(operands[0], Content::kNet);
@@ -75,7 +42,7 @@ int Tag(const Operands& operands) {
   if (FLAGS_json) {
     PrintJson(tagged);
   } else {
-    PrintTable(tagged);
+    fmt::print("{}", TagsAsText(tagged));
   }
   return 0;
 }
