@@ -1,18 +1,28 @@
 #include "doppio/core/registry.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/internal/order_rule.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/core/sys/fork_guard.h"
 
 namespace doppio {
 namespace {
 
 using internal::Parameter;
 using internal::Role;
+
+// Python defines operators while its other threads may be looking some up. No
+// warm run comes here, so one lock serves all registries.
+class ListLock {
+  static inline std::mutex mutex;
+  const ForkGuard guard_;
+  const std::lock_guard<std::mutex> lock_{mutex};
+};
 
 std::string_view NameOf(const std::shared_ptr<const OperatorKind>& kind) {
   return kind->schema.name;
@@ -115,12 +125,17 @@ void Registry::Insert(std::string_view name, const void* prototype,
 }
 
 void Registry::Replace(OperatorKind kind) {
-  auto place = std::ranges::lower_bound(kinds_, kind.schema.name, {}, NameOf);
-  if (!Find(kind.schema.name)) place = kinds_.emplace(place);
-  *place = std::make_shared<OperatorKind>(std::move(kind));
+  std::shared_ptr<const OperatorKind> other =
+      std::make_shared<OperatorKind>(std::move(kind));
+  const ListLock lock;
+  auto place = std::ranges::lower_bound(kinds_, NameOf(other), {}, NameOf);
+  if (place == kinds_.end() || NameOf(*place) != NameOf(other))
+    place = kinds_.emplace(place);
+  place->swap(other);
 }
 
 const OperatorKind* Registry::Find(std::string_view name) const {
+  const ListLock lock;
   const auto place = std::ranges::lower_bound(kinds_, name, {}, NameOf);
   return place != kinds_.end() && NameOf(*place) == name ? place->get()
                                                          : nullptr;
@@ -135,6 +150,7 @@ const OperatorKind& Registry::Get(std::string_view name) const {
 
 std::vector<std::string> Registry::Names() const {
   std::vector<std::string> names;
+  const ListLock lock;
   for (const auto& kind : kinds_) {
     if (!kind->schema.is_internal) names.push_back(kind->schema.name);
   }
