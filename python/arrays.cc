@@ -82,12 +82,93 @@ std::optional<Tensor> TryToBorrow(nb::handle array) {
       *dtype, Shape(std::span<const int64_t>(view.shape, view.ndim)), view.buf);
 }
 
+// NumPy has no bfloat16, so such elements pass through it as uint16.
+struct NumPyArray {
+  nb::object array;
+  bool is_bfloat16 = false;
+};
+
+// Not valid if it will not hand over its elements on the CPU.
+nb::object DlpackCapsule(nb::object source) {
+  using nb::literals::operator""_a;
+  // PyTorch conjugates and negates lazily, which DLPack cannot express.
+  for (const char* method : {"resolve_conj", "resolve_neg"}) {
+    if (nb::hasattr(source, method))
+      source = CallPython([&] { return source.attr(method)(); });
+  }
+  const nb::object export_elements = source.attr("__dlpack__");
+  try {
+    try {
+      // Only this version can hand over an array that is read-only.
+      return CallPython([&] {
+        return export_elements("max_version"_a = nb::make_tuple(1, 0));
+      });
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TypeError)) throw;
+      return CallPython(export_elements);
+    }
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception) || !nb::hasattr(source, "__array__"))
+      throw;
+    return {};
+  }
+}
+
+// On the same memory. None if its __array__ must be tried instead.
+std::optional<NumPyArray> FromDlpack(nb::handle source) {
+  DOPPIO_ENFORCE(!nb::getattr(source, "requires_grad", nb::none()).is(Py_True),
+                 "this tensor requires grad, but autograd cannot follow it "
+                 "into Doppio; pass tensor.detach()");
+  const nb::object capsule = DlpackCapsule(nb::borrow(source));
+  using Foreign = nb::ndarray<nb::ro, nb::device::cpu>;
+  Foreign foreign;
+  const bool is_here =
+      capsule.is_valid() && nb::try_cast(capsule, foreign, /*convert=*/false);
+  if (!is_here && nb::hasattr(source, "__array__")) return std::nullopt;
+  DOPPIO_ENFORCE(is_here, "this array is not on the CPU; copy it there first");
+
+  const bool is_bfloat16 =
+      foreign.dtype() ==
+      nb::dlpack::dtype{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat),
+                        16, 1};
+  const nb::dlpack::dtype dtype =
+      is_bfloat16 ? ToDlpack(DType::kUInt16) : foreign.dtype();
+  bool is_known = false;
+  for (int i = 0; i < kNumDTypes; ++i)
+    is_known |= dtype == ToDlpack(static_cast<DType>(i));
+  DOPPIO_ENFORCE(is_known, "no tensor holds this array's {}-bit type, {}",
+                 dtype.bits,
+                 nb::str(nb::getattr(source, "dtype", nb::none())).c_str());
+  const nb::capsule owner(new Foreign(foreign), [](void* old) noexcept {
+    delete static_cast<Foreign*>(old);
+  });
+  const std::vector<size_t> shape(foreign.shape_ptr(),
+                                  foreign.shape_ptr() + foreign.ndim());
+  return NumPyArray{
+      nb::ndarray<nb::numpy, nb::ro>(foreign.data(), shape.size(), shape.data(),
+                                     owner, foreign.stride_ptr(), dtype)
+          .cast(),
+      is_bfloat16};
+}
+
+NumPyArray AsNumPy(nb::handle array_like) {
+  if (nb::hasattr(array_like, "__dlpack__") &&
+      !nb::isinstance(array_like, NumPy().attr("ndarray"))) {
+    if (auto adopted = FromDlpack(array_like)) return std::move(*adopted);
+  }
+  const nb::object array =
+      CallPython([&] { return NumPy().attr("asarray")(array_like); });
+  // The package ml_dtypes adds this type, for JAX and ONNX.
+  if (nb::cast<std::string>(array.attr("dtype").attr("name")) == "bfloat16")
+    return {array.attr("view")("uint16"), true};
+  return {array};
+}
+
 // An array that TryToBorrow takes.
-nb::object Converted(nb::handle array_like) {
+nb::object Contiguous(nb::object array) {
+  const DType dtype = TypeOfArray(array.attr("dtype"));
   // NumPy gives up the GIL while it copies.
   const nb::object as_array = NumPy().attr("asarray");
-  nb::object array = CallPython([&] { return as_array(array_like); });
-  const DType dtype = TypeOfArray(array.attr("dtype"));
   array = CallPython([&] { return as_array(array, Name(dtype), "C"); });
   if (TryToBorrow(array)) return array;
   return CallPython([&] { return array.attr("astype")(Name(dtype)); });
@@ -122,10 +203,28 @@ Borrowed::Borrowed(size_t most) {
 }
 
 const Tensor& Borrowed::Add(nb::handle array_like) {
-  nb::object& array = arrays_.emplace_back(nb::borrow(array_like));
-  std::optional<Tensor> tensor = TryToBorrow(array);
-  if (!tensor) tensor = TryToBorrow(array = Converted(array));
-  return tensors_.emplace_back(std::move(tensor).value());
+  return tensors_.emplace_back(View(array_like));
+}
+
+Tensor Borrowed::View(nb::handle array_like) {
+  nb::object& kept = arrays_.emplace_back(nb::borrow(array_like));
+  if (std::optional<Tensor> tensor = TryToBorrow(kept))
+    return std::move(*tensor);
+  const auto [array, is_bfloat16] = AsNumPy(array_like);
+  kept = Contiguous(array);
+  Tensor tensor = TryToBorrow(kept).value();
+  return Tensor::Borrow(is_bfloat16 ? DType::kBFloat16 : tensor.dtype(),
+                        tensor.shape(), tensor.raw());
+}
+
+NamedTensors Borrowed::Views(const NamedArrayLikes& arrays) {
+  NamedTensors tensors;
+  for (const nb::handle key : arrays.keys()) {
+    const std::string_view name = ToName(key);
+    tensors.emplace_back(
+        name, InContext(name, [&] { return View(nb::object(arrays[key])); }));
+  }
+  return tensors;
 }
 
 Tensor ToTensor(nb::handle array_like) { return Borrowed(1).Add(array_like); }

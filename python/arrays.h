@@ -1,4 +1,4 @@
-// NumPy arrays as tensors, and back.
+// Arrays of NumPy and of other libraries as tensors, and back.
 
 #ifndef DOPPIO_PYTHON_ARRAYS_H_
 #define DOPPIO_PYTHON_ARRAYS_H_
@@ -31,14 +31,19 @@ class Array : public nb::object {
 using NamedArrays = nb::typed<nb::dict, nb::str, Array>;
 using NamedArrayLikes = nb::typed<nb::mapping, nb::str, ArrayLike>;
 
-// Tensors that borrow the memory of arrays, which it keeps alive. An array is
-// copied only if it is not contiguous, or of a type that must be widened.
+// Tensors that borrow the memory of arrays, which it keeps alive. They may come
+// by the buffer protocol, by DLPack or by NumPy's __array__. An array is copied
+// only if it is not contiguous, aligned and in the machine's byte order.
 class Borrowed {
  public:
   // The first `most` tensors stay where they are.
-  explicit Borrowed(size_t most);
+  explicit Borrowed(size_t most = 0);
 
   const Tensor& Add(nb::handle array_like);
+  // The same, as tensors to move elsewhere. They must not outlive this.
+  Tensor View(nb::handle array_like);
+  NamedTensors Views(const NamedArrayLikes& arrays);
+
   std::span<const Tensor> tensors() const { return tensors_; }
 
  private:

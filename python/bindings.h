@@ -12,6 +12,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -21,7 +22,9 @@
 #include <variant>
 #include <vector>
 
+#include "doppio/core/argument.h"
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/core/sys/fair_mutex.h"
 #include "doppio/core/sys/fork_guard.h"
 #include "doppio/python/arrays.h"
@@ -63,14 +66,34 @@ using Data =
                  nb::typed<nb::mapping, nb::str, std::variant<Path, ArrayLike>>,
                  std::vector<Path>>;
 
-Dataset ToDataset(const Data& data);
+// Its tensors borrow the arrays.
+Dataset ToDataset(const Data& data, Borrowed& arrays);
+
+// Text as for --shape, or extents with None or -1 where one is open.
+using ShapeLike =
+    std::variant<std::string, std::vector<std::optional<int64_t>>>;
+using NamedShapes = nb::typed<nb::dict, nb::str, ShapeLike>;
+
+// In the dict's order, as the items of --shape: "x=?x784", "ids=1x8:int64".
+Names ShapeItems(const NamedShapes& shapes);
+
+// ArgumentSpec::kind for all arguments of an operator written in Python.
+inline constexpr std::string_view kPythonValue = "a value";
+
+// `kind` is the schema's word for what the operator takes.
+Argument ToArgument(const std::string& name, std::string_view kind,
+                    nb::handle value);
+// Throws unless an operator of that type takes them.
+Arguments ToArguments(const std::string& type, const nb::kwargs& keywords);
 
 inline const Device* DeviceOrDefault(const DeviceName& name) {
   return name ? &FindDevice(*name) : nullptr;
 }
 
-// The built-in operators and those of plugins.
+// The built-in operators, and those of plugins and of Python. These registries
+// change only under the GIL, so copying one needs the GIL too.
 Registry& Operators(bool with_file_operators);
+bool IsWrittenInPython(const std::string& type);
 
 // Marks an object whose lock this thread holds. Signal handlers and callbacks
 // run within a run, so a thread may come to one again.
@@ -80,14 +103,21 @@ class Visit {
       : object_(object), outer_(std::exchange(innermost, this)) {}
   ~Visit() { innermost = outer_; }
 
-  static bool Includes(const void* object) {
-    for (const Visit* visit = innermost; visit; visit = visit->outer_) {
-      if (visit->object_ == object) return true;
-    }
-    return false;
+  // In place of an object, for the call of an operator written in Python.
+  static constexpr const void* kOperator = nullptr;
+
+  static bool Includes(const void* object) { return Find(innermost, object); }
+  // Whether this thread is in an operator that a run on the object has called.
+  static bool IsInOperatorOf(const void* object) {
+    return Find(Find(innermost, kOperator), object);
   }
 
  private:
+  static const Visit* Find(const Visit* visit, const void* object) {
+    while (visit && visit->object_ != object) visit = visit->outer_;
+    return visit;
+  }
+
   static inline thread_local const Visit* innermost = nullptr;
   const void* object_;
   const Visit* outer_;
@@ -101,6 +131,8 @@ class LockedWorkspace {
   explicit LockedWorkspace(bool file_operators)
       : workspace_(Operators(file_operators)) {}
 
+  const Registry& registry() const { return workspace_.registry(); }
+
   template <class Body>
   auto Write(const Body& body) {
     return WriteWithCallbacks(
@@ -109,7 +141,7 @@ class LockedWorkspace {
   // For a body that calls Python, by way of its second argument.
   template <class Body>
   auto WriteWithCallbacks(const Body& body) {
-    DOPPIO_ENFORCE(!Visit::Includes(this),
+    DOPPIO_ENFORCE(!Visit::Includes(this) || Visit::IsInOperatorOf(this),
                    "a signal handler or a callback can only read a workspace "
                    "that is in the middle of a run");
     return Locked<std::unique_lock>(
@@ -124,6 +156,10 @@ class LockedWorkspace {
  private:
   template <template <class> class Lock, class Body>
   auto Locked(const Body& body) const {
+    // The run may hold locks that another would wait for.
+    DOPPIO_ENFORCE(!Visit::IsInOperatorOf(this),
+                   "an operator cannot use the workspace that is running it; "
+                   "give it the blob as an input");
     return WithoutGil([&](ReleasedGil& gil) {
       Lock<FairMutex> lock(mutex_, std::defer_lock);
       if (!Visit::Includes(this)) lock.lock();
@@ -146,6 +182,29 @@ void BindPredict(nb::module_& m);
 void BindFineTuning(nb::module_& m);
 void BindChecks(nb::module_& m);
 void BindQuantize(nb::module_& m);
+void BindInspection(nb::module_& m);
+void BindBenchmark(nb::module_& m);
+void BindTags(nb::module_& m);
+void BindCompress(nb::module_& m);
+void BindCompile(nb::module_& m);
+void BindOperators(nb::module_& m);
+
+// What a notebook shows of a net, a drawing and a summary.
+inline nb::module_ Notebook() {
+  return nb::module_::import_("doppio._notebook");
+}
+
+// Gives a class a table or a report as what print, a prompt and a notebook
+// show.
+template <class T, class Text>
+void PrintAs(nb::class_<T>& type, Text text) {
+  const auto shown = [text](const T& value) {
+    std::string lines = PrintableLines(std::invoke(text, value));
+    if (lines.ends_with('\n')) lines.pop_back();
+    return lines;
+  };
+  type.def("__repr__", shown);
+}
 
 }  // namespace doppio::python
 

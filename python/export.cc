@@ -1,26 +1,10 @@
-// Exporting a net to ONNX.
+// Exporting a net to ONNX, and converting between the other formats.
 
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/python/bindings.h"
 #include "doppio/workspace/transform/convert.h"
 
 namespace doppio::python {
-namespace {
-
-// Text as for --shape, or extents with None or -1 where one is open.
-using InputSpec =
-    std::variant<std::string, std::vector<std::optional<int64_t>>>;
-
-ExportInput AsExportInput(const std::string& name, const InputSpec& spec) {
-  if (const auto* text = std::get_if<std::string>(&spec))
-    return ParseExportInput(name + "=" + *text);
-  ExportInput input = {name};
-  for (const std::optional<int64_t> extent : std::get<1>(spec))
-    input.extents.push_back(extent.value_or(-1));
-  return input;
-}
-
-}  // namespace
 
 void BindExport(nb::module_& m) {
   using nb::literals::operator""_a;
@@ -28,19 +12,14 @@ void BindExport(nb::module_& m) {
       "export_onnx",
       [](const LockedWorkspace& workspace, NetDef net,
          const std::optional<Path>& path, const NameOrNames& outputs,
-         const nb::typed<nb::dict, nb::str, InputSpec>& inputs,
+         const NamedShapes& inputs,
          const std::map<std::string, std::string>& metadata)
           -> std::optional<nb::bytes> {
         ExportOptions options = {
             .outputs = Listed(outputs),
             .metadata = {metadata.begin(), metadata.end()}};
-        for (const auto [name, given] : inputs) {
-          InputSpec spec;
-          std::string text;
-          if (!nb::try_cast(name, text) || !nb::try_cast(given, spec))
-            throw nb::type_error("`inputs` must map names to shapes");
-          options.inputs.push_back(AsExportInput(text, spec));
-        }
+        for (const std::string& item : ShapeItems(inputs))
+          options.inputs.push_back(ParseExportInput(item));
         const std::string bytes = workspace.Read([&](const Workspace& w) {
           if (!path) return ExportOnnxBytes(w, net, options);
           ExportOnnx(w, net, *path, options);
@@ -55,6 +34,22 @@ void BindExport(nb::module_& m) {
       "Writes the net's inference form and its weights as an ONNX model, or "
       "returns its bytes if there is no path. `inputs` maps names to shapes "
       "such as (None, 784) or \"?x?:int64\".");
+  m.def(
+      "convert",
+      [](const Path& source, const Path& output,
+         const std::optional<Path>& weights_output) {
+        DOPPIO_ENFORCE(
+            output.extension() != ".onnx",
+            "to write {}, load the model and call doppio.export_onnx",
+            output.string());
+        return WithoutGil([&](ReleasedGil&) {
+          return ConvertModel(source, {output, weights_output.value_or("")});
+        });
+      },
+      "source"_a, "output"_a, "weights_output"_a = nb::none(),
+      "Rewrites a net, a plan or an ONNX model as a .pbtxt or a .pb, and an "
+      "ONNX model's weights as an archive. Returns the types of the operators "
+      "in it that Doppio lacks.");
 }
 
 }  // namespace doppio::python

@@ -8,7 +8,10 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <string>
+#include <utility>
 
+#include "doppio/core/error.h"
 #include "doppio/workspace/interrupt.h"
 
 namespace doppio::python {
@@ -26,25 +29,55 @@ auto CallPython(const Call& call) {
   }
 }
 
+// The last exception from an operator written in Python. The library carries
+// only Errors, and copies some, so the exception waits here for the Error that
+// stands for it. Only is_interrupt may be called without the GIL.
+class OperatorException {
+ public:
+  // Returns the Error to throw in its place.
+  Error Keep(const nanobind::python_error& raised);
+  // Such as KeyboardInterrupt, which the library must not take for a result.
+  bool is_interrupt() const { return is_interrupt_; }
+  [[noreturn]] void Raise() const;
+  // Raises it, with the operator's place as a note, if `error` comes from it.
+  void RaiseInPlaceOf(const Error& error) const;
+
+ private:
+  nanobind::object value_;
+  std::string cause_;
+  bool is_interrupt_ = false;
+};
+
 // While one exists, its thread does not hold the GIL.
 class ReleasedGil {
  public:
-  // What CheckSignals throws. Python's exception is set by then.
+  // What CheckSignals throws. Python's exception is set or kept by then.
   struct Interrupted {};
 
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  explicit ReleasedGil(OperatorException& exception)
+      : exception_(exception), state_(PyEval_SaveThread()) {
+    current = this;
+  }
   ~ReleasedGil() { Acquire(); }
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
+
+  // Null unless this thread has given up the GIL by way of one.
+  static ReleasedGil* Current() { return current; }
+  OperatorException& exception() const { return exception_; }
 
   // Holds the GIL for one call.
   template <class Call>
   auto WithGil(const Call& call) {
     struct Releaser {
-      ~Releaser() { PyEval_SaveThread(); }
+      ~Releaser() {
+        PyEval_SaveThread();
+        current = gil;
+      }
+      ReleasedGil* gil;
     };
     Acquire();
-    const Releaser releaser;
+    const Releaser releaser = {this};
     return CallPython(call);
   }
 
@@ -55,9 +88,12 @@ class ReleasedGil {
   using Clock = std::chrono::steady_clock;
 
   void Acquire() {
+    current = nullptr;
     CallPython([&] { PyEval_RestoreThread(state_); });
   }
 
+  static inline thread_local ReleasedGil* current = nullptr;
+  OperatorException& exception_;
   PyThreadState* state_;
   Clock::time_point next_check_ = {};
 };
@@ -65,12 +101,17 @@ class ReleasedGil {
 // Calls body(ReleasedGil&). Ctrl-C stops the loops of runs in it.
 template <class Body>
 auto WithoutGil(const Body& body) {
+  OperatorException exception;
   try {
-    ReleasedGil gil;
+    ReleasedGil gil(exception);
     const InterruptHook hook([&gil] { gil.CheckSignals(); });
     return body(gil);
   } catch (const ReleasedGil::Interrupted&) {
+    if (exception.is_interrupt()) exception.Raise();
     throw nanobind::python_error();
+  } catch (const Error& error) {
+    exception.RaiseInPlaceOf(error);
+    throw;
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/sys/thread_pool.h"
 #include "doppio/python/bindings.h"
 #include "doppio/workspace/inspect/manual.h"
 #include "doppio/workspace/load.h"
@@ -63,7 +64,8 @@ void BindFiles(nb::module_& m) {
   m.def(
       "write_tensors",
       [](const Path& path, const NamedArrayLikes& tensors) {
-        WriteTensors(path, ToTensors(tensors));
+        Borrowed arrays;
+        WriteTensors(path, arrays.Views(tensors));
       },
       "path"_a, "tensors"_a,
       "Writes an .npz or a .safetensors, whole or not at all.");
@@ -79,6 +81,18 @@ void AddPlugin(const Path& path) {
   }
 }
 
+nb::typed<nb::dict, nb::str, nb::str> DescribeDevices() {
+  try {
+    FindDevice("cuda");
+  } catch (const Error&) {
+    // It is not listed, and asking for it by name says why.
+  }
+  nb::dict descriptions;
+  for (const Device* device : Devices())
+    descriptions[device->name.c_str()] = device->description;
+  return descriptions;
+}
+
 void BindCatalogue(nb::module_& m) {
   m.def(
       "devices",
@@ -88,6 +102,11 @@ void BindCatalogue(nb::module_& m) {
         return names;
       },
       "The devices that work here; 'cuda' only once it has been used.");
+  m.def("describe_devices", DescribeDevices,
+        "What each device is. It also looks for GPUs, which starts CUDA.");
+  m.def("available_threads", AvailableThreads,
+        "How many threads `threads=0` stands for: the least of the cores "
+        "allowed, the container's CPU quota and OMP_NUM_THREADS.");
   m.def(
       "operators", [] { return DefaultRegistry().Names(); },
       "The types of all operators.");
@@ -103,6 +122,28 @@ void BindCatalogue(nb::module_& m) {
 }
 
 }  // namespace
+
+Names ShapeItems(const NamedShapes& shapes) {
+  Names items;
+  for (const auto [key, value] : shapes) {
+    const std::string_view name = ToName(key);
+    ShapeLike shape;
+    DOPPIO_ENFORCE(nb::try_cast(value, shape),
+                   "the shape of \"{}\" must be such as (1, 784) or "
+                   "\"1x8:int64\", got {}",
+                   name, nb::repr(value).c_str());
+    Names extents;
+    if (const auto* text = std::get_if<std::string>(&shape)) {
+      extents = {*text};
+    } else {
+      for (const std::optional<int64_t> extent : std::get<1>(shape))
+        extents.push_back(extent.value_or(-1) == -1 ? "?"
+                                                    : std::to_string(*extent));
+    }
+    items.push_back(fmt::format("{}={}", name, Join(extents, "x")));
+  }
+  return items;
+}
 
 Registry& Operators(bool with_file_operators) {
   static Registry& with = *new Registry(WithFileOperators(DefaultRegistry()));
@@ -120,6 +161,7 @@ NB_MODULE(_core, m) {
   m.attr("version") = DOPPIO_VERSION;
   python::BindError(m);
   python::BindNets(m);
+  python::BindInspection(m);
   python::BindWorkspace(m);
   python::BindSession(m);
   python::BindTraining(m);
@@ -128,6 +170,11 @@ NB_MODULE(_core, m) {
   python::BindChecks(m);
   python::BindExport(m);
   python::BindQuantize(m);
+  python::BindBenchmark(m);
+  python::BindTags(m);
+  python::BindCompress(m);
+  python::BindCompile(m);
+  python::BindOperators(m);
   python::BindFiles(m);
   python::BindCatalogue(m);
 }

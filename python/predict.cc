@@ -19,8 +19,9 @@ PredictedColumns PredictAll(const LockedWorkspace& workspace, NetDef net,
                             const NameOrNames& ids, int64_t batch_size,
                             const std::optional<Path>& output,
                             const DeviceName& device, int threads) {
+  Borrowed arrays;
   PredictOptions options = {
-      .data = ToDataset(data),
+      .data = ToDataset(data, arrays),
       .net = {Listed(outputs), DeviceOrDefault(device), threads},
       .batch_size = batch_size,
       .ids = Listed(ids),
@@ -36,7 +37,7 @@ PredictedColumns PredictAll(const LockedWorkspace& workspace, NetDef net,
 
 }  // namespace
 
-Dataset ToDataset(const Data& data) {
+Dataset ToDataset(const Data& data, Borrowed& arrays) {
   if (const auto* one = std::get_if<0>(&data)) return {TensorFiles(*one)};
   // nanobind takes a list for a mapping, and an open .npz for a list.
   const nb::object given = nb::cast(data);
@@ -55,7 +56,8 @@ Dataset ToDataset(const Data& data) {
     if (Path path; nb::try_cast(value, path)) {
       dataset.files.push_back({name, path});
     } else {
-      dataset.tensors.emplace_back(name, ToTensor(value));
+      dataset.tensors.emplace_back(
+          name, InContext(name, [&] { return arrays.View(value); }));
     }
   }
   return dataset;

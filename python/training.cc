@@ -154,12 +154,13 @@ FitResult FitWithCallbacks(
     const Callback<nb::object(FitReport)>& on_report,
     const Callback<bool()>& should_stop, bool stop_on_signals,
     const DeviceName& device, int threads) {
+  Borrowed arrays;
   FitOptions options = {
       .training = ToTrainingOptions(
           loss, optimizer, learning_rate, momentum, weight_decay, clip, frozen,
           trained, micro_batch, memory, outputs, device, threads),
-      .data = ToDataset(data),
-      .validation = validation ? ToDataset(*validation) : Dataset(),
+      .data = ToDataset(data, arrays),
+      .validation = validation ? ToDataset(*validation, arrays) : Dataset(),
       .validation_split = validation_split,
       .ids = Listed(ids),
       .seed = seed,

@@ -1,15 +1,21 @@
 // Workspaces, and the ways to run a net in one.
 
-#include <map>
+#include <string_view>
 #include <utility>
 
+#include "doppio/core/internal/operator_kind.h"
+#include "doppio/core/registry.h"
 #include "doppio/proto/defs.h"
 #include "doppio/python/bindings.h"
+#include "doppio/python/lent_inputs.h"
 #include "doppio/workspace/inference_form.h"
+#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/load.h"
 #include "doppio/workspace/net.h"
+#include "doppio/workspace/plan.h"
 #include "doppio/workspace/predictor.h"
+#include "doppio/workspace/run_operator.h"
 #include "doppio/workspace/train/checkpoint.h"
 
 namespace doppio::python {
@@ -21,6 +27,7 @@ using Self = LockedWorkspace;
 struct PreparedNet {
   LockedWorkspace* workspace;
   Net net;
+  LentInputs::Kept kept;
 };
 
 struct LockedPredictor {
@@ -28,20 +35,72 @@ struct LockedPredictor {
   Predictor predictor;
 };
 
-PreparedNet Prepare(Self& self, const std::variant<OperatorDef, NetDef>& what,
-                    const NameOrNames& outputs, const DeviceName& device,
-                    int threads, bool optimize) {
+using Runnable = std::variant<OperatorDef, NetDef>;
+
+NetDef ToNet(const Runnable& what) {
   const auto* op = std::get_if<OperatorDef>(&what);
-  const NetDef def =
-      op ? MakeNet({*op}) : InferenceByDefault(std::get<NetDef>(what));
-  const NetOptions options = {Listed(outputs), DeviceOrDefault(device), threads,
-                              optimize};
-  return {&self,
-          self.Write([&](Workspace& w) { return Net(w, def, options); })};
+  return op ? MakeNet({*op}) : InferenceByDefault(std::get<NetDef>(what));
 }
 
-void Run(PreparedNet& prepared) {
-  prepared.workspace->Write([&](Workspace&) { prepared.net.Run(); });
+PreparedNet Prepare(Self& self, const Runnable& what,
+                    const NameOrNames& outputs, const DeviceName& device,
+                    int threads, bool optimize) {
+  const NetDef def = ToNet(what);
+  const NetOptions options = {Listed(outputs), DeviceOrDefault(device), threads,
+                              optimize};
+  return {&self, self.Write([&](Workspace& w) { return Net(w, def, options); }),
+          LentInputs::Kept(def, options.outputs)};
+}
+
+void RunPrepared(PreparedNet& prepared,
+                 const std::optional<NamedArrayLikes>& inputs) {
+  Borrowed arrays;
+  NamedTensors tensors = inputs ? arrays.Views(*inputs) : NamedTensors();
+  prepared.workspace->Write([&](Workspace& w) {
+    const LentInputs lent(w, std::move(tensors), prepared.kept);
+    prepared.net.Run();
+  });
+}
+
+void RunOnce(Self& self, const Runnable& what,
+             const std::optional<NamedArrayLikes>& inputs,
+             const NameOrNames& outputs, const DeviceName& device, int threads,
+             bool optimize) {
+  const NetDef def = ToNet(what);
+  const NetOptions options = {Listed(outputs), DeviceOrDefault(device), threads,
+                              optimize};
+  Borrowed arrays;
+  NamedTensors tensors = inputs ? arrays.Views(*inputs) : NamedTensors();
+  self.Write([&](Workspace& w) {
+    const LentInputs lent(w, std::move(tensors),
+                          LentInputs::Kept(def, options.outputs));
+    w.Run(def, options);
+  });
+}
+
+Tensor Pop(Workspace& workspace, const std::string& name) {
+  DOPPIO_ENFORCE(!workspace.GetBlob(name).is_parameter(),
+                 "\"{}\" is a weight, which nets may hold in packed form; "
+                 "fetch a copy of it",
+                 name);
+  const Tensor& held = workspace.Get(name);
+  Blob& blob = workspace.MutableBlob(name);
+  Tensor tensor = held.owns_elements() && &held.memory() == &HostMemory()
+                      ? std::move(blob.mutable_tensor())
+                      : held.To(HostMemory());
+  blob.Clear();
+  return tensor;
+}
+
+LoadOptions ToLoadOptions(const std::optional<Files>& weights,
+                          const std::optional<Path>& init, const Files& inputs,
+                          const NameOrNames& outputs,
+                          std::optional<int64_t> seed) {
+  return {.weights = TensorFiles(weights.value_or(std::vector<Path>())),
+          .init = init.value_or(""),
+          .inputs = TensorFiles(inputs),
+          .outputs = Listed(outputs),
+          .seed = seed};
 }
 
 void BindBlobs(nb::class_<Self>& workspace) {
@@ -64,6 +123,14 @@ void BindBlobs(nb::class_<Self>& workspace) {
                 self.Read([&](const Workspace& w) { return w.Fetch(name); }));
           },
           "name"_a, "Fetches a copy.")
+      .def(
+          "pop",
+          [](Self& self, const std::string& name) {
+            return ToArray(
+                self.Write([&](Workspace& w) { return Pop(w, name); }));
+          },
+          "name"_a,
+          "Removes a blob, and hands its memory to the array that it returns.")
       .def(
           "__contains__",
           [](const Self& self, const std::string& name) {
@@ -104,12 +171,8 @@ void BindFiles(nb::class_<Self>& workspace) {
           [](Self& self, const Path& net, const std::optional<Files>& weights,
              const std::optional<Path>& init, const Files& inputs,
              const NameOrNames& outputs, std::optional<int64_t> seed) {
-            const LoadOptions options = {
-                .weights = TensorFiles(weights.value_or(std::vector<Path>())),
-                .init = init.value_or(""),
-                .inputs = TensorFiles(inputs),
-                .outputs = Listed(outputs),
-                .seed = seed};
+            const LoadOptions options =
+                ToLoadOptions(weights, init, inputs, outputs, seed);
             return self.Write(
                 [&](Workspace& w) { return LoadModel(w, net, options); });
           },
@@ -119,9 +182,37 @@ void BindFiles(nb::class_<Self>& workspace) {
           "Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds its "
           "weights and `inputs`. Each is a file, a list of files, or a dict "
           "from a blob to its file. `init` is a net that makes weights, and "
-          "may "
-          "also be given among them. A file is refused if neither the net nor "
+          "may also be given among them. A file is refused if neither the net "
+          "nor "
           "`outputs` has a use for it.")
+      .def(
+          "load_bytes",
+          [](Self& self, const nb::bytes& net, const nb::bytes& weights) {
+            const std::string_view net_text(net.c_str(), net.size()),
+                weights_text(weights.c_str(), weights.size());
+            return self.Write([&](Workspace& w) {
+              return LoadModelFromBytes(w, net_text, weights_text);
+            });
+          },
+          "net"_a, "weights"_a = nb::bytes(""),
+          "As `load`, for the contents of a model's file and of its weights'.")
+      .def(
+          "run_plan",
+          [](Self& self, const Path& path, const std::optional<Files>& weights,
+             const std::optional<Path>& init, const Files& inputs,
+             std::optional<int64_t> seed, const DeviceName& device,
+             int threads) {
+            const LoadOptions options =
+                ToLoadOptions(weights, init, inputs, Names(), seed);
+            self.Write([&](Workspace& w) {
+              RunPlan(w, InferenceByDefault(LoadPlan(w, path, options)),
+                      {{}, DeviceOrDefault(device), threads});
+            });
+          },
+          "plan"_a, "weights"_a = nb::none(), nb::kw_only(),
+          "init"_a = nb::none(), "inputs"_a = nb::tuple(),
+          "seed"_a = nb::none(), "device"_a = nb::none(), "threads"_a = 0,
+          "Runs the file of a Caffe2 plan. The other files are as for `load`.")
       .def(
           "save_checkpoint",
           [](const Self& self, const Path& path) {
@@ -139,59 +230,63 @@ void BindFiles(nb::class_<Self>& workspace) {
 }
 
 void BindRuns(nb::class_<Self>& workspace) {
-  const auto define = [&](const char* name, auto function, auto... extra) {
-    workspace.def(name, function, "net"_a, nb::kw_only(),
-                  "outputs"_a = nb::tuple(), "device"_a = nb::none(),
-                  "threads"_a = 0, "optimize"_a = true, extra...);
-  };
-  define(
-      "run",
-      [](Self& self, const std::variant<OperatorDef, NetDef>& what,
-         const NameOrNames& outputs, const DeviceName& device, int threads,
-         bool optimize) {
-        PreparedNet net =
-            Prepare(self, what, outputs, device, threads, optimize);
-        Run(net);
-      },
-      "Runs a net or an operator once. It keeps `outputs`, or else the net's, "
-      "or else all blobs. 0 threads are all cores. A net with no backward pass "
-      "takes an unstated is_test as 1.");
-  define("prepare", Prepare, nb::keep_alive<0, 1>(),
-         "Takes what `run` takes, for a net that is run again and again.");
-  workspace.def(
-      "summarize",
-      [](const Self& self, NetDef net,
-         const std::map<std::string, std::vector<int64_t>>& shapes) {
-        NamedTypes types;
-        for (const auto& [name, dims] : shapes) types[name].shape = Shape(dims);
-        return self.Read(
-            [&](const Workspace& w) { return Summarize(net, w, types); });
-      },
-      "net"_a, "shapes"_a = nb::dict(),
-      "Lists a net's layers without running it. `shapes` stand in for float32 "
-      "blobs that have not been fed.");
+  workspace
+      .def("run", RunOnce, "net"_a, "inputs"_a = nb::none(), nb::kw_only(),
+           "outputs"_a = nb::tuple(), "device"_a = nb::none(), "threads"_a = 0,
+           "optimize"_a = true,
+           "Runs a net or an operator once. `inputs` are blobs for this run "
+           "alone, which it reads without a copy. It keeps `outputs`, or else "
+           "the net's, or else all blobs. 0 threads are all cores. A net with "
+           "no backward pass takes an unstated is_test as 1.")
+      .def("prepare", Prepare, "net"_a, nb::kw_only(),
+           "outputs"_a = nb::tuple(), "device"_a = nb::none(), "threads"_a = 0,
+           "optimize"_a = true, nb::keep_alive<0, 1>(),
+           "Takes the options of `run`, for a net that is run again and again. "
+           "What it reads must have been fed, or be among `net.inputs`.")
+      .def(
+          "summarize",
+          [](const Self& self, NetDef net, const NamedShapes& shapes,
+             const DeviceName& device) {
+            const NamedTypes types =
+                inspect::ParseTypes(ShapeItems(shapes), net);
+            return self.Read([&](const Workspace& w) {
+              return Summarize(net, w, types, DeviceOrDefault(device));
+            });
+          },
+          "net"_a, "shapes"_a = nb::dict(), nb::kw_only(),
+          "device"_a = nb::none(),
+          "Lists a net's layers without running it. `shapes` stand in for "
+          "blobs that have not been fed, as (1, 784) or \"1x8:int64\". With a "
+          "device it shows which layers would run there.");
 }
 
-void BindSummary(nb::module_& m) {
-  using Row = Summary::Row;
-  nb::class_<Summary> summary(m, "Summary", "str() gives the table.");
-  nb::class_<Row>(summary, "Layer")
-      .def_ro("name", &Row::name)
-      .def_ro("type", &Row::type)
-      .def_prop_ro(
-          "shape",
-          [](const Row& row) -> std::optional<std::vector<int64_t>> {
-            if (!row.shape) return {};
-            return std::vector<int64_t>(row.shape->begin(), row.shape->end());
-          },
-          "None if only a run can tell.")
-      .def_ro("parameters", &Row::parameters)
-      .def_ro("multiply_adds", &Row::multiply_adds);
-  summary.def_ro("layers", &Summary::layers)
-      .def_ro("parameters", &Summary::parameters)
-      .def_ro("multiply_adds", &Summary::multiply_adds)
-      .def_ro("peak_activation_bytes", &Summary::peak_activation_bytes)
-      .def("__str__", &Summary::ToString);
+void BindRunOperator(nb::module_& m) {
+  m.def(
+      "run_operator",
+      [](const std::string& type, const nb::args& inputs,
+         const NameOrNames& outputs, int64_t seed, const DeviceName& device,
+         int threads, const nb::kwargs& keywords) {
+        const Arguments args = ToArguments(type, keywords);
+        const Registry& registry = Operators(false);
+        const Schema& schema = registry.Get(type).schema;
+        Borrowed arrays;
+        NamedTensors tensors;
+        for (const nb::handle input : inputs) {
+          tensors.emplace_back(
+              schema.inputs.empty() ? "" : schema.input(tensors.size()).name,
+              arrays.View(input));
+        }
+        return ToArrays(WithoutGil([&](ReleasedGil&) {
+          return RunOperator(
+              type, {args.begin(), args.end()}, std::move(tensors),
+              {Listed(outputs), DeviceOrDefault(device), threads}, seed,
+              registry);
+        }));
+      },
+      "type"_a, "inputs"_a, "outputs"_a = nb::tuple(), "seed"_a = 0,
+      "device"_a = nb::none(), "threads"_a = 0, "arguments"_a,
+      "Runs one operator on arrays, and returns its outputs by the names in "
+      "its manual. `outputs` picks among those.");
 }
 
 void BindPredictor(nb::module_& m) {
@@ -239,9 +334,10 @@ void BindPredictor(nb::module_& m) {
 }  // namespace
 
 void BindWorkspace(nb::module_& m) {
-  BindSummary(m);
   nb::class_<PreparedNet>(m, "PreparedNet", "From Workspace.prepare.")
-      .def("run", Run, "Runs on the blobs as they now are.");
+      .def("run", RunPrepared, "inputs"_a = nb::none(),
+           "Runs on the blobs as they now are, and on `inputs` as for "
+           "Workspace.run.");
   nb::class_<Self> workspace(m, "Workspace", "Arrays by name.");
   workspace.def(nb::init<bool>(), nb::kw_only(), "file_operators"_a = false,
                 "With `file_operators`, its nets may read and replace any "
@@ -250,6 +346,7 @@ void BindWorkspace(nb::module_& m) {
   BindFiles(workspace);
   BindRuns(workspace);
   BindPredictor(m);
+  BindRunOperator(m);
 }
 
 }  // namespace doppio::python

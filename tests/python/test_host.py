@@ -17,6 +17,12 @@ count = doppio.Net([doppio.Operator("Iter", "i", "i")])
 endless = doppio.Operator("While", "yes", [], loop_net=count)
 product = workspace.prepare(doppio.Operator("MatMul", ["x", "x"], "y"), threads=1)
 
+@doppio.operator
+def dawdle(x):
+    time.sleep(0.001)
+    return x
+in_python = workspace.prepare(doppio.Operator("dawdle", "x", "z"), threads=1)
+
 def in_a_daemon(work):
     def repeat():
         started.set()
@@ -81,6 +87,7 @@ def test_a_signal_handler_cannot_write_to_a_running_workspace() -> None:
     [
         "product.run()",
         "workspace.run(endless)",
+        "in_python.run()",
         "workspace.__setitem__('z', strided)",
         "doppio.testing.assert_matches_reference(relu, [[1.0]], slow_relu)",
     ],
@@ -102,7 +109,9 @@ def test_a_daemon_thread_lets_the_interpreter_end(work: str) -> None:
     assert printed_by(code) == "done"
 
 
-@pytest.mark.parametrize("work", ["product.run()", "workspace.run(endless)"])
+@pytest.mark.parametrize(
+    "work", ["product.run()", "workspace.run(endless)", "in_python.run()"]
+)
 def test_a_child_can_use_a_workspace_that_was_running(work: str) -> None:
     code = f"""
         in_a_daemon(lambda: {work})
@@ -114,3 +123,14 @@ def test_a_child_can_use_a_workspace_that_was_running(work: str) -> None:
             print(os.waitpid(child, 0)[1], end="")
     """
     assert printed_by(code) == "00000"
+
+
+def test_an_operator_does_not_keep_its_globals_beyond_the_end() -> None:
+    code = """
+        class Last:
+            def __del__(self, write=os.write):
+                write(1, b"finalised")
+        last = Last()
+        in_python.run()
+    """
+    assert printed_by(code) == "finalised"
