@@ -152,6 +152,7 @@ def test_results_are_handed_over_without_a_copy() -> None:
         assert np.from_dlpack(y).ctypes.data == y.ctypes.data
 
 
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="old glibc")
 def test_pop_gives_the_blobs_own_memory() -> None:
     class Heap(ctypes.Structure):
         _fields_ = [(f"_{i}", ctypes.c_size_t) for i in range(10)]

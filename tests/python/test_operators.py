@@ -23,17 +23,17 @@ X = np.random.default_rng(0).normal(size=(3, 4)).astype("float32")
 
 
 @doppio.operator
-def snake(x: Any, *, frequency: float = 1.0) -> Any:
+def ripple(x: Any, *, frequency: float = 1.0) -> Any:
     """x + sin^2(frequency x) / frequency."""
     return x + np.sin(frequency * x) ** 2 / frequency
 
 
-@snake.gradient
-def snake_gradient(dy: Any, x: Any, *, frequency: float) -> Any:
+@ripple.gradient
+def ripple_gradient(dy: Any, x: Any, *, frequency: float) -> Any:
     return dy * (1 + np.sin(2 * frequency * x))
 
 
-@snake_gradient.gradient
+@ripple_gradient.gradient
 def _(ddx: Any, dy: Any, x: Any, *, frequency: float) -> Any:
     angle = 2 * frequency * x
     return ddx * (1 + np.sin(angle)), ddx * dy * 2 * frequency * np.cos(angle)
@@ -54,13 +54,13 @@ def gradient_of(op: doppio.PythonOperator, x: Any) -> Any:
 
 
 def test_it_is_listed_and_has_a_manual() -> None:
-    assert {"snake", "snakeGradient"} <= set(doppio.operators())
-    assert doppio.manual("snake").startswith("snake(x) -> y\n\nx + sin^2")
-    assert "frequency=1" in doppio.manual("snake")
+    assert {"ripple", "rippleGradient"} <= set(doppio.operators())
+    assert doppio.manual("ripple").startswith("ripple(x) -> y\n\nx + sin^2")
+    assert "frequency=1" in doppio.manual("ripple")
     with pytest.raises(doppio.Error, match='did you mean "frequency"'):
-        doppio.Operator("snake", "x", "y", frequncy=2)
+        doppio.Operator("ripple", "x", "y", frequncy=2)
     with pytest.raises(doppio.Error, match="doppio.testing"):
-        doppio.check_operators("snake")
+        doppio.check_operators("ripple")
 
 
 def test_calling_it() -> None:
@@ -69,39 +69,39 @@ def test_calling_it() -> None:
             return call
 
     symbol = Symbol()
-    assert snake(np.pi / 4, frequency=2) == pytest.approx(np.pi / 4 + 0.5)
-    assert snake(symbol, frequency=2) == ("snake", (symbol,), {"frequency": 2})
-    assert snake(x=symbol) == ("snake", (), {"x": symbol})
-    assert pickle.loads(pickle.dumps(snake)) is snake
+    assert ripple(np.pi / 4, frequency=2) == pytest.approx(np.pi / 4 + 0.5)
+    assert ripple(symbol, frequency=2) == ("ripple", (symbol,), {"frequency": 2})
+    assert ripple(x=symbol) == ("ripple", (), {"x": symbol})
+    assert pickle.loads(pickle.dumps(ripple)) is ripple
 
 
 def test_it_runs_wherever_an_operator_does() -> None:
-    net = net_of(snake)
+    net = net_of(ripple)
     for workspace in [doppio.Workspace(), doppio.Workspace(file_operators=True)]:
         workspace.run(net, {"x": X})
-        assert_array_equal(workspace["y"], snake(X), strict=True)
-    assert_array_equal(doppio.Predictor(workspace, net)(X)[0], snake(X))
+        assert_array_equal(workspace["y"], ripple(X), strict=True)
+    assert_array_equal(doppio.Predictor(workspace, net)(X)[0], ripple(X))
     assert_array_equal(
-        doppio.predict(workspace, net, {"x": X}, batch_size=2)["y"], snake(X)
+        doppio.predict(workspace, net, {"x": X}, batch_size=2)["y"], ripple(X)
     )
     assert workspace.summarize(net, {"x": (7, 2)}).layers[0].shape == [7, 2]
     session = doppio.Session(workspace, net, carry={"x": "y"})
     session.run({"x": X})
     session.run({})
-    assert_array_equal(session.get_state("x"), snake(snake(X)))
+    assert_array_equal(session.get_state("x"), ripple(ripple(X)))
 
 
 def test_it_is_differentiated_twice_in_a_scan() -> None:
     body = doppio.Net(inputs=["h", "row"], outputs=["next"])
     body.add("Add", ["h", "row"], "sum")
-    body.add("snake", "sum", "next", frequency=0.5)
+    body.add("ripple", "sum", "next", frequency=0.5)
     scan = doppio.Operator("Scan", ["h0", "x"], "last", body=body, num_carried=1)
     workspace = doppio.Workspace()
     workspace["h0"], workspace["x"] = X[0], X
     workspace.run(scan)
     expected = X[0]
     for row in X:
-        expected = snake(expected + row, frequency=0.5)
+        expected = ripple(expected + row, frequency=0.5)
     assert_array_equal(workspace["last"], expected)
     results = doppio.check_net(workspace, doppio.Net([scan])).results["net"]
     assert [results[check].verdict for check in ["gradient", "second"]] == [
@@ -123,14 +123,14 @@ def test_it_trains_as_a_formula_does() -> None:
         return workspace["w"]
 
     expected = trained("Formula", formula="x -> x + sin(x) * sin(x)")
-    assert_allclose(trained("snake"), expected, rtol=1e-10)
+    assert_allclose(trained("ripple"), expected, rtol=1e-10)
     assert np.abs(expected - 0.1).min() > 1e-3
 
 
 def test_the_checker_passes_a_right_gradient_and_catches_a_wrong_one(
     tmp_path: Path,
 ) -> None:
-    op = doppio.Operator("snake", "x", "y", frequency=2)
+    op = doppio.Operator("ripple", "x", "y", frequency=2)
     assert_passes_checks(op, [X], lambda x: x + (1 - np.cos(4 * x)) / 4)
     with pytest.raises(AssertionError, match="reference has"):
         assert_matches_reference(op, [X], lambda x: x)
@@ -364,9 +364,9 @@ def test_defining_it_again() -> None:
 def test_it_may_use_doppio_but_not_its_own_workspace() -> None:
     workspace = doppio.Workspace()
     workspace["x"] = X
-    nested = doppio.operator(lambda x: run(snake, x), name="nested")
+    nested = doppio.operator(lambda x: run(ripple, x), name="nested")
     workspace.run(net_of(nested))
-    assert_array_equal(workspace["y"], snake(X))
+    assert_array_equal(workspace["y"], ripple(X))
     uses: list[Callable[[Any], Any]] = [
         lambda x: workspace["x"],
         lambda x: workspace.__setitem__("x", x),
@@ -382,7 +382,7 @@ def test_threads_run_it_at_once_while_others_are_defined() -> None:
     @doppio.operator(shapes=like_x)
     def meet(x: Any) -> Any:
         all_inside.wait()
-        return run(snake, x)
+        return run(ripple, x)
 
     predictor = doppio.Predictor(doppio.Workspace(), net_of(meet))
     batches = [X + i for i in range(60)]
@@ -390,12 +390,12 @@ def test_threads_run_it_at_once_while_others_are_defined() -> None:
         results = pool.map(predictor, batches)
         for i, (x, [y]) in enumerate(zip(batches, results)):
             doppio.operator(like_x, name=f"crowd{i % 40}")
-            assert_array_equal(y, snake(x))
+            assert_array_equal(y, ripple(x))
 
 
 def test_it_is_neither_exported_nor_compiled() -> None:
-    workspace, net = doppio.Workspace(), net_of(snake)
-    with pytest.raises(doppio.Error, match="snake cannot be exported"):
+    workspace, net = doppio.Workspace(), net_of(ripple)
+    with pytest.raises(doppio.Error, match="ripple cannot be exported"):
         doppio.export_onnx(workspace, net, inputs={"x": (None, 4)})
-    with pytest.raises(doppio.Error, match="snake.*no form in C"):
+    with pytest.raises(doppio.Error, match="ripple.*no form in C"):
         doppio.compile_to_c(workspace, net, inputs={"x": (1, 4)})
