@@ -25,6 +25,7 @@
 #include "doppio/core/argument.h"
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/core/registry.h"
 #include "doppio/core/sys/fair_mutex.h"
 #include "doppio/core/sys/fork_guard.h"
 #include "doppio/python/arrays.h"
@@ -131,7 +132,8 @@ class LockedWorkspace {
   explicit LockedWorkspace(bool file_operators)
       : workspace_(Operators(file_operators)) {}
 
-  const Registry& registry() const { return workspace_.registry(); }
+  // It stays as it is while other threads define operators.
+  Registry CopyOfRegistry() const { return workspace_.registry(); }
 
   template <class Body>
   auto Write(const Body& body) {

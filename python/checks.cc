@@ -124,7 +124,7 @@ CheckReports CheckTypes(const std::optional<NameOrNames>& given,
 // On a copy of its blobs, so that the workspace is free during the long check.
 CheckReports CheckWholeNet(const LockedWorkspace& workspace, const NetDef& net,
                            const Names& outputs, const CheckOptions& options) {
-  const Registry registry = workspace.registry();
+  const Registry registry = workspace.CopyOfRegistry();
   Workspace own(registry);
   workspace.Read([&](const Workspace& w) {
     for (const std::string& name : BlobsRead(net)) {

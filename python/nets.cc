@@ -60,11 +60,10 @@ void SortArguments(NetDef& net);
 
 // Their order means nothing.
 void SortArguments(OperatorDef& op) {
-  std::stable_sort(op.mutable_arg()->pointer_begin(),
-                   op.mutable_arg()->pointer_end(),
-                   [](const ArgumentDef* a, const ArgumentDef* b) {
-                     return a->name() < b->name();
-                   });
+  std::sort(op.mutable_arg()->pointer_begin(), op.mutable_arg()->pointer_end(),
+            [](const ArgumentDef* a, const ArgumentDef* b) {
+              return a->name() < b->name();
+            });
   for (ArgumentDef& argument : *op.mutable_arg()) {
     if (argument.has_n()) SortArguments(*argument.mutable_n());
   }
