@@ -12,6 +12,11 @@ int ShowOperators(const Operands& operands) {
   const Registry& registry = DefaultRegistry();
   DOPPIO_ENFORCE(!FLAGS_markdown || (!FLAGS_json && operands.empty()),
                  "--markdown goes with neither --json nor a TYPE");
+  if (!FLAGS_output.empty()) {
+    DOPPIO_ENFORCE(FLAGS_markdown, "--output needs --markdown");
+    WriteManual(registry, FLAGS_output);
+    return 0;
+  }
   std::string text;
   if (FLAGS_markdown) {
     text = ManualAsMarkdown(registry);
@@ -32,9 +37,11 @@ const Registration kOps({
     .operands = "[TYPE]",
     .least_operands = 0,
     .most_operands = 1,
-    .summary = "Lists the operators, or shows one's manual.",
+    .summary = "Lists the operators by family, or shows one's manual.",
     .example = "doppio ops Cholesky",
-    .flags = {"json", "markdown"},
+    .flags = {"json", "markdown",
+              "output: With --markdown, a folder for an index and a page for "
+              "each family."},
     .run = ShowOperators,
 });
 

@@ -1,7 +1,12 @@
 #include "doppio/workspace/inspect/manual.h"
 
+#include <filesystem>
+#include <locale>
+
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/core/sys/file.h"
+#include "doppio/workspace/inspect/manual_chapters.h"
 #include "doppio/workspace/io/json.h"
 
 namespace doppio {
@@ -100,16 +105,46 @@ Json PortsAsJson(const std::vector<Port>& ports) {
   return list;
 }
 
+std::string FirstSentence(const std::string& doc) {
+  const size_t stop = std::min(doc.find(". "), doc.find(".\n"));
+  return stop == std::string::npos ? doc : doc.substr(0, stop + 1);
+}
+
+std::string MarkdownSection(const OperatorKind& kind) {
+  std::string text =
+      fmt::format("\n## {}\n\n`{}`\n\n{}\n\n", kind.schema.name,
+                  Synopsis(kind.schema), EscapeMarkdown(DocOf(kind.schema)));
+  for (const Entry& entry : Entries(kind.schema)) {
+    text += fmt::format("- `{}` {}\n", entry.name, EscapeMarkdown(entry.text));
+  }
+  return text + (text.ends_with("\n\n") ? "" : "\n") +
+         EscapeMarkdown(Footer(kind)) + "\n";
+}
+
+std::string MarkdownPreface() {
+  return "# Operators\n\nThis reference gives the inputs, outputs and "
+         "arguments of each operator, as `doppio ops NAME` does. Brackets mark "
+         "optional inputs and outputs, and `name=value` is an argument with "
+         "its default. `scripts/update-manual` writes it from the code.\n";
+}
+
+std::string MarkdownHints() {
+  return "\nEvery operator also accepts these arguments, which cannot change a "
+         "result: `" +
+         Join(HintArguments(), "`, `") + "`.\n";
+}
+
 }  // namespace
 
 std::string OperatorList(const Registry& registry) {
   std::string text;
-  for (const std::string& name : registry.Names()) {
-    const std::string doc = DocOf(registry.Get(name).schema);
-    const size_t stop = std::min(doc.find(". "), doc.find(".\n"));
-    text +=
-        fmt::format("{:<31} {}\n", name,
-                    stop == std::string::npos ? doc : doc.substr(0, stop + 1));
+  for (const ManualChapter& chapter : ManualChapters(registry)) {
+    if (chapter.operators[0]->schema.is_internal) continue;
+    text += fmt::format("{}# {}\n", text.empty() ? "" : "\n", chapter.title);
+    for (const OperatorKind* kind : chapter.operators) {
+      text += fmt::format("{:<31} {}\n", kind->schema.name,
+                          FirstSentence(DocOf(kind->schema)));
+    }
   }
   return text;
 }
@@ -139,6 +174,7 @@ std::string ManualAsJson(const Registry& registry,
     }
     list.Add(Json::Object()
                  .Set("name", type)
+                 .Set("family", FamilyOf(type))
                  .Set("doc", DocOf(kind.schema))
                  .Set("inputs", PortsAsJson(kind.schema.inputs))
                  .Set("outputs", PortsAsJson(kind.schema.outputs))
@@ -150,24 +186,38 @@ std::string ManualAsJson(const Registry& registry,
 }
 
 std::string ManualAsMarkdown(const Registry& registry) {
-  std::string text =
-      "# Operators\n\nWritten from the schemas by `scripts/update-manual`. "
-      "Brackets mark optional inputs and outputs.\n\nEvery operator also "
-      "accepts these arguments, which cannot change a result: `" +
-      Join(HintArguments(), "`, `") + "`.\n";
+  std::string text = MarkdownPreface() + MarkdownHints();
   for (const std::string& name : registry.Names()) {
-    const OperatorKind& kind = registry.Get(name);
-    text +=
-        fmt::format("\n## {}\n\n`{}`\n\n{}\n\n", name, Synopsis(kind.schema),
-                    EscapeMarkdown(DocOf(kind.schema)));
-    for (const Entry& entry : Entries(kind.schema)) {
-      text +=
-          fmt::format("- `{}` {}\n", entry.name, EscapeMarkdown(entry.text));
-    }
-    text += (text.ends_with("\n\n") ? "" : "\n") +
-            EscapeMarkdown(Footer(kind)) + "\n";
+    text += MarkdownSection(registry.Get(name));
   }
   return text;
+}
+
+void WriteManual(const Registry& registry, const std::string& folder) {
+  std::error_code ignored;  // Writing then fails, and names the file.
+  std::filesystem::create_directories(folder + "/operators", ignored);
+  std::string index =
+      MarkdownPreface() + "\n| Family | Operators |\n|---|---|\n";
+  for (const ManualChapter& chapter : ManualChapters(registry)) {
+    const std::string path = fmt::format("operators/{}.md", chapter.name);
+    std::string page = fmt::format(
+        "# {}\n\n{}This page is part of [the operators' "
+        "reference](../operators.md), which explains the notation.\n",
+        chapter.title, chapter.preface);
+    std::vector<std::string> links;
+    for (const OperatorKind* kind : chapter.operators) {
+      page += MarkdownSection(*kind);
+      std::string anchor = kind->schema.name;
+      for (char& c : anchor) c = std::tolower(c, std::locale::classic());
+      links.push_back(
+          fmt::format("[{}]({}#{})", kind->schema.name, path, anchor));
+    }
+    WriteFile(folder + "/" + path, {page});
+    index +=
+        fmt::format("| [{}]({}) | {}|\n", chapter.title, path,
+                    *chapter.preface ? chapter.preface : Join(links) + " ");
+  }
+  WriteFile(folder + "/operators.md", {index, MarkdownHints()});
 }
 
 }  // namespace doppio

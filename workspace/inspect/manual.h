@@ -11,15 +11,21 @@
 
 namespace doppio {
 
-// A line for each operator.
+// A line for each operator, under the title of its family. Gradient operators
+// come after the families, and a plugin's operators last.
 DOPPIO_EXPORT std::string OperatorList(const Registry& registry);
 
 // Of one operator, as Registry::Get gives it.
 DOPPIO_EXPORT std::string ManualAsText(const OperatorKind& kind);
 DOPPIO_EXPORT std::string ManualAsJson(const Registry& registry,
                                        const std::vector<std::string>& types);
-// All operators: docs/operators.md.
+// All operators in one document, in alphabetical order.
 DOPPIO_EXPORT std::string ManualAsMarkdown(const Registry& registry);
+
+// Writes the index operators.md, and a page for each family in operators/, as
+// they are in docs/. Makes the folders if need be.
+DOPPIO_EXPORT void WriteManual(const Registry& registry,
+                               const std::string& folder);
 
 }  // namespace doppio
 
