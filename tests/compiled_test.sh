@@ -21,7 +21,7 @@ nets() {
 # causal mask of Attention.
 operators() {
   # shellcheck disable=SC2046
-  CC=tcc CFLAGS='-Wall -Werror' doppio check --device c $(doppio ops | awk '$1 !~ /^Attention/ { print $1 }') >report ||
+  CC=tcc CFLAGS='-Wall -Werror' doppio check --device c $(doppio ops | awk '$1 !~ /^(#|Attention)/ { print $1 }') >report ||
     { cat report && false; }
   # A refusal is only a skip, so one that is new would pass unseen.
   sed -n 's/: device skipped.*//p' report | xargs -n 10 | diff "$source/tests/workspace/compile/no_form_in_c.txt" -

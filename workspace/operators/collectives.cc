@@ -48,7 +48,8 @@ struct CreateCommonWorld {
 
   void Describe(Schema& s) {
     s.Doc(
-         "Joins the [MPI job](several-machines.md). Outside one, the process "
+         "Joins the MPI job (see docs/several-machines.md). Outside one, the "
+         "process "
          "is rank 0 of 1.")
         .Input("kv_handler", "No effect: MPI finds the others.",
                kOptional | kNoGradient)
