@@ -148,6 +148,13 @@ const OperatorKind& Registry::Get(std::string_view name) const {
   return *kind;
 }
 
+std::vector<const OperatorKind*> Registry::Kinds() const {
+  std::vector<const OperatorKind*> kinds;
+  const ListLock lock;
+  for (const auto& kind : kinds_) kinds.push_back(kind.get());
+  return kinds;
+}
+
 std::vector<std::string> Registry::Names() const {
   std::vector<std::string> names;
   const ListLock lock;

@@ -50,6 +50,8 @@ class DOPPIO_EXPORT Registry {
   const OperatorKind& Get(std::string_view name) const;   // Throws if unknown.
   // Sorted, and without the operators that only passes may emit.
   std::vector<std::string> Names() const;
+  // All of them, in that order.
+  std::vector<const OperatorKind*> Kinds() const;
 
  private:
   using Raw = internal::RawOverload;

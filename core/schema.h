@@ -206,7 +206,7 @@ class DOPPIO_EXPORT Schema {
     stacked_form = Erased(rule);
     return *this;
   }
-  // Only passes emit it. Nets cannot name it, and the manual leaves it out.
+  // Only passes emit it. Nets cannot name it.
   Schema& Internal();
 
   // The port of the i-th input or output, of which a variadic one has many.

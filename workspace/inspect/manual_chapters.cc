@@ -1,24 +1,10 @@
 #include "doppio/workspace/inspect/manual_chapters.h"
 
-#include <memory>
-
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/workspace/operators/builtin_families.h"
 
 namespace doppio {
 namespace {
-
-// Registry::Names hides the internal operators, and only the manual wants them.
-// An explicit instantiation may name the private list that has them.
-using KindList = std::vector<std::shared_ptr<const OperatorKind>>;
-const KindList& AllKinds(const Registry& registry);
-template <KindList Registry::* kKinds>
-struct KindsReader {
-  friend const KindList& AllKinds(const Registry& registry) {
-    return registry.*kKinds;
-  }
-};
-template struct KindsReader<&Registry::kinds_>;
 
 // Its place in BuiltinFamilies, or their number if it is in none.
 size_t FamilyIndex(std::string_view type) {
@@ -61,7 +47,7 @@ std::vector<ManualChapter> ManualChapters(const Registry& registry) {
                         "profiles. A net cannot name them. "};
   chapters[plugins] = {"plugins", "Operators of plugins"};
 
-  for (const auto& kind : AllKinds(registry)) {
+  for (const OperatorKind* kind : registry.Kinds()) {
     size_t chapter = FamilyIndex(kind->schema.name);
     if (kind->schema.is_internal) {
       chapter = internal;
@@ -70,7 +56,7 @@ std::vector<ManualChapter> ManualChapters(const Registry& registry) {
     } else if (IsGradientOperator(registry, kind->schema)) {
       chapter = gradients;
     }
-    chapters[chapter].operators.push_back(kind.get());
+    chapters[chapter].operators.push_back(kind);
   }
   std::erase_if(chapters, [](const ManualChapter& chapter) {
     return chapter.operators.empty();
