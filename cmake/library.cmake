@@ -75,7 +75,7 @@ foreach(folder ${workspace_folders} operators_attention operators_conv operators
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endforeach()
-set(set_up backward inference_form load optimizers plan run_operator serving/declarations serving/function)
+set(set_up backward inference_form load optimizers plan run_operator serving/declarations)
 list(TRANSFORM set_up REPLACE ".+" "workspace/\\0.cc")
 set_source_files_properties(${set_up} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 # The same goes for these files of other folders, which neither a run nor the making of a plan spends time in. Each
@@ -87,7 +87,10 @@ function(doppio_build_for_size folder)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${group}_cxx.cxx
                               PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endfunction()
-doppio_build_for_size(core builder examples registry schema)
+doppio_build_for_size(core builder examples schema)
+doppio_build_for_size(core/internal log text)
+doppio_build_for_size(core/sys control_group file process)
+doppio_build_for_size(proto net_file text_format)
 doppio_build_for_size(operators/kernels/formula derivative syntax)
 doppio_build_for_size(workspace/executor compiled_body fold_inverse ported_graph stage)
 doppio_build_for_size(workspace/graph analysis differentiate expand incremental_inference jacobian matcher net_def
