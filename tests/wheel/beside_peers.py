@@ -29,13 +29,13 @@ model = doppio.export_onnx(workspace, net, inputs={"x": (None, 4)})
 onnx.checker.check_model(onnx.load_from_string(model), full_check=True)
 onnx.save(onnx.load_from_string(model), "model.onnx")
 
-product = tf.function(tf.matmul).get_concrete_function(x, w)
+product = tf.function(lambda a, b: a @ b).get_concrete_function(x, w)
 assert "MatMul" in str(product.graph.as_graph_def())
 for y in [
     doppio.Session("model.onnx").run({"x": x})["y"],
     onnxruntime.InferenceSession(model).run(None, {"x": x})[0],
     torch.from_numpy(x) @ torch.from_numpy(w),
-    product(x, w),
+    product(tf.constant(x), tf.constant(w)),
 ]:
     np.testing.assert_allclose(y, x @ w, rtol=1e-5, atol=1e-6)
 
