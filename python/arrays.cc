@@ -185,7 +185,7 @@ Array Copied(const Tensor& tensor) {
   const auto shape = nb::steal(PyTuple_New(tensor.shape().rank()));
   if (!shape.is_valid()) nb::raise_python_error();
   for (int i = 0; const int64_t extent : tensor.shape())
-    PyTuple_SET_ITEM(shape.ptr(), i++, nb::int_(extent).release().ptr());
+    PyTuple_SetItem(shape.ptr(), i++, nb::int_(extent).release().ptr());
   const nb::object array = empty(shape, dtype);
   Py_buffer view;
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE) != 0)
