@@ -7,6 +7,7 @@
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/graph/net_def.h"
+#include "doppio/workspace/graph/written_at.h"
 
 namespace doppio {
 namespace {
@@ -124,8 +125,12 @@ std::string Graph::Place(const Node& node) const {
       source->name().empty() ? "" : fmt::format("net \"{}\", ", source->name());
   if (node.origin < 0) return place + node.type();
   const OperatorDef& def = source->op(node.origin);
-  place += fmt::format("op {} {}({}) -> {}", node.origin, def.type(),
-                       Abridged(def.input()), Abridged(def.output()));
+  const std::string line = WrittenAt(def);
+  // The user of an expression has never seen its blobs.
+  place += !line.empty()
+               ? fmt::format("{}: {}", Printable(line), def.type())
+               : fmt::format("op {} {}({}) -> {}", node.origin, def.type(),
+                             Abridged(def.input()), Abridged(def.output()));
   const bool part =
       node.kind && node.type() != def.type() && node.type() != "Formula";
   return part ? place + ", in its " + node.type() : place;

@@ -15,6 +15,7 @@
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
+#include "doppio/workspace/graph/written_at.h"
 
 namespace doppio {
 namespace {
@@ -195,6 +196,7 @@ class NetDefWriter {
       if (origin.has_device_option()) {
         *def.mutable_device_option() = origin.device_option();
       }
+      if (!WrittenAt(origin).empty()) def.set_debug_info(origin.debug_info());
     }
     return def;
   }

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "doppio/core/error.h"
-#include "doppio/workspace/onnx/node_probe.h"
+#include "doppio/workspace/graph/probe.h"
 
 namespace doppio::onnx {
 namespace {
