@@ -69,7 +69,7 @@ set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS
                             $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-fpeel-loops>)
 
 # These folders do no arithmetic of their own in a run, so their units are built for size, as are a few files.
-set(workspace_folders check compile distributed export inspect io kfac layers onnx operators passes policy train transform)
+set(workspace_folders check compile distributed export function inspect io kfac layers math onnx operators passes policy train transform)
 list(TRANSFORM workspace_folders PREPEND workspace_)
 foreach(folder ${workspace_folders} operators_attention operators_conv operators_einsum operators_linalg operators_recurrent)
   set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/doppio.dir/Unity/unity_${folder}_cxx.cxx

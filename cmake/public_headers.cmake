@@ -13,6 +13,7 @@ set(public_headers
   workspace/c_api.h workspace/load.h workspace/predictor.h workspace/session.h
   workspace/check/assertions.h workspace/check/check.h workspace/compile/compile.h workspace/distributed/job.h
   workspace/inference_form.h workspace/io/tensor_files.h workspace/kfac/tags.h
+  workspace/function/function.h workspace/math/functions.h workspace/math/symbol.h workspace/math/transforms.h
   workspace/layers/layers.h workspace/layers/model.h workspace/inspect/summary.h
   workspace/interrupt.h workspace/run_operator.h workspace/io/tensor_text.h workspace/train/fit.h
   workspace/inspect/benchmark.h workspace/inspect/manual.h

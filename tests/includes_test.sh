@@ -12,7 +12,7 @@ forbid proto 'doppio/(operators|workspace|cli)/'
 forbid operators 'doppio/(proto|workspace|cli)/|google/'
 forbid workspace 'doppio/cli/'
 # Each folder of workspace/ may include those before it, and the public headers at the top.
-order=(io graph passes executor distributed operators onnx inspect layers policy export transform train kfac compile check serving)
+order=(io graph passes executor distributed operators onnx inspect math layers policy export transform train kfac compile check serving function)
 [[ $(printf 'workspace/%s/\n' "${order[@]}" | sort) == "$(printf '%s\n' workspace/*/ | sort)" ]] ||
   { echo "the folders of workspace/ are not those in this test's order" && status=1; }
 for ((i = 0; i + 1 < ${#order[@]}; ++i)); do

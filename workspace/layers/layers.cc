@@ -1,9 +1,10 @@
 #include "doppio/workspace/layers/layers.h"
 
-#include <cmath>
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
+#include "doppio/workspace/layers/weights.h"
 
 namespace doppio::layers {
 namespace {
@@ -14,36 +15,11 @@ Layer Unary(std::string type, Body body) {
                [body](Scope& s, const Symbols& x) { return body(s, x[0]); });
 }
 
-void EnforcePositive(std::string_view what, int64_t value) {
-  DOPPIO_ENFORCE(value > 0, "{} must be positive, got {}", what, value);
-}
-
-// The shape of an input that has a batch axis and another.
-Shape Batch(const Symbol& x) {
-  DOPPIO_ENFORCE(x.shape().rank() >= 2,
-                 "the input must have a batch axis and another, but is {}",
-                 x.shape());
-  return x.shape();
-}
-
-Shape Images(const Symbol& x) {
+void EnforceImages(const Symbol& x) {
   DOPPIO_ENFORCE(
-      x.shape().rank() == 4,
+      x.rank() == 4,
       "the input must be [batch, channels, height, width], but is {}",
-      x.shape());
-  return x.shape();
-}
-
-// `fans` is the sum of how many weights meet at an input and at an output.
-Symbol Glorot(Scope& s, const Shape& shape, int64_t fans, double gain) {
-  const double limit = gain * std::sqrt(6 / static_cast<double>(fans));
-  return s.Weights("W", "UniformFill",
-                   {{"shape", shape}, {"min", -limit}, {"max", limit}});
-}
-
-Symbol Constants(Scope& s, const std::string& name, int64_t size,
-                 double value) {
-  return s.Weights(name, "ConstantFill", {{"shape", {size}}, {"value", value}});
+      OpenExtentsAsText(x.extents()));
 }
 
 Layer Pool(const std::string& type, int64_t kernel, int64_t stride,
@@ -57,12 +33,7 @@ Layer Pool(const std::string& type, int64_t kernel, int64_t stride,
 
 Layer Dense(int64_t units, const DenseOptions& options) {
   return Unary("Dense", [=](Scope& s, const Symbol& x) {
-    EnforcePositive("the number of units", units);
-    const int64_t in = Batch(x)[-1];
-    Symbols inputs = {
-        x, Glorot(s, {in, units}, CheckedAdd(in, units), options.gain)};
-    if (options.bias) inputs.push_back(Constants(s, "b", units, 0));
-    return s.Op("Dense", inputs, {{"activation", options.activation}});
+    return Projection(s, "", x, units, options);
   });
 }
 
@@ -71,7 +42,8 @@ Layer Conv2D(int64_t filters, int64_t kernel, const ConvOptions& options) {
     EnforcePositive("the number of filters", filters);
     EnforcePositive("the kernel's size", kernel);
     EnforcePositive("the number of groups", options.groups);
-    const int64_t channels = Images(x)[1];
+    EnforceImages(x);
+    const int64_t channels = Features(x, 1);
     DOPPIO_ENFORCE(
         channels % options.groups == 0 && filters % options.groups == 0,
         "{} groups must divide {} channels and {} filters", options.groups,
@@ -79,7 +51,7 @@ Layer Conv2D(int64_t filters, int64_t kernel, const ConvOptions& options) {
     const Shape shape = {filters, channels / options.groups, kernel, kernel};
     const int64_t fans = CheckedMul(
         CheckedAdd(channels, filters) / options.groups, shape.From(2).size());
-    Symbols inputs = {x, Glorot(s, shape, fans, options.gain)};
+    Symbols inputs = {x, Glorot(s, "W", shape, fans, options.gain)};
     if (options.bias) inputs.push_back(Constants(s, "b", filters, 0));
     return s.Op("Conv", inputs,
                 {{"kernel", kernel},
@@ -121,7 +93,7 @@ Layer GlobalAveragePool() {
 
 Layer BatchNorm(double momentum, double epsilon) {
   return Unary("BatchNorm", [=](Scope& s, const Symbol& x) {
-    const int64_t n = Batch(x)[1];
+    const int64_t n = Features(x, 1);
     const Symbol scale = Constants(s, "scale", n, 1),
                  bias = Constants(s, "bias", n, 0),
                  mean = Constants(s, "mean", n, 0),
@@ -134,11 +106,19 @@ Layer BatchNorm(double momentum, double epsilon) {
 
 Layer LayerNorm(double epsilon) {
   return Unary("LayerNorm", [=](Scope& s, const Symbol& x) {
-    const int64_t n = Batch(x)[-1];
+    const int64_t n = Features(x, -1);
     return s.Op(
         "LayerNorm",
         {x, Constants(s, "scale", n, 1), Constants(s, "bias", n, 0)},
         {{"axis", -1}, {"epsilon", epsilon}, {"elementwise_affine", 1}});
+  });
+}
+
+Layer RMSNorm(double epsilon) {
+  return Unary("RMSNorm", [=](Scope& s, const Symbol& x) {
+    const Symbol scale = Constants(s, "scale", Features(x, -1), 1);
+    return s.Op("RMSNorm", {x, scale, s.Op("FillLike", {scale})},
+                {{"axis", x.rank() - 1}, {"eps", epsilon}});
   });
 }
 

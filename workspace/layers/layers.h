@@ -59,6 +59,32 @@ DOPPIO_EXPORT Layer GRU(int64_t units, const RecurrentOptions& options = {});
 DOPPIO_EXPORT Layer RNN(int64_t units, const RecurrentOptions& options = {},
                         const std::string& activation = "tanh");  // Or relu.
 
+struct AttentionOptions {
+  bool causal = false;  // Whether each position sees none after it.
+  // If positive, the keys and values have only so many heads.
+  int64_t key_heads = 0;
+  bool bias = true;
+};
+// Multi-head attention. Its inputs are X [batch, positions, width], and
+// optionally a memory to attend to in place of X, and a mask that broadcasts to
+// [batch, heads, queries, keys] and is true where a key is seen.
+DOPPIO_EXPORT Layer Attention(int64_t heads,
+                              const AttentionOptions& options = {});
+
+struct TransformerOptions {
+  bool causal = false;
+  int64_t key_heads = 0;
+  int64_t hidden = 0;               // By default four times the width.
+  std::string activation = "Gelu";  // An operator with one input.
+  bool rms_norm = false;            // In place of LayerNorm.
+  double dropout = 0;               // Of what each half adds.
+  bool bias = true;
+};
+// H = X + Attention(norm(X)), and then H + a perceptron of norm(H). Its inputs
+// are X [batch, positions, width], and optionally Attention's mask.
+DOPPIO_EXPORT Layer TransformerBlock(int64_t heads,
+                                     const TransformerOptions& options = {});
+
 // A stride of 0 is the kernel's size.
 DOPPIO_EXPORT Layer MaxPool(int64_t kernel, int64_t stride = 0,
                             int64_t pad = 0);
@@ -71,6 +97,8 @@ DOPPIO_EXPORT Layer GlobalAveragePool();
 DOPPIO_EXPORT Layer BatchNorm(double momentum = 0.9, double epsilon = 1e-5);
 // Over the last axis.
 DOPPIO_EXPORT Layer LayerNorm(double epsilon = 1e-5);
+// The same without the mean and the bias: scale X / sqrt(mean(X^2) + epsilon).
+DOPPIO_EXPORT Layer RMSNorm(double epsilon = 1e-6);
 // Does nothing in the inference form.
 DOPPIO_EXPORT Layer Dropout(double ratio);
 

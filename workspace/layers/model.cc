@@ -6,62 +6,16 @@
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/random_state.h"
-#include "doppio/proto/defs.h"
 #include "doppio/proto/net_file.h"
 #include "doppio/workspace/inference_form.h"
-#include "doppio/workspace/inspect/annotation.h"
-#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/layers/model_state.h"
+#include "doppio/workspace/math/call_site.h"
+#include "doppio/workspace/math/functions.h"
 
 namespace doppio::layers {
-namespace {
-
 using Role = ModelState::Role;
 
-// Builds an empty model up again, which checks that the three fit together.
-void Restore(ModelState& model, const NetDef& net, const NetDef& init,
-             const Workspace& weights) {
-  model.graph = ToGraph(net, model.workspace.registry());
-  // The model gives inputs and weights values of its own.
-  model.graph.fed = {};
-  std::vector<Node> nodes = std::exchange(model.graph.nodes, {});
-  const NamedTypes inputs = inspect::DeclaredInputs(net);
-  for (const std::string& name : net.external_input()) {
-    DOPPIO_ENFORCE(inputs.contains(name),
-                   "the net gives its input \"{}\" no shape", name);
-    model.AddInput(name, inputs.at(name));
-  }
-  for (const OperatorDef& fill : init.op()) {
-    DOPPIO_ENFORCE(fill.output_size() == 1 && !fill.output(0).empty(),
-                   "each operator of the init net must make one blob");
-    const TensorType type = model.TypeOfFill(fill);
-    const Tensor& stored = weights.Get(fill.output(0));
-    Tensor widened;
-    const Tensor& tensor =
-        stored.dtype() != type.dtype && Widened(stored.dtype()) == type.dtype
-            ? widened = stored.To(HostMemory()).Cast(type.dtype)
-            : stored;
-    DOPPIO_ENFORCE(tensor.type() == type, "\"{}\" must be {}, but is {}",
-                   fill.output(0), type.ToString(), tensor.type().ToString());
-    model.AddWeights(fill, tensor);
-    if (type.dtype == DType::kFloat64) model.dtype = type.dtype;
-  }
-  for (Node& node : nodes) model.AddNode(std::move(node));
-  for (const OperatorDef& def : net.op()) {
-    const std::string type = inspect::LayerType(def);
-    if (type.empty()) continue;
-    model.dtype =
-        type.ends_with("<double>") ? DType::kFloat64 : DType::kFloat32;
-    for (size_t end = 0; end != std::string::npos;) {
-      end = def.name().find('/', end + 1);
-      model.paths.insert(def.name().substr(0, end));
-    }
-  }
-  for (const std::string& name : net.external_output())
-    model.AddOutput(model.Find(name), name);
-}
-
-}  // namespace
+Model::Model(std::shared_ptr<ModelState> state) : Scope(std::move(state)) {}
 
 Model::Model(int64_t seed, DType dtype)
     : Scope(std::make_shared<ModelState>()) {
@@ -71,32 +25,87 @@ Model::Model(int64_t seed, DType dtype)
   state_->workspace.Seed(seed);
 }
 
-Symbol Model::Input(const std::string& name, const Shape& shape) {
+Model Model::Share() const { return Model(state_); }
+
+Symbol Model::Input(const std::string& name, const Extents& shape) {
   return Input(name, shape, dtype());
 }
 
-Symbol Model::Input(const std::string& name, const Shape& shape, DType dtype) {
-  DOPPIO_ENFORCE(state_->calls.empty(), "a layer cannot add an input");
-  return state_->AddInput(name, {dtype, shape});
+Symbol Model::Input(const std::string& name, const Extents& shape,
+                    DType dtype) {
+  return state_->AddInput({name, shape, dtype},
+                          /*is_example=*/std::ranges::count(shape, kOpen) == 0);
+}
+
+Symbol Model::Input(const InputSpec& spec) {
+  return state_->AddInput(spec, false);
+}
+
+Symbol Model::Parameter(const std::string& name, const Tensor& value) {
+  DOPPIO_ENFORCE(IsFloat(value.dtype()),
+                 "only floats can be trained, but \"{}\" is {}", name,
+                 value.type().ToString());
+  return state_->AddWeights(name, value, Role::kParameter);
+}
+
+Symbol Model::Constant(const std::string& name, const Tensor& value) {
+  return state_->AddWeights(name, value, Role::kConstant);
+}
+
+Symbol Model::State(const std::string& name, const Tensor& first,
+                    const std::optional<Extents>& extents) {
+  DOPPIO_ENFORCE(state_->calls.empty(), "a layer cannot add a state");
+  return state_->AddWeights(name, first, Role::kState, extents);
+}
+
+void Model::Update(const Symbol& state, const Symbol& next) {
+  const std::string name = NameOf(state);
+  DOPPIO_ENFORCE(state_->EntryOf(state).role == Role::kState,
+                 "\"{}\" is not a state", name);
+  DOPPIO_ENFORCE(!carry().contains(name),
+                 "the state \"{}\" has an update already", name);
+  const math::CallSite site{std::string()};
+  const Symbol value =
+      math::TypeOf(next).is_weak ? math::astype(next, state.dtype()) : next;
+  DOPPIO_ENFORCE(value.dtype() == state.dtype() &&
+                     math::MayMatch(value.extents(), state.extents()),
+                 "the state \"{}\" is {}, but its update is {}", name,
+                 state.ToString(), value.ToString());
+  state_->AddOutput(value, ModelState::NextOf(name));
+  state_->carry[name] = ModelState::NextOf(name);
 }
 
 void Model::Output(const std::string& name, const Symbol& value) {
-  ModelState& model = *state_;
-  DOPPIO_ENFORCE(model.calls.empty(), "a layer cannot add an output");
-  model.EnforceFree(name);
-  const bool has_own_name = model.EntryOf(value).role != Role::kComputed;
-  model.AddOutput(has_own_name ? Op("Copy", {value}) : value, name);
+  state_->AddOutput(value, name);
+  state_->output_names.push_back(name);
 }
 
 Symbol Model::Find(const std::string& name) const { return state_->Find(name); }
+std::string Model::NameOf(const Symbol& symbol) const {
+  return state_->graph.names[state_->EntryOf(symbol).value.id];
+}
 const NetDef& Model::net() const { return state_->WholeNet(); }
 const NetDef& Model::init_net() const { return state_->init; }
+const std::vector<std::string>& Model::inputs() const {
+  return state_->input_names;
+}
+const std::vector<std::string>& Model::outputs() const {
+  return state_->output_names;
+}
+const std::map<std::string, std::string>& Model::carry() const {
+  return state_->carry;
+}
 Workspace& Model::workspace() { return state_->workspace; }
+const Workspace& Model::workspace() const { return state_->workspace; }
 const Device& Model::device() const { return *state_->device; }
 
-NetDef Model::InferenceNet(const std::vector<std::string>& outputs) const {
+NetDef Model::TrainingNet(const std::vector<std::string>& outputs) const {
   for (const std::string& name : outputs) Find(name);
-  return InferenceForm(outputs.empty() ? net() : state_->NetFor(outputs));
+  return state_->NetFor(outputs);
+}
+
+NetDef Model::InferenceNet(const std::vector<std::string>& outputs) const {
+  return InferenceForm(outputs.empty() ? net() : TrainingNet(outputs));
 }
 
 Tensor Model::Predict(const std::string& output,
@@ -105,13 +114,18 @@ Tensor Model::Predict(const std::string& output,
   // Else it would find the last batch of training in the model's workspace.
   for (const std::string& name : def.external_input()) {
     DOPPIO_ENFORCE(
-        std::ranges::count(inputs, name, &NamedTensors::value_type::first),
+        state_->entries.at(name).role == Role::kState ||
+            std::ranges::count(inputs, name, &NamedTensors::value_type::first),
         "\"{}\" needs the input \"{}\"", output, name);
   }
   Workspace child(&state_->workspace);
   for (const auto& [name, tensor] : inputs) {
-    DOPPIO_ENFORCE(state_->EntryOf(Find(name)).role == Role::kInput,
-                   "\"{}\" is not an input of the model", name);
+    const Symbol input = Find(name);
+    const Role role = state_->EntryOf(input).role;
+    DOPPIO_ENFORCE(
+        role == Role::kInput || role == Role::kExample || role == Role::kState,
+        "\"{}\" is not an input of the model", name);
+    if (role != Role::kExample) input.EnforceAdmits(name, tensor.type());
     child.Feed(name, tensor);
   }
   child.Run(def, {.device = &device()});
@@ -120,7 +134,7 @@ Tensor Model::Predict(const std::string& output,
 
 Summary Model::Summarize(const NamedTypes& inputs) const {
   NamedTypes types = inputs;
-  types.merge(inspect::DeclaredInputs(net()));
+  types.merge(state_->StandIns(net()));
   return doppio::Summarize(net(), state_->workspace, types);
 }
 
@@ -129,7 +143,7 @@ Model Model::CopyTo(const Device& device) const {
   copy.state_->device = &device;
   copy.workspace().Feed(kRandomStateBlob,
                         state_->workspace.Fetch(kRandomStateBlob));
-  Restore(*copy.state_, net(), init_net(), state_->workspace);
+  copy.state_->Restore(net(), init_net(), state_->workspace);
   copy.state_->dtype = dtype();
   return copy;
 }
@@ -137,15 +151,14 @@ Model Model::CopyTo(const Device& device) const {
 void Model::Save(const std::string& folder) const {
   DOPPIO_ENFORCE(net().op_size() > 0, "the model has no operators to save");
   NamedTensors weights;
-  for (const OperatorDef& fill : init_net().op())
-    weights.emplace_back(fill.output(0),
-                         state_->workspace.Fetch(fill.output(0)));
+  for (const std::string& name : state_->weight_names)
+    weights.emplace_back(name, state_->workspace.Fetch(name));
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   DOPPIO_ENFORCE(!error, "cannot make the folder {}: {}", folder,
                  error.message());
   WriteTensors(folder + "/weights.npz", weights);
-  if (!weights.empty()) WriteNet(folder + "/init.pbtxt", init_net());
+  if (init_net().op_size() > 0) WriteNet(folder + "/init.pbtxt", init_net());
   WriteNet(folder + "/inference.pbtxt", InferenceNet());
   WriteNet(folder + "/net.pbtxt", net());
 }
@@ -155,12 +168,47 @@ Model Model::Load(const std::string& folder) {
   Workspace weights;
   for (auto& [name, tensor] : ReadTensors(folder + "/weights.npz"))
     weights.Feed(name, std::move(tensor));
-  // A net file has at least one operator, so with no weights there is none.
-  const NetDef init =
-      weights.Names().empty() ? NetDef() : ReadNet(folder + "/init.pbtxt");
+  // A net file has at least one operator, so with nothing to fill there is
+  // none.
+  const NetDef init = std::ssize(weights.Names()) <= net.weight_size()
+                          ? NetDef()
+                          : ReadNet(folder + "/init.pbtxt");
   Model model;
-  InContext(folder, [&] { Restore(*model.state_, net, init, weights); });
+  InContext(folder, [&] { model.state_->Restore(net, init, weights); });
   return model;
 }
 
 }  // namespace doppio::layers
+
+namespace doppio::math {
+namespace {
+
+layers::ModelState& ModelOf(const Symbol& symbol) {
+  Trace* const trace = symbol.data().trace.get();
+  DOPPIO_ENFORCE(trace && trace->model() == trace,
+                 "the symbol is not one of a Model's own");
+  return static_cast<layers::ModelState&>(*trace);
+}
+
+}  // namespace
+
+std::string Symbol::name() const {
+  layers::ModelState& model = ModelOf(*this);
+  return model.graph.names[model.ValueOf(*this).id];
+}
+
+std::vector<Summary::Row> Symbol::Annotations() const {
+  std::vector<Summary::Row> rows = Summarize().layers;
+  // Only a layer's type has its element type: Dense<float>.
+  std::erase_if(
+      rows, [](const Summary::Row& row) { return !row.type.ends_with('>'); });
+  return rows;
+}
+
+Summary Symbol::Summarize() const {
+  const layers::ModelState& model = ModelOf(*this);
+  const NetDef net = model.NetFor({name()});
+  return doppio::Summarize(net, model.workspace, model.StandIns(net));
+}
+
+}  // namespace doppio::math

@@ -10,7 +10,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -21,35 +23,26 @@
 #include "doppio/proto/doppio.pb.h"
 #include "doppio/workspace/inspect/summary.h"
 #include "doppio/workspace/io/tensor_files.h"
+#include "doppio/workspace/math/symbol.h"
 
 namespace doppio::layers {
 
 struct ModelState;
 
-// A blob of a model, whose type is known as soon as it is made. The default is
-// none: an optional input that is left out.
-class DOPPIO_EXPORT Symbol {
- public:
-  explicit operator bool() const { return model_ != nullptr; }
-  std::string name() const;
-  TensorType type() const;
-  Shape shape() const { return type().shape; }
+using math::Extents;
+using math::kOpen;
+using math::Symbol;
+using math::Symbols;
 
-  // The layers that produced it, in order.
-  std::vector<Summary::Row> Annotations() const;
-  // Their table, with the operators between them.
-  Summary Summarize() const;
-
- private:
-  friend struct ModelState;
-  friend class Layer;
-
-  ModelState& model() const;
-
-  std::shared_ptr<ModelState> model_;
-  int64_t id_ = -1;
+// An input that must have this type in every run.
+struct InputSpec {
+  std::string name;
+  Extents extents;
+  DType dtype = DType::kFloat32;
+  // Whether expressions take it as a plain number, whose type gives way to an
+  // array's.
+  bool is_number = false;
 };
-using Symbols = std::vector<Symbol>;
 
 // Where operators and weights are added: a model, or a layer within it.
 class DOPPIO_EXPORT Scope {
@@ -72,6 +65,7 @@ class DOPPIO_EXPORT Scope {
 
  protected:
   friend class Layer;
+  friend struct ModelState;
   explicit Scope(std::shared_ptr<ModelState> state);
 
   std::shared_ptr<ModelState> state_;
@@ -119,28 +113,55 @@ class DOPPIO_EXPORT Model : public Scope {
   Model(Model&&) noexcept = default;
   Model& operator=(Model&&) noexcept = default;
 
-  // The shape is an example, batch included; a run may feed another batch size.
-  Symbol Input(const std::string& name, const Shape& shape);
-  Symbol Input(const std::string& name, const Shape& shape, DType dtype);
+  // A handle to this same model.
+  [[nodiscard]] Model Share() const;
+
+  // With no extent that is kOpen, the shape is an example, batch included, and
+  // a run may feed another batch size.
+  Symbol Input(const std::string& name, const Extents& shape);
+  Symbol Input(const std::string& name, const Extents& shape, DType dtype);
+  Symbol Input(const InputSpec& spec);
+  // Weights that start as `value`. The init net leaves them alone.
+  Symbol Parameter(const std::string& name, const Tensor& value);
+  // The same, but they are not trained.
+  Symbol Constant(const std::string& name, const Tensor& value);
+  // A value that a Function or a Session carries from one call to the next,
+  // once Update has said what it becomes. Training and Predict always start
+  // from `first`. Give `extents` if some of them change, as a KV cache's length
+  // does.
+  Symbol State(const std::string& name, const Tensor& first,
+               const std::optional<Extents>& extents = {});
+  void Update(const Symbol& state, const Symbol& next);
   // Names a value, and makes it one of the net's outputs.
   void Output(const std::string& name, const Symbol& value);
   // An input, output or weight by its name.
   Symbol Find(const std::string& name) const;
+  // Symbol::name, but it throws if the symbol is another model's.
+  std::string NameOf(const Symbol& symbol) const;
 
   // The training form, and what makes fresh weights for it. The model owns
   // both. Ask again after adding to it.
   const NetDef& net() const;
   const NetDef& init_net() const;
+  // The training form, with only what these blobs need.
+  NetDef TrainingNet(const std::vector<std::string>& outputs) const;
   // The inference form, with only what these outputs need; by default all.
   NetDef InferenceNet(const std::vector<std::string>& outputs = {}) const;
 
+  // Their names, in order, and from each state to the output that it becomes.
+  const std::vector<std::string>& inputs() const;
+  const std::vector<std::string>& outputs() const;
+  const std::map<std::string, std::string>& carry() const;
+
   // It holds the weights, and is where a Trainer works.
   Workspace& workspace();
+  const Workspace& workspace() const;
   const Device& device() const;
 
   // Runs the inference form once, on device(). To run often, make a Net.
   Tensor Predict(const std::string& output, const NamedTensors& inputs) const;
-  // For the declared inputs, or others in their place.
+  // For the declared inputs, with 1 for each open extent, or others in their
+  // place.
   Summary Summarize(const NamedTypes& inputs = {}) const;
 
   // An independent model whose weights are on that device, which must outlive
@@ -150,6 +171,9 @@ class DOPPIO_EXPORT Model : public Scope {
   // A folder with net.pbtxt, inference.pbtxt, init.pbtxt and weights.npz.
   void Save(const std::string& folder) const;
   static Model Load(const std::string& folder);
+
+ private:
+  explicit Model(std::shared_ptr<ModelState> state);
 };
 
 }  // namespace doppio::layers

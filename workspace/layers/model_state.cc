@@ -1,27 +1,18 @@
 #include "doppio/workspace/layers/model_state.h"
 
 #include <algorithm>
+#include <locale>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/graph/analysis.h"
+#include "doppio/workspace/graph/incremental_inference.h"
+#include "doppio/workspace/graph/probe.h"
 #include "doppio/workspace/inspect/annotation.h"
-#include "doppio/workspace/inspect/input_types.h"
+#include "doppio/workspace/math/call_site.h"
 
 namespace doppio::layers {
-namespace {
-
-// "x, w", for messages.
-std::string NamesOf(const Graph& graph, const Values& values) {
-  std::vector<std::string> names;
-  for (const Value value : values)
-    names.push_back(value ? graph.names[value.id] : "");
-  return Join(names);
-}
-
-}  // namespace
 
 void ModelState::EnforceFree(const std::string& name) const {
   DOPPIO_ENFORCE(!name.empty(), "a blob needs a name");
@@ -36,139 +27,129 @@ Symbol ModelState::Find(const std::string& name) {
     Fail(ErrorCode::kNotFound, "the model has no blob \"{}\"{}", name,
          Suggestion(name, names));
   }
-  Symbol symbol;
-  symbol.model_ = shared_from_this();
-  symbol.id_ = entries.at(name).value.id;
-  return symbol;
+  return SymbolOf(entries.at(name).value);
 }
 
 ModelState::Entry& ModelState::EntryOf(const Symbol& symbol) {
-  DOPPIO_ENFORCE(&symbol.model() == this, "\"{}\" belongs to another model",
-                 symbol.name());
-  const auto found = entries.find(graph.names[symbol.id_]);
-  DOPPIO_ENFORCE(found != entries.end() && found->second.value.id == symbol.id_,
-                 "the symbol comes from a layer that failed");
-  return found->second;
+  DOPPIO_ENFORCE(!symbol.empty(), "the symbol is empty");
+  const Value value = ValueOf(symbol);
+  return entries.at(graph.names[value.id]);
 }
 
-Value ModelState::AddFed(const std::string& name, Role role) {
+Symbol ModelState::AddFed(const std::string& name, Role role,
+                          math::ArrayType type) {
   EnforceFree(name);
-  return entries.emplace(name, Entry{graph.NewValue(name), role})
-      .first->second.value;
+  DOPPIO_ENFORCE(type.rank() <= Shape::kMaxRank &&
+                     std::ranges::all_of(type.extents,
+                                         [](int64_t n) { return n >= kOpen; }),
+                 "\"{}\" needs at most {} extents, each open or not negative",
+                 name, Shape::kMaxRank);
+  const Value value = graph.NewValue(name);
+  entries.emplace(name, Entry{value, role});
+  SetType(value, std::move(type));
+  net_is_current_ = false;
+  return SymbolOf(value);
 }
 
-Symbol ModelState::AddInput(const std::string& name, const TensorType& type) {
-  inference.SetInput(AddFed(name, Role::kInput), type);
-  input_names.push_back(name);
-  net_is_current_ = false;
-  return Find(name);
+Symbol ModelState::AddInput(const InputSpec& spec, bool is_example) {
+  DOPPIO_ENFORCE(calls.empty(), "a layer cannot add an input");
+  const Symbol input =
+      AddFed(spec.name, is_example ? Role::kExample : Role::kInput,
+             {spec.dtype, spec.extents, spec.is_number});
+  input_names.push_back(spec.name);
+  has_example_shapes |= is_example;
+  return input;
+}
+
+Symbol ModelState::AddWeights(const std::string& name, const Tensor& tensor,
+                              Role role,
+                              const std::optional<Extents>& extents) {
+  const Extents own = tensor.shape();
+  DOPPIO_ENFORCE(math::MayMatch(own, extents.value_or(own)),
+                 "\"{}\" must be {}, but starts as {}", name,
+                 math::AsText(extents.value_or(own)), tensor.shape());
+  const Symbol weights =
+      AddFed(name, role, {tensor.dtype(), extents.value_or(own)});
+  workspace.FeedParameter(name, tensor.To(device->memory()));
+  weight_names.push_back(name);
+  // A shape rule may read them, as QuantileEncode's does its boundaries.
+  if (role != Role::kState && role != Role::kParameter &&
+      tensor.size() <= IncrementalInference::kMostElements)
+    known(ValueOf(weights)).elements =
+        std::make_shared<const Tensor>(tensor.To(HostMemory()));
+  return weights;
 }
 
 void ModelState::AddOutput(const Symbol& symbol, const std::string& name) {
+  DOPPIO_ENFORCE(calls.empty(), "a layer cannot add an output");
+  EnforceFree(name);
   Entry entry = EntryOf(symbol);
-  if (entry.role == Role::kComputed) entry.role = Role::kOutput;
+  if (entry.role != Role::kComputed)
+    entry = EntryOf(Apply("Copy", {symbol}, {}, 1, &math::TypeOf(symbol))[0]);
   entries.erase(std::exchange(graph.names[entry.value.id], name));
-  entries.emplace(name, entry);
-  output_names.push_back(name);
+  entries.emplace(name, Entry{entry.value, Role::kOutput});
   net_is_current_ = false;
 }
 
-void ModelState::AddWeights(const OperatorDef& fill, const Tensor& tensor) {
-  inference.SetTensor(AddFed(fill.output(0), Role::kWeights), tensor);
-  workspace.FeedParameter(fill.output(0), tensor.To(device->memory()));
-  *init.add_op() = fill;
+Value ModelState::Adopt(const Symbol& symbol) {
+  if (!symbol.is_constant())
+    math::Refuse("a symbol, {}, belongs to another model or function",
+                 symbol.ToString());
+  const Tensor& tensor = symbol.value();
+  const size_t hash =
+      std::hash<std::string_view>()({static_cast<const char*>(tensor.raw()),
+                                     static_cast<size_t>(tensor.bytes())});
+  for (auto [same, end] = large_constants_.equal_range(hash); same != end;
+       ++same) {
+    if (workspace.Fetch(same->second) == tensor)
+      return entries.at(same->second).value;
+  }
+  const std::string name =
+      NumberedName("constant.", 1,
+                   [&](const std::string& n) { return entries.contains(n); });
+  large_constants_.emplace(hash, name);
+  return ValueOf(AddWeights(name, tensor, Role::kConstant));
 }
 
-Value ModelState::ValueOf(const std::string& name,
-                          std::string_view reader) const {
-  if (name.empty()) return {};
-  DOPPIO_ENFORCE(entries.contains(name),
-                 "{} reads \"{}\", which the model lacks", reader, name);
-  return entries.at(name).value;
+void ModelState::Annotate(OperatorDef& def) const {
+  if (!calls.empty())
+    inspect::Annotate(def, calls.back().path, calls.back().type);
 }
 
-Node ModelState::NewNode(std::string_view type,
-                         const std::vector<std::string>& inputs,
-                         const std::vector<std::string>& outputs,
-                         const Arguments& args) {
-  DOPPIO_ENFORCE(!graph.registry->Get(type).schema.is_internal,
-                 ErrorCode::kNotFound, "a net cannot name the operator \"{}\"",
-                 type);
-  Values operands;
-  for (const std::string& name : inputs)
-    operands.push_back(ValueOf(name, type));
-  graph.Op(type, operands, args, static_cast<int>(outputs.size()));
-  Node node = std::move(graph.nodes.back());
-  graph.nodes.pop_back();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    DOPPIO_ENFORCE(std::ranges::count(outputs, outputs[i]) == 1,
-                   "{} writes {} twice", type, outputs[i]);
-    graph.names[node.outputs[i].id] = outputs[i];
+void ModelState::Admit(Node& node, const Values& updated) {
+  for (const Value weights : updated) {
+    const std::string& name = graph.names[weights.id];
+    const Role role = entries.at(name).role;
+    if ((role != Role::kWeights && role != Role::kParameter) ||
+        std::ranges::count(updated, weights) > 1)
+      math::Refuse(
+          "{} may overwrite only weights, and each once, but writes \"{}\"",
+          node.type(), name);
   }
-  return node;
-}
-
-void ModelState::Infer(const Node& node) {
-  try {
-    inference.Extend(node);
-  } catch (const Error& error) {
-    if (node.is_original) throw;
-    // The graph has no net by which to name the node's blobs.
-    Error named(error.cause(), error.code());
-    const std::string& part = error.places().front();
-    named.AddContext(fmt::format(
-        "{}({}) -> {}{}", node.type(), NamesOf(graph, node.inputs),
-        NamesOf(graph, node.outputs),
-        part == node.type() || part == "Formula" ? "" : ", in its " + part));
-    throw std::move(named);
+  const std::string prefix =
+      (calls.empty() ? SnakeCase(node.type()) : calls.back().path) + ".";
+  const size_t count = node.outputs.size() - updated.size();
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Value output = node.outputs[i];
+    if (!output) continue;
+    std::string& name = graph.names[output.id];
+    name = i < count
+               ? NumberedName(
+                     prefix, 1,
+                     [&](const std::string& n) { return entries.contains(n); })
+               : graph.names[updated[i - count].id];
+    entries.try_emplace(name, Entry{output, Role::kComputed});
   }
-  for (const Value output : node.outputs) {
-    DOPPIO_ENFORCE(!output || inference[output].type,
-                   "only a run can tell the shape that {} gives, and a model "
-                   "needs it now",
-                   node.type());
-  }
-}
-
-void ModelState::AddOperator(std::string_view type,
-                             const std::vector<std::string>& inputs,
-                             const std::vector<std::string>& outputs,
-                             const Arguments& args) {
-  AddNode(NewNode(type, inputs, outputs, args));
-}
-
-void ModelState::AddNode(Node node) {
-  for (Value& input : node.inputs) {
-    if (input) input = ValueOf(graph.names[input.id], node.type());
-  }
-  Infer(node);
-  for (const Value output : node.outputs) {
-    const auto old =
-        output ? entries.find(graph.names[output.id]) : entries.end();
-    if (old == entries.end()) continue;
-    const TensorType& type = *inference[output].type;
-    DOPPIO_ENFORCE(old->second.role == Role::kWeights &&
-                       *inference[old->second.value].type == type,
-                   "{} may overwrite only weights, and with their type, but "
-                   "writes {} to \"{}\"",
-                   node.type(), type.ToString(), old->first);
-  }
-  for (const Value output : node.outputs) {
-    if (output)
-      entries.try_emplace(graph.names[output.id],
-                          Entry{output, Role::kComputed});
-  }
-  graph.nodes.push_back(std::move(node));
-  node_layers_.push_back(calls.empty() ? Call() : calls.back());
   net_is_current_ = false;
 }
 
-TensorType ModelState::TypeOfFill(const OperatorDef& fill) {
-  const Node node =
-      NewNode(fill.type(), {fill.input().begin(), fill.input().end()},
-              {fill.output(0)}, ArgumentsOf(fill));
-  Infer(node);
-  return *inference[node.outputs[0]].type;
+TensorType ModelState::TypeOfFill(const OperatorDef& fill) const {
+  Graph alone(*graph.registry);
+  alone.Op(fill.type(), {}, ArgumentsOf(fill));
+  const std::optional<std::vector<Probed>> types = Probe(alone.nodes[0], {});
+  DOPPIO_ENFORCE(types, "only a run can tell the shape that {} gives",
+                 fill.type());
+  return (*types)[0].type;
 }
 
 std::string ModelState::NumberedName(
@@ -181,17 +162,20 @@ std::string ModelState::NumberedName(
 
 ModelState::Mark ModelState::mark() const {
   return {graph.nodes.size(), init.op_size(), graph.num_values(),
-          paths_in_order.size()};
+          paths_in_order.size(), weight_names.size()};
 }
 
 void ModelState::RollBack(const Mark& mark) {
-  graph.nodes.resize(mark.nodes);
-  node_layers_.resize(mark.nodes);
+  Truncate(mark.nodes, mark.values);
   net_is_current_ = false;
-  for (; init.op_size() > mark.fills; init.mutable_op()->RemoveLast())
-    workspace.MutableBlob(init.op().rbegin()->output(0)).Clear();
+  while (init.op_size() > mark.fills) init.mutable_op()->RemoveLast();
+  for (; weight_names.size() > mark.weights; weight_names.pop_back())
+    workspace.MutableBlob(weight_names.back()).Clear();
   std::erase_if(entries, [&](const auto& entry) {
     return entry.second.value.id >= mark.values;
+  });
+  std::erase_if(large_constants_, [&](const auto& constant) {
+    return !entries.contains(constant.second);
   });
   for (; paths_in_order.size() > mark.paths; paths_in_order.pop_back())
     paths.erase(paths_in_order.back());
@@ -201,43 +185,16 @@ void ModelState::RollBack(const Mark& mark) {
   });
 }
 
-NetDef ModelState::ToNet(const std::vector<bool>* kept,
-                         const std::vector<std::string>& outputs) const {
-  const auto is_kept = [&](Value value) { return value && (*kept)[value.id]; };
-  NetDef all = ToNetDef(graph), net;
-  for (int i = 0; i < all.op_size(); ++i) {
-    if (kept && std::ranges::none_of(graph.nodes[i].outputs, is_kept)) continue;
-    OperatorDef& def = *net.add_op() = std::move(*all.mutable_op(i));
-    if (!node_layers_[i].path.empty())
-      inspect::Annotate(def, node_layers_[i].path, node_layers_[i].type);
+std::string SnakeCase(std::string_view type) {
+  std::string name;
+  const std::locale& ascii = std::locale::classic();
+  char previous = 0;
+  for (const char c : type) {
+    if (std::isupper(c, ascii) && std::islower(previous, ascii)) name += '_';
+    name += std::tolower(c, ascii);
+    previous = c;
   }
-  for (const std::string& name : input_names) {
-    const Value input = entries.at(name).value;
-    if (!kept || is_kept(input))
-      inspect::DeclareInput(net, name, *inference[input].type);
-  }
-  for (const std::string& name : outputs) net.add_external_output(name);
-  return net;
-}
-
-const NetDef& ModelState::WholeNet() const {
-  const std::scoped_lock lock(net_mutex_);
-  if (!net_is_current_) net_ = ToNet(nullptr, output_names);
-  net_is_current_ = true;
-  return net_;
-}
-
-NetDef ModelState::NetFor(const std::vector<std::string>& outputs) const {
-  Values results;
-  for (const std::string& name : outputs)
-    results.push_back(entries.at(name).value);
-  const std::vector<bool> kept = Ancestors(graph, results, Edges::kAll);
-  return ToNet(&kept, outputs);
-}
-
-std::string LineOf(const std::source_location& where) {
-  const std::string_view file = where.file_name();
-  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), where.line());
+  return name;
 }
 
 }  // namespace doppio::layers

@@ -7,7 +7,10 @@
 #include <vector>
 
 #include "doppio/core/error.h"
+#include "doppio/core/internal/text.h"
 #include "doppio/workspace/layers/layers.h"
+#include "doppio/workspace/layers/weights.h"
+#include "doppio/workspace/math/array_type.h"
 
 namespace doppio::layers {
 namespace {
@@ -22,24 +25,21 @@ struct RecurrentStack {
   int64_t directions() const { return options.bidirectional ? 2 : 1; }
 
   Symbols operator()(Scope& s, Symbols inputs) const {
-    DOPPIO_ENFORCE(units > 0, "the number of units must be positive, got {}",
-                   units);
-    DOPPIO_ENFORCE(options.layers > 0,
-                   "the number of layers must be positive, got {}",
-                   options.layers);
+    EnforcePositive("the number of units", units);
+    EnforcePositive("the number of layers", options.layers);
     DOPPIO_ENFORCE(inputs.size() <= 3,
                    "it takes X, lengths and a state, but got {} inputs",
                    inputs.size());
     inputs.resize(3);
-    const Shape shape = inputs[0].shape();
-    DOPPIO_ENFORCE(
-        shape.rank() == 3, "the input must be [{}, features], but is {}",
-        options.batch_first ? "batch, steps" : "steps, batch", shape);
+    DOPPIO_ENFORCE(inputs[0].rank() == 3,
+                   "the input must be [{}, features], but is {}",
+                   options.batch_first ? "batch, steps" : "steps, batch",
+                   OpenExtentsAsText(inputs[0].extents()));
     const auto reordered = [&](const Symbol& sequence) {
       return options.batch_first ? SwapFirstAxes(s, sequence) : sequence;
     };
     Symbol x = reordered(inputs[0]);
-    const Symbols first = SplitState(s, inputs[2], x.shape()[1]);
+    const Symbols first = SplitState(s, inputs[2], x.extents()[1]);
     const Arguments all_args = args.With(
         {"direction", options.bidirectional ? "bidirectional" : "forward"});
     Symbols last;
@@ -48,7 +48,7 @@ struct RecurrentStack {
         x = s.Op("Dropout", {x}, {{"ratio", options.dropout}, {"is_test", 0}});
       }
       const std::string suffix = i == 0 ? "" : fmt::format("_{}", i + 1);
-      Symbols ports = {x, Uniform(s, "W" + suffix, x.shape()[2]),
+      Symbols ports = {x, Uniform(s, "W" + suffix, Features(x, 2)),
                        Uniform(s, "R" + suffix, units),
                        options.bias ? Bias(s, "B" + suffix) : Symbol(),
                        inputs[1]};
@@ -67,11 +67,13 @@ struct RecurrentStack {
 
   // The operators' h0 and c0, layer by layer. None if there is no state.
   Symbols SplitState(Scope& s, const Symbol& state, int64_t batch) const {
-    if (!state) return {};
+    if (state.empty()) return {};
     const int64_t count = CheckedMul(options.layers, states());
-    const Shape expected = {batch, CheckedMul(count, directions()), units};
-    DOPPIO_ENFORCE(state.shape() == expected, "the state must be {}, but is {}",
-                   expected, state.shape());
+    const Extents expected = {batch, CheckedMul(count, directions()), units};
+    DOPPIO_ENFORCE(math::MayMatch(state.extents(), expected),
+                   "the state must be {}, but is {}",
+                   OpenExtentsAsText(expected),
+                   OpenExtentsAsText(state.extents()));
     return s.Op("Split", {SwapFirstAxes(s, state)}, {{"axis", 0}},
                 static_cast<int>(count));
   }

@@ -1,30 +1,19 @@
-// Symbols, scopes and layers: adding to a model.
+// Scopes and layers: adding to a model.
 
-#include <algorithm>
-#include <locale>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/operator_kind.h"
 #include "doppio/proto/defs.h"
-#include "doppio/workspace/inspect/input_types.h"
 #include "doppio/workspace/layers/model_state.h"
+#include "doppio/workspace/math/call_site.h"
 
 namespace doppio::layers {
 namespace {
 
-// "BatchNorm" becomes "batch_norm".
-std::string SnakeCase(std::string_view type) {
-  std::string name;
-  const std::locale& ascii = std::locale::classic();
-  char previous = 0;
-  for (const char c : type) {
-    if (std::isupper(c, ascii) && std::islower(previous, ascii)) name += '_';
-    name += std::tolower(c, ascii);
-    previous = c;
-  }
-  return name;
-}
+constexpr char kNeedsModel[] =
+    "a layer keeps its weights in a Model, so its input must come from that "
+    "model's symbols";
 
 Layer::BodyOfSeveral WithListedResult(Layer::Body body) {
   if (!body) return nullptr;
@@ -33,36 +22,24 @@ Layer::BodyOfSeveral WithListedResult(Layer::Body body) {
   };
 }
 
+// The model in which a layer on these inputs has its weights.
+ModelState* ModelFor(const Symbols& inputs) {
+  math::Trace* model = nullptr;
+  if (math::Trace* const active = math::Trace::For({})) model = active->model();
+  for (const Symbol& x : inputs) {
+    if (!model && !x.empty() && !x.is_constant())
+      model = x.data().trace->model();
+  }
+  return static_cast<ModelState*>(model);
+}
+
+// Within a function that is being traced, operators go to that.
+math::Trace& TraceIn(ModelState& model) {
+  math::Trace* const active = math::Trace::For({});
+  return active ? *active : model;
+}
+
 }  // namespace
-
-ModelState& Symbol::model() const {
-  DOPPIO_ENFORCE(model_, "the symbol is empty");
-  return *model_;
-}
-
-std::string Symbol::name() const {
-  const Value value = model().EntryOf(*this).value;
-  return model_->graph.names[value.id];
-}
-
-TensorType Symbol::type() const {
-  const Value value = model().EntryOf(*this).value;
-  return *model_->inference[value].type;
-}
-
-std::vector<Summary::Row> Symbol::Annotations() const {
-  std::vector<Summary::Row> rows = Summarize().layers;
-  // Only a layer's type has its element type: Dense<float>.
-  std::erase_if(
-      rows, [](const Summary::Row& row) { return !row.type.ends_with('>'); });
-  return rows;
-}
-
-Summary Symbol::Summarize() const {
-  const NetDef net = model().NetFor({name()});
-  return doppio::Summarize(net, model_->workspace,
-                           inspect::DeclaredInputs(net));
-}
 
 Scope::Scope(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}
 
@@ -76,37 +53,19 @@ Symbol Scope::Op(std::string_view type, const Symbols& inputs,
 Symbols Scope::Op(std::string_view type, const Symbols& inputs,
                   const Arguments& args, int count, const Symbols& updated,
                   std::source_location where) {
-  ModelState& model = *state_;
-  const bool in_layer = !model.calls.empty();
-  const auto name_of = [&](const Symbol& symbol) {
-    return model.graph.names[model.EntryOf(symbol).value.id];
-  };
-  std::vector<std::string> reads, writes;
-  try {
-    for (const Symbol& input : inputs)
-      reads.push_back(input ? name_of(input) : "");
-    const std::string stem =
-        in_layer ? model.calls.back().path : SnakeCase(type);
-    const auto taken = [&](const std::string& name) {
-      return model.entries.contains(name) ||
-             (!writes.empty() && name == writes.back());
-    };
-    while (std::ssize(writes) < count)
-      writes.push_back(model.NumberedName(stem + ".", 1, taken));
-    for (const Symbol& weights : updated) writes.push_back(name_of(weights));
-    model.AddOperator(type, reads, writes, args);
-  } catch (Error& error) {
-    if (!in_layer) error.AddContext(LineOf(where));
-    throw;
-  }
-  Symbols outputs;
-  for (int i = 0; i < count; ++i) outputs.push_back(model.Find(writes[i]));
-  return outputs;
+  // A layer names the line that uses it.
+  const math::CallSite site(state_->calls.empty() ? where : math::Location(),
+                            nullptr);
+  math::Trace& trace = TraceIn(*state_);
+  const math::Trace::Activation activation(trace);
+  if (updated.empty()) return math::Op(type, inputs, args, count);
+  return trace.Apply(type, inputs, args, count, nullptr, updated);
 }
 
 Symbol Scope::Weights(const std::string& name, std::string_view fill,
                       const Arguments& args) {
   ModelState& model = *state_;
+  DOPPIO_ENFORCE(!model.is_function, kNeedsModel);
   const std::string blob =
       model.calls.empty() ? name : model.calls.back().first_path + "/" + name;
   const bool typed =
@@ -126,7 +85,9 @@ Symbol Scope::Weights(const std::string& name, std::string_view fill,
   } else {
     model.EnforceFree(blob);
     model.workspace.Run(def);
-    model.AddWeights(def, model.workspace.Get(blob));
+    model.AddWeights(blob, model.workspace.Get(blob),
+                     ModelState::Role::kWeights);
+    *model.init.add_op() = def;
   }
   return model.Find(blob);
 }
@@ -169,9 +130,11 @@ Symbol Layer::operator()(const Symbols& inputs,
 Symbols Layer::Results(const Symbols& inputs,
                        std::source_location where) const {
   const Definition& layer = *definition_;
-  DOPPIO_ENFORCE(!inputs.empty() && inputs[0], "{}: {} is given no input",
-                 LineOf(where), layer.type);
-  ModelState& model = inputs[0].model();
+  const math::CallSite site(where, nullptr);
+  if (inputs.empty() || inputs[0].empty())
+    math::Refuse("{} is given no input", layer.type);
+  if (!ModelFor(inputs)) math::Refuse("{}: {}", layer.type, kNeedsModel);
+  ModelState& model = *ModelFor(inputs);
   const ModelState::Mark mark = model.mark();
 
   // Another layer of the same type is dense_2; another use of one is dense#2.
@@ -190,9 +153,8 @@ Symbols Layer::Results(const Symbols& inputs,
     name = model.NumberedName(parent + stem + (is_new ? "_" : "#"), 2, taken)
                .substr(parent.size());
   }
-  DOPPIO_ENFORCE(!is_new || layer.name.empty() || name == stem,
-                 "{}: another layer is already named \"{}\"", LineOf(where),
-                 parent + stem);
+  if (is_new && !layer.name.empty() && name != stem)
+    math::Refuse("another layer is already named \"{}\"", parent + stem);
   const std::string path = parent + name;
   model.paths.insert(model.paths_in_order.emplace_back(path));
   model.calls.push_back(
@@ -209,16 +171,22 @@ Symbols Layer::Results(const Symbols& inputs,
     DOPPIO_ENFORCE(
         layer.num_inputs == 0 || layer.num_inputs == std::ssize(inputs),
         "it takes {} inputs, got {}", layer.num_inputs, inputs.size());
-    Scope scope(inputs[0].model_);
+    Scope scope(model.shared());
+    const math::CallSite hidden;
+    const math::Trace::Activation activation(TraceIn(model));
     Symbols outputs = layer.body(scope, inputs);
     DOPPIO_ENFORCE(!outputs.empty(), "it gives no result");
-    for (const Symbol& output : outputs) model.EntryOf(output);
+    for (Symbol& output : outputs) {
+      DOPPIO_ENFORCE(!output.empty(), "one of its results is empty");
+      output = TraceIn(model).SymbolOf(TraceIn(model).ValueOf(output));
+    }
     model.calls.pop_back();
     return outputs;
   } catch (Error& error) {
     undo();
     error.AddContext(name);
-    if (where.line() > 0) error.AddContext(LineOf(where));
+    if (const std::string line = math::CallSite::Line(); !line.empty())
+      error.AddContext(line);
     throw;
   } catch (...) {
     undo();

@@ -17,8 +17,7 @@ using layers::Symbols;
 constexpr std::source_location kNoLine;
 
 Symbol AsFloat(Scope& s, const Symbol& x) {
-  return x.type().dtype == s.dtype() ? x
-                                     : s.Op("Cast", {x}, {{"to", s.dtype()}});
+  return x.dtype() == s.dtype() ? x : s.Op("Cast", {x}, {{"to", s.dtype()}});
 }
 
 Symbol WithLastAxis(Scope& s, const Symbol& x) {

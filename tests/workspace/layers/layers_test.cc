@@ -113,11 +113,11 @@ TEST(Annotations, AnUpdateOfSharedStatisticsIsNoAncestor) {
   }
 }
 
-TEST(Layers, AMisfitNamesTheOperatorAndItsBlobs) {
+TEST(Layers, AMisfitNamesTheOperatorAndItsOperands) {
   Model m;
   const Symbol a = m.Input("A", {2, 3}), b = m.Input("B", {4});
   EXPECT_THAT(ErrorOf([&] { m.Op("Add", {a, b}); }),
-              HasSubstr(": Add(A, B) -> add.1: "));
+              HasSubstr(": Add(float32 [2, 3], float32 [4]): "));
   EXPECT_EQ(m.net().op_size(), 0);
   EXPECT_EQ(m.Op("Add", {a, a}).name(), "add.1");
   EXPECT_EQ(m.net().op_size(), 1);
@@ -166,8 +166,9 @@ TEST(Layers, AMistakeNamesItsLineAndLeavesNoTrace) {
   EXPECT_THAT(ErrorOf([&] { Dense(1).Named("a")(Dense(1).Named("a")(x)); }),
               HasSubstr("already named"));
   const Symbol mask = m.Input("mask", {2}, DType::kBool);
-  EXPECT_THAT(ErrorOf([&] { m.Op("BooleanMask", {x, mask}); }),
-              HasSubstr("only a run"));
+  const Symbol chosen = m.Op("BooleanMask", {x, mask});
+  EXPECT_THAT(chosen.extents(), ElementsAre(kOpen, kOpen));
+  EXPECT_THAT(ErrorOf([&] { Dense(1)(chosen); }), HasSubstr("cannot be open"));
 }
 
 TEST(Layers, AUsersLayerMixesLayersWeightsAndOperators) {
