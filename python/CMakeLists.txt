@@ -13,17 +13,21 @@ if(SKBUILD_SABI_VERSION)
 endif()
 nanobind_add_module(doppio_python NB_SUPPRESS_WARNINGS ${abi} ${bindings})
 doppio_compile_by_folder(doppio_python ${bindings})
-set_target_properties(doppio_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+# In a package of the same name, so that the stubs name it rightly.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/doppio/__init__.py "")
+set_target_properties(doppio_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY doppio
+                      INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 target_compile_definitions(doppio_python PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(doppio_python PRIVATE doppio)
 target_link_options(doppio_python PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map)
-nanobind_add_stub(doppio_python_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
-                  DEPENDS doppio_python)
+nanobind_add_stub(doppio_python_stub MODULE doppio._core RECURSIVE OUTPUT_PATH stubs
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+                  OUTPUT stubs/_core/__init__.pyi stubs/_core/layers.pyi stubs/_core/math.pyi DEPENDS doppio_python)
 
 install(TARGETS doppio_python LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY doppio/ DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
         PATTERN __pycache__ EXCLUDE PATTERN .* EXCLUDE)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stubs/ DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 if(DOPPIO_PORTABLE_LIBRARIES)
   set(licenses ${SKBUILD_METADATA_DIR}/licenses)
   cmake_path(GET nanobind_ROOT PARENT_PATH nanobind)

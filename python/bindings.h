@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -130,7 +131,10 @@ class Visit {
 class LockedWorkspace {
  public:
   explicit LockedWorkspace(bool file_operators)
-      : workspace_(Operators(file_operators)) {}
+      : LockedWorkspace(
+            std::make_shared<Workspace>(Operators(file_operators))) {}
+  explicit LockedWorkspace(std::shared_ptr<Workspace> workspace)
+      : owner_(std::move(workspace)), workspace_(*owner_) {}
 
   // It stays as it is while other threads define operators.
   Registry CopyOfRegistry() const { return workspace_.registry(); }
@@ -171,7 +175,8 @@ class LockedWorkspace {
     });
   }
 
-  Workspace workspace_;
+  std::shared_ptr<Workspace> owner_;
+  Workspace& workspace_;
   mutable FairMutex mutex_;
 };
 
@@ -190,6 +195,10 @@ void BindTags(nb::module_& m);
 void BindCompress(nb::module_& m);
 void BindCompile(nb::module_& m);
 void BindOperators(nb::module_& m);
+void BindSymbols(nb::module_& m);
+void BindTransforms(nb::module_& m);
+void BindModels(nb::module_& m);
+void BindLayers(nb::module_& m);
 
 // What a notebook shows of a net, a drawing and a summary.
 inline nb::module_ Notebook() {

@@ -175,6 +175,10 @@ NB_MODULE(_core, m) {
   python::BindCompress(m);
   python::BindCompile(m);
   python::BindOperators(m);
+  python::BindSymbols(m);
+  python::BindTransforms(m);
+  python::BindModels(m);
+  python::BindLayers(m);
   python::BindFiles(m);
   python::BindCatalogue(m);
 }

@@ -35,9 +35,13 @@ class LockedTrainer {
     Locked([&](Workspace& w) { trainer_.emplace(w, net, options); });
   }
 
-  double Step(double rate_factor) {
+  double Step(double rate_factor) { return StepOn({}, rate_factor); }
+  double StepOn(const NamedTensors& batch, double rate_factor) {
     double loss = 0;
-    Locked([&](Workspace&) { loss = trainer_->Step(rate_factor); });
+    Locked([&](Workspace& w) {
+      for (const auto& [name, tensor] : batch) w.Feed(name, tensor);
+      loss = trainer_->Step(rate_factor);
+    });
     return loss;
   }
   int64_t steps() const {
@@ -319,6 +323,15 @@ void BindTraining(nb::module_& m) {
       .def("step", &LockedTrainer::Step, "rate_factor"_a = 1.0,
            "Trains on the batch that has been fed, and returns the loss before "
            "the update.")
+      .def(
+          "step",
+          [](LockedTrainer& self, const NamedArrayLikes& batch,
+             double rate_factor) {
+            Borrowed borrowed;
+            return self.StepOn(borrowed.Views(batch), rate_factor);
+          },
+          "batch"_a, "rate_factor"_a = 1.0,
+          "The same, after feeding these arrays.")
       .def_prop_ro("steps", &LockedTrainer::steps,
                    "With those of all other trainers in this workspace.")
       .def_prop_ro("parameters", &LockedTrainer::parameters,
