@@ -128,6 +128,32 @@ std::vector<bool> NeededByShapeRules(const Graph& graph) {
   return Ancestors(graph, needed, Edges::kElements);
 }
 
+std::vector<bool> ShapedBy(Graph graph, const Values& values) {
+  ExpandComposites(graph);
+  const std::vector<bool> has_data =
+      Descendants(graph, values, Edges::kElements);
+  Values shaped;
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] && has_data[node.inputs[i].id] &&
+          (node.works_on_blobs() || node.InputIs(i, kValue)))
+        shaped.insert(shaped.end(), node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return Descendants(graph, shaped, Edges::kAll);
+}
+
+bool MayRepeat(const Graph& graph, const Node& node) {
+  if (!node.is_pure() || !node.kind->is_composite()) return node.is_pure();
+  Graph alone(*graph.registry, graph.source);
+  Node& copy = alone.nodes.emplace_back(node);
+  for (Values* side : {&copy.inputs, &copy.outputs}) {
+    for (Value& value : *side) value = value ? alone.NewValue() : value;
+  }
+  ExpandComposites(alone);
+  return std::ranges::all_of(alone.nodes, &Node::is_pure);
+}
+
 std::vector<int> Producers(const Graph& graph) {
   std::vector<int> producers(graph.num_values(), -1);
   for (int n = 0; n < std::ssize(graph.nodes); ++n)

@@ -28,6 +28,14 @@ std::vector<bool> GradientPath(const Graph& graph, const Values& of,
 // By value: whether a shape rule needs its elements.
 std::vector<bool> NeededByShapeRules(const Graph& graph);
 
+// By value: whether its shape may follow from the elements of `values`, as that
+// of a masked array does.
+std::vector<bool> ShapedBy(Graph graph, const Values& values);
+
+// Whether a node gives the same again. Node::is_pure cannot tell that of one
+// that exists only as its expansion, such as GaussianFill.
+bool MayRepeat(const Graph& graph, const Node& node);
+
 // By value: the index of the node that writes it, or -1.
 std::vector<int> Producers(const Graph& graph);
 

@@ -90,7 +90,7 @@ class Recomputation {
       }
       for (int n = first; n < end; ++n) {
         const Node& node = graph_.nodes[n];
-        if (!node.is_pure() || node.works_on_blobs()) continue;
+        if (!MayRepeat(graph_, node) || node.works_on_blobs()) continue;
         for (const Value y : node.outputs) {
           if (y && last_readers_[y.id] < end && !are_extents[y.id])
             is_dropped_[y.id] = true;

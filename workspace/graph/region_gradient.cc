@@ -115,19 +115,20 @@ class Pullback {
                         bool saves_steps) const {
     const auto forward = graph.nodes | std::views::take(num_forward_);
     rows.insert(rows.end(), carried.begin(), carried.end());
-    for (const Node& node : forward) {
-      if (!node.is_pure())
-        rows.insert(rows.end(), node.outputs.begin(), node.outputs.end());
-    }
-    const std::vector<bool> varies = Descendants(graph, rows, Edges::kElements);
     std::vector<bool> is_cut(graph.num_values());
     for (const Value value : carried) is_cut[value.id] = true;
     for (const Node& node : forward) {
+      if (MayRepeat(graph, node)) continue;
       for (const Value output : node.outputs) {
-        if (!output) continue;
-        is_cut[output.id] =
-            !node.is_pure() ||
-            (saves_steps && varies[output.id] && !node.schema().reshapes);
+        if (output) is_cut[rows.emplace_back(output).id] = true;
+      }
+    }
+    const std::vector<bool> varies = Descendants(graph, rows, Edges::kElements);
+    for (const Node& node : forward) {
+      for (const Value output : node.outputs) {
+        if (output && saves_steps && varies[output.id] &&
+            !node.schema().reshapes)
+          is_cut[output.id] = true;
       }
     }
     return is_cut;
