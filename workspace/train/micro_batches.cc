@@ -103,6 +103,8 @@ std::vector<NetDef> MicroBatches::Rounds(double recomputed) const {
       first.graph, FedValues(first.graph, parameters_), Edges::kElements);
   const std::vector<bool> has_data = Descendants(
       first.graph, FedValues(first.graph, batch_), Edges::kElements);
+  const std::vector<bool> is_masked =
+      ShapedBy(first.graph, FedValues(first.graph, batch_));
   const Rows two_rows(workspace_, batch_, {0}, 2);
   bool needs_first = false;
   ReplaceTotals(last.graph, totals_, [&](const RowTotal& total, Value own) {
@@ -110,11 +112,13 @@ std::vector<NetDef> MicroBatches::Rounds(double recomputed) const {
     Values wholes = total.Summands(last.graph, own);
     for (size_t i = 0; i < wholes.size(); ++i) {
       wholes[i] = last.Op("Mul", {wholes[i], last.graph.Read(kShardScaleBlob)});
-      // The estimate of a number of rows is exact.
+      // The estimate of a number of rows is exact, unless a mask chooses them.
       const Value counted = i == 0 ? total.value : total.weights;
-      if (!counted || !has_data[counted.id] ||
-          (is_linear_ && varies[counted.id]))
-        continue;
+      const bool is_exact =
+          counted ? !(has_data[counted.id] || is_masked[counted.id]) ||
+                        (is_linear_ && varies[counted.id])
+                  : !is_masked[total.terms.id];
+      if (is_exact) continue;
       const std::string name = TotalBlob(total.value, i);
       AddToSum(first, name,
                Evaluate(first.graph, two_rows, {summands[i]})[0].type(),

@@ -44,8 +44,12 @@ std::string CauseOfNonFinite(const Workspace& workspace, const NetDef& net,
     }
     if (node.type() == "EnforceFinite" && !cause.empty()) return cause;
     replay.Run(net.op(node.origin), options);
-    if (cause.empty())
-      cause = graph.Place(node) + " is the first to give NaN or an infinity";
+    if (cause.empty()) {
+      cause = graph.Place(node) +
+              (node.type() == "GivenTensorFill"
+                   ? ", a constant, holds NaN or an infinity"
+                   : " is the first to give NaN or an infinity");
+    }
     for (const Value output : node.outputs) {
       if (output && HoldsNonFinite(replay, graph.names[output.id]))
         causes[output.id] = cause;

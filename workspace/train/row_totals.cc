@@ -185,12 +185,20 @@ class TotalFinder {
                               large = Evaluate(graph_, twice_, extents);
     enum Extent { kConstant, kOfShard, kOfBatch };
     std::vector<Extent> kinds(graph_.num_values());
+    Values batch;
+    for (const std::string& name : options_.sharded)
+      batch.push_back(graph_.Fed(name));
+    const std::vector<bool> is_masked = ShapedBy(graph_, batch);
     for (size_t i = 0; i < extents.size(); ++i) {
-      if (small[i] == large[i]) continue;
       const int id = extents[i].id;
       const Node& node = graph_.nodes[producers[id]];
       bool reads[3] = {};
       ForOperands(node, [&](Value input) { reads[kinds[input.id]] = true; });
+      // A mask may have left none of these rows, and yet leave some of others.
+      const bool may_count =
+          is_masked[id] && (reads[kOfShard] || reads[kOfBatch] ||
+                            std::ranges::count(NumbersIn(small[i]), 0) > 0);
+      if (small[i] == large[i] && !may_count) continue;
       const bool is_float = IsFloat(small[i].dtype());
       const bool is_used =
           roles_[id].meets_totals || (is_float && roles_[id].meets_rows);
