@@ -314,6 +314,10 @@ void BindFunctions(nb::module_& m, nb::class_<Symbol>& symbol) {
   bind("cross_entropy", math::cross_entropy, "logits"_a, "labels"_a,
        "The mean over the rows, with the classes on the last axis. The labels "
        "are integers, or probabilities shaped like the logits.");
+  bind("mse", math::mse, "predictions"_a, "targets"_a,
+       "The mean squared error. Unlike a difference, it does not broadcast.");
+  bind("dropout", math::dropout, "x"_a, "ratio"_a,
+       "It drops in every call. The layer Dropout does so only in training.");
   bind("attention", math::attention, "q"_a, "k"_a, "v"_a, "mask"_a = nb::none(),
        nb::kw_only(), "causal"_a = false, "scale"_a = nb::none(),
        "softmax(scale * q @ k.mT + mask) @ v, of arrays [..., heads, "

@@ -75,6 +75,9 @@ class LockedFunction {
       results.append(ToArray(std::move(result)));
     return results;
   }
+  void Save(const Path& folder) const {
+    weights_.Read([&](const Workspace&) { function_.Save(folder); });
+  }
   void Reset() {
     weights_.Write([&](Workspace&) { function_.Reset(); });
   }
@@ -260,6 +263,16 @@ void BindModels(nb::module_& m) {
                             }));
           },
           "model"_a, "outputs"_a, "device"_a.none(), "threads"_a)
+      .def_static(
+          "load",
+          [](const Path& folder, const DeviceName& device, int threads) {
+            math::Function function = math::Function::Load(
+                folder, {{}, DeviceOrDefault(device), threads});
+            nb::object model = nb::cast(SharedModel(function.model().Share()));
+            return new Self(std::move(model), std::move(function));
+          },
+          "folder"_a, "device"_a.none(), "threads"_a)
+      .def("save", &Self::Save)
       .def("__call__", &Self::Call)
       .def("reset", &Self::Reset)
       .def_prop_ro("model", &Self::model)

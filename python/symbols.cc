@@ -123,10 +123,9 @@ Any ApplyOperator(const std::string& type, const nb::tuple& positional,
   const Schema& schema = DefaultRegistry().Get(type).schema;
   Symbols inputs = ToSymbols(positional);
   nb::dict arguments;
-  int count = std::max<int>(
-      1, std::ranges::count_if(schema.outputs, [](const Port& port) {
-        return !port.Is(kOptional);
-      }));
+  const auto is_required = [](const Port& port) { return !port.Is(kOptional); };
+  int count = std::max<int>(!schema.outputs.empty(),
+                            std::ranges::count_if(schema.outputs, is_required));
   for (const auto [key, value] : keywords) {
     const std::string_view name = ToName(key);
     const size_t port = std::ranges::find(schema.inputs, name, &Port::name) -
@@ -203,8 +202,8 @@ void RefuseConversions(nb::class_<Symbol>& symbol) {
   refuse("__float__", "def __float__(self) -> float",
          "use Doppio's or NumPy's functions in place of those of `math`");
   refuse("__array__", "def __array__(self) -> typing.Any",
-         "use doppio.asarray for a list of symbols, and doppio.take to index a "
-         "NumPy array");
+         "a function that wants an array cannot take it, so use Doppio's own, "
+         "such as doppio.asarray, doppio.dot and doppio.take");
   refuse(
       "__setitem__",
       "def __setitem__(self, key: typing.Never, values: typing.Never) -> None",
@@ -304,6 +303,15 @@ void BindSymbols(nb::module_& core) {
                          ToArray(Tensor(x.dtype(), {0})).attr("dtype"));
                    })
       .def_prop_ro("ndim", &Symbol::rank)
+      .def_prop_ro(
+          "extents",
+          [](const Symbol& x) {
+            const math::Extents own = x.extents();
+            std::vector<std::optional<int64_t>> extents(own.begin(), own.end());
+            std::ranges::replace(extents, math::kOpen, std::nullopt);
+            return extents;
+          },
+          "Its shape, with None for an open extent.")
       .def_prop_ro(
           "shape",
           [](const Symbol& x) {

@@ -249,7 +249,13 @@ void BindFit(nb::module_& m) {
       .def_ro("best_step", &FitResult::best_step,
               "Whose weights were kept, or 0 for the last.")
       .def_ro("reports", &FitResult::reports,
-              "With those of the runs that this one resumes.");
+              "With those of the runs that this one resumes.")
+      .def("__repr__", [](const FitResult& result) {
+        return fmt::format("<FitResult {}>",
+                           result.reports.empty()
+                               ? "without reports"
+                               : result.reports.back().ToString());
+      });
   m.def(
       "fit", FitWithCallbacks, "workspace"_a, "net"_a, "loss"_a, "data"_a,
       "optimizer"_a = "adam", nb::kw_only(), "validation"_a = nb::none(),

@@ -14,7 +14,7 @@ std::pair<AnyList, AnyList> FromDerivatives(const math::Derivatives& both) {
   return {FromSymbols(both.values), FromSymbols(both.derivatives)};
 }
 
-std::tuple<AnyList, double, std::vector<double>> Minimize(
+std::tuple<AnyList, double, bool, std::vector<double>> Minimize(
     const Callable& loss, const AnyList& start, const std::string& optimizer,
     int64_t steps, std::optional<double> learning_rate,
     const DeviceName& device, int threads) {
@@ -33,7 +33,8 @@ std::tuple<AnyList, double, std::vector<double>> Minimize(
         },
         constants, options);
   });
-  return {FromSymbols(minimum.x), minimum.loss, minimum.losses};
+  return {FromSymbols(minimum.x), minimum.loss, minimum.converged,
+          minimum.losses};
 }
 
 }  // namespace

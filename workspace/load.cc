@@ -304,6 +304,26 @@ Sources ParseSources(std::string_view bytes, const std::string& place) {
   return sources;
 }
 
+// What a Model or a Function has saved. With is_test unstated, whoever takes
+// the net chooses between training and inference.
+NetAndWeights ReadFolder(const std::string& folder) {
+  NetAndWeights model = {ReadNet(folder + "/net.pbtxt"),
+                         ReadTensors(folder + "/weights.npz")};
+  for (std::vector<NetDef*> nets = {&model.net}; !nets.empty();) {
+    NetDef& net = *nets.back();
+    nets.pop_back();
+    for (OperatorDef& op : *net.mutable_op()) {
+      auto& args = *op.mutable_arg();
+      const auto mode = std::ranges::find(args, "is_test", &ArgumentDef::name);
+      if (mode != args.end() && mode->i() == 0) args.erase(mode);
+      for (ArgumentDef& argument : args) {
+        if (argument.has_n()) nets.push_back(argument.mutable_n());
+      }
+    }
+  }
+  return model;
+}
+
 LoadOptions WithWeights(const std::string& path, int threads) {
   LoadOptions options = {.threads = threads};
   if (!path.empty()) options.weights = {{.path = path}};
@@ -316,8 +336,11 @@ NetDef LoadModel(Workspace& workspace, const std::string& net_path,
                  const LoadOptions& options) {
   DOPPIO_ENFORCE(options.threads >= 0 && options.threads <= 4096,
                  "threads must be from 0 to 4096, got {}", options.threads);
-  NetAndWeights model = IsOnnx(net_path) ? ReadOnnx(net_path, options.threads)
-                                         : NetAndWeights{ReadNet(net_path)};
+  std::error_code unreadable;  // Reading it as a file then says why.
+  NetAndWeights model = std::filesystem::is_directory(net_path, unreadable)
+                            ? ReadFolder(net_path)
+                        : IsOnnx(net_path) ? ReadOnnx(net_path, options.threads)
+                                           : NetAndWeights{ReadNet(net_path)};
   return FeedNet(std::move(model), ReadSources(options), options, workspace);
 }
 

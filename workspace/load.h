@@ -41,7 +41,8 @@ struct LoadOptions {
   int threads = 0;
 };
 
-// Returns the net of a .pbtxt, .prototxt, .pb or .onnx, and feeds the
+// Returns the net of a .pbtxt, .prototxt, .pb or .onnx, or of a folder that
+// a Model has saved, and feeds the
 // workspace, which no other thread may be using.
 //
 // A misnamed tensor would leave a random or a built-in one in use, unnoticed.

@@ -24,7 +24,8 @@ class NetDef;
 class Workspace;
 
 struct SessionOptions {
-  // From an input to the output that it takes in the next call.
+  // From an input to the output that it takes in the next call. By default the
+  // states that a layers::Model has declared.
   std::map<std::string, std::string> carry = {};
   // By default the net's external_output, or else its last operator's outputs,
   // without those that are carried.

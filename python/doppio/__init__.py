@@ -81,6 +81,6 @@ from doppio._transforms import (
     vmap as vmap,
     while_loop as while_loop,
 )
-from doppio._trees import tree_map as tree_map
+from doppio._trees import ravel_tree as ravel_tree, tree_map as tree_map
 
 __version__ = _version

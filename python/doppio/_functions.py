@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import os
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -59,8 +60,10 @@ class TracedFunction:
         core: _core.Function,
         result: Structure | None = None,
         inputs_of: Callable[[Any, Any], list[Any]] | None = None,
+        places: Sequence[int] = (),
     ) -> None:
         self._core = core
+        self._places = places  # Of the results among the outputs, if some repeat.
         count = len(core.outputs)
         self._result = (
             flatten(0 if count == 1 else (0,) * count)[1] if result is None else result
@@ -71,7 +74,13 @@ class TracedFunction:
         return self._run((self._inputs_of or self._by_name)(args, keywords))
 
     def _run(self, inputs: list[Any]) -> Any:
+        if Symbol in map(type, inputs):
+            raise Error(
+                "a function that has been traced or loaded takes arrays; on symbols, call the Python function or the layers that it was made of"
+            )
         results = self._core(inputs)
+        if self._places:
+            results = [results[i] for i in self._places]
         return results[0] if self._result is LEAF else unflatten(self._result, results)
 
     def _by_name(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
@@ -111,8 +120,8 @@ class TracedFunction:
         return self.workspace.summarize(self.net, {"*": "1"})
 
     def save(self, folder: Path) -> None:
-        """Writes its whole model, for `load_function` and the `doppio` program."""
-        self._core.model.save(folder)
+        """Writes a folder, for `load_function` and the `doppio` program."""
+        self._core.save(folder)
 
     def export_onnx(self, path: Path | None = None, **options: Any) -> bytes | None:
         """As `doppio.export_onnx`. A state becomes an input and an output."""
@@ -138,7 +147,8 @@ class Function:
         self, f: Callable[..., Any], device: str | None, threads: int, seed: int
     ) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f, self._options = f, (device, threads, seed)
+        self._f, self._options = f, (device, threads)
+        self._seeds = itertools.count(seed << 20)  # Each trace draws other numbers.
         self._traces: dict[Any, TracedFunction] = {}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -187,14 +197,17 @@ class Function:
             return flatten_like(structure, given, "the arguments")
 
         inputs = [(name, *_type_of(x)) for name, x in zip(names, leaves)]
-        core = _core.Function(body, inputs, outputs, *self._options)
+        core = _core.Function(body, inputs, outputs, *self._options, next(self._seeds))
         return TracedFunction(core, result, inputs_of)
 
     def _named(
         self, args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> dict[str, Any]:
         names = self._parameters
-        named = {names[i] if i < len(names) else f"x{i}": x for i, x in enumerate(args)}
+        named = {
+            names[i] if i < len(names) else f"args.{i - len(names)}": x
+            for i, x in enumerate(args)
+        }
         if twice := named.keys() & keywords.keys():
             raise TypeError(f"the function got {', '.join(twice)} twice")
         return named | dict(keywords)
@@ -206,6 +219,11 @@ class Function:
         except (TypeError, ValueError):  # One of the built-in functions.
             return []
         return [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+
+    def __getattr__(self, name: str) -> Any:
+        is_of_net = name[:1] != "_" and hasattr(TracedFunction, name)
+        advice = f"; take one net first, with .trace(...).{name}" if is_of_net else ""
+        raise AttributeError(f"a doppio.function has no {name}{advice}")
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -250,4 +268,4 @@ def load_function(
     folder: Path, *, device: str | None = None, threads: int = 0
 ) -> TracedFunction:
     """What `save` wrote. It takes flat arrays, by position or by name."""
-    return TracedFunction(_core.Function(_core.Model(folder), [], device, threads))
+    return TracedFunction(_core.Function.load(folder, device, threads))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from doppio._core import Error, define_operator
+from doppio._core import Error, Operator, define_operator
 from doppio._exceptions import add_note
 
 Function: TypeAlias = Callable[..., Any]
@@ -309,6 +309,11 @@ class PythonOperator:
         backward = PythonOperator(definition, function)
         self._definition.register(definition)
         return backward
+
+    def as_operator(self, inputs: int) -> Operator:
+        """One use of it on so many inputs, with its arguments' defaults."""
+        outputs = [port.name for port in self._definition.outputs]
+        return Operator(self.type, [f"input{i}" for i in range(inputs)], outputs)
 
     def __reduce__(self) -> str:
         # By name, as a function is.

@@ -150,6 +150,8 @@ def scan(
     """
     carried, carry = flatten(init)
     sequences, row = flatten(xs)
+    if any(isinstance(x, int | float | complex) for x in sequences):
+        raise Error("scan: xs holds plain numbers; make an array of a list of them")
     count, rows = len(carried), len(sequences)
     stacked: Structure = ()
     if length is not None:
@@ -224,8 +226,16 @@ class Minimum(NamedTuple):
     x: Any
     loss: float
     """At x."""
+    converged: bool
+    """Whether L-BFGS stopped because no step lowered the loss any further."""
     losses: list[float]
     """Before each step."""
+
+    def __repr__(self) -> str:
+        return (
+            f"Minimum(x={self.x!r}, loss={self.loss}, converged={self.converged},"
+            f" after {len(self.losses)} steps)"
+        )
 
 
 def minimize(
@@ -245,7 +255,7 @@ def minimize(
     """
     given = args if isinstance(args, tuple | list) else (args,)
     flat = _Flat(lambda x: f(x, *given), x0)
-    x, loss, losses = _core.minimize(
+    x, loss, converged, losses = _core.minimize(
         flat, flat.leaves, optimizer, steps, learning_rate, device, threads
     )
-    return Minimum(unflatten(flat.argument, x), loss, losses)
+    return Minimum(unflatten(flat.argument, x), loss, converged, losses)

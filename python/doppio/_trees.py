@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from doppio._core import Error
+from doppio._core import Error, math
 from doppio._core.math import Symbol
 
 # LEAF, or (type, keys, children) for a container, or (type, value) for anything else.
@@ -31,7 +31,8 @@ def _items(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, dict):
         return tree
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return {f.name: getattr(tree, f.name) for f in dataclasses.fields(tree)}
+        fields = {f.name: getattr(tree, f.name) for f in dataclasses.fields(tree)}
+        return fields | getattr(tree, "__dict__", {})
     return None
 
 
@@ -58,14 +59,15 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
         if is_operand(tree):
             return [tree]
     elif len(structure) == 2:
-        if not is_operand(tree) and tree == structure[1]:
+        if not is_array(tree) and tree == structure[1]:
             return []
     elif (items := _items(tree)) is not None and items.keys() == set(structure[1]):
         pairs = zip(structure[1], structure[2])
         return [
             x for key, child in pairs for x in flatten_like(child, items[key], what)
         ]
-    raise Error(f"{what}: {_text(flatten(tree)[1])} is not like {_text(structure)}")
+    given = _text(flatten(tree, is_array)[1])
+    raise Error(f"{what}: {given} is not like {_text(structure)}")
 
 
 def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
@@ -119,3 +121,18 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     leaves, structure = flatten(tree)
     rest = [flatten_like(structure, other, "tree_map") for other in others]
     return unflatten(structure, [function(*same) for same in zip(leaves, *rest)])
+
+
+def ravel_tree(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All the numbers of a nest as one vector, and the function that undoes that."""
+    leaves, structure = flatten(tree)
+    arrays = [math.asarray(leaf) for leaf in leaves]
+
+    def unravel(vector: Any) -> Any:
+        parts, end = [], 0
+        for like in arrays:
+            start, end = end, end + like.size
+            parts.append(vector[start:end].reshape(like.shape).astype(like.dtype))
+        return unflatten(structure, parts)
+
+    return math.concatenate([math.ravel(x) for x in arrays]), unravel

@@ -233,3 +233,81 @@ def test_a_long_expression_needs_no_deep_recursion():
         3 * sys.getrecursionlimit(),
         1,
     )
+
+
+@pytest.mark.parametrize(
+    "kernel, stride", [(1024, 1024), (1600, 160), (10, 50000), (2000, 1)]
+)
+def test_a_window_does_not_hide_that_an_extent_is_open(kernel, stride):
+    def f(x):
+        y = ops.Conv(
+            x, np.ones((4, 1, kernel), "float32"), kernels=[kernel], strides=[stride]
+        )
+        assert y.extents == [1, 4, None]
+        return y
+
+    doppio.function(f).trace(Spec((1, 1, None)))
+
+
+def test_nor_do_extents_that_might_be_equal():
+    def f(x, w):
+        assert ops.Conv(x, w).extents == [1, 2, None, None]
+        assert ops.Reshape(x, shape=[-1, 7]).extents == [None, 7]
+        return x
+
+    doppio.function(f).trace(Spec((1, 1, None, None)), Spec((2, 1, None, None)))
+
+
+def test_a_trace_takes_the_arguments_that_it_built_in():
+    f = doppio.function(lambda x1, k, *rest: x1 * k + rest[0]).trace(X, 2, X)
+    assert_allclose(f(X, 2, X), 3 * X)
+    with pytest.raises(doppio.Error, match="3 is not like 2"):
+        f(X, 3, X)
+
+
+def test_each_trace_draws_other_numbers():
+    f = doppio.function(lambda x, i: doppio.dropout(x, 0.25))
+    ones = np.ones(4000)
+    assert (f(ones, 0) != f(ones, 1)).any()
+    assert_allclose(np.unique(f(ones, 0)), [0, 4 / 3])
+    assert f(ones, 0).mean() == pytest.approx(1, abs=0.05)
+
+
+def test_a_loaded_function_takes_what_the_saved_one_did_and_keeps_its_checks(tmp_path):
+    def f(x, unused):
+        ops.EnforceFinite(x)
+        return x
+
+    traced = doppio.function(f).trace(X, X)
+    traced.save(tmp_path)
+    loaded = doppio.load_function(tmp_path)
+    assert loaded.inputs == ["x", "unused"]
+    for one in (traced, loaded):
+        with pytest.raises(doppio.Error, match="EnforceFinite"):
+            one(X * np.nan, X)
+
+
+def test_a_large_constant_is_held_once():
+    def f(x):
+        return sum((x @ TABLE).sum() * i for i in range(5))
+
+    net = doppio.function(doppio.grad(f)).trace(X).net
+    assert "constant.1" in str(net) and "constant.2" not in str(net)
+
+
+def test_the_checker_takes_functions():
+    from doppio.testing import assert_passes_checks, assert_right_gradients
+
+    @doppio.operator
+    def Halved(x):
+        return x / 2
+
+    @Halved.gradient
+    def _(dy, x):
+        return dy
+
+    assert_passes_checks(lambda x: doppio.softmax(x) ** 2, [X])
+    assert_right_gradients(doppio.tanh, [X])
+    for wrong in (Halved, lambda x: Halved(x).sum()):
+        with pytest.raises(AssertionError, match="failed"):
+            assert_right_gradients(wrong, [X])

@@ -281,6 +281,11 @@ def test_mistakes():
         (lambda: model.predict(logits, x=X[:, :3]), r"must be float32 \[\?, 4\]"),
         (lambda: model.predict(loss, x=X, labels=X[:, 0]), "must be int64"),
         (lambda: model.input("x", (1,)), "already has"),
+        (lambda: model.fit(loss, {"x": X}), r"lacks the inputs \(labels\)"),
+        (lambda: model.trainer(loss).step({"x": X}), r"lacks the inputs \(labels\)"),
+        (lambda: model.fit(logits, {"x": X}), "take its mean"),
+        (lambda: model.fit(loss, {}, metrics={"loss": loss * 2}), "other than"),
+        (lambda: model.predict(X), "inputs go by name"),
         (
             lambda: model.fit(loss, {"x": X[:, :1], "labels": LABELS}),
             r"\[\?, 4\], but is",
@@ -303,3 +308,75 @@ def test_mistakes():
     ]:
         with pytest.raises(doppio.Error, match=message):
             f()
+    with pytest.raises(TypeError, match="did you mean learning_rate"):
+        model.fit(loss, {}, lr=1)
+
+
+def test_a_saved_folder_is_a_model_everywhere(tmp_path):
+    model, logits, loss, _ = classifier()
+    data = {"x": X.astype("float32"), "labels": LABELS}
+    model.fit(loss, data)
+    scores = model.predict(x=X)
+    model.save(tmp_path / "model")
+    model.function(doppio.softmax(logits)).save(tmp_path / "part")
+    assert (doppio.load_function(tmp_path / "model")(X) == scores).all()
+    assert_allclose(
+        doppio.load_function(tmp_path / "part")(X), doppio.softmax(scores), 1e-5
+    )
+    assert (
+        doppio.Session(tmp_path / "model").run({"x": data["x"]})["logits"] == scores
+    ).all()
+
+    workspace = doppio.Workspace()
+    net = workspace.load(tmp_path / "model")
+    workspace.run(net, {"x": data["x"]})
+    assert (workspace["logits"] == scores).all()
+    mean = workspace["sequential/batch_norm/mean"]
+    doppio.fit(workspace, net, "cross_entropy(logits, labels)", data)
+    assert (workspace["sequential/batch_norm/mean"] != mean).all()
+
+
+def test_a_session_carries_a_saved_model_s_state(tmp_path):
+    model = doppio.Model()
+    total = model.state("total", np.float32(1))
+    model.update(total, total + model.input("x", ()))
+    model.output("y", total)
+    model.save(tmp_path)
+    session = doppio.Session(tmp_path)
+    assert [session.run({"x": np.float32(2)})["y"] for _ in range(3)] == [1, 3, 5]
+
+
+def test_each_prediction_draws_other_numbers():
+    model = doppio.Model()
+    noise = doppio.normal_like(model.input("x", (None, 4)))
+    first, same = model.predict([noise, noise], x=X)
+    assert (first == same).all() and (first != model.predict(noise, x=X)).all()
+
+
+@pytest.mark.parametrize("reduce", [doppio.mean, lambda e: e.sum() / e.shape[0]])
+def test_micro_batches_count_the_rows_that_a_mask_leaves(reduce):
+    weights = []
+    for rows in (0, 5):
+        model = doppio.Model(dtype="float64")
+        x, y = model.input("x", (None, 4)), model.input("y", (None, 1))
+        loss = reduce((layers.Dense(1)(x) - y)[y > 0] ** 2)
+        model.fit(loss, {"x": X, "y": X[:, :1] ** 3}, "sgd", steps=3, micro_batch=rows)
+        weights.append(model.workspace["dense/W"])
+    assert_allclose(*weights, rtol=1e-12)
+
+
+def test_layers_keep_fixed_extents_beside_open_ones():
+    model = doppio.Model()
+    rows = layers.Sequential(layers.Reshape([7, 7]), layers.Dense(2))
+    assert rows(model.input("flat", (None, None))).extents == [None, 7, 2]
+    pooled = layers.Sequential(layers.MaxPool(256), layers.Conv2D(5, 1))
+    assert pooled(model.input("image", (None, 3, None, None))).extents == [
+        None,
+        5,
+        None,
+        None,
+    ]
+    assert doppio.vmap(layers.Dense(3))(model.input("x", (None, 4))).extents == [
+        None,
+        3,
+    ]

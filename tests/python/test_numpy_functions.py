@@ -260,3 +260,46 @@ def test_functions_that_numpy_lacks():
     ]:  # fmt: skip
         check(lambda m, *x: f(*x), *arrays, expected=np.asarray(expected))
         assert_same(f(*arrays), expected)
+
+
+@pytest.mark.parametrize("dtype, most", [("float32", 10), ("float64", 22)])
+def test_logarithms_of_exact_powers_are_exact(dtype, most):
+    n = np.arange(-100, 100).astype(dtype)
+    assert (doppio.log2(2**n) == n).all()
+    tens = np.array([10**i for i in range(most + 1)], dtype)
+    assert (doppio.log10(tens) == np.arange(most + 1)).all()
+    assert doppio.grad(doppio.log10)(1000.0) == pytest.approx(1 / 1000 / np.log(10))
+
+
+def test_edges():
+    assert doppio.logaddexp(0.0, np.float32(-20)) == pytest.approx(np.exp(-20), 1e-5, 0)
+    assert doppio.hessian(lambda x: doppio.logaddexp(x, 0))(0.0) == 0.25
+    check(lambda m, z: z**z, np.array([0j, 2j]))
+    check(lambda m, x: x < 3_000_000_000, INTS.astype("int32"))
+    check(lambda m, x: x.diagonal(), np.ones((0, 1)))
+    check(lambda m, x: x[x > 0], CUBE)
+    check(lambda m, x, mask: x[mask], CUBE, CUBE[..., 0] > 0)
+    check(lambda m, x: x.at[:2].set([[1, 2]]), V, expected=np.r_[1, 2, V[2:]])
+    check(
+        lambda m, a, b: doppio.mse(a, b),
+        M,
+        M[::-1],
+        expected=((M - M[::-1]) ** 2).mean(),
+    )
+
+
+@pytest.mark.parametrize(
+    "f, arrays",
+    [
+        (lambda a, b: a @ b, [INTS[:2, :1], INTS[:3, :2]]),
+        (lambda x: doppio.zeros(x.shape[0] - 5), [V]),
+        (lambda x, mask: x[mask], [M, M.T > 0]),
+        (lambda x: x.sum(), [np.array([2**63, 5], "uint64")]),
+        (doppio.mse, [V[:, None], V]),
+        (doppio.mse, [V, V[:1]]),
+    ],
+)
+def test_what_does_not_fit_is_refused_with_open_extents_too(f, arrays):
+    specs = [doppio.Spec([None] * x.ndim, x.dtype) for x in arrays]
+    with pytest.raises(doppio.Error):
+        doppio.function(f).trace(*specs)(*arrays)

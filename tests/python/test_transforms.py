@@ -196,3 +196,59 @@ def test_mistakes(f, message):
     with pytest.raises(doppio.Error, match=message):
         doppio.function(f)(X)
     assert doppio.add(1, 2) == 3  # Nothing is still being traced.
+
+
+def noisy(x):
+    return x * doppio.normal_like(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: doppio.cond(x > 0, noisy, lambda x: x, x),
+        lambda x: doppio.scan(lambda c, _: (c + noisy(x), None), x, length=4)[0],
+        lambda x: doppio.scan(
+            lambda c, _: (noisy(c), None), x, length=5, checkpoint_every=2
+        )[0],
+        lambda x: doppio.while_loop(
+            lambda v: v[1] < 3,
+            lambda v: (v[0] * doppio.uniform_like(x), v[1] + 1),
+            (x, 0),
+        )[0],
+    ],
+)
+def test_a_gradient_sees_the_random_numbers_of_its_value(f):
+    value, slope = doppio.value_and_grad(f)(1.0)  # Each is linear in x.
+    assert value != 1 and slope == pytest.approx(value)
+
+
+def test_minimize_gives_the_best_point_and_says_whether_it_has_arrived():
+    wild = doppio.minimize(
+        lambda x: (x * x).sum(), X, optimizer="sgd", learning_rate=2, steps=3
+    )
+    assert (wild.x == X).all() and wild.loss == wild.losses[0] and not wild.converged
+    assert doppio.minimize(lambda k: (k - 0.5) ** 2, 2).converged
+    assert not doppio.minimize(lambda k: doppio.cosh(k), 9, steps=2).converged
+    with pytest.raises(doppio.Error, match="a constant, holds NaN"):
+        doppio.minimize(lambda k: (k * X * np.nan).sum(), 1.0)
+
+
+def test_a_nest_as_one_vector():
+    vector, unravel = doppio.ravel_tree({"a": 2.0, "b": [A.astype("float32")]})
+    assert vector.shape == (10,) and unravel(vector)["b"][0].dtype == "float32"
+    curvature = doppio.hessian(lambda v: unravel(v)["a"] * unravel(v)["b"][0][0, 1])(
+        vector
+    )
+    assert list(zip(*curvature.nonzero())) == [(0, 2), (2, 0)]
+
+
+def test_a_dataclass_keeps_what_is_no_field():
+    @dataclasses.dataclass
+    class Scaled:
+        w: float
+        scale = 1.0
+
+        def __post_init__(self):
+            self.scale = 3.0
+
+    assert doppio.function(lambda p: p.w * p.scale)(Scaled(2.0)) == 6

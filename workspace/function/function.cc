@@ -1,9 +1,13 @@
 #include "doppio/workspace/function/function.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "doppio/core/internal/random_state.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/proto/net_file.h"
+#include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/interrupt.h"
 #include "doppio/workspace/layers/model_state.h"
 #include "doppio/workspace/math/call_site.h"
@@ -23,10 +27,10 @@ using Names = std::vector<std::string>;
 // All that the body computes goes to the model.
 Symbols CallIn(Model& model, const Body& body, const Symbols& arguments) {
   ModelState& state = ModelState::Of(model);
-  state.is_function = true;
+  state.is_traced = true;
   const Trace::Activation activation(state);
   const Symbols results = CallUsers(body, arguments);
-  state.is_function = false;
+
   if (results.empty()) Refuse("it returns no array");
   return results;
 }
@@ -54,24 +58,29 @@ Model Traced(const Body& body, const std::vector<InputSpec>& inputs,
 }  // namespace
 
 struct Function::State {
-  // With `takes_all`, inputs that the outputs do not need are taken too.
-  State(Model shared, const FunctionOptions& options, bool takes_all)
+  // It also takes the inputs `unneeded`, though no output needs them.
+  State(Model shared, Names wanted, const Names& unneeded,
+        const FunctionOptions& options)
       : model(std::move(shared)),
-        outputs(takes_all || options.outputs.empty() ? model.outputs()
-                                                     : options.outputs) {
+        outputs(wanted.empty() ? model.outputs() : std::move(wanted)),
+        own(&model.workspace()) {
     DOPPIO_ENFORCE(!outputs.empty(), "the model has no outputs");
+    ModelState& whole = ModelState::Of(model);
+    for (const std::string& name : outputs) model.Find(name);
+    Tensor random = own.Fetch(kRandomStateBlob);
+    random.data<int64_t>()[1] += whole.num_functions++ << 32;
+    own.Feed(kRandomStateBlob, std::move(random));
     // The update of one state may need another.
     Names kept = outputs;
     for (size_t before = 0;
          std::exchange(before, kept.size()) != kept.size();) {
-      net = model.InferenceNet(takes_all ? Names() : kept);
+      net = InferenceForm(whole.NetFor(kept, unneeded));
       for (const auto& [state, next] : model.carry()) {
         if (IsListed(net.external_input(), state) &&
             carry.emplace(state, next).second && !IsListed(kept, next))
           kept.push_back(next);
       }
     }
-    ModelState& whole = ModelState::Of(model);
     for (const std::string& name : model.inputs()) {
       if (!IsListed(net.external_input(), name)) continue;
       inputs.push_back(name);
@@ -84,16 +93,17 @@ struct Function::State {
         options.device ? options.device : &model.device();
     if (carry.empty()) {
       predictor.emplace(
-          model.workspace(), net,
-          PredictorOptions{inputs, outputs, device, options.threads});
+          own, net, PredictorOptions{inputs, outputs, device, options.threads});
     } else {
-      session.emplace(model.workspace(), net,
+      session.emplace(own, net,
                       SessionOptions{carry, outputs, device, options.threads});
     }
   }
 
   Model model;
   Names inputs, outputs;
+  Workspace
+      own;  // The weights, and random numbers that no other function draws.
   Symbols declared;  // By input. Empty where its shape is only an example.
   std::map<std::string, std::string> carry;
   NetDef net;
@@ -103,17 +113,29 @@ struct Function::State {
 };
 
 Function::Function(const Body& body, const std::vector<InputSpec>& inputs,
-                   const FunctionOptions& options)
-    : state_(std::make_unique<State>(Traced(body, inputs, options), options,
-                                     true)) {}
+                   const FunctionOptions& options) {
+  const Model model = Traced(body, inputs, options);
+  state_ =
+      std::make_unique<State>(model.Share(), Names(), model.inputs(), options);
+}
 
 Function::Function(const Model& model, const FunctionOptions& options)
-    : state_(std::make_unique<State>(model.Share(), options,
-                                     options.outputs.empty())) {}
+    : state_(std::make_unique<State>(model.Share(), options.outputs, Names(),
+                                     options)) {}
+
+Function::Function(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Function Function::Load(const std::string& folder,
                         const FunctionOptions& options) {
-  return Function(Model::Load(folder), options);
+  Model model = Model::Load(folder);
+  const NetDef saved =
+      options.outputs.empty() ? ReadNet(folder + "/inference.pbtxt") : NetDef();
+  Names inputs = model.inputs();
+  std::erase_if(inputs, [&](const std::string& name) {
+    return !IsListed(saved.external_input(), name);
+  });
+  return Function(std::make_unique<State>(std::move(model), options.outputs,
+                                          inputs, options));
 }
 
 Function::Function(Function&&) noexcept = default;
@@ -146,7 +168,13 @@ void Function::Reset() {
   if (state_->session) state_->session->Reset();
 }
 
-void Function::Save(const std::string& folder) const { model().Save(folder); }
+void Function::Save(const std::string& folder) const {
+  const ModelState& whole = ModelState::Of(model());
+  const Names results(net().external_output().begin(),
+                      net().external_output().end());
+  for (const std::string& name : results) model().Find(name);
+  whole.Save(folder, whole.NetFor(results, inputs()), net());
+}
 
 void Function::ExportOnnx(const std::string& path) const {
   doppio::ExportOnnx(model().workspace(), net(), path);
@@ -167,10 +195,10 @@ Minimum minimize(const Body& loss, const Symbols& start,
   Symbols x;
   for (const Symbol& constant : start) {
     const Tensor& first = constant.value();
-    if (!IsFloat(first.dtype()))
-      Refuse("it starts from floats, got {}", first.type().ToString());
-    x.push_back(model.Parameter(fmt::format("x{}", x.size()),
-                                first.Cast(Widened(first.dtype()))));
+    const DType dtype =
+        IsFloat(first.dtype()) ? Widened(first.dtype()) : DType::kFloat64;
+    x.push_back(
+        model.Parameter(fmt::format("x{}", x.size()), first.Cast(dtype)));
   }
   const Symbols results = CallIn(model, loss, x);
   if (results.size() != 1 || results[0].rank() > 0 ||
@@ -183,20 +211,28 @@ Minimum minimize(const Body& loss, const Symbols& start,
                    .optimizer = options.optimizer,
                    .learning_rate = options.learning_rate,
                    .net = options.net});
-  Minimum minimum;
+  Minimum minimum = {.loss = INFINITY};
+  // Other optimizers than L-BFGS may raise the loss.
+  const auto keep_if_best = [&](const std::function<double()>& loss_at_x) {
+    Symbols now;
+    for (const Symbol& parameter : x)
+      now.push_back(model.workspace().Fetch(parameter.name()));
+    const double value = loss_at_x();
+    if (value < minimum.loss || minimum.x.empty())
+      std::tie(minimum.x, minimum.loss) = std::pair(now, value);
+    return value;
+  };
   std::vector<double>& losses = minimum.losses;
-  while (std::ssize(losses) < options.steps) {
+  while (std::ssize(losses) < options.steps && !minimum.converged) {
     InterruptHook::Poll();
-    losses.push_back(trainer.Step());
-    if (options.optimizer == Optimizer::kLbfgs && losses.size() > 1 &&
-        losses.back() == losses.end()[-2])
-      break;
+    losses.push_back(keep_if_best([&] { return trainer.Step(); }));
+    minimum.converged = options.optimizer == Optimizer::kLbfgs &&
+                        losses.size() > 1 && losses.back() == losses.end()[-2];
   }
-  for (const Symbol& parameter : x)
-    minimum.x.push_back(model.workspace().Fetch(parameter.name()));
-  model.workspace().Run(model.net(), options.net);
-  minimum.loss =
-      model.workspace().Fetch("loss").Cast(DType::kFloat64).data<double>()[0];
+  keep_if_best([&] {
+    model.workspace().Run(model.net(), options.net);
+    return Symbol(model.workspace().Fetch("loss")).item();
+  });
   return minimum;
 }
 

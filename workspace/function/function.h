@@ -72,7 +72,7 @@ class DOPPIO_EXPORT Function {
   // Returns the states to their first values.
   void Reset();
 
-  // Writes its whole model, as Model::Save does.
+  // Writes the part of its model that it needs, as Model::Save does.
   void Save(const std::string& folder) const;
   // A state becomes an input, and what it becomes an output.
   void ExportOnnx(const std::string& path) const;
@@ -82,6 +82,8 @@ class DOPPIO_EXPORT Function {
 
  private:
   struct State;
+  explicit Function(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 
@@ -94,9 +96,10 @@ struct MinimizeOptions {
 };
 
 struct Minimum {
-  Symbols x;                   // Constants.
+  Symbols x;                   // The best that it met, as constants.
   double loss = 0;             // At x.
   std::vector<double> losses;  // Before each step.
+  bool converged = false;  // Whether L-BFGS stopped before its steps ran out.
 };
 
 // Lowers the scalar that `loss` returns, from the constants `start`.

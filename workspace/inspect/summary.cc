@@ -88,6 +88,11 @@ std::vector<Summary::Row> RowsOf(const inspect::NetShapes& shapes,
                         std::back_inserter(row.inner));
     }
   }
+  // The plain numbers of expressions.
+  std::erase_if(rows, [](const Summary::Row& row) {
+    return row.type == "GivenTensorFill" &&
+           row.name.starts_with("given_tensor_fill.");
+  });
   return rows;
 }
 

@@ -1,10 +1,12 @@
 #include "doppio/workspace/layers/layers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "doppio/core/error.h"
 #include "doppio/core/internal/text.h"
 #include "doppio/workspace/layers/weights.h"
+#include "doppio/workspace/math/operations.h"
 
 namespace doppio::layers {
 namespace {
@@ -142,7 +144,19 @@ Layer Flatten() { return Activation("Flatten"); }
 Layer Reshape(const std::vector<int64_t>& extents) {
   std::vector<int64_t> shape = {0};
   shape.insert(shape.end(), extents.begin(), extents.end());
-  return Activation("Reshape", {{"shape", shape}});
+  return Unary("Reshape", [=](Scope& s, const Symbol& x) {
+    const std::vector<int64_t>& given = math::ExtentsOf(x);
+    if (x.rank() == 0 || std::ranges::none_of(given.begin() + 1, given.end(),
+                                              [](int64_t n) { return n < 0; }))
+      return s.Op("Reshape", {x}, {{"shape", shape}});
+    // Stand-ins for the open extents would seldom have the right product.
+    math::ArrayType result = {x.dtype(), shape};
+    for (int i = 0; i < result.rank(); ++i) {
+      if (shape[i] < 1)
+        result.extents[i] = shape[i] == 0 && i < x.rank() ? given[i] : kOpen;
+    }
+    return math::ApplyAs(result, "Reshape", {x}, {{"shape", shape}});
+  });
 }
 
 Layer Concatenate(int64_t axis) {

@@ -1,7 +1,7 @@
 #include "doppio/workspace/layers/model.h"
 
 #include <algorithm>
-#include <filesystem>
+
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -133,9 +133,13 @@ Tensor Model::Predict(const std::string& output,
 }
 
 Summary Model::Summarize(const NamedTypes& inputs) const {
+  // Given inputs may be ones that no output needs.
+  const NetDef shown = outputs().empty() || !inputs.empty()
+                           ? net()
+                           : TrainingNet(state_->Results());
   NamedTypes types = inputs;
-  types.merge(state_->StandIns(net()));
-  return doppio::Summarize(net(), state_->workspace, types);
+  types.merge(state_->StandIns(shown));
+  return doppio::Summarize(shown, state_->workspace, types);
 }
 
 Model Model::CopyTo(const Device& device) const {
@@ -149,18 +153,8 @@ Model Model::CopyTo(const Device& device) const {
 }
 
 void Model::Save(const std::string& folder) const {
-  DOPPIO_ENFORCE(net().op_size() > 0, "the model has no operators to save");
-  NamedTensors weights;
-  for (const std::string& name : state_->weight_names)
-    weights.emplace_back(name, state_->workspace.Fetch(name));
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  DOPPIO_ENFORCE(!error, "cannot make the folder {}: {}", folder,
-                 error.message());
-  WriteTensors(folder + "/weights.npz", weights);
-  if (init_net().op_size() > 0) WriteNet(folder + "/init.pbtxt", init_net());
-  WriteNet(folder + "/inference.pbtxt", InferenceNet());
-  WriteNet(folder + "/net.pbtxt", net());
+  const std::vector<std::string> results = state_->Results();
+  state_->Save(folder, net(), InferenceNet(results));
 }
 
 Model Model::Load(const std::string& folder) {

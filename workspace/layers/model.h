@@ -160,8 +160,8 @@ class DOPPIO_EXPORT Model : public Scope {
 
   // Runs the inference form once, on device(). To run often, make a Net.
   Tensor Predict(const std::string& output, const NamedTensors& inputs) const;
-  // For the declared inputs, with 1 for each open extent, or others in their
-  // place.
+  // What leads to the outputs, for the declared inputs, with 1 for each open
+  // extent, or others in their place.
   Summary Summarize(const NamedTypes& inputs = {}) const;
 
   // An independent model whose weights are on that device, which must outlive

@@ -1,9 +1,12 @@
 // A model as a net, and back.
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "doppio/core/error.h"
+#include "doppio/proto/defs.h"
+#include "doppio/proto/net_file.h"
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/inspect/annotation.h"
 #include "doppio/workspace/inspect/input_types.h"
@@ -42,7 +45,8 @@ NetDef ModelState::ToNet(const std::vector<bool>* kept,
   NetDef all = ToNetDef(graph), net;
   for (int i = 0; i < all.op_size(); ++i) {
     const Node& node = graph.nodes[i];
-    if (!kept || std::ranges::any_of(node.outputs, is_kept))
+    if (!kept || std::ranges::any_of(node.outputs, is_kept) ||
+        (node.has_effects() && std::ranges::all_of(node.inputs, is_kept)))
       *net.add_op() = std::move(*all.mutable_op(i));
   }
   for (const auto* names : {&input_names, &weight_names}) {
@@ -72,20 +76,71 @@ NetDef ModelState::ToNet(const std::vector<bool>* kept,
   return net;
 }
 
+std::vector<std::string> ModelState::Results() const {
+  std::vector<std::string> results = output_names;
+  for (const auto& [state, next] : carry) results.push_back(next);
+  return results;
+}
+
+void ModelState::Save(const std::string& folder, const NetDef& training,
+                      const NetDef& inference) const {
+  DOPPIO_ENFORCE(inference.op_size() > 0, "the model has no operators to save");
+  const std::vector<std::string> blobs = BlobsRead(training);
+  std::set<std::string> kept(blobs.begin(), blobs.end());
+  kept.insert(training.external_output().begin(),
+              training.external_output().end());
+  for (const WeightDef& given : training.weight()) kept.insert(given.name());
+  // A whole model keeps the weights that nothing reads yet.
+  if (&training == &net_) kept.insert(weight_names.begin(), weight_names.end());
+  NamedTensors weights;
+  for (const std::string& name : weight_names) {
+    if (kept.contains(name)) weights.emplace_back(name, workspace.Fetch(name));
+  }
+  NetDef fills;
+  for (const OperatorDef& fill : init.op()) {
+    if (kept.contains(fill.output(0))) *fills.add_op() = fill;
+  }
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  DOPPIO_ENFORCE(!error, "cannot make the folder {}: {}", folder,
+                 error.message());
+  WriteTensors(folder + "/weights.npz", weights);
+  if (fills.op_size() > 0) WriteNet(folder + "/init.pbtxt", fills);
+  WriteNet(folder + "/inference.pbtxt", inference);
+  WriteNet(folder + "/net.pbtxt", training);
+}
+
 const NetDef& ModelState::WholeNet() const {
   const std::scoped_lock lock(net_mutex_);
   if (net_is_current_) return net_;
-  std::vector<std::string> outputs = output_names;
-  for (const auto& [state, next] : carry) outputs.push_back(next);
-  net_ = ToNet(nullptr, outputs);
+  net_ = ToNet(nullptr, Results());
   net_is_current_ = true;
   return net_;
 }
 
-NetDef ModelState::NetFor(const std::vector<std::string>& outputs) const {
+NetDef ModelState::NetFor(const std::vector<std::string>& outputs,
+                          const std::vector<std::string>& inputs) const {
   Values results;
-  for (const std::string& name : outputs)
-    results.push_back(entries.at(name).value);
+  for (const auto* names : {&outputs, &inputs}) {
+    for (const std::string& name : *names)
+      results.push_back(entries.at(name).value);
+  }
+  const std::vector<bool> needed = Ancestors(graph, results, Edges::kAll);
+  Values unneeded;
+  for (const std::string& name : input_names) {
+    if (const Value input = entries.at(name).value; !needed[input.id])
+      unneeded.push_back(input);
+  }
+  // Checks and prints stay, unless they would ask for another input.
+  const std::vector<bool> asks = Descendants(graph, unneeded, Edges::kAll);
+  for (const Node& node : graph.nodes) {
+    if (!node.has_effects() || std::ranges::any_of(node.inputs, [&](Value v) {
+          return v && asks[v.id];
+        }))
+      continue;
+    for (const Values* side : {&node.inputs, &node.outputs})
+      results.insert(results.end(), side->begin(), side->end());
+  }
   const std::vector<bool> kept = Ancestors(graph, results, Edges::kAll);
   return ToNet(&kept, outputs);
 }

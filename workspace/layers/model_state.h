@@ -1,6 +1,7 @@
 #ifndef DOPPIO_WORKSPACE_LAYERS_MODEL_STATE_H_
 #define DOPPIO_WORKSPACE_LAYERS_MODEL_STATE_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -85,18 +86,27 @@ struct ModelState final : math::Trace {
   Mark mark() const;
   void RollBack(const Mark& mark);
 
+  // The outputs, and then what the states become.
+  std::vector<std::string> Results() const;
+  // Writes these two of its nets, and the weights that the first reads.
+  void Save(const std::string& folder, const NetDef& training,
+            const NetDef& inference) const;
+
   // The training form. These three are safe from several threads.
   const NetDef& WholeNet() const;
-  // With only what these blobs need.
-  NetDef NetFor(const std::vector<std::string>& outputs) const;
+  // With only what these blobs need, and with these inputs in any case.
+  NetDef NetFor(const std::vector<std::string>& outputs,
+                const std::vector<std::string>& inputs = {}) const;
   // For the inputs of one of those, with 1 for each open extent.
   NamedTypes StandIns(const NetDef& net) const;
 
   DType dtype = DType::kFloat32;
   const Device* device = &CpuDevice();
-  // A layer in a Function would get new weights, and not a trained model's.
-  bool is_function = false;
+  // Whether it is the trace of a Function's body. A layer there would get new
+  // weights, and not a trained model's.
+  bool is_traced = false;
   Workspace workspace;
+  mutable std::atomic<int64_t> num_functions = 0;  // Each draws other numbers.
   NetDef init;
   std::vector<std::string> input_names, output_names, weight_names;
   std::map<std::string, std::string> carry;

@@ -65,7 +65,7 @@ Symbols Scope::Op(std::string_view type, const Symbols& inputs,
 Symbol Scope::Weights(const std::string& name, std::string_view fill,
                       const Arguments& args) {
   ModelState& model = *state_;
-  DOPPIO_ENFORCE(!model.is_function, kNeedsModel);
+  DOPPIO_ENFORCE(!model.is_traced, kNeedsModel);
   const std::string blob =
       model.calls.empty() ? name : model.calls.back().first_path + "/" + name;
   const bool typed =

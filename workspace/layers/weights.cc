@@ -1,5 +1,6 @@
 #include "doppio/workspace/layers/weights.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "doppio/core/error.h"
@@ -13,8 +14,9 @@ void EnforcePositive(std::string_view what, int64_t value) {
 
 int64_t Features(const Symbol& x, int64_t axis) {
   const Extents extents = x.extents();
-  DOPPIO_ENFORCE(x.rank() >= 2,
-                 "the input must have a batch axis and another, but is {}",
+  DOPPIO_ENFORCE(x.rank() > std::max<int64_t>(axis, 0),
+                 "the input must have {}, but is {}",
+                 axis < 0 ? "an axis" : "a batch axis and another",
                  OpenExtentsAsText(extents));
   const int64_t count = extents[axis < 0 ? axis + x.rank() : axis];
   DOPPIO_ENFORCE(count != kOpen,

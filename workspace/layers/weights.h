@@ -13,7 +13,7 @@ namespace doppio::layers {
 
 void EnforcePositive(std::string_view what, int64_t value);
 
-// The extent that sizes weights, of an input with a batch axis and another.
+// The extent that sizes weights. The axis is -1 or positive.
 int64_t Features(const Symbol& x, int64_t axis);
 
 // `fans` is the sum of how many weights meet at an input and at an output.

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "doppio/workspace/math/operations.h"
 
@@ -51,7 +50,14 @@ Symbol Binary(const char* function, std::string_view name, const Operand& a,
 Symbol Comparison(const char* function, std::string_view type, const Operand& a,
                   const Operand& b) {
   const CallSite site(a, function);
-  return Broadcasting(type, Promoted({a, b}, kNumbers), DType::kBool);
+  Symbols x = {a, b};
+  // A plain integer may lie outside the other's type.
+  for (const int i : {0, 1}) {
+    const int64_t n = AsConstant(x[i]).value_or(0);
+    if (n != static_cast<int32_t>(n) && !IsFloat(x[1 - i].dtype()))
+      x[i] = astype(x[i], DType::kInt64);
+  }
+  return Broadcasting(type, Promoted(x, kNumbers), DType::kBool);
 }
 
 Symbol Logical(const char* function, std::string_view type, const Operand& a,
@@ -77,6 +83,17 @@ Symbol ComplexPart(const char* function, std::string_view type,
   return Broadcasting(
       type, {x},
       x.dtype() == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64);
+}
+
+// The quotient of logarithms may miss an integer by its last bit.
+Symbol Logarithm(const char* function, const Operand& x, int base) {
+  const CallSite site(x, function);
+  const Symbol floats = Promoted(x, kFloats), y = log(floats) / std::log(base);
+  if (IsComplex(y.dtype())) return y;
+  const std::string miss = fmt::format(
+      "x, y -> n = round(y); abs(y) < inf && pow({}, n) == x ? n - y : 0",
+      base);
+  return y + stop_gradient(Broadcasting(miss, {floats, y}, y.dtype()));
 }
 
 // By squaring.
@@ -133,15 +150,8 @@ Symbol softplus(const Operand& x) {
   return OfFloats("softplus", "Softplus", x);
 }
 
-Symbol log2(const Operand& x) {
-  const CallSite site(x, "log2");
-  return log(x) / std::numbers::ln2;
-}
-
-Symbol log10(const Operand& x) {
-  const CallSite site(x, "log10");
-  return log(x) / std::numbers::ln10;
-}
+Symbol log2(const Operand& x) { return Logarithm("log2", x, 2); }
+Symbol log10(const Operand& x) { return Logarithm("log10", x, 10); }
 
 Symbol abs(const Operand& x) {
   const CallSite site(x, "abs");
@@ -238,12 +248,12 @@ Symbol floor_divide(const Operand& a, const Operand& b) {
       a, b);
 }
 
-// Where they are equal the other formula has a kink, and no value at infinity.
+// Either branch is the whole function, so its derivatives are right at a tie.
 Symbol logaddexp(const Operand& a, const Operand& b) {
-  const CallSite site(a, "logaddexp");
-  const Symbols x = Promoted({a, b}, kFloats);
-  const Symbol shape = zeros_like(x[0] + x[1]);
-  return logsumexp(stack({x[0] + shape, x[1] + shape}), 0);
+  return Binary("logaddexp",
+                "a, b -> high = a > b ? a : b; low = a > b ? b : a; "
+                "a == b && abs(a) == inf ? a : high + log1p(exp(low - high))",
+                a, b, kFloats);
 }
 
 Symbol power(const Operand& a, const Operand& b) {
@@ -261,7 +271,8 @@ Symbol power(const Operand& a, const Operand& b) {
     if (!IsFloat(dtype))
       Refuse("an integer cannot be raised to the power {}", n);
   }
-  if (IsComplex(dtype)) return exp(x[1] * log(x[0]));
+  if (IsComplex(dtype))
+    return where(x[0] == 0, Converted(x[1] == 0, dtype), exp(x[1] * log(x[0])));
   return Broadcasting(IsFloat(dtype) ? "Pow" : "a, b -> pow(a, b)", x, dtype);
 }
 

@@ -247,6 +247,10 @@ DOPPIO_EXPORT Symbol one_hot(const Operand& labels, int64_t classes,
 // class for each row, or else probabilities shaped like the logits.
 DOPPIO_EXPORT Symbol cross_entropy(const Operand& logits,
                                    const Operand& labels);
+// The mean squared error. Unlike a difference, it does not broadcast.
+DOPPIO_EXPORT Symbol mse(const Operand& predictions, const Operand& targets);
+// It drops in every call. The layer Dropout does so only in training.
+DOPPIO_EXPORT Symbol dropout(const Operand& x, double ratio);
 // softmax(scale q k' + mask) v, of arrays [..., heads, positions, features]. A
 // mask of bools is true where a key is seen. With `causal`, the queries are the
 // last of the keys' positions, as a KV cache needs.

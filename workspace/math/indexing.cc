@@ -43,6 +43,11 @@ Symbol Sliced(const Symbol& x, int64_t axis, const slice& range) {
   const Symbol n = x.extent(axis),
                start = Bound(range.start, n, -backwards, backwards),
                stop = Bound(range.stop, n, -backwards, !backwards);
+  // ONNX Runtime's optimizer mistakes a Range that counts down for a Slice.
+  if (backwards)
+    return Gathered(
+        x, start - arange(0, start - stop, -std::max(range.step, -INT64_MAX)),
+        axis);
   if (range.step != 1)
     return Gathered(x, arange(start, stop, range.step), axis);
   ArrayType result = {x.dtype(), ExtentsOf(x)};
@@ -69,25 +74,48 @@ Symbol Positions(const Symbol& extent, int64_t axis, int rank) {
   return expand_dims(arange(extent), others);
 }
 
-// A mask on the axes of x from `first` on stands for an array of indices for
-// each.
-Symbols PlacesOfMask(const Symbol& x, int64_t first, const Symbol& mask) {
+// The mask as a vector, once it is known to fit the axes of x from `first` on.
+Symbol FlatMask(const Symbol& x, int64_t first, const Symbol& mask) {
   const auto begin = ExtentsOf(x).begin() + first;
-  if (!MayMatch(Ints(begin, begin + mask.rank()), ExtentsOf(mask)))
+  const Ints extents(begin, begin + mask.rank());
+  if (!MayMatch(extents, ExtentsOf(mask)))
     Refuse("the mask {} does not fit {} from axis {} on",
            AsText(ExtentsOf(mask)), AsText(ExtentsOf(x)), first);
-  Symbols shape, places;
-  for (int i = 0; i < mask.rank(); ++i) shape.push_back(x.extent(first + i));
-  const Symbol grid = zeros(shape, DType::kBool);
-  const Symbol flat = ravel(
-      ApplyAs({DType::kBool, ExtentsOf(grid)}, "EnsureLike", {mask, grid}));
-  ArrayType result = {DType::kInt64, {kOpen}};
-  LabelOpenExtents(result.extents);
-  for (int i = 0; i < mask.rank(); ++i) {
-    const Symbol all =
-        ravel(broadcast_to(Positions(shape[i], i, mask.rank()), shape));
-    places.push_back(ApplyAs(result, "BooleanMask", {all, flat}));
-  }
+  // BooleanMask compares the sizes.
+  if (mask.rank() == 1 || extents == ExtentsOf(mask)) return ravel(mask);
+  const Symbol grid = zeros(ShapeOf(x, first, mask.rank()), DType::kBool);
+  return ravel(ApplyAs(TypeOf(grid), "EnsureLike", {mask, grid}));
+}
+
+// With so many axes from `first` on as one.
+Symbol Merged(const Symbol& x, int64_t first, int64_t count) {
+  if (count == 1) return x;
+  if (count == x.rank()) return ravel(x);
+  Symbols shape = ShapeOf(x);
+  const auto merged = shape.begin() + first;
+  for (int64_t i = 1; i < count; ++i) *merged *= merged[i];
+  shape.erase(merged + 1, merged + count);
+  return reshape(x, shape);
+}
+
+// The rows of x where a vector of bools is true.
+Symbol Masked(const Symbol& x, const Symbol& mask, int64_t count) {
+  ArrayType result = {x.dtype(), ExtentsOf(x)};
+  result.extents[0] = count;
+  return ApplyAs(result, "BooleanMask", {x, mask});
+}
+
+// Among other indices, a mask stands for an array of indices for each axis.
+Symbols PlacesOfMask(const Symbol& x, int64_t first, const Symbol& mask) {
+  const Symbol flat = FlatMask(x, first, mask);
+  const Symbols shape = ShapeOf(x, first, mask.rank());
+  Ints count = {kOpen};
+  LabelOpenExtents(count);
+  Symbols places;
+  for (int i = 0; i < mask.rank(); ++i)
+    places.push_back(
+        Masked(ravel(broadcast_to(Positions(shape[i], i, mask.rank()), shape)),
+               flat, count[0]));
   return places;
 }
 
@@ -118,19 +146,14 @@ Symbol GatheredByAll(const Symbol& x, int64_t first, const Symbols& indices) {
       y = Gathered(y, indices[i], first + i);
     return y;
   }
-  Symbols shape = ShapeOf(x);
-  Symbol flat, size = 1;
+  Symbol flat;
   for (size_t i = 0; i < indices.size(); ++i) {
     // Looking each up checks its range, and counts a negative one from the end.
-    const Symbol &n = shape[first + i],
+    const Symbol n = x.extent(first + i),
                  own = Gathered(arange(n), indices[i], 0);
     flat = i == 0 ? own : flat * n + own;
-    size *= n;
   }
-  const auto merged = shape.begin() + first;
-  *merged = size;
-  shape.erase(merged + 1, merged + std::ssize(indices));
-  return Gathered(reshape(x, shape), flat, first);
+  return Gathered(Merged(x, first, std::ssize(indices)), flat, first);
 }
 
 int64_t AxesTaken(const Index& index) {
@@ -147,8 +170,9 @@ Symbol Updated(const Operand& x, const std::vector<Index>& indices,
     Refuse("{} cannot hold values of {}", x.ToString(), values.dtype());
   const Symbol places =
       getitem(reshape(arange(flat.extent(0)), ShapeOf(x)), indices);
+  const Symbol given = squeeze(values, Iota(0, values.rank() - places.rank()));
   const Symbol updates =
-      broadcast_to(Converted(values, numbers.dtype()), ShapeOf(places));
+      broadcast_to(Converted(given, numbers.dtype()), ShapeOf(places));
   const Symbol updated =
       ApplyAs(TypeOf(flat), "Scatter", {flat, ravel(places), ravel(updates)},
               {{"reduction", reduction}});
@@ -168,6 +192,10 @@ Symbol getitem(const Symbol& x, const std::vector<Index>& indices) {
   if (ellipses > 1) Refuse("there may be only one ellipsis");
   if (taken > x.rank())
     Refuse("{} indices are too many for {}", taken, x.ToString());
+
+  if (const Symbol& mask = indices[0].array;
+      indices.size() == 1 && !mask.empty() && mask.dtype() == DType::kBool)
+    return Masked(Merged(x, 0, taken), FlatMask(x, 0, mask), kOpen);
 
   Symbol y = x;
   Symbols arrays;

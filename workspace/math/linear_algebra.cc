@@ -76,10 +76,15 @@ Symbol matmul(const Operand& a, const Operand& b) {
   if (b.rank() == 1) return squeeze(matmul(a, expand_dims(b, 1)), -1);
   const Symbols x = Promoted({a, b}, AtLeast::kNumbers);
   const DType dtype = x[0].dtype();
-  // No kernel multiplies matrices of integers.
-  if (!IsFloat(dtype))
-    return Converted(sum(expand_dims(x[0], -1) * expand_dims(x[1], -3), -2),
-                     dtype);
+  // No kernel multiplies matrices of integers. The reshape keeps an inner
+  // extent of 1 from broadcasting.
+  if (!IsFloat(dtype)) {
+    Symbols shape = ShapeOf(x[1]);
+    shape.end()[-2] = a.extent(-1);
+    return Converted(
+        sum(expand_dims(x[0], -1) * expand_dims(reshape(x[1], shape), -3), -2),
+        dtype);
+  }
   return ApplyAs({dtype, ExtentsOfMatrices(a, b, ExtentsOf(a).end()[-2],
                                            ExtentsOf(b).back())},
                  "BatchMatMul", x);
@@ -116,7 +121,15 @@ Symbol diagonal(const Operand& x, int64_t offset, int64_t axis1,
   Symbol a = transpose(x, order);
   if (offset > 0) a = a[{ellipsis, slice{offset}}];
   if (offset < 0) a = a[{ellipsis, slice{-offset}, slice{}}];
-  if (IsFloat(x.dtype())) return Apply("MatrixDiagPart", {a});
+  if (IsFloat(x.dtype())) {
+    ArrayType result = {Widened(a.dtype()), ExtentsOf(a)};
+    const int64_t columns = result.extents.back();
+    result.extents.pop_back();
+    int64_t& n = result.extents.back();
+    n = n == columns ? n : std::max(std::min(n, columns), kOpen);
+
+    return ApplyAs(result, "MatrixDiagPart", {a});
+  }
   const Symbol i = arange(minimum(a.extent(-1), a.extent(-2)));
   return a[{ellipsis, i, i}];
 }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "doppio/workspace/math/operations.h"
+#include "doppio/workspace/math/traced_function.h"
 
 namespace doppio::math {
 namespace {
@@ -49,7 +50,31 @@ Symbol cross_entropy(const Operand& logits, const Operand& labels) {
   const DType dtype = !are_classes                      ? x.dtype()
                       : labels.dtype() == DType::kInt32 ? DType::kInt32
                                                         : DType::kInt64;
-  return Op("SoftmaxWithLoss", {x, Converted(labels, dtype)}, args, 2)[1];
+  const Symbols inputs = {x, Converted(labels, dtype)};
+  const ArrayType scalar = {x.dtype()};
+  return WriteOrRun(inputs, [&](Trace& trace) {
+    // The probabilities come first, and are of no use here.
+    return Symbols{trace.Apply("SoftmaxWithLoss", inputs, args, 2, &scalar)[1]};
+  })[0];
+}
+
+Symbol mse(const Operand& predictions, const Operand& targets) {
+  const CallSite site(predictions, "mse");
+  if (!MayMatch(ExtentsOf(predictions), ExtentsOf(targets))) {
+    Refuse("the predictions {} and the targets {} must have one shape",
+           AsText(ExtentsOf(predictions)), AsText(ExtentsOf(targets)));
+  }
+  const Symbols x = Promoted({predictions, targets}, AtLeast::kFloats);
+  const Symbol errors = x[0] - ApplyAs({x[0].dtype(), ExtentsOf(x[0])},
+                                       "EnsureLike", {x[1], x[0]});
+  return mean(square(IsComplex(errors.dtype()) ? abs(errors) : errors));
+}
+
+Symbol dropout(const Operand& x, double ratio) {
+  const CallSite site(x, "dropout");
+  if (!(ratio >= 0 && ratio < 1))
+    Refuse("the ratio must be in [0, 1), got {}", ratio);
+  return where(uniform_like(x) >= ratio, x / (1 - ratio), 0);
 }
 
 Symbol attention(const Operand& q, const Operand& k, const Operand& v,

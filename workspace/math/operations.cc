@@ -76,9 +76,12 @@ Symbol ApplyAs(const ArrayType& result, std::string_view type,
   })[0];
 }
 
-Symbols ShapeOf(const Symbol& x) {
+Symbols ShapeOf(const Symbol& x) { return ShapeOf(x, 0, x.rank()); }
+
+Symbols ShapeOf(const Symbol& x, int64_t first, int64_t count) {
   Symbols shape;
-  for (int axis = 0; axis < x.rank(); ++axis) shape.push_back(x.extent(axis));
+  for (const int64_t axis : Iota(first, first + count))
+    shape.push_back(x.extent(axis));
   return shape;
 }
 

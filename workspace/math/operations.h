@@ -21,8 +21,10 @@ Symbol ApplyAs(const ArrayType& result, std::string_view type,
                const Symbols& inputs, const Arguments& args = {});
 
 inline const Ints& ExtentsOf(const Symbol& x) { return TypeOf(x).extents; }
-// Its extents as integers, open or not.
+// Its extents as integers, open or not: all of them, or so many from `first`
+// on.
 Symbols ShapeOf(const Symbol& x);
+Symbols ShapeOf(const Symbol& x, int64_t first, int64_t count);
 
 // An integer scalar that is a constant.
 std::optional<int64_t> AsConstant(const Symbol& x);

@@ -23,6 +23,8 @@ Symbol Reduced(std::string_view type, const Symbol& x, const Axes& axis,
 
 // Integers and bools are summed and multiplied in 64 bits.
 Symbol AsTerms(const Symbol& x) {
+  if (x.dtype() == DType::kUInt64)
+    Refuse("int64 cannot hold every uint64, so convert it first");
   return Converted(x, IsFloat(x.dtype()) ? Widened(x.dtype()) : DType::kInt64);
 }
 

@@ -1,6 +1,8 @@
 #include "doppio/workspace/math/result_types.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "doppio/core/error.h"
@@ -26,13 +28,12 @@ Error WithoutStandIn(const Error& error) {
 
 // One node, whose inputs have local labels.
 struct Question {
-  // With the extent first + k * step for the k-th label.
-  std::optional<ArrayTypes> Ask(int64_t first, int64_t step = 0) const {
+  // With an extent for each label.
+  std::optional<ArrayTypes> Ask(const Ints& stand_ins) const {
     std::vector<Probed> probed;
     for (size_t i = 0; i < inputs.size(); ++i) {
       Ints extents = inputs[i].extents;
-      for (int64_t& n : extents)
-        n = n < 0 ? first + step * NumberOfLabel(n) : n;
+      for (int64_t& n : extents) n = n < 0 ? stand_ins[NumberOfLabel(n)] : n;
       Probed& input =
           probed.emplace_back(Probed{{inputs[i].dtype, Shape(extents)}});
       if (elements[i]) {
@@ -51,35 +52,73 @@ struct Question {
     return types;
   }
 
-  std::optional<ArrayTypes> Answer() const {
-    if (num_labels == 0) return Ask(0);
-    // An open extent may have to equal one that is fixed.
-    Ints stand_ins(std::begin(kStandIns), std::end(kStandIns));
-    for (const ArrayType& input : inputs) {
-      for (const int64_t n : input.extents) {
-        if (n > 0 && std::ranges::count(stand_ins, n) == 0)
-          stand_ins.push_back(n);
+  // first, first + step, and so on.
+  Ints StandIns(int64_t first, int64_t step = 0) const {
+    Ints stand_ins;
+    for (int64_t k = 0; k < num_labels; ++k)
+      stand_ins.push_back(first + k * step);
+    return stand_ins;
+  }
+
+  // An open extent may have to equal, exceed or be a multiple of a number that
+  // the node knows.
+  std::set<int64_t> Candidates() const {
+    constexpr int64_t kMost = 1 << 24;
+    std::set<int64_t> numbers(std::begin(kStandIns), std::end(kStandIns));
+    const auto add = [&](const Ints& list) {
+      int64_t product = 1;
+      for (const int64_t n : std::span(list).first(
+               std::min<size_t>(list.size(), Shape::kMaxRank))) {
+        if (n < 1 || n > kMost) continue;
+        product = std::min(product * n, kMost);
+        numbers.insert({n, product});
       }
-    }
+    };
+    for (const ArrayType& input : inputs) add(input.extents);
+    for (const Argument& argument : node.args) add(argument.ints());
+    return numbers;
+  }
+
+  std::optional<ArrayTypes> Answer() const {
+    if (num_labels == 0) return Ask({});
     std::vector<ArrayTypes> answers;
     std::optional<Error> refusal;
-    for (const int64_t stand_in : stand_ins) {
+    const auto is_answered = [&](const Ints& stand_ins) {
       try {
-        if (std::optional<ArrayTypes> types = Ask(stand_in))
-          answers.push_back(std::move(*types));
+        const std::optional<ArrayTypes> types = Ask(stand_ins);
+        if (types) answers.push_back(*types);
+        return types.has_value();
       } catch (const Error& error) {
-        if (!refusal) refusal = WithoutStandIn(error);
+        if (stand_ins == StandIns(kStandIns[0]))
+          refusal = WithoutStandIn(error);
+        return false;
       }
+    };
+    // What stays as it is for the largest, and for multiples of that, does not
+    // hide behind a stride or a window.
+    int64_t largest = 0, most_doubled = 0;
+    for (const int64_t n : Candidates()) {
+      if (!is_answered(StandIns(n))) continue;
+      largest = n;
+      if (is_answered(StandIns(2 * n))) most_doubled = n;
     }
     if (answers.empty() && refusal) throw std::move(*refusal);
     if (answers.empty()) return std::nullopt;
+    is_answered(StandIns(64 * largest));
+    // Nor behind extents that happen to be equal.
+    for (int64_t k = 0; k < std::min<int64_t>(num_labels, Shape::kMaxRank);
+         ++k) {
+      Ints stand_ins = StandIns(most_doubled);
+      stand_ins[k] *= 2;
+      if (most_doubled > 0) is_answered(stand_ins);
+    }
     ArrayTypes types = answers[0];
     for (const ArrayTypes& other : answers) {
       for (size_t i = 0; i < types.size(); ++i) {
         if (other[i].rank() != types[i].rank()) return std::nullopt;
         for (int k = 0; k < types[i].rank(); ++k) {
           int64_t& n = types[i].extents[k];
-          if (answers.size() == 1 || n != other[i].extents[k]) n = kOpen;
+          if (most_doubled == 0 || n != other[i].extents[k]) n = kOpen;
         }
       }
     }
@@ -89,8 +128,8 @@ struct Question {
 
   // An open extent is an input's if it is so while all the labels differ.
   void FindLabels(ArrayTypes& types) const try {
-    const ArrayTypes a = Ask(101, 100).value_or(ArrayTypes()),
-                     b = Ask(13, 4).value_or(ArrayTypes());
+    const ArrayTypes a = Ask(StandIns(101, 100)).value_or(ArrayTypes()),
+                     b = Ask(StandIns(13, 4)).value_or(ArrayTypes());
     for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
       for (int k = 0; k < std::min({a[i].rank(), b[i].rank(), types[i].rank()});
            ++k) {

@@ -161,15 +161,22 @@ Symbol squeeze(const Operand& x, const Axes& axis) {
 Symbol broadcast_to(const Operand& x, const Symbols& shape) {
   const CallSite site(x, "broadcast_to");
   Ints extents;
-  for (const Symbol& extent : shape) extents.push_back(AsExtent(extent));
+  Symbols checked;
+  for (const Symbol& extent : shape) {
+    extents.push_back(AsExtent(extent));
+    // Expand would take -1 for "as it is", and refuses -2.
+    checked.push_back(extents.back() == kOpen ? where(extent == -1, -2, extent)
+                                              : extent);
+  }
+  const Symbol vector = AsVector(checked);
   if (!MayMatch(Broadcast(ExtentsOf(x), extents), extents))
     Refuse("{} does not broadcast to {}", AsText(ExtentsOf(x)),
            AsText(extents));
   // Expand would let an open extent of x win over an extent of 1.
   const ArrayType result = {x.dtype(), extents};
-  const Symbol expanded = ApplyAs(result, "Expand", {x, AsVector(shape)});
+  const Symbol expanded = ApplyAs(result, "Expand", {x, vector});
   return TypeOf(x).has_open_extents()
-             ? ApplyAs(result, "Reshape", {expanded, AsVector(shape)})
+             ? ApplyAs(result, "Reshape", {expanded, vector})
              : expanded;
 }
 

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <ostream>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -152,6 +153,9 @@ DOPPIO_EXPORT Symbols Op(std::string_view type, const Symbols& inputs,
 
 // A constant's elements, or else the type.
 DOPPIO_EXPORT std::string AsText(const Symbol& x);
+inline std::ostream& operator<<(std::ostream& stream, const Symbol& x) {
+  return stream << AsText(x);
+}
 
 }  // namespace doppio::math
 

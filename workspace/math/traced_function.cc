@@ -4,6 +4,7 @@
 
 #include "doppio/workspace/graph/analysis.h"
 #include "doppio/workspace/graph/net_def.h"
+#include "doppio/workspace/inference_form.h"
 #include "doppio/workspace/math/call_site.h"
 #include "doppio/workspace/workspace.h"
 
@@ -71,11 +72,15 @@ class FunctionTrace final : public Trace {
 
   Value Adopt(const Symbol& symbol) override {
     const SymbolData& data = symbol.data();
-    const void* const owner = data.trace
-                                  ? static_cast<const void*>(data.trace.get())
-                                  : data.constant.get();
-    Value& value = ports_[{owner, data.value.id}];
-    if (value) return value;
+    // An array that Python uses twice is two constants.
+    for (size_t i = 0; data.constant && i < captured_.size(); ++i) {
+      const Symbol& earlier = known(captured_[i]).outer;
+      if (earlier.is_constant() && (&earlier.value() == data.constant.get() ||
+                                    earlier.value() == *data.constant))
+        return captured_[i];
+    }
+    Value& value = ports_[{data.trace.get(), data.value.id}];
+    if (value && data.trace) return value;
     if (data.trace) Meet(*data.trace);
     SetType(captured_.emplace_back(value = graph.NewValue()), data.type);
     known(value).outer = symbol;
@@ -92,7 +97,7 @@ class FunctionTrace final : public Trace {
 
   std::shared_ptr<Trace> model_;
   Values captured_;
-  std::map<std::pair<const void*, int>, Value> ports_;
+  std::map<std::pair<const Trace*, int>, Value> ports_;
   bool has_returned_ = false;
 };
 
@@ -102,7 +107,7 @@ Symbols Run(Region region, const Symbols& inputs, const ArrayTypes& types) {
   // Each result gets a blob of its own.
   for (Value& output : region.outputs)
     output = region.graph.Op("Copy", {output});
-  NetDef net = ToNetDef(region, 0);
+  const NetDef net = InferenceForm(ToNetDef(region, 0));
   Workspace workspace;
   // So that no two calls draw the same random numbers.
   static std::atomic<int64_t> calls = 0;

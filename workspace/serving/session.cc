@@ -16,6 +16,18 @@
 namespace doppio {
 namespace {
 
+// A Model's state is a weight NAME, beside an output NAME/next.
+std::map<std::string, std::string> CarryOf(const NetDef& net,
+                                           const SessionOptions& options) {
+  if (!options.carry.empty()) return options.carry;
+  std::map<std::string, std::string> carry;
+  for (const WeightDef& weight : net.weight()) {
+    const std::string next = weight.name() + "/next";
+    if (IsListed(net.external_output(), next)) carry[weight.name()] = next;
+  }
+  return carry;
+}
+
 using Ports = std::vector<Session::Port>;
 
 // Says which names there are, if none is near.
@@ -82,7 +94,7 @@ struct Session::Model {
                  {.outputs = options.outputs,
                   .device = options.device,
                   .threads = options.threads},
-                 options.carry),
+                 CarryOf(net, options)),
         feedable(function.inputs) {
     for (const auto& carried : function.carried)
       state_names.push_back(carried.input);
