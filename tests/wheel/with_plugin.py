@@ -27,3 +27,6 @@ else:
 maps = Path("/proc/self/maps").read_text().splitlines()
 folders = {Path(line.split()[-1]).parent for line in maps if "libdoppio" in line}
 assert folders == {Path(doppio.__file__).resolve().parent / "lib"}, folders
+
+# It is a function of expressions too.
+assert doppio.grad(lambda x: doppio.ops.Snake(x))(0.0) == 1

@@ -59,10 +59,10 @@ Model Traced(const Body& body, const std::vector<InputSpec>& inputs,
 
 struct Function::State {
   // It also takes the inputs `unneeded`, though no output needs them.
-  State(Model shared, Names wanted, const Names& unneeded,
+  State(Model shared, const Names& wanted, const Names& unneeded,
         const FunctionOptions& options)
       : model(std::move(shared)),
-        outputs(wanted.empty() ? model.outputs() : std::move(wanted)),
+        outputs(wanted.empty() ? model.outputs() : wanted),
         own(&model.workspace()) {
     DOPPIO_ENFORCE(!outputs.empty(), "the model has no outputs");
     ModelState& whole = ModelState::Of(model);
