@@ -1,5 +1,5 @@
-// Times the building of a net of 100,000 operators from expressions, up to a
-// Function that is ready to be called. bench/long_expressions.py does the same.
+// Times the building of a net of 100,000 operators from expressions, and its
+// first call. bench/long_expressions.py does the same.
 
 #include <chrono>
 
@@ -14,17 +14,19 @@ int main() {
     const auto seconds = [&] {
       return std::chrono::duration<double>(Clock::now() - start).count();
     };
-    double traced = 0;
     // Each round is five operators, one of them a new constant.
     const auto body = [&](Symbol x, const Symbol& w) {
       for (int i = 0; i < 20000; ++i) x = x + tanh(matmul(x, w)) * (1e-5 * i);
-      traced = seconds();
       return x;
     };
     const math::Function f(body, {{"x", {rows, 4}}, {"w", {4, 4}}});
+    const double built = seconds();
+    using doppio::Tensor;
+    f(Tensor::Zeros(doppio::DType::kFloat32, {8, 4}),
+      Tensor::Zeros(doppio::DType::kFloat32, {4, 4}));
     fmt::print(
-        "{} rows, {} operators: written after {:.2f} s, a function after "
-        "{:.2f} s\n",
-        rows < 0 ? "open" : "fixed", f.net().op_size(), traced, seconds());
+        "{} rows, {} operators: a net after {:.2f} s, a result after {:.2f} "
+        "s\n",
+        rows < 0 ? "open" : "fixed", f.net().op_size(), built, seconds());
   }
 }

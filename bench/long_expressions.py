@@ -3,21 +3,28 @@
 import time
 from typing import Any
 
+import numpy as np
+
 import doppio
 
-for rows in (8, None):
-    start, traced = time.perf_counter(), 0.0
 
-    def body(x: Any, w: Any) -> Any:
-        global traced
-        for i in range(20000):
-            x = x + doppio.tanh(x @ w) * (1e-5 * i)
-        traced = time.perf_counter()
-        return x
+def body(x: Any, w: Any) -> Any:
+    for i in range(20000):
+        x = x + doppio.tanh(x @ w) * (1e-5 * i)
+    return x
 
+
+def measure(rows: int | None) -> None:
+    start = time.perf_counter()
     f = doppio.function(body).trace(doppio.Spec((rows, 4)), doppio.Spec((4, 4)))
-    end = time.perf_counter()
+    built = time.perf_counter() - start
+    f(np.zeros((8, 4)), np.zeros((4, 4)))
+    called = time.perf_counter() - start
     print(
         f"{'fixed' if rows else 'open'} rows, {len(f.net.operators)} operators:"
-        f" written after {traced - start:.2f} s, a function after {end - start:.2f} s"
+        f" a net after {built:.2f} s, a result after {called:.2f} s"
     )
+
+
+measure(8)
+measure(None)

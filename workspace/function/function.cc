@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
 #include "doppio/core/internal/random_state.h"
@@ -89,15 +90,20 @@ struct Function::State {
                              ? input
                              : Symbol());
     }
-    const Device* const device =
-        options.device ? options.device : &model.device();
-    if (carry.empty()) {
-      predictor.emplace(
-          own, net, PredictorOptions{inputs, outputs, device, options.threads});
-    } else {
+    device = options.device ? options.device : &model.device();
+    threads = options.threads;
+    if (!carry.empty())
       session.emplace(own, net,
-                      SessionOptions{carry, outputs, device, options.threads});
-    }
+                      SessionOptions{carry, outputs, device, threads});
+  }
+
+  // A function that is only saved or exported never needs one.
+  const Predictor& predictor() {
+    const std::scoped_lock lock(mutex);
+    if (!made)
+      made.emplace(own, net,
+                   PredictorOptions{inputs, outputs, device, threads});
+    return *made;
   }
 
   Model model;
@@ -107,9 +113,11 @@ struct Function::State {
   Symbols declared;  // By input. Empty where its shape is only an example.
   std::map<std::string, std::string> carry;
   NetDef net;
-  // One of these.
-  std::optional<Predictor> predictor;
-  std::optional<Session> session;
+  const Device* device;
+  int threads;
+  std::optional<Session> session;  // If it carries a state.
+  std::mutex mutex;
+  std::optional<Predictor> made;
 };
 
 Function::Function(const Body& body, const std::vector<InputSpec>& inputs,
@@ -156,7 +164,7 @@ std::vector<Tensor> Function::Run(std::span<const Tensor> inputs) const {
     if (!state_->declared[i].empty())
       state_->declared[i].EnforceAdmits(names[i], inputs[i].type());
   }
-  if (state_->predictor) return state_->predictor->Run(inputs);
+  if (!state_->session) return state_->predictor().Run(inputs);
   std::vector<Session::Input> named;
   for (size_t i = 0; i < names.size(); ++i)
     named.push_back({names[i], inputs[i]});
