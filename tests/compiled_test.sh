@@ -24,7 +24,8 @@ operators() {
   CC=tcc CFLAGS='-Wall -Werror' doppio check --device c $(doppio ops | awk '$1 !~ /^(#|Attention)/ { print $1 }') >report ||
     { cat report && false; }
   # A refusal is only a skip, so one that is new would pass unseen.
-  sed -n 's/: device skipped.*//p' report | xargs -n 10 | diff "$source/tests/workspace/compile/no_form_in_c.txt" -
+  sed -n 's/: device skipped.*//p' report | LC_ALL=C sort | xargs -n 10 |
+    diff "$source/tests/workspace/compile/no_form_in_c.txt" -
   tail -n 1 report
 }
 
