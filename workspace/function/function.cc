@@ -1,6 +1,7 @@
 #include "doppio/workspace/function/function.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <mutex>
 #include <utility>
@@ -31,7 +32,6 @@ Symbols CallIn(Model& model, const Body& body, const Symbols& arguments) {
   state.is_traced = true;
   const Trace::Activation activation(state);
   const Symbols results = CallUsers(body, arguments);
-
   if (results.empty()) Refuse("it returns no array");
   return results;
 }
@@ -99,17 +99,19 @@ struct Function::State {
 
   // A function that is only saved or exported never needs one.
   const Predictor& predictor() {
+    if (is_made) return *made;
     const std::scoped_lock lock(mutex);
     if (!made)
       made.emplace(own, net,
                    PredictorOptions{inputs, outputs, device, threads});
+    is_made = true;
     return *made;
   }
 
   Model model;
   Names inputs, outputs;
-  Workspace
-      own;  // The weights, and random numbers that no other function draws.
+  // The weights, and random numbers that no other function draws.
+  Workspace own;
   Symbols declared;  // By input. Empty where its shape is only an example.
   std::map<std::string, std::string> carry;
   NetDef net;
@@ -118,6 +120,7 @@ struct Function::State {
   std::optional<Session> session;  // If it carries a state.
   std::mutex mutex;
   std::optional<Predictor> made;
+  std::atomic<bool> is_made = false;  // So that later calls take no lock.
 };
 
 Function::Function(const Body& body, const std::vector<InputSpec>& inputs,
@@ -180,8 +183,7 @@ void Function::Save(const std::string& folder) const {
   const ModelState& whole = ModelState::Of(model());
   const Names results(net().external_output().begin(),
                       net().external_output().end());
-  for (const std::string& name : results) model().Find(name);
-  whole.Save(folder, whole.NetFor(results, inputs()), net());
+  whole.Save(folder, whole.NetFor(results, inputs()), net(), {});
 }
 
 void Function::ExportOnnx(const std::string& path) const {

@@ -153,8 +153,9 @@ Model Model::CopyTo(const Device& device) const {
 }
 
 void Model::Save(const std::string& folder) const {
-  const std::vector<std::string> results = state_->Results();
-  state_->Save(folder, net(), InferenceNet(results));
+  // It keeps the weights that nothing reads yet too.
+  state_->Save(folder, net(), InferenceNet(state_->Results()),
+               state_->weight_names);
 }
 
 Model Model::Load(const std::string& folder) {

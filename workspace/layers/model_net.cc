@@ -83,15 +83,15 @@ std::vector<std::string> ModelState::Results() const {
 }
 
 void ModelState::Save(const std::string& folder, const NetDef& training,
-                      const NetDef& inference) const {
+                      const NetDef& inference,
+                      const std::vector<std::string>& more) const {
   DOPPIO_ENFORCE(inference.op_size() > 0, "the model has no operators to save");
   const std::vector<std::string> blobs = BlobsRead(training);
   std::set<std::string> kept(blobs.begin(), blobs.end());
   kept.insert(training.external_output().begin(),
               training.external_output().end());
   for (const WeightDef& given : training.weight()) kept.insert(given.name());
-  // A whole model keeps the weights that nothing reads yet.
-  if (&training == &net_) kept.insert(weight_names.begin(), weight_names.end());
+  kept.insert(more.begin(), more.end());
   NamedTensors weights;
   for (const std::string& name : weight_names) {
     if (kept.contains(name)) weights.emplace_back(name, workspace.Fetch(name));

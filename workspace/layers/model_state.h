@@ -88,9 +88,10 @@ struct ModelState final : math::Trace {
 
   // The outputs, and then what the states become.
   std::vector<std::string> Results() const;
-  // Writes these two of its nets, and the weights that the first reads.
+  // Writes these two of its nets, the weights that the first reads, and `more`.
   void Save(const std::string& folder, const NetDef& training,
-            const NetDef& inference) const;
+            const NetDef& inference,
+            const std::vector<std::string>& more) const;
 
   // The training form. These three are safe from several threads.
   const NetDef& WholeNet() const;

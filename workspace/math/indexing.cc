@@ -16,7 +16,7 @@ Symbol Bound(const Symbol& given, const Symbol& n, int64_t least,
     if (!is_high) return least;
     return extent ? Symbol(*extent + least) : least == 0 ? n : n - 1;
   }
-  AsVector({given});  // Throws unless it is an integer.
+  EnforceInteger(given);
   const std::optional<int64_t> at = AsConstant(given);
   if (at && extent)
     return std::clamp(*at < 0 ? *at + *extent : *at, least, *extent + least);
@@ -284,7 +284,7 @@ Symbol roll(const Operand& x, const Symbol& shift,
             std::optional<int64_t> axis) {
   const CallSite site(x, "roll");
   if (!axis) return reshape(roll(ravel(x), shift, 0), ShapeOf(x));
-  AsVector({shift});  // Throws unless it is an integer.
+  EnforceInteger(shift);
   const Symbol n = x.extent(*axis);
   return take(x, (arange(n) - shift) % n, axis);
 }

@@ -29,12 +29,12 @@ DType NumPyType(const Symbols& operands) {
                                        : weak;
 }
 
+}  // namespace
+
 void EnforceInteger(const Symbol& x) {
   if (x.rank() > 0 || Generality(x.dtype()) != 1)
     Refuse("an extent or a bound must be one integer, but is {}", x.ToString());
 }
-
-}  // namespace
 
 Symbols Op(std::string_view type, const Symbols& inputs, const Arguments& args,
            int count, Location where) {

@@ -26,6 +26,8 @@ inline const Ints& ExtentsOf(const Symbol& x) { return TypeOf(x).extents; }
 Symbols ShapeOf(const Symbol& x);
 Symbols ShapeOf(const Symbol& x, int64_t first, int64_t count);
 
+// Throws unless it is an integer scalar.
+void EnforceInteger(const Symbol& x);
 // An integer scalar that is a constant.
 std::optional<int64_t> AsConstant(const Symbol& x);
 // What an integer scalar is known to be: a number, a label, or kOpen. Throws

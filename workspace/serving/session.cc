@@ -9,6 +9,7 @@
 #include "doppio/core/internal/random_state.h"
 #include "doppio/core/internal/scratch_stack.h"
 #include "doppio/core/internal/text.h"
+#include "doppio/workspace/layers/model_state.h"
 #include "doppio/workspace/serving/cache_layout.h"
 #include "doppio/workspace/serving/declarations.h"
 #include "doppio/workspace/serving/runner.h"
@@ -22,7 +23,7 @@ std::map<std::string, std::string> CarryOf(const NetDef& net,
   if (!options.carry.empty()) return options.carry;
   std::map<std::string, std::string> carry;
   for (const WeightDef& weight : net.weight()) {
-    const std::string next = weight.name() + "/next";
+    const std::string next = layers::ModelState::NextOf(weight.name());
     if (IsListed(net.external_output(), next)) carry[weight.name()] = next;
   }
   return carry;

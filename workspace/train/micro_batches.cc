@@ -21,12 +21,6 @@ std::string TotalBlob(Value total, size_t summand) {
   return fmt::format("doppio.shard/total/{}.{}", total.id, summand);
 }
 
-Values FedValues(const Graph& graph, const std::vector<std::string>& names) {
-  Values values;
-  for (const std::string& name : names) values.push_back(graph.Fed(name));
-  return values;
-}
-
 void AddToSum(StepWriter& w, const std::string& name, const TensorType& type,
               Value term, Value factor) {
   const Value sum = w.State(name, type);

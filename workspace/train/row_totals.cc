@@ -185,10 +185,8 @@ class TotalFinder {
                               large = Evaluate(graph_, twice_, extents);
     enum Extent { kConstant, kOfShard, kOfBatch };
     std::vector<Extent> kinds(graph_.num_values());
-    Values batch;
-    for (const std::string& name : options_.sharded)
-      batch.push_back(graph_.Fed(name));
-    const std::vector<bool> is_masked = ShapedBy(graph_, batch);
+    const std::vector<bool> is_masked =
+        ShapedBy(graph_, FedValues(graph_, options_.sharded));
     for (size_t i = 0; i < extents.size(); ++i) {
       const int id = extents[i].id;
       const Node& node = graph_.nodes[producers[id]];
@@ -275,6 +273,12 @@ Rows::Rows(const Workspace& whole, const std::vector<std::string>& sharded,
     }
     Feed(name, std::move(some));
   }
+}
+
+Values FedValues(const Graph& graph, const std::vector<std::string>& names) {
+  Values values;
+  for (const std::string& name : names) values.push_back(graph.Fed(name));
+  return values;
 }
 
 Aggregation AggregationOf(const Node& node, size_t output) {

@@ -21,6 +21,9 @@ class Rows : public Workspace {
        std::initializer_list<int64_t> firsts, int64_t count);
 };
 
+// The values that these blobs have when they are fed.
+Values FedValues(const Graph& graph, const std::vector<std::string>& names);
+
 // What the schema says of that output, given the node's arguments.
 Aggregation AggregationOf(const Node& node, size_t output);
 
